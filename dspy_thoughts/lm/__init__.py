@@ -1,0 +1,1 @@
+"""Models: the embedded engine, the compact adapter, model strings and prices."""

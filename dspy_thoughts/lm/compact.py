@@ -1,0 +1,161 @@
+"""A DSPy adapter with no markup, for models too small to write XML or JSON reliably."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
+
+import dspy
+from dspy.adapters import Prompt
+from dspy.adapters.utils import parse_value, serialize_for_json
+from dspy.lm15 import Message
+from dspy.utils.exceptions import AdapterParseError
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+EMPTY = "none"
+NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Marks a list field, through `Annotated`, whose items stand one on a line."""
+
+    numbered: bool = False
+
+
+class CompactAdapter(dspy.Adapter):
+    """Plain chat turns: a lone field is just its value, and several are `Name: value` lines.
+
+    Searches use it by themselves on a local model. For other DSPy modules, configure it:
+
+        dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM2-360M-Instruct"), adapter=CompactAdapter())
+    """
+
+    def _call_preprocess(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, inputs: Any) -> Any:
+        first, *others = signature.output_fields.values()
+        # Only the embedded engine is told where a reply ends: a hosted model may open with a blank line, or refuse.
+        if not others and "choices" in lm.supported_params:
+            if choices := _choices(first.annotation):
+                lm_kwargs.setdefault("choices", choices)
+            elif _is_flat_list(first.annotation) and not _lines(first):
+                lm_kwargs.setdefault("stop", ["\n"])
+        return super()._call_preprocess(lm, lm_kwargs, signature, inputs)
+
+    def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
+        turns = []
+        for demo in demos:
+            if all(name in demo for name in signature.output_fields):
+                turns.append(Message.user(_write(signature.input_fields, demo)))
+                turns.append(Message.assistant(_write(signature.output_fields, demo)))
+        turns.append(Message.user(_write(signature.input_fields, inputs)))
+        return Prompt(system=f"{signature.instructions}\n{_reply_format(signature.output_fields)}", messages=turns)
+
+    def parse(self, signature: Any, completion: str) -> dict[str, Any]:
+        fields = signature.output_fields
+        texts = _sections(list(fields), completion.strip())
+        try:
+            return {name: _read(field, texts[name]) for name, field in fields.items()}
+        except (KeyError, ValueError) as error:
+            raise AdapterParseError("CompactAdapter", signature, completion, message=str(error)) from error
+
+
+def _label(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def _choices(annotation: Any) -> list[str]:
+    if annotation is bool:
+        return ["True", "False"]
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return [str(member.value) for member in annotation]
+    return [str(choice) for choice in get_args(annotation)] if get_origin(annotation) is Literal else []
+
+
+def _is_flat_list(annotation: Any) -> bool:
+    return get_origin(annotation) in (list, set) and get_args(annotation)[0] in (str, int, float)
+
+
+def _lines(field: FieldInfo) -> Lines | None:
+    return next((mark for mark in field.metadata if isinstance(mark, Lines)), None)
+
+
+def _reply_format(fields: dict[str, FieldInfo]) -> str:
+    if len(fields) > 1:
+        lines = [f"{_label(name)}: <{_wanted(name, field)}>" for name, field in fields.items()]
+        return "\n".join(["Reply in this form:", *lines])
+    [(name, field)] = fields.items()
+    return f"Reply {'' if _choices(field.annotation) else 'with only '}{_wanted(name, field)}."
+
+
+def _wanted(name: str, field: Any) -> str:
+    desc = field.json_schema_extra["desc"]
+    described = not desc.startswith("${")
+    what = desc.rstrip(".") if described else f"the {_label(name).lower()}"
+    if choices := _choices(field.annotation):
+        return " or ".join(choices) + (f" ({what})" if described else "")
+    if _lines(field) or field.annotation in (str, dspy.Reasoning):
+        return what
+    if _is_flat_list(field.annotation):
+        return f"{what}, separated by commas" + (f", or {EMPTY}" if get_args(field.annotation)[0] is str else "")
+    if field.annotation in (int, float):
+        return f"{what}, as a number"
+    return f"{what}, as JSON of the schema {json.dumps(TypeAdapter(field.annotation).json_schema())}"
+
+
+def _write(fields: dict[str, FieldInfo], values: Any) -> str:
+    texts = {name: _text(serialize_for_json(values[name]), _lines(fields[name])) for name in fields if name in values}
+    if len(fields) == 1:
+        return "".join(texts.values()) or EMPTY
+    separators = {name: "\n" if "\n" in text else " " for name, text in texts.items()}
+    return "\n".join(f"{_label(name)}:{separators[name]}{text or EMPTY}" for name, text in texts.items())
+
+
+def _text(value: Any, lines: Lines | None = None) -> str:
+    if isinstance(value, list) and lines:
+        return "\n".join((f"{n}. " if lines.numbered else "") + _text(item) for n, item in enumerate(value, 1))
+    if isinstance(value, list) and all(map(_is_bare, value)):
+        return ", ".join(map(str, value)) or EMPTY
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+
+
+def _is_bare(item: Any) -> bool:
+    """Whether the item reads back the same from a comma-separated line."""
+    return type(item) in (int, float) or (isinstance(item, str) and "\n" not in item and _items(item) == [item])
+
+
+def _sections(names: list[str], reply: str) -> dict[str, str]:
+    """Each field's text. Unlabelled opening text is the first field's, and the last line may stand for the last."""
+    by_label = {_label(name).lower(): name for name in names}
+    labels = "|".join(map(re.escape, by_label))
+    start = r"\A" if len(names) == 1 else "^"
+    opening, *rest = re.split(rf"{start}[*# ]*({labels})\**:\**", reply, flags=re.IGNORECASE | re.MULTILINE | re.ASCII)
+    texts = {names[0]: opening.strip()}
+    texts |= {by_label[label.lower()]: text.strip() for label, text in zip(rest[::2], rest[1::2], strict=True)}
+    if names[-1] not in texts and texts[names[0]]:
+        texts[names[-1]] = texts[names[0]].splitlines()[-1]
+    return texts
+
+
+def _items(text: str) -> list[str]:
+    items = [BULLET.sub("", item).strip(" .\"'[]\t\r") for item in re.split(r"[,\n]", text)]
+    return [item for item in items if item and item.lower() != EMPTY]
+
+
+def _read(field: FieldInfo, text: str) -> Any:
+    annotation = field.annotation
+    if choices := _choices(annotation):
+        named = [
+            (found.start(), -len(choice), choice)
+            for choice in choices
+            if (found := re.search(rf"(?<!\w){re.escape(choice)}(?!\w)", text, re.IGNORECASE))
+        ]
+        return parse_value(min(named)[2] if named else text, annotation)
+    if annotation in (int, float) and (numbers := NUMBER.findall(text)):
+        return TypeAdapter(annotation).validate_python(numbers[-1].replace(",", ""))
+    if _is_flat_list(annotation) and not text.startswith('["'):
+        lines = [BULLET.sub("", line).strip() for line in text.splitlines() if line.strip()]
+        return TypeAdapter(annotation).validate_python(lines if _lines(field) else _items(text))
+    return parse_value(text, annotation)

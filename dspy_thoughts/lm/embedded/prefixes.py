@@ -1,0 +1,58 @@
+"""A tree of the tokens whose keys and values are cached, so that any shared prefix is computed once."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One token after one prefix. Its keys and values lie at `slot` in the cache."""
+
+    token: int
+    slot: int
+    parent: "Node | None"
+    children: dict[int, "Node"] = field(default_factory=dict)
+    users: int = 0
+
+
+class PrefixTree:
+    """Hands out a fixed number of slots, and reuses those of the prefixes that have been idle longest."""
+
+    def __init__(self, capacity: int) -> None:
+        self.root = Node(token=-1, slot=-1, parent=None)
+        self._free = list(reversed(range(capacity)))
+        self._idle: OrderedDict[Node, None] = OrderedDict()
+
+    @property
+    def available(self) -> int:
+        return len(self._free) + len(self._idle)
+
+    def held(self, tokens: list[int]) -> int:
+        """How many leading tokens are held already, and so would take no further slot."""
+        node = self.root
+        for count, token in enumerate(tokens):
+            if token not in node.children or not (node := node.children[token]).users:
+                return count
+        return len(tokens)
+
+    def acquire(self, parent: Node, token: int) -> Node:
+        """Hold the node for `token` after `parent`, giving it a slot if it is new."""
+        if token not in parent.children:
+            parent.children[token] = Node(token, self._free.pop() if self._free else self._evict(), parent)
+        node = parent.children[token]
+        node.users += 1
+        self._idle.pop(node, None)
+        return node
+
+    def release(self, path: list[Node]) -> None:
+        # Leaves first, so that a node is never evicted before its children.
+        for node in reversed(path):
+            node.users -= 1
+            if not node.users:
+                self._idle[node] = None
+
+    def _evict(self) -> int:
+        node, _ = self._idle.popitem(last=False)
+        assert node.parent is not None
+        del node.parent.children[node.token]
+        return node.slot
