@@ -1,0 +1,189 @@
+"""What every module shares: roles, settings, a budget, and the shape of a run."""
+
+import asyncio
+import copy
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, Self
+
+import dspy
+from pydantic import ValidationError
+
+from dspy_thoughts.modules.door import Door, cancellation
+from dspy_thoughts.modules.saving import write_program
+from dspy_thoughts.modules.tuning import S, Tuning
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
+from dspy_thoughts.search.settings import first_fault
+from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.signatures.derive import Signature, signature_of
+
+DEFAULT_BUDGET = Budget(calls=500)
+
+
+class Outcome(NamedTuple):
+    outputs: Values
+    """Empty if there is nothing to give."""
+    path: list[Thought]
+    reasoning: str
+    solved: bool
+    by_code: set[str]
+    trace: list[Any]
+    """The calls that made the path."""
+
+
+class SearchModule(dspy.Module, Generic[S]):
+    """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
+
+    Args:
+        task: A DSPy signature, or a task.
+        budget: Caps on each run; 500 calls unless given.
+        lm: The model for roles that have none of their own; DSPy's configured one unless given.
+        **settings: See `docs/reference.md`.
+    """
+
+    settings_type: type[S]
+    task_type: ClassVar[type[Task] | None] = None
+    """The kind of task whose default settings apply."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(
+        self,
+        task: str | Signature | Task,
+        *,
+        budget: Budget | None = None,
+        lm: dspy.BaseLM | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        self.task = _as_task(task)
+        self.signature = signature_of(self.task)
+        self.lm = lm
+        self.report: Any = None
+        """Set by `ThoughtTuner` on the program that it returns."""
+        own = self.task.settings if self.task_type and isinstance(self.task, self.task_type) else {}
+        chosen = self.settings_type.of({**self.default_settings(), **own, **settings})
+        self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget)
+        for name, signature in self.role_signatures().items():
+            setattr(self, name, dspy.Predict(signature))
+
+    def default_settings(self) -> Mapping[str, Any]:
+        return self.defaults
+
+    def role_signatures(self) -> dict[str, Signature]:
+        raise NotImplementedError
+
+    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
+        raise NotImplementedError
+
+    @property
+    def settings(self) -> S:
+        return self.tuning.settings
+
+    @property
+    def budget(self) -> Budget:
+        return self.tuning.budget
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other settings or caps, as in `tot.replace(beam_width=5, seconds=30)`.
+
+        A role whose fields change, as the generator's do with `generation`, starts again untuned.
+        """
+        other = self.deepcopy()
+        caps = {name: changes.pop(name) for name in Budget.model_fields if name in changes}
+        try:
+            other.tuning.budget = Budget(**self.budget.model_dump() | caps)
+        except ValidationError as error:
+            raise ValueError(f"Bad budget {first_fault(error)}") from None
+        other.tuning.settings = self.settings.of(self.settings.model_dump() | changes)
+        before, after = self.role_signatures(), other.role_signatures()
+        for name in before.keys() - after.keys():
+            delattr(other, name)
+        for name, signature in after.items():
+            if name not in before or list(signature.fields) != list(before[name].fields):
+                role = dspy.Predict(signature)
+                role.lm = getattr(getattr(self, name, None), "lm", None)
+                setattr(other, name, role)
+                if name == "evaluator":
+                    other.tuning.calibration = None
+        return other
+
+    def default_lm(self) -> dspy.BaseLM | None:
+        """The model for roles with none of their own: the module's, else DSPy's, else the one it was tuned with."""
+        lm = self.lm or dspy.settings.lm
+        if lm is None and self.tuning.model and not all(role.lm for role in self.predictors()):
+            return self.tuning.model.connect()
+        return lm
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        inputs = self._complete(inputs)
+        graph = ThoughtGraph()
+        with Door(self.settings, self.budget, self.default_lm()).open() as door:
+            outcome = self.search(inputs, door, graph)
+        if (trace := dspy.settings.trace) is not None:
+            trace += outcome.trace
+            del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
+        outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
+        return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=_record(graph, door, outcome))
+
+    async def aforward(self, **inputs: Any) -> dspy.Prediction:
+        cancelled = threading.Event()
+
+        def run() -> dspy.Prediction:
+            cancellation.set(cancelled)
+            return type(self).forward(self, **inputs)
+
+        try:
+            return await asyncio.to_thread(run)
+        finally:
+            cancelled.set()
+
+    def save(self, path: str | Path) -> None:
+        """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`."""
+        write_program(self, Path(path))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Copies share their models, which hold connections and a long history.
+        memo |= {id(lm): lm for lm in (self.lm, *(role.lm for role in self.predictors()))}
+        other = memo[id(self)] = type(self).__new__(type(self))
+        other.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return other
+
+    def _complete(self, inputs: Values) -> Values:
+        fields = self.signature.input_fields
+        defaults = {name: f.get_default(call_default_factory=True) for name, f in fields.items() if not f.is_required()}
+        inputs = defaults | inputs
+        if inputs.keys() != fields.keys():
+            raise TypeError(f"{type(self).__name__} takes the inputs {list(fields)}, and got {list(inputs)}.")
+        return {name: inputs[name] for name in fields}
+
+
+def _as_task(task: Any) -> Task:
+    if isinstance(task, type) and issubclass(task, Task):
+        return task()
+    if isinstance(task, Task):
+        return task
+    plain = Task()
+    plain.signature = task
+    return plain
+
+
+def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
+    ledger = door.ledger
+    reason: StopReason = "solved" if outcome.solved else door.cap or ("completed" if outcome.outputs else "no_answer")
+    return Search(
+        graph=graph,
+        path=[thought.id for thought in outcome.path],
+        stop_reason=reason,
+        calls=ledger.counted.calls,
+        tokens=ledger.counted.tokens,
+        cost=ledger.counted.dollars if ledger.priced else None,
+        sent_calls=ledger.sent.calls,
+        sent_tokens=ledger.sent.tokens,
+        seconds=time.monotonic() - ledger.started,
+        calls_by_role=dict(sorted((+ledger.calls_by_role).items())),
+        bad_replies=dict(sorted(door.bad_replies.items())),
+        by_code=sorted(outcome.by_code),
+    )

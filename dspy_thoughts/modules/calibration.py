@@ -1,0 +1,47 @@
+"""Turn an evaluator's raw values into probabilities, for as long as they come from the same prompt and model."""
+
+import hashlib
+import json
+import math
+
+import dspy
+from dspy.adapters.utils import serialize_for_json
+from pydantic import BaseModel, ConfigDict
+
+from dspy_thoughts.modules.valuing import model_of
+from dspy_thoughts.search.settings import Settings
+
+Line = tuple[float, float]
+
+
+class Calibration(BaseModel):
+    """Platt scaling: a slope and an intercept on the raw value's log-odds, for each depth that had enough labels."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    fingerprint: str
+    overall: Line
+    by_depth: dict[int, Line] = {}
+
+    def probability(self, value: float, depth: int) -> float:
+        slope, intercept = self.by_depth.get(depth, self.overall)
+        return (1 + math.tanh((slope * log_odds(value) + intercept) / 2)) / 2
+
+
+def log_odds(value: float) -> float:
+    value = min(max(value, 1e-6), 1 - 1e-6)
+    return math.log(value / (1 - value))
+
+
+def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM | None) -> str:
+    """A digest of all that decides the raw values: prompt, model and scoring mode."""
+    prompts = [
+        (
+            predictor.signature.dump_state(),
+            [[serialize_for_json(demo.get(name)) for name in predictor.signature.fields] for demo in predictor.demos],
+        )
+        for predictor in evaluator.predictors()
+    ]
+    lm = model_of(evaluator, default)
+    facts = [prompts, lm and lm.model, settings.scoring, settings.value_samples, settings.adapter]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

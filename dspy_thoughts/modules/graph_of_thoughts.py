@@ -1,0 +1,96 @@
+"""Graph of Thoughts (Besta et al., 2024)."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from dspy_thoughts.modules.answers import ranked
+from dspy_thoughts.modules.base import Outcome, SearchModule
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.graph_run import GraphRun
+from dspy_thoughts.search.budget import OutOfBudget
+from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.settings import GraphSettings
+from dspy_thoughts.search.tasks import GraphTask, Task, Values
+from dspy_thoughts.signatures import graph as roles
+from dspy_thoughts.signatures.derive import Signature
+
+
+class GraphOfThoughts(SearchModule[GraphSettings]):
+    """Answer a problem in parts, or several times over, and merge and refine the answers.
+
+    It takes a signature, in the place of `dspy.ChainOfThought`, or a `GraphTask`. Its roles are `generator`,
+    `evaluator`, `aggregator` and `refiner`. For a graph of another shape, override `plan`.
+
+    Example:
+        got = GraphOfThoughts("brief -> slogan", samples=4, keep=2, rounds=2)
+        print(got(brief="A bicycle that folds into a rucksack").slogan)
+    """
+
+    settings_type = GraphSettings
+    task_type: ClassVar[type[Task] | None] = GraphTask
+    role_names: ClassVar[tuple[str, ...]] = ("generator", "evaluator", "aggregator", "refiner")
+
+    def plan(self, run: GraphRun) -> list[Thought]:
+        """Split to the leaves, answer them, and merge level by level. Returns answers to `run.root`."""
+        levels = [[run.root]]
+        while len(levels) <= self.settings.max_depth and (parts := run.split(levels[-1])):
+            levels.append(parts)
+        leaves = [problem for level in levels for problem in level if not run.parts(problem)]
+        best = self.improve(run, run.generate(leaves))
+        for level in reversed(levels[:-1]):
+            merged = run.aggregate(best, into=[problem for problem in level if run.parts(problem)])
+            best += merged if run.merges_by_code else self.improve(run, merged)
+        whole = [answer for answer in best if answer.problem == run.root.id]
+        run.score_by_code(whole)
+        return run.keep_best(whole, 1)
+
+    def improve(self, run: GraphRun, answers: list[Thought]) -> list[Thought]:
+        """Keep the best answers to each problem, and work on them until one is good enough or the rounds are up."""
+        best = run.keep_best(answers)
+        for _ in range(self.settings.rounds):
+            if not (weak := run.unfinished(best)):
+                break
+            good = [answer for answer in best if answer not in set(weak)]
+            if not run.parts(run.root):
+                weak = run.keep_best(weak + run.aggregate(weak, samples=1))
+            best = good + run.refine(weak)
+        return best
+
+    @property
+    def rules(self) -> GraphTask:
+        return self.task if isinstance(self.task, GraphTask) else GraphTask()
+
+    def default_settings(self) -> Mapping[str, Any]:
+        # A task's parts are small enough to answer outright. A whole problem deserves a chain of thought.
+        return {"reasoning": not isinstance(self.task, GraphTask), **self.defaults}
+
+    def role_signatures(self) -> dict[str, Signature]:
+        makers = {
+            "generator": lambda: roles.generate_signature(self.signature, self.settings.reasoning),
+            "evaluator": lambda: roles.score_signature(self.signature),
+            "aggregator": lambda: roles.aggregate_signature(self.signature, self.settings.reasoning),
+            "refiner": lambda: roles.refine_signature(self.signature, self.settings.reasoning),
+        }
+        return {name: makers[name]() for name in self.role_names}
+
+    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
+        run = GraphRun(self, inputs, door, graph)
+        try:
+            answers = self.plan(run)
+        except OutOfBudget:
+            best = run.best_so_far()
+        else:
+            if not isinstance(answers, list) or any(answer.problem != run.root.id for answer in answers):
+                raise ValueError(f"{type(self).__name__}.plan must return a list of answers to run.root.")
+            with suppress(OutOfBudget):
+                run.keep_best(answers, 1)
+            best = next(iter(ranked(answers)), None)
+        if best is None:
+            return Outcome({}, [], "", False, run.by_code, [])
+        if best in run.proved:
+            best.status = "solved"
+        path = graph.lineage(best)
+        trace = [call for thought in path if thought in run.made_by for call in run.made_by[thought].trace]
+        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
+        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace)

@@ -1,0 +1,227 @@
+"""The operations that a graph's plan is written in."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from dspy_thoughts.modules.answers import Answers, ranked
+from dspy_thoughts.modules.consensus import majority
+from dspy_thoughts.modules.door import NOT_SENT, Ask, Door, Reply
+from dspy_thoughts.modules.judge import Judge
+from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
+from dspy_thoughts.search.tasks import GraphTask, Values, checked_score, defines
+from dspy_thoughts.signatures.graph import aggregate_inputs, refine_inputs, score_inputs
+
+ROLES: dict[Operation, str] = {"generate": "generator", "aggregate": "aggregator", "refine": "refiner"}
+# What a checker's complaint leaves of the evaluator's value.
+COMPLAINT_FACTOR = 0.5
+
+
+class _Job(NamedTuple):
+    operation: Operation
+    problem: Thought
+    parents: list[Thought]
+    inputs: Values
+
+
+class GraphRun:
+    """One run of a graph. A thought either poses a problem, as `root` does, or answers one.
+
+    Each operation takes a list of thoughts, works on it concurrently, records vertices and edges, and returns
+    thoughts. At the cap it raises, and the module returns the best so far; a plan need not watch the budget.
+    """
+
+    def __init__(self, program: Any, inputs: Values, door: Door, graph: ThoughtGraph) -> None:
+        self.settings, self.graph = program.settings, graph
+        self._program, self._door = program, door
+        self._task: GraphTask = program.rules
+        self._answers = Answers(self._task, graph)
+        self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning.calibration)
+        self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
+        self.root = self._answers.pose("start", inputs, [])
+        self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
+        self.by_code: set[str] = set()
+        self.proved: set[Thought] = set()
+        self.made_by: dict[Thought, Reply] = {}
+
+    def split(self, problems: Sequence[Thought], parts: int | None = None) -> list[Thought]:
+        """The parts of each problem, by the task's `split`. A leaf has none."""
+        self._door.check_budget()
+        for problem in problems:
+            pieces = self._task.split(problem.inputs, parts or self.settings.parts)
+            if len(pieces) > 1:
+                self._answers.parts[problem] = [self._answers.pose("split", piece, [problem]) for piece in pieces]
+                self._door.ledger.keep_room = not self.merges_by_code
+        return [part for problem in problems for part in self.parts(problem)]
+
+    def parts(self, problem: Thought) -> list[Thought]:
+        """What the problem was split into."""
+        return self._answers.parts.get(problem, [])
+
+    def pose(self, inputs: Values, after: Sequence[Thought] = ()) -> Thought:
+        """Add a problem of the same signature, which arose from the thoughts in `after`."""
+        return self._answers.pose("add", inputs, list(after) or [self.root])
+
+    def answer(self, problem: Thought, outputs: Values, after: Sequence[Thought] = ()) -> Thought:
+        """Add an answer that the plan worked out itself, from the thoughts in `after`."""
+        self.by_code.add("answer")
+        return self._answers.add("add", problem, list(after) or [problem], outputs)[1]
+
+    def generate(self, problems: Sequence[Thought], samples: int | None = None) -> list[Thought]:
+        """Up to `samples` distinct answers to each problem. Another call draws new samples."""
+        jobs = [_Job("generate", problem, [problem], problem.inputs) for problem in problems]
+        return _distinct(self._work([job for job in jobs for _ in range(samples or self.settings.samples)]))
+
+    def score(self, answers: Sequence[Thought]) -> list[Thought]:
+        """Score those that have no score: by the task's `score` where it gives one, else by the evaluator."""
+        self.score_by_code(answers)
+        unscored = [answer for answer in dict.fromkeys(answers) if answer.score is None]
+        self._judge.score(unscored, [score_inputs(answer) for answer in unscored])
+        for answer in unscored:
+            if answer.complaint and answer.score:
+                answer.score *= COMPLAINT_FACTOR
+        self._door.check_budget()
+        return list(answers)
+
+    def score_by_code(self, answers: Sequence[Thought]) -> None:
+        """Score as many as the task's `score` can, at no cost."""
+        for answer in answers:
+            if answer.score is None and self.settings.use_score:
+                answer.score = checked_score(self._task, self._task.score(answer.inputs, answer.outputs))
+                if answer.score is not None:
+                    self.by_code.add("score")
+                if answer.score == 1:
+                    self.proved.add(answer)
+
+    def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
+        """The best `n` answers to each problem. Where there are no more than that, none is scored."""
+        n = n or self.settings.keep
+        groups = self._answers.by_problem(answers).values()
+        self.score([answer for group in groups if len(group) > n for answer in group])
+        kept = [answer for group in groups for answer in ranked(group)[:n]]
+        return _keep(answers, kept, "not among the best")
+
+    def keep_valid(self, answers: Sequence[Thought]) -> list[Thought]:
+        """The answers with no complaint against them."""
+        self._door.check_budget()
+        return _keep(answers, [answer for answer in answers if not answer.complaint], "failed its check")
+
+    def unfinished(self, answers: Sequence[Thought]) -> list[Thought]:
+        """The answers to problems that have none good enough: free of complaints, and scoring the threshold."""
+        threshold = 0 if self._judge.stale else self.settings.threshold
+        clean = [answer for answer in answers if not answer.complaint]
+        if threshold:
+            clean = [answer for answer in self.score(clean) if (answer.score or 0) >= threshold]
+        finished = {answer.problem for answer in clean}
+        return [answer for answer in answers if answer.problem not in finished]
+
+    def aggregate(
+        self,
+        answers: Sequence[Thought],
+        samples: int | None = None,
+        *,
+        into: Sequence[Thought] | None = None,
+        by: Literal["merge", "select", "vote", "count"] = "merge",
+    ) -> list[Thought]:
+        """Combine answers to parts into answers to their whole, or rival answers into a better one.
+
+        Args:
+            answers: What to combine.
+            samples: How many times the aggregator tries for each problem.
+            into: The problems to answer. By default, the wholes of the answers' problems.
+            by: `merge` is the task's `merge` or the aggregator. Rivals can also go by the best score (`select`), by a
+                vote weighted with scores (`vote`), or by a plain vote (`count`).
+        """
+        groups = self._answers.by_problem(answers)
+        if by != "merge":
+            return self._choose([group for problem, group in groups.items() if into is None or problem in into], by)
+        wholes = list(dict.fromkeys(map(self._answers.whole, groups))) if into is None else into
+        pieces = {whole: [groups[part] for part in self.parts(whole) if part in groups] for whole in wholes}
+        self.score([answer for found in pieces.values() for group in found if len(group) > 1 for answer in group])
+        merged, jobs = [], []
+        for whole, found in pieces.items():
+            if found and self.merges_by_code:
+                merged.append(self._merge_by_code(whole, [ranked(group)[0] for group in found]))
+            elif found or len(groups.get(whole, [])) > 1:
+                for sample in range(samples or self.settings.samples):
+                    # Later samples start from the runners-up, so that each kept answer gets its chance.
+                    parents = [ranked(group)[sample % len(group)] for group in found] or groups[whole]
+                    jobs.append(_Job("aggregate", whole, parents, aggregate_inputs(whole, parents)))
+        return merged + _distinct(self._work(jobs))
+
+    def refine(self, answers: Sequence[Thought]) -> list[Thought]:
+        """Each answer's refinement, or the answer itself where the refinement scores worse."""
+        drafts = list(dict.fromkeys(answers))
+        jobs = [_Job("refine", self._answers.problem(draft), [draft], refine_inputs(draft)) for draft in drafts]
+        pairs = [(draft, new) for draft, new in zip(drafts, self._work(jobs), strict=True) if new and new is not draft]
+        self.score([answer for pair in pairs for answer in pair])
+        better = {draft: new for draft, new in pairs if ranked([new, draft])[0] is new}
+        kept = _distinct([better.get(draft, draft) for draft in drafts])
+        _keep(list(better), kept, "replaced by its refinement")
+        return _keep([new for _, new in pairs], kept, "worse than its parent")
+
+    def best_so_far(self) -> Thought | None:
+        """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
+        found = self._answers.best_so_far(self.root)
+        if not found or found[0].problem == self.root.id:
+            return found[0] if found else None
+        if self.merges_by_code:
+            return self._merge_by_code(self.root, found)
+        job = _Job("aggregate", self.root, found, aggregate_inputs(self.root, found))
+        return self._record(job, self._door.ask_last(self._ask(job)))
+
+    def _choose(self, groups: list[list[Thought]], by: str) -> list[Thought]:
+        if by != "count":
+            self.score([answer for group in groups if len(group) > 1 for answer in group])
+        chosen = []
+        for group in groups:
+            if by == "select":
+                chosen.append(ranked(group)[0])
+            else:
+                weight = {a: self._answers.times_given[a] * ((a.score or 0) if by == "vote" else 1) for a in group}
+                chosen.append(majority(weight)[0])
+        return _keep([answer for group in groups for answer in group], chosen, f"lost the {by}")
+
+    def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
+        self.by_code.add("merge")
+        outputs = self._task.merge(whole.inputs, [part.outputs for part in parts])
+        return self._answers.add("aggregate", whole, parts, outputs)[1]
+
+    def _work(self, jobs: list[_Job]) -> list[Thought | None]:
+        replies = self._door.ask([self._ask(job) for job in jobs])
+        answers = [self._record(job, reply) for job, reply in zip(jobs, replies, strict=True)]
+        self._door.check_budget()
+        return answers
+
+    def _ask(self, job: _Job) -> Ask:
+        role, key = ROLES[job.operation], (job.operation, tuple(job.parents))
+        self._samples[key] += 1
+        return Ask(role, getattr(self._program, role), job.inputs, self._samples[key] - 1)
+
+    def _record(self, job: _Job, reply: Reply) -> Thought | None:
+        if reply.fault == NOT_SENT:
+            return None
+        outputs = {name: reply.outputs.get(name) for name in self._program.signature.output_fields}
+        if not reply.fault and all(value is None for value in outputs.values()):
+            self._door.bad_replies["empty"] += 1
+            reply.fault = "empty"
+        if reply.fault:
+            reply.charge(self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
+            return None
+        reasoning = "" if "reasoning" in outputs else str(reply.outputs.get("reasoning") or "")
+        answer, first = self._answers.add(job.operation, job.problem, job.parents, outputs, reasoning)
+        reply.charge(answer)
+        self.made_by[answer] = reply
+        return first
+
+
+def _distinct(answers: Sequence[Thought | None]) -> list[Thought]:
+    return [answer for answer in dict.fromkeys(answers) if answer]
+
+
+def _keep(answers: Sequence[Thought], kept: list[Thought], reason: str) -> list[Thought]:
+    for answer in answers:
+        answer.status, answer.reason = "pruned", reason
+    for answer in kept:
+        answer.status, answer.reason = "open", None
+    return kept

@@ -1,0 +1,71 @@
+"""How a role's call becomes a request, and what that request can cost."""
+
+import zlib
+from typing import Any
+
+import dspy
+from dspy.lm15 import Request, Response, TextPart
+
+from dspy_thoughts.lm.compact import CompactAdapter
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.models import Price
+from dspy_thoughts.search.budget import Spend
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import Values
+
+DEFAULT_MAX_TOKENS = 1024
+REASONING_MAX_TOKENS = 16_000
+# What a chat template may add to each turn, and what an image or other attachment is assumed to take at most.
+TURN_TOKENS = 16
+ATTACHMENT_TOKENS = 4096
+
+# No fallback to JSON: it would hide a second call behind every unparseable reply.
+ADAPTERS = {
+    "compact": CompactAdapter(),
+    "xml": dspy.XMLAdapter(use_json_adapter_fallback=False),
+    "chat": dspy.ChatAdapter(use_json_adapter_fallback=False),
+    "json": dspy.JSONAdapter(),
+}
+
+
+def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM) -> Any:
+    if settings.adapter != "auto":
+        return ADAPTERS[settings.adapter]
+    return configured or ADAPTERS["compact" if is_local(lm) else "xml"]
+
+
+def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...]) -> Values:
+    """The first sample is the model's ordinary reply. Later ones get a temperature and an identity of their own."""
+    reasons = "max_completion_tokens" in lm.kwargs  # DSPy's mark on a model that takes no temperature
+    own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
+    options: Values = {}
+    if reasons:
+        options["max_completion_tokens"] = own_limit or REASONING_MAX_TOKENS
+    else:
+        options["max_tokens"] = settings.max_tokens or own_limit or DEFAULT_MAX_TOKENS
+    if rollout:
+        identity = (lm.kwargs.get("rollout_id"), lm.kwargs.get("seed"), rollout)
+        options["rollout_id"] = zlib.crc32(repr(identity).encode()) >> 1
+        if not reasons:
+            options["temperature"] = settings.temperature
+        if is_local(lm) or "seed" in lm.kwargs:
+            options["seed"] = options["rollout_id"]
+    return options
+
+
+def worst_spend(request: Request, price: Price | None) -> Spend:
+    """An upper bound that needs no tokenizer: no token is shorter than a byte."""
+    parts = [part for message in request.messages for part in message.parts]
+    prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
+    prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
+    return _spend(prompt, request.config.max_tokens or DEFAULT_MAX_TOKENS, price)
+
+
+def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:
+    """What the provider reports, or the worst case where it reports nothing."""
+    prompt, reply = response.usage.input_tokens, response.usage.output_tokens
+    return worst if prompt is None or reply is None else _spend(prompt, reply, price)
+
+
+def _spend(prompt: int, reply: int, price: Price | None) -> Spend:
+    return Spend(1, prompt + reply, prompt * price.prompt + reply * price.reply if price else 0.0)

@@ -1,0 +1,79 @@
+"""The saved form of a program: DSPy's state file, plus what it takes to rebuild the module around it."""
+
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import dspy
+from dspy.utils.saving import get_dependency_versions
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from dspy_thoughts.modules.tuning import ModelName
+from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.signatures.types import SignatureSpec
+
+FORMAT = 1
+
+
+class Manifest(BaseModel):
+    """Stands in the file under `metadata.dspy_thoughts`. Its names are compared, never imported."""
+
+    format: int
+    module: str
+    task: str | None
+    signature: SignatureSpec
+    roles: dict[str, list[str]]
+    """Each predictor's field names. DSPy's own state goes by position."""
+    role_models: dict[str, ModelName]
+
+    @classmethod
+    def of(cls, program: Any) -> "Manifest":
+        roles = dict(program.named_predictors())
+        return cls(
+            format=FORMAT,
+            module=class_name(type(program)),
+            task=None if type(program.task) is Task else class_name(type(program.task)),
+            signature=SignatureSpec.of(program.signature),
+            roles={name: list(role.signature.fields) for name, role in roles.items()},
+            role_models={name: ModelName.of(role.lm) for name, role in roles.items() if role.lm},
+        )
+
+
+def class_name(cls: type) -> str:
+    """The bare name, marked if the class is this package's own, so that a user's namesake is not taken for it."""
+    return f"dspy_thoughts.{cls.__name__}" if cls.__module__.startswith("dspy_thoughts.") else cls.__name__
+
+
+def write_program(program: Any, path: Path) -> None:
+    if path.suffix != ".json":
+        raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
+    write_whole(path, program_json(program))
+
+
+def program_json(program: Any) -> bytes:
+    bare = program.deepcopy()
+    bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
+    if lm := program.lm or (None if program.tuning.model else dspy.settings.lm):
+        bare.tuning.model = ModelName.of(lm)
+    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
+    return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"
+
+
+def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:
+    write_whole(path, b"".join(to_json(row, fallback=str) + b"\n" for row in rows))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that a failure leaves the old one as it was."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,49 @@
+"""Rank candidates against each other by votes."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+
+import dspy
+
+from dspy_thoughts.modules.door import NOT_SENT, Ask, Door
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import Values
+
+
+def vote(
+    door: Door, evaluator: dspy.Module, rivals: Sequence[Thought], size: int, inputs: Callable[[list[Thought]], Values]
+) -> None:
+    """Score each rival by how far it gets in `value_samples` knock-outs, with at most `size` on a ballot.
+
+    Where all fit one ballot, that is its share of the votes. Each knock-out has its own order, since models favour
+    some positions.
+    """
+    samples = door.settings.value_samples
+    fields = [Random(sample).sample(list(rivals), len(rivals)) for sample in range(samples)]
+    wins = dict.fromkeys(rivals, 0)
+    rounds = 0
+    while any(len(field) > 1 for field in fields):
+        rounds += 1
+        ballots = [(sample, ballot) for sample, field in enumerate(fields) for ballot in _deal(field, size)]
+        contested = [(sample, ballot) for sample, ballot in ballots if len(ballot) > 1]
+        replies = door.ask([Ask("evaluator", evaluator, inputs(ballot), sample) for sample, ballot in contested])
+        winners = [(sample, ballot[0]) for sample, ballot in ballots if len(ballot) == 1]
+        for (sample, ballot), reply in zip(contested, replies, strict=True):
+            reply.charge(ballot[0])
+            if (best := reply.outputs.get("best")) in range(1, len(ballot) + 1):
+                winners.append((sample, ballot[best - 1]))
+            elif not reply.fault:
+                door.bad_replies["unparseable"] += 1
+        if all(reply.fault == NOT_SENT for reply in replies) and rounds == 1:
+            return
+        fields = [[winner for own, winner in winners if own == sample] for sample in range(samples)]
+        for _, winner in winners:
+            wins[winner] += 1
+    for rival, won in wins.items():
+        rival.score = won / (rounds * samples) if rounds else 1.0
+
+
+def _deal(field: list[Thought], size: int) -> list[list[Thought]]:
+    """As few ballots as hold the field, of nearly equal length."""
+    count = -(-len(field) // size)
+    return [field[start::count] for start in range(count)]

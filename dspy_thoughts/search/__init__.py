@@ -1,0 +1,1 @@
+"""Thought graphs, budgets, tasks and strategies. Nothing here knows DSPy or a model."""

@@ -1,0 +1,121 @@
+"""What a run may spend, what it has spent, and the ledger that holds one within the other."""
+
+import threading
+import time
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+Cap = Literal["max_calls", "max_tokens", "max_dollars", "max_seconds"]
+
+# The share of `seconds` that searching may use when an answering call has to follow.
+SEARCH_TIME = 0.8
+
+
+class Budget(BaseModel):
+    """Caps on one run. A cap that is left out does not apply.
+
+    Calls, tokens and dollars are counted as if nothing were cached, so a run gives the same result when repeated.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    calls: NonNegativeInt | None = None
+    tokens: NonNegativeInt | None = None
+    dollars: NonNegativeFloat | None = None
+    seconds: PositiveFloat | None = None
+
+
+class Spend(NamedTuple):
+    calls: int = 0
+    tokens: int = 0
+    dollars: float = 0.0
+
+    def plus(self, other: "Spend") -> "Spend":
+        return Spend(self.calls + other.calls, self.tokens + other.tokens, self.dollars + other.dollars)
+
+    def minus(self, other: "Spend") -> "Spend":
+        return Spend(self.calls - other.calls, self.tokens - other.tokens, self.dollars - other.dollars)
+
+
+class OutOfBudget(Exception):
+    def __init__(self, cap: Cap) -> None:
+        super().__init__(f"The budget is spent ({cap}).")
+        self.cap = cap
+
+
+class Ledger:
+    """Admits a call only if its worst case fits this budget and that of every enclosing run."""
+
+    def __init__(self, budget: Budget, parent: "Ledger | None" = None) -> None:
+        self.budget = budget
+        self.counted = Spend()
+        self.sent = Spend()
+        self.calls_by_role: Counter[str] = Counter()
+        self.priced = True
+        self.started = time.monotonic()
+        self.keep_room = False
+        """Whether to hold back enough for one more call, the one that answers."""
+        self._reserved = Spend()
+        self._largest = Spend()
+        self._chain: list[Ledger] = [self, *(parent._chain if parent else [])]
+        self._changed: threading.Condition = parent._changed if parent else threading.Condition()
+
+    @property
+    def caps_dollars(self) -> bool:
+        return any(ledger.budget.dollars is not None for ledger in self._chain)
+
+    def seconds_left(self) -> float | None:
+        deadlines = [
+            ledger.started + ledger.budget.seconds * (SEARCH_TIME if ledger.keep_room else 1)
+            for ledger in self._chain
+            if ledger.budget.seconds
+        ]
+        return max(0.0, min(deadlines) - time.monotonic()) if deadlines else None
+
+    def reserve(self, worst: Spend) -> None:
+        """Set `worst` aside, or raise `OutOfBudget`.
+
+        Calls in flight usually cost less than they reserved, so a call is refused only once they have settled. That
+        makes the verdict the one a sequential run would reach.
+        """
+        with self._changed:
+            while True:
+                if (left := self.seconds_left()) == 0:
+                    raise OutOfBudget("max_seconds")
+                over = [(ledger, cap) for ledger in self._chain if (cap := ledger._exceeded(worst))]
+                if not over:
+                    break
+                for ledger, cap in over:
+                    if not ledger._reserved.calls:
+                        raise OutOfBudget(cap)
+                self._changed.wait(left)
+            for ledger in self._chain:
+                ledger._reserved = ledger._reserved.plus(worst)
+                ledger._largest = _larger(ledger._largest, worst)
+
+    def settle(self, worst: Spend, actual: Spend, *, role: str, cached: bool = False, priced: bool = True) -> None:
+        with self._changed:
+            for ledger in self._chain:
+                ledger._reserved = ledger._reserved.minus(worst)
+                ledger.counted = ledger.counted.plus(actual)
+                ledger.sent = ledger.sent if cached else ledger.sent.plus(actual)
+                ledger.calls_by_role[role] += actual.calls
+                ledger.priced &= priced
+            self._changed.notify_all()
+
+    def _exceeded(self, worst: Spend) -> Cap | None:
+        total = self.counted.plus(self._reserved).plus(worst)
+        if self.keep_room:
+            total = total.plus(_larger(self._largest, worst))
+        limits: list[tuple[Cap, float, float | None]] = [
+            ("max_calls", total.calls, self.budget.calls),
+            ("max_tokens", total.tokens, self.budget.tokens),
+            ("max_dollars", total.dollars, self.budget.dollars),
+        ]
+        return next((cap for cap, used, limit in limits if limit is not None and used > limit), None)
+
+
+def _larger(a: Spend, b: Spend) -> Spend:
+    return Spend(max(a.calls, b.calls), max(a.tokens, b.tokens), max(a.dollars, b.dollars))

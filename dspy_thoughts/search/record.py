@@ -1,0 +1,104 @@
+"""The record of one search: its thoughts, their edges, and what it cost."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from dspy_thoughts.search.budget import Cap
+
+Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
+Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
+StopReason = Literal["solved", "completed", "no_answer"] | Cap
+
+
+class Thought(BaseModel):
+    """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
+
+    id: int
+    operation: Operation
+    parents: list[int] = []
+    depth: int = 0
+    text: str = ""
+    status: Status = "open"
+    reason: str | None = None
+    """Why it was dropped."""
+    complaint: str | None = None
+    """What a checker holds against an answer, or what a merge lost."""
+    same_as: int | None = None
+    """The earlier, equal thought that a merged one stands for."""
+    score: float | None = None
+    """From 0 to 1, or None if the search never needed to know."""
+    calls: int = 0
+    tokens: int = 0
+    state: Any = Field(default=None, exclude=True, repr=False)
+    """In a tree, the task's state."""
+    inputs: dict[str, Any] = {}
+    """In a graph, the problem that this thought poses or answers."""
+    outputs: dict[str, Any] = {}
+    """In a graph, the answer."""
+    problem: int | None = None
+    """In a graph, the id of the thought that poses the problem answered."""
+
+    def __hash__(self) -> int:
+        return self.id
+
+
+class ThoughtGraph(BaseModel):
+    """Every thought of a search, in the order made; `graph[id]` looks one up."""
+
+    thoughts: list[Thought] = []
+
+    def __getitem__(self, id: int) -> Thought:
+        return self.thoughts[id]
+
+    def __len__(self) -> int:
+        return len(self.thoughts)
+
+    @property
+    def edges(self) -> list[tuple[int, int]]:
+        return [(parent, thought.id) for thought in self.thoughts for parent in thought.parents]
+
+    def add(self, operation: Operation, parents: list[Thought], **fields: Any) -> Thought:
+        fields.setdefault("depth", max((parent.depth + 1 for parent in parents), default=0))
+        thought = Thought(id=len(self), operation=operation, parents=[parent.id for parent in parents], **fields)
+        self.thoughts.append(thought)
+        return thought
+
+    def lineage(self, thought: Thought) -> list[Thought]:
+        """The thought and all that it was made from, oldest first."""
+        found, pending = {thought.id}, [thought]
+        while pending:
+            new = set(pending.pop().parents) - found
+            found |= new
+            pending += [self[id] for id in new]
+        return [self[id] for id in sorted(found)]
+
+
+class Search(BaseModel):
+    """What `pred.search` holds."""
+
+    graph: ThoughtGraph = Field(repr=False)
+    path: list[int]
+    """The ids of the thoughts that the answer was made from."""
+    stop_reason: StopReason
+    calls: int
+    tokens: int
+    """Prompt and reply tokens. Like `calls` and `cost`, counted as if nothing were cached."""
+    cost: float | None
+    """In dollars, or None if a model has no known price."""
+    sent_calls: int
+    sent_tokens: int
+    """What really reached a model, after DSPy's cache."""
+    seconds: float
+    calls_by_role: dict[str, int]
+    bad_replies: dict[str, int]
+    """Counts by kind: `empty`, `cut_off`, `unparseable`, `too_long`."""
+    by_code: list[str]
+    """Which of the task's `moves`, `score` and `merge` did a model's job in this run."""
+
+    def summary(self) -> str:
+        """How it ended and what it cost, in a line."""
+        facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
+        facts += [f"${self.cost:.4f}"] if self.cost else []
+        facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
+        return ", ".join(facts) + (f"; by code: {', '.join(self.by_code)}" if self.by_code else "")

@@ -1,0 +1,61 @@
+"""The settings of a search. `docs/reference.md` explains each."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """What every module has."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    scoring: Literal["auto", "logprob", "verdict", "rating"] = "auto"
+    value_samples: PositiveInt = 1
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
+    max_tokens: PositiveInt | None = None
+    concurrency: PositiveInt = 16
+    adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
+    use_score: bool = True
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> Self:
+        """Validate, and put the first fault in one line."""
+        if unknown := sorted(values.keys() - cls.model_fields.keys()):
+            raise ValueError(f"Unknown setting {unknown[0]!r}. Choose from: {', '.join(sorted(cls.model_fields))}.")
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise ValueError(f"Bad setting {first_fault(error)}") from None
+
+
+class TreeSettings(Settings):
+    strategy: Literal["beam"] = "beam"
+    branching: PositiveInt = 3
+    beam_width: PositiveInt | None = 2
+    max_depth: PositiveInt = 4
+    threshold: Probability | None = None
+    generation: Literal["sample", "propose"] = "sample"
+    evaluation: Literal["value", "vote"] = "value"
+    ballot_size: Annotated[int, Field(ge=2)] = 8
+    use_moves: bool = True
+
+
+class GraphSettings(Settings):
+    parts: Annotated[int, Field(ge=2)] = 2
+    max_depth: NonNegativeInt = 8
+    samples: PositiveInt = 3
+    keep: PositiveInt = 2
+    rounds: NonNegativeInt = 1
+    threshold: Probability = 0.9
+    reasoning: bool = False
+    use_merge: bool = True
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    message = fault["msg"].removeprefix("Value error, ")
+    name = ".".join(map(str, fault["loc"]))
+    return f"{name}={repr(fault['input'])[:60]}: {message[0].lower()}{message[1:]}."

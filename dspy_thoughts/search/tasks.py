@@ -1,0 +1,149 @@
+"""What code knows about a problem. Subclass `TreeTask` or `GraphTask`; the class docstring is the instruction."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from random import Random
+from typing import Any, ClassVar, Generic, TypeVar
+
+State = TypeVar("State")
+Values = dict[str, Any]
+
+
+class IllegalThought(Exception):
+    """Raised by `TreeTask.step` to reject a thought. The message says why."""
+
+
+class Task:
+    """What both kinds of task share: a signature, default settings, a metric and data."""
+
+    signature: Any
+    """A DSPy signature, as a string or a class."""
+    settings: ClassVar[Mapping[str, Any]] = {}
+    """Defaults for the module's settings."""
+
+    def metric(self, example: Any, pred: Any) -> float:
+        """The quality of a final answer, from 0 to 1. Used in tuning and evaluation, never in a search."""
+        raise NotImplementedError
+
+    def measures(self, example: Any, pred: Any) -> Mapping[str, float]:
+        """Further figures to report beside the metric, such as a count of errors."""
+        return {}
+
+    def read(self, row: Values) -> Values:
+        """An example's fields from one row of a data file. A `split` field puts it in train, val or test."""
+        return row
+
+    def invent(self, rng: Random) -> Values:
+        """The fields of one new example, for use without a data file."""
+        raise NotImplementedError
+
+
+class TreeTask(Task, ABC, Generic[State]):
+    """A problem solved step by step. States are immutable, and roles see `str(state)`."""
+
+    thought: ClassVar[str] = "one short step toward the solution"
+    """What one step looks like, for the generator."""
+    self_contained: ClassVar[bool] = False
+    """Whether a state says it all, so that roles need not see the problem or the parent state."""
+
+    @abstractmethod
+    def start(self, *args: Any, **inputs: Any) -> State:
+        """The first state, from the signature's inputs by name. Raise `ValueError` for bad ones."""
+
+    @abstractmethod
+    def step(self, state: State, thought: str) -> State:
+        """The state after `thought`, or raise `IllegalThought`."""
+
+    @abstractmethod
+    def done(self, state: State) -> bool:
+        """Whether the state is a leaf."""
+
+    def answer(self, state: State) -> Any:
+        """The outputs, best effort: a dict, or the value of a lone output. Without it, the answerer writes them."""
+        raise NotImplementedError
+
+    def solved(self, state: State) -> bool:
+        """Proof of a solution, which ends the search. With it, any other leaf is a dead end."""
+        return False
+
+    def key(self, state: State) -> Hashable:
+        """States with equal keys are merged."""
+        return state
+
+    def instruction(self, state: State) -> str:
+        """The kind of step wanted next, where that changes along the way."""
+        raise NotImplementedError
+
+    def question(self, state: State) -> str:
+        """How a self-contained state is put to the evaluator."""
+        return str(state)
+
+    def moves(self, state: State) -> Iterable[str]:
+        """Every step worth trying, in the generator's place."""
+        raise NotImplementedError
+
+    def score(self, state: State) -> float | None:
+        """A value from 0 to 1 in the evaluator's place, or None to leave this state to the evaluator."""
+        return None
+
+    def oracle(self, state: State, example: Any) -> float:
+        """Whether the state can still win. Used for labels, never in a search."""
+        raise NotImplementedError
+
+
+class GraphTask(Task):
+    """A problem solved in parts, or by rival answers. `inputs` and `outputs` are dicts of the signature's fields."""
+
+    def split(self, inputs: Values, parts: int) -> list[Values]:
+        """About `parts` smaller inputs of the same signature. A single one means a leaf."""
+        return [inputs]
+
+    def merge(self, inputs: Values, parts: list[Values]) -> Values:
+        """The outputs for `inputs` from those of its parts, in the aggregator's place."""
+        raise NotImplementedError
+
+    def score(self, inputs: Values, outputs: Values) -> float | None:
+        """A value from 0 to 1 in the evaluator's place, or None to defer. A 1 is proof that the answer is right."""
+        return None
+
+    def check(self, inputs: Values, outputs: Values) -> str | None:
+        """A complaint about the answer, such as a failed test. The refiner gets it."""
+        return None
+
+    def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
+        """What the parts held and their merge lacks: by default, items of list and set outputs.
+
+        Override it where a merge rightly drops things, as a top ten does.
+        """
+        lost: list[Any] = []
+        for name, merged in outputs.items():
+            if isinstance(merged, list | set):
+                held = [str(item) for part in parts for item in part[name] or ()]
+                wanted = Counter(held if isinstance(merged, list) else sorted(set(held)))
+                lost += (wanted - Counter(map(str, merged))).elements()
+        return lost
+
+    def oracle(self, inputs: Values, example: Any) -> Values:
+        """The right outputs for these inputs, which may be a part. Used for labels, never in a search."""
+        raise NotImplementedError
+
+
+def defines(task: Task, method: str) -> bool:
+    """Whether the task has its own version of an optional method."""
+    defaults = [vars(base).get(method) for base in (Task, TreeTask, GraphTask)]
+    found = inspect.getattr_static(task, method, None)
+    return found is not None and found not in defaults
+
+
+def description(task: Task) -> str | None:
+    """The docstring of the nearest class that the user wrote."""
+    own = [cls for cls in type(task).__mro__ if issubclass(cls, Task) and cls not in (Task, TreeTask, GraphTask)]
+    return next((inspect.cleandoc(cls.__doc__) for cls in own if cls.__doc__), None)
+
+
+def checked_score(task: Task, score: float | None) -> float | None:
+    if score is not None and not 0 <= score <= 1:
+        raise ValueError(f"{type(task).__name__}.score returned {score}; a score lies from 0 to 1.")
+    return score

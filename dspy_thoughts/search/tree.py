@@ -1,0 +1,156 @@
+"""A growing tree of thoughts: the few operations that every strategy is written in."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
+from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, checked_score, defines
+
+
+class Proposal(NamedTuple):
+    text: str
+    fault: str | None = None
+    call: Any = None
+    """Whatever the thinker wants back with the thought that this becomes."""
+
+
+class Thinker(Protocol):
+    """The model's side of a tree search."""
+
+    def propose(self, parents: Sequence[Thought]) -> list[list[Proposal]]:
+        """Next steps for each parent, most promising first."""
+
+    def credit(self, thought: Thought, proposal: Proposal) -> None:
+        """Note that the proposal became this thought."""
+
+    def value(self, rivals: Sequence[Thought]) -> None:
+        """Give each a score."""
+
+    def threshold(self) -> float | None:
+        """The score below which a thought is dropped, if scores can be read that way."""
+
+    def check_budget(self) -> None:
+        """Raise `OutOfBudget` if a call has been refused or time is up."""
+
+
+class Solved(Exception):
+    """Ends a strategy from within: the task has confirmed a solution."""
+
+
+class Tree:
+    """One run's tree. A strategy calls `expand`, `evaluate` and `keep_best` until it has nothing left to try.
+
+    Those calls raise when a solution is proved or the budget is spent, so a strategy checks for neither.
+    """
+
+    def __init__(
+        self, task: TreeTask, state: Any, settings: TreeSettings, thinker: Thinker, graph: ThoughtGraph
+    ) -> None:
+        self.task, self.settings, self.graph = task, settings, graph
+        self.by_code: set[str] = set()
+        self.root = graph.add("start", [], text=str(state), state=state)
+        self.solution: Thought | None = None
+        self._thinker = thinker
+        self._provable = defines(task, "solved")
+        self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
+        self._judge_by_proof(self.root)
+
+    def is_leaf(self, thought: Thought) -> bool:
+        return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
+
+    def expand(self, parents: Sequence[Thought]) -> list[Thought]:
+        """The new children of those parents that are no leaves: legal, distinct, and in the order proposed."""
+        self._thinker.check_budget()
+        parents = [parent for parent in parents if not self.is_leaf(parent)]
+        children: list[Thought] = []
+        if self.settings.use_moves and defines(self.task, "moves"):
+            self.by_code.add("moves")
+            for parent in parents:
+                children += self._grow(parent, "move", [Proposal(move) for move in self.task.moves(parent.state)], None)
+        else:
+            for parent, proposals in zip(parents, self._thinker.propose(parents), strict=True):
+                children += self._grow(parent, "generate", proposals, self.settings.branching)
+        if self.solution:
+            raise Solved
+        self._thinker.check_budget()
+        return children
+
+    def evaluate(self, rivals: Sequence[Thought]) -> list[Thought]:
+        """Score the thoughts that have no score, prune those below the threshold, and return the rest, best first."""
+        self._score(rivals)
+        if (threshold := self._thinker.threshold()) is not None:
+            self.prune([thought for thought in rivals if (thought.score or 0) < threshold], "below the threshold")
+        return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -(t.score or 0))
+
+    def keep_best(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
+        """Prune all but the best `n`. Thoughts that would be kept whatever their score are not evaluated."""
+        if self._thinker.threshold() is None and (n is None or len(rivals) <= n):
+            return list(rivals)
+        ranked = self.evaluate(rivals)
+        self.prune(ranked[len(ranked) if n is None else n :], "outside the beam")
+        return ranked[:n]
+
+    def prune(self, thoughts: Sequence[Thought], reason: str) -> None:
+        for thought in thoughts:
+            thought.status, thought.reason = "pruned", reason
+
+    def rank_finalists(self) -> None:
+        """Score the finalists, if there is a choice to make among them."""
+        if len(finalists := self._finalists()) > 1:
+            self._score(finalists)
+
+    def best(self) -> Thought:
+        """The solution, or else the best of the finalists, or else the start."""
+        return self.solution or max(self._finalists(), key=lambda t: t.score or 0, default=self.root)
+
+    def _finalists(self) -> list[Thought]:
+        """The leaves still standing or, with none, the deepest thoughts that are."""
+        standing = [thought for thought in self.graph.thoughts[1:] if thought.status == "open"]
+        deepest = max((thought.depth for thought in standing), default=0)
+        return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
+
+    def _score(self, rivals: Sequence[Thought]) -> None:
+        if self.settings.use_score:
+            for thought in rivals:
+                if thought.score is None:
+                    thought.score = checked_score(self.task, self.task.score(thought.state))
+                    if thought.score is not None:
+                        self.by_code.add("score")
+        self._thinker.value([thought for thought in rivals if thought.score is None])
+        self._thinker.check_budget()
+
+    def _grow(
+        self, parent: Thought, operation: Operation, proposals: list[Proposal], limit: int | None
+    ) -> list[Thought]:
+        children: list[Thought] = []
+        for proposal in proposals:
+            if len(children) == limit:
+                break
+            child = self.graph.add(operation, [parent], text=proposal.text)
+            self._thinker.credit(child, proposal)
+            if proposal.fault:
+                child.status, child.reason = "bad_reply", proposal.fault
+                continue
+            try:
+                child.state = self.task.step(parent.state, proposal.text)
+            except IllegalThought as why:
+                child.status, child.reason = "illegal", str(why)
+                continue
+            key = self.task.key(child.state)
+            # A state met again nearer the root has more steps left, so it is not the same search.
+            if (twin := self._seen.get(key)) and twin.depth <= child.depth:
+                child.status, child.same_as = "merged", twin.id
+                continue
+            self._seen[key] = child
+            self._judge_by_proof(child)
+            if child.status == "open":
+                children.append(child)
+        return children
+
+    def _judge_by_proof(self, thought: Thought) -> None:
+        if self.task.solved(thought.state):
+            thought.status, thought.score = "solved", 1.0
+            self.solution = self.solution or thought
+        elif self._provable and self.task.done(thought.state):
+            thought.status, thought.score, thought.reason = "pruned", 0.0, "a leaf, and no solution"

@@ -1,0 +1,55 @@
+"""Build a role's signature from the user's fields and the role's own."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import dspy
+from dspy.signatures.signature import ensure_signature, make_signature
+
+from dspy_thoughts.search.tasks import Task, description
+
+Signature = type[dspy.Signature]
+Fields = Mapping[str, tuple[Any, Any]]
+
+RESERVED_INPUTS = {"config", "lm", "signature", "demos", "self"}
+RESERVED_OUTPUTS = {"search", "logprobs", "items", "values", "keys", "labels", "inputs", "completions", "get", "copy"}
+
+
+def signature_of(task: Task) -> Signature:
+    """The task's signature, with its docstring as the instruction."""
+    if getattr(task, "signature", None) is None:
+        raise ValueError(f'{type(task).__name__} needs a signature, such as signature = "question -> answer".')
+    signature = ensure_signature(task.signature)
+    if not signature.input_fields or not signature.output_fields:
+        raise ValueError("A signature needs at least one input and one output.")
+    for name in signature.fields:
+        if name in (RESERVED_INPUTS if name in signature.input_fields else RESERVED_OUTPUTS):
+            raise ValueError(f"The field name {name!r} is taken by DSPy or by the search's result. Rename that field.")
+    return signature.with_instructions(text) if (text := description(task)) else signature
+
+
+def inputs_of(signature: Signature) -> Fields:
+    return {name: (field.annotation, deepcopy(field)) for name, field in signature.input_fields.items()}
+
+
+def outputs_of(signature: Signature) -> Fields:
+    return {name: (field.annotation, deepcopy(field)) for name, field in signature.output_fields.items()}
+
+
+def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Signature:
+    """A signature with the groups' fields in order. The user's instruction comes first, since all roles share it."""
+    fields: dict[str, tuple[Any, Any]] = {}
+    for group in groups:
+        if clash := sorted(fields.keys() & group.keys()):
+            raise ValueError(f"The field name {clash[0]!r} is taken by the {role.lower()}. Rename that field.")
+        fields |= group
+    return make_signature(fields, f"{user.instructions}\n{instruction}".strip(), role)
+
+
+def given(annotation: Any, desc: str) -> tuple[Any, Any]:
+    return annotation, dspy.InputField(desc=desc)
+
+
+def wanted(annotation: Any, desc: str | None = None, **constraints: Any) -> tuple[Any, Any]:
+    return annotation, dspy.OutputField(**({"desc": desc} if desc else {}), **constraints)

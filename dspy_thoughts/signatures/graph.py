@@ -1,0 +1,77 @@
+"""The roles of a graph search, and the inputs that fill them. Answers pass between roles as typed values."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from typing_extensions import TypedDict
+
+from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
+from dspy_thoughts.signatures.scales import scale_field
+
+
+def answer_type(user: Signature) -> Any:
+    """The type of one answer: that of a lone output, or else a typed dict of them all."""
+    types = {name: field.annotation for name, field in user.output_fields.items()}
+    return next(iter(types.values())) if len(types) == 1 else TypedDict("Answer", types)  # type: ignore[operator]
+
+
+def as_answer(answer: Thought) -> Any:
+    return next(iter(answer.outputs.values())) if len(answer.outputs) == 1 else answer.outputs
+
+
+def _answer(user: Signature, reasoning: bool) -> Fields:
+    thinking = {"reasoning": wanted(str, "your working, step by step")} if reasoning else {}
+    return {**({} if "reasoning" in user.fields else thinking), **outputs_of(user)}
+
+
+def generate_signature(user: Signature, reasoning: bool) -> Signature:
+    return derive("Generator", user, "", inputs_of(user), _answer(user, reasoning))
+
+
+def score_signature(user: Signature) -> Signature:
+    return derive(
+        "Evaluator",
+        user,
+        "Judge whether the candidate answer is correct and complete.",
+        inputs_of(user),
+        {"candidate": given(answer_type(user), "the answer to judge")},
+        scale_field("logprob"),
+    )
+
+
+def aggregate_signature(user: Signature, reasoning: bool) -> Signature:
+    answers = Annotated[list[answer_type(user)], Lines()]  # type: ignore[misc,valid-type]
+    return derive(
+        "Aggregator",
+        user,
+        "The parts are answers to pieces of the problem, or rival answers to all of it. Combine them into one answer.",
+        inputs_of(user),
+        {"parts": given(answers, "the answers to combine")},
+        _answer(user, reasoning),
+    )
+
+
+def refine_signature(user: Signature, reasoning: bool) -> Signature:
+    return derive(
+        "Refiner",
+        user,
+        "Correct and improve the draft answer, and deal with any complaint.",
+        inputs_of(user),
+        {"draft": given(answer_type(user), "the answer so far"), "complaint": given(str, "what a checker found")},
+        _answer(user, reasoning),
+    )
+
+
+def score_inputs(answer: Thought) -> Values:
+    return {**answer.inputs, "candidate": as_answer(answer)}
+
+
+def aggregate_inputs(problem: Thought, parts: Sequence[Thought]) -> Values:
+    return {**problem.inputs, "parts": [as_answer(part) for part in parts]}
+
+
+def refine_inputs(draft: Thought) -> Values:
+    return {**draft.inputs, "draft": as_answer(draft), "complaint": draft.complaint or ""}

@@ -1,0 +1,90 @@
+"""The roles of a tree search: their signatures, and the inputs that fill them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.tasks import TreeTask, Values, defines
+from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
+from dspy_thoughts.signatures.scales import scale_field
+
+
+def _situation(user: Signature, task: TreeTask) -> list[Fields]:
+    return [{} if task.self_contained else inputs_of(user), {"state": given(str, "the work so far")}]
+
+
+def _request(task: TreeTask) -> Fields:
+    return {"instruction": given(str, "the kind of step wanted")} if defines(task, "instruction") else {}
+
+
+def sample_signature(user: Signature, task: TreeTask) -> Signature:
+    """One next step a call."""
+    step = {"step": wanted(str, task.thought)}
+    return derive("Generator", user, "Write the next step only.", *_situation(user, task), _request(task), step)
+
+
+def propose_signature(user: Signature, task: TreeTask) -> Signature:
+    """Several rival next steps in one call."""
+    steps = wanted(Annotated[list[str], Lines()], f"the alternatives, one a line, each {task.thought}")
+    return derive(
+        "Generator",
+        user,
+        "List alternatives for the very next step, the most promising first. Each starts from the state given.",
+        *_situation(user, task),
+        _request(task),
+        {"alternatives": given(int, "how many to list"), "steps": steps},
+    )
+
+
+def value_signature(user: Signature, task: TreeTask) -> Signature:
+    """Judge one candidate by itself."""
+    if task.self_contained:
+        instruction = "Judge whether the state can still lead to a solution."
+        context, candidate = [], given(str, "the state to judge")
+    else:
+        instruction = "Judge whether the candidate step is correct and can lead to a solution."
+        context, candidate = _situation(user, task), given(str, "the step to judge")
+    return derive("Evaluator", user, instruction, *context, {"candidate": candidate}, scale_field("logprob"))
+
+
+def vote_signature(user: Signature, task: TreeTask) -> Signature:
+    """Pick the best of several candidates."""
+    return derive(
+        "Evaluator",
+        user,
+        "Vote for the candidate that is most likely to lead to the best solution.",
+        {} if task.self_contained else inputs_of(user),
+        {
+            "candidates": given(Annotated[list[str], Lines(numbered=True)], "rival states"),
+            "best": wanted(int, "the position of the best candidate, counting from 1"),
+        },
+    )
+
+
+def answer_signature(user: Signature) -> Signature:
+    """Turn the winning path into the user's typed outputs."""
+    state = {"state": given(str, "the work so far")}
+    return derive(
+        "Answerer", user, "Give the final answer from the work shown.", inputs_of(user), state, outputs_of(user)
+    )
+
+
+def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: TreeSettings) -> Values:
+    inputs = {**({} if task.self_contained else problem), "state": str(state)}
+    if defines(task, "instruction"):
+        inputs["instruction"] = task.instruction(state)
+    if settings.generation == "propose":
+        inputs["alternatives"] = settings.branching
+    return inputs
+
+
+def value_inputs(task: TreeTask, problem: Values, parent: Thought, child: Thought) -> Values:
+    if task.self_contained:
+        return {"candidate": task.question(child.state)}
+    return {**problem, "state": str(parent.state), "candidate": child.text}
+
+
+def vote_inputs(task: TreeTask, problem: Values, rivals: Sequence[Thought]) -> Values:
+    return {**({} if task.self_contained else problem), "candidates": [str(rival.state) for rival in rivals]}
