@@ -1,0 +1,56 @@
+"""Tree of Thoughts and Graph of Thoughts as DSPy modules that you compile."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dspy_thoughts.data.examples import invent_examples as invent_examples
+    from dspy_thoughts.data.examples import read_examples as read_examples
+    from dspy_thoughts.eval.evaluation import evaluate as evaluate
+    from dspy_thoughts.eval.metrics import exact_match as exact_match
+    from dspy_thoughts.lm.compact import CompactAdapter as CompactAdapter
+    from dspy_thoughts.lm.local import local_lm as local_lm
+    from dspy_thoughts.loading import load as load
+    from dspy_thoughts.modules.baselines import ChainOfThought as ChainOfThought
+    from dspy_thoughts.modules.baselines import Direct as Direct
+    from dspy_thoughts.modules.baselines import SelfConsistency as SelfConsistency
+    from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts as GraphOfThoughts
+    from dspy_thoughts.modules.graph_run import GraphRun as GraphRun
+    from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts as TreeOfThoughts
+    from dspy_thoughts.optimize.tuner import ThoughtTuner as ThoughtTuner
+    from dspy_thoughts.search.budget import Budget as Budget
+    from dspy_thoughts.search.record import Search as Search
+    from dspy_thoughts.search.record import Thought as Thought
+    from dspy_thoughts.search.tasks import GraphTask as GraphTask
+    from dspy_thoughts.search.tasks import IllegalThought as IllegalThought
+    from dspy_thoughts.search.tasks import TreeTask as TreeTask
+
+# Imported on first use, so that running a program never loads MLflow, Optuna, datasets or torch.
+_HOMES = {
+    "data.examples": ["invent_examples", "read_examples"],
+    "eval.evaluation": ["evaluate"],
+    "eval.metrics": ["exact_match"],
+    "lm.compact": ["CompactAdapter"],
+    "lm.local": ["local_lm"],
+    "loading": ["load"],
+    "modules.baselines": ["ChainOfThought", "Direct", "SelfConsistency"],
+    "modules.graph_of_thoughts": ["GraphOfThoughts"],
+    "modules.graph_run": ["GraphRun"],
+    "modules.tree_of_thoughts": ["TreeOfThoughts"],
+    "optimize.tuner": ["ThoughtTuner"],
+    "search.budget": ["Budget"],
+    "search.record": ["Search", "Thought"],
+    "search.tasks": ["GraphTask", "IllegalThought", "TreeTask"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

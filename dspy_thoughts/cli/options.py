@@ -1,0 +1,24 @@
+"""The arguments that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+TaskName = Annotated[str, Argument(metavar="TASK", help="A built-in task, file.py:Class, or a signature string.")]
+Target = Annotated[str, Argument(metavar="TARGET", help="A task as for optimize, or a saved program (.json).")]
+OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
+Method = Annotated[
+    str | None,
+    Option(help="tree, graph, direct, cot, self-consistency, or file.py:Class. By default, what the task is for."),
+]
+Model = Annotated[str | None, Option(help="A DSPy model string, or local/<hub id or folder>.")]
+RoleModels = Annotated[list[str] | None, Option("--role-model", metavar="ROLE=MODEL", help="One role's own model.")]
+ApiBase = Annotated[str | None, Option(help="The URL of the server that has the model.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting or a cap: seconds=30.")]
+Data = Annotated[Path | None, Option(help="A file of problems. Without it the task makes its own.")]
+Limit = Annotated[int | None, Option(min=1, help="Only the first N problems.")]
+Split = Annotated[str | None, Option(help="Only the train, val or test problems, as optimize divides them.")]
+MetricName = Annotated[str | None, Option("--metric", help="exact_match or file.py:function. By default, the task's.")]
+Seed = Annotated[int, Option(help="For made-up problems and the tuner's draws.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -1,0 +1,134 @@
+"""Turn a command's arguments into a program, its problems and its metric, before anything is spent."""
+
+import json
+import os
+import runpy
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.cli.output import errors
+from dspy_thoughts.data.examples import FieldType, invent_examples, read_examples
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.eval.metrics import Metric, exact_match
+from dspy_thoughts.lm.local import PREFIX
+from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm
+from dspy_thoughts.loading import load
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.search.tasks import GraphTask, Values
+from dspy_thoughts.tasks import TASKS
+
+
+def program_for(target: str, method: str | None, sets: list[str] | None, own_task: str | None = None) -> SearchModule:
+    module = method and _named(method, METHODS, "method")
+    if target.endswith(".json"):
+        if method in METHODS:
+            raise ValueError("A saved program has its method already. Leave out --method.")
+        program = load(target, task=own_task and _task(own_task), into=module)
+    else:
+        task = _task(target)
+        for_graph = isinstance(task, type) and issubclass(task, GraphTask)
+        program = (module or METHODS["graph" if for_graph else "tree"])(task)
+    return program.replace(**settings_from(sets))
+
+
+def settings_from(sets: list[str] | None) -> Values:
+    return {name: _value(text) for name, text in _pairs(sets, "--set takes NAME=VALUE").items()}
+
+
+def connect(program: SearchModule, model: str | None, role_models: list[str] | None, api_base: str | None) -> None:
+    """Give the program its models. This may load weights, so it comes after every other check."""
+    own = _pairs(role_models, "--role-model takes ROLE=MODEL")
+    roles = list(program.role_signatures())
+    if unknown := sorted(own.keys() - set(roles)):
+        raise ValueError(f"There is no role {unknown[0]!r}. Choose from: {', '.join(roles)}.")
+    if model:
+        program.set_lm(None)
+        program.lm = make_lm(model, api_base)
+    elif program.tuning.model:
+        program.lm = program.tuning.model.connect(api_base)
+    elif api_base:
+        raise ValueError("--api-base needs --model, such as hosted_vllm/<name>.")
+    elif own.keys() != set(roles):
+        errors.print(f"No --model, so using {DEFAULT_MODEL}: free and local, but slow, and too small to reason well.")
+        program.lm = make_lm(DEFAULT_MODEL)
+    for role, name in own.items():
+        getattr(program, role).set_lm(make_lm(name, None if name.startswith(PREFIX) else api_base))
+
+
+def problems(
+    program: SearchModule, data: Path | None, seed: int, part: str | None, invented: int
+) -> list[dspy.Example]:
+    if part not in (None, "train", "val", "test"):
+        raise ValueError(f"--split is train, val or test, not {part!r}.")
+    examples = read_examples(data, program.task) if data else invent_examples(program.task, invented, seed)
+    if part and not (examples := getattr(split(examples), part)):
+        raise ValueError(f"No problem falls in the {part} split.")
+    return examples
+
+
+def inputs_from(program: SearchModule, words: list[str]) -> Values:
+    """Values in the signature's order, or NAME=VALUE. With a single input, all the words are its value."""
+    fields = program.signature.input_fields
+    named = dict(word.split("=", 1) for word in words if "=" in word and word.partition("=")[0] in fields)
+    bare = [word for word in words if "=" not in word or word.partition("=")[0] not in fields]
+    unnamed = [name for name in fields if name not in named]
+    if len(unnamed) == 1 and bare:
+        bare = [" ".join(bare)]
+    if len(bare) > len(unnamed) or any(fields[name].is_required() for name in unnamed[len(bare) :]):
+        raise ValueError(f"Give one value for each of {', '.join(fields)}: in that order, or as NAME=VALUE.")
+    texts = named | dict(zip(unnamed, bare, strict=False))
+    return {name: FieldType(fields[name].annotation).read(text, name) for name, text in texts.items()}
+
+
+def metric_named(name: str | None) -> Metric | None:
+    return _named(name, {"exact_match": exact_match}, "metric") if name else None
+
+
+def check_writable(path: Path | None, suffix: str | None = None) -> None:
+    if path and suffix and path.suffix != suffix:
+        raise ValueError(f"{path} must end in {suffix}.")
+    if path and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists and can be written.")
+
+
+def _task(name: str) -> Any:
+    if "->" not in name:
+        return _named(name, TASKS, "task")
+    try:
+        return dspy.Signature(name)
+    except (SyntaxError, ValueError, TypeError) as error:
+        raise ValueError(f"{name!r} is not a signature ({error}).") from None
+
+
+def _named(name: str, built_in: dict[str, Any], kind: str) -> Callable[..., Any]:
+    if name in built_in:
+        return built_in[name]
+    file, _, member = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"Unknown {kind} {name!r}. Give file.py:name, or one of: {', '.join(built_in)}.")
+    if member not in (found := _run_file(file)):
+        raise ValueError(f"{file} defines no {member}.")
+    return found[member]
+
+
+@cache
+def _run_file(file: str) -> Values:
+    return runpy.run_path(file, run_name=Path(file).stem)
+
+
+def _pairs(items: list[str] | None, usage: str) -> dict[str, str]:
+    if wrong := [item for item in items or [] if "=" not in item]:
+        raise ValueError(f"{usage}, not {wrong[0]!r}.")
+    return {name.strip(): text.strip() for name, _, text in (item.partition("=") for item in items or [])}
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads({"none": "null"}.get(text.lower(), text.lower()))
+    except ValueError:
+        return text

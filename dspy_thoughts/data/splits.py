@@ -1,0 +1,48 @@
+"""Split problems by a hash of their inputs, so that twins stay together and added rows move nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import dspy
+
+from dspy_thoughts.data.examples import problem_id
+
+SHARES = {"train": 5, "val": 2, "test": 3}
+FEWEST = 2
+SPELLINGS = {"validation": "val", "valid": "val", "dev": "val"}
+
+
+class Splits(NamedTuple):
+    train: list[dspy.Example]
+    val: list[dspy.Example]
+    test: list[dspy.Example]
+
+    def check_size(self) -> None:
+        if min(map(len, self)) < FEWEST:
+            sizes = ", ".join(f"{len(examples)} {name}" for name, examples in self._asdict().items())
+            raise ValueError(f"Too few distinct problems to tune ({sizes}). Each needs {FEWEST}; start with 30 in all.")
+
+
+def split(
+    examples: Sequence[dspy.Example],
+    val: Sequence[dspy.Example] | None = None,
+    test: Sequence[dspy.Example] | None = None,
+) -> Splits:
+    """Fill each split that is neither given nor named in a `split` field with its share of the other examples.
+
+    A problem is used once. If it is given twice, test wins over val, and val over train.
+    """
+    given: dict[str, list[dspy.Example]] = {"test": list(test or []), "val": list(val or []), "train": []}
+    free = []
+    for example in examples:
+        name = str(example.get("split", "")).strip().lower()
+        given.get(SPELLINGS.get(name, name), free).append(example)
+    lots = [name for name, share in SHARES.items() if name == "train" or not given[name] for _ in range(share)]
+    # In hash order, so that the first few of a split are a fair sample of it.
+    for example in sorted(free, key=problem_id):
+        given[lots[int(problem_id(example), 16) % len(lots)]].append(example)
+    homes: dict[str, tuple[str, dspy.Example]] = {}
+    for name, members in given.items():
+        for example in members:
+            homes.setdefault(problem_id(example), (name, example))
+    return Splits(*([example for home, example in homes.values() if home == name] for name in SHARES))

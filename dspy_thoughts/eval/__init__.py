@@ -1,0 +1,1 @@
+"""Metrics, intervals, scores on a data set, and the evaluator's report."""

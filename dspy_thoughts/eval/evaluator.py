@@ -1,0 +1,87 @@
+"""How well an evaluator's values agree with labelled states."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from pydantic import BaseModel
+from sklearn.metrics import roc_auc_score
+
+from dspy_thoughts.data.states import LabelledState
+
+Valued = tuple[LabelledState, float]
+BINS = 10
+
+
+class DepthReport(BaseModel):
+    """The evaluator at one depth. Figures are weighted to the prevalence that the search meets."""
+
+    depth: int
+    states: int
+    winners: int
+    auroc: float | None
+    calibration_error: float
+    wrongly_pruned: float | None
+    """The share of winning states that fall below the threshold, or out of a beam that keeps a loser."""
+
+
+def report_by_depth(valued: Sequence[Valued], width: int | None, threshold: float | None) -> list[DepthReport]:
+    reports = []
+    for depth in sorted({state.depth for state, _ in valued}):
+        level = [(state, value) for state, value in valued if state.depth == depth]
+        reports.append(
+            DepthReport(
+                depth=depth,
+                states=len(level),
+                winners=sum(state.wins for state, _ in level),
+                auroc=auroc(level),
+                calibration_error=calibration_error(level),
+                wrongly_pruned=wrongly_pruned(level, width, threshold),
+            )
+        )
+    return reports
+
+
+def auroc(valued: Sequence[Valued]) -> float | None:
+    wins = [state.wins for state, _ in valued]
+    if len(set(wins)) < 2:
+        return None
+    return float(roc_auc_score(wins, [value for _, value in valued], sample_weight=[s.weight for s, _ in valued]))
+
+
+def rival_ranking(valued: Sequence[Valued]) -> float:
+    """How often a winner is valued above a loser of the same beam, which is all that a search asks of an evaluator.
+
+    With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
+    """
+    contests = [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
+    overall = auroc(valued)
+    return fmean(contests) if contests else 0.5 if overall is None else overall
+
+
+def calibration_error(valued: Sequence[Valued]) -> float:
+    """The expected gap between value and win rate, over ten bins of equal width."""
+    values, labels, weights = np.array([(value, state.label, state.weight) for state, value in valued]).T
+    gaps = np.bincount(np.minimum((values * BINS).astype(int), BINS - 1), weights * (values - labels))
+    return float(np.abs(gaps).sum() / weights.sum())
+
+
+def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float | None) -> float | None:
+    lost = winners = 0.0
+    for rivals in _beams(valued):
+        ahead, loser_kept = 0.0, False
+        for state, value in sorted(rivals, key=lambda pair: -pair[1]):
+            in_beam = width is None or ahead < width
+            if state.wins:
+                winners += state.weight
+                lost += state.weight * (value < (threshold or 0) or (not in_beam and loser_kept))
+            loser_kept |= in_beam and not state.wins
+            ahead += state.weight
+    return lost / winners if winners else None
+
+
+def _beams(valued: Sequence[Valued]) -> list[list[Valued]]:
+    beams: dict[str, list[Valued]] = {}
+    for state, value in valued:
+        beams.setdefault(state.group, []).append((state, value))
+    return list(beams.values())

@@ -1,0 +1,45 @@
+"""Means with 95% intervals."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from pydantic import BaseModel
+from scipy import stats
+
+
+class Estimate(BaseModel):
+    mean: float
+    low: float | None
+    high: float | None
+    """None where there are too few values for an interval."""
+    n: int
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or ".2f"
+        interval = "" if self.low is None else f" [{self.low:{spec}}, {self.high:{spec}}]"
+        return f"{self.mean:{spec}}{interval}"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+def estimate(values: Sequence[float], bounds: tuple[float, float] = (-float("inf"), float("inf"))) -> Estimate:
+    """Student's interval, cut to `bounds`."""
+    n, mean = len(values), fmean(values)
+    if n < 2:
+        return Estimate(mean=mean, low=None, high=None, n=n)
+    margin = stats.t.ppf(0.975, n - 1) * stats.sem(values) if len(set(values)) > 1 else 0.0
+    return Estimate(mean=mean, low=max(bounds[0], mean - margin), high=min(bounds[1], mean + margin), n=n)
+
+
+def mean_score(scores: Sequence[float]) -> Estimate:
+    """Wilson's interval for right-or-wrong scores, and Student's for graded ones."""
+    if set(scores) <= {0, 1}:
+        low, high = stats.binomtest(int(sum(scores)), len(scores)).proportion_ci(method="wilson")
+        return Estimate(mean=fmean(scores), low=low, high=high, n=len(scores))
+    return estimate(scores, (0, 1))
+
+
+def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
+    """The mean difference between two sets of scores on the same problems."""
+    return estimate([a - b for a, b in zip(after, before, strict=True)], (-1, 1))

@@ -1,0 +1,36 @@
+"""Metrics. Each takes an example and a prediction, and returns a score from 0 to 1."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.modules.consensus import normalise
+from dspy_thoughts.search.tasks import Task, defines
+from dspy_thoughts.signatures.derive import signature_of
+
+Metric = Callable[..., Any]
+
+
+def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
+    """1 if every output that the example has matches, up to case, spacing and the spelling of numbers."""
+    names = [name for name in example.labels() if name in pred]
+    if not (names := [name for name in names if name != "reasoning"] or names):
+        raise ValueError("An example has no output to match. Add the right answers, or give a metric.")
+    return float(all(pred[name] is not None and normalise(pred[name]) == normalise(example[name]) for name in names))
+
+
+def choose_metric(task: Task, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
+    """The metric given, else the task's, else exact match. Refuses examples that it could not score."""
+    metric = metric or (task.metric if defines(task, "metric") else exact_match)
+    outputs = list(signature_of(task).output_fields)
+    if metric is exact_match and (bare := sum(not any(name in e for name in outputs) for e in examples)):
+        raise ValueError(f"{bare} of {len(examples)} problems have no {outputs[0]!r} to score against.")
+    return metric
+
+
+def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
+    score = float(metric(example, pred))
+    if not 0 <= score <= 1:
+        raise ValueError(f"The metric returned {score}. A score lies from 0 to 1.")
+    return score

@@ -1,0 +1,41 @@
+"""Scores as tables for a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from dspy_thoughts.eval.evaluation import Evaluation
+
+
+def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
+    measures = list(next(iter(methods.values())).measures)
+    priced = any(method.cost for method in methods.values())
+    rows = [
+        [
+            name,
+            method.score,
+            *(method.measures[measure] for measure in measures),
+            f"{method.calls:.1f}",
+            f"{method.tokens:,.0f}",
+            *([None if method.cost is None else f"{method.cost:.5f}"] if priced else []),
+            ", ".join(method.by_code),
+        ]
+        for name, method in methods.items()
+    ]
+    return table(title, ["method", "score", *measures, "calls", "tokens", *["dollars"] * priced, "by code"], rows)
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    grid = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(Text(_cell(value)) for value in row))
+    return grid
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " -> ".join(map(_cell, value))
+    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

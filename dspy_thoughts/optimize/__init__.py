@@ -1,0 +1,1 @@
+"""`ThoughtTuner`: label states, compile each role, calibrate, tune the settings, and report."""

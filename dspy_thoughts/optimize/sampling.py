@@ -1,0 +1,42 @@
+"""Choose among labelled states: a balanced few for demos, and an affordable many for measuring."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, zip_longest
+from random import Random
+
+from dspy_thoughts.data.states import LabelledState, group_by
+
+# Kept of each beam when thinning. Winners are rare, and a ranking cannot be measured without them.
+WINNERS, LOSERS = 3, 6
+
+
+def balanced(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
+    """Equal shares of each label, within a label of each depth, and within a depth of each problem."""
+    distinct = list({repr(state.inputs): state for state in states}.values())
+    shuffled = rng.sample(distinct, len(distinct))
+    return _in_turn(
+        _in_turn(
+            _in_turn(group_by(level, lambda state: state.problem_id).values())
+            for level in group_by(side, lambda state: state.depth).values()
+        )
+        for side in group_by(shuffled, lambda state: state.wins).values()
+    )[:count]
+
+
+def thinned(states: Sequence[LabelledState], limit: int, rng: Random) -> list[list[LabelledState]]:
+    """Beams in random order, of about `limit` states in all. Weights make up for what a large beam loses."""
+    groups = list(group_by(states, lambda state: state.group).values())
+    beams: list[list[LabelledState]] = []
+    for group in rng.sample(groups, len(groups)):
+        if sum(map(len, beams)) >= limit:
+            break
+        beam = []
+        for wins, side in group_by(group, lambda state: state.wins).items():
+            kept = rng.sample(side, min(len(side), WINNERS if wins else LOSERS))
+            beam += [state.model_copy(update={"weight": len(side) / len(kept)}) for state in kept]
+        beams.append(rng.sample(beam, len(beam)))
+    return beams
+
+
+def _in_turn(lists: Iterable[list[LabelledState]]) -> list[LabelledState]:
+    return [state for state in chain.from_iterable(zip_longest(*lists)) if state is not None]

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+import dspy
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+dspy.configure_cache(enable_disk_cache=False)
+
+PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def public_data():
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("the papers' data files are not in ../shared/data")
+    return PUBLIC_DATA
+
+
+@pytest.fixture(scope="session")
+def _store(tmp_path_factory):
+    return tmp_path_factory.mktemp("work")
+
+
+@pytest.fixture
+def workdir(_store, monkeypatch):
+    """One working folder for all tests that track, since a new MLflow store takes seconds to create."""
+    monkeypatch.chdir(_store)
+    return _store

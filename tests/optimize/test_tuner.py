@@ -1,0 +1,184 @@
+import json
+
+import dspy
+import mlflow
+import pytest
+from datasets import Dataset
+from dspy.lm15 import AuthError
+
+from dspy_thoughts import GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples, load
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.tasks import Game24, Sorting
+from tests.scripted import build, numbers, plays_24, scripted, sorts
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+PUZZLES = invent_examples(Game24(), 30)
+LISTS = invent_examples(Sorting(), 30)
+
+
+@pytest.fixture(scope="module")
+def tuning(_store):
+    """A tree tuned on a scripted model that errs less once it has demos."""
+    student = build(TreeOfThoughts, Game24(), plays_24(0.5, 0.02), branching=3, beam_width=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(_store)
+        return student, ThoughtTuner(trials=5, candidates=2, demos=4).compile(student, trainset=PUZZLES)
+
+
+def test_tuning_improves_a_tree_on_held_out_problems(tuning):
+    report = tuning[1].report
+    assert list(report.test) == ["direct", "chain of thought", "untuned", "tuned"]
+    assert report.gain().low > 0
+    assert "Tuning helped" in str(report)
+    assert report.roles["generator"].after > report.roles["generator"].before
+
+
+def test_the_student_is_left_as_it_was(tuning):
+    student, tuned = tuning
+    assert not student.generator.demos and student.tuning.calibration is None and student.report is None
+    assert len(tuned.generator.demos) == 4
+
+
+def test_the_evaluator_gets_balanced_demos_a_calibration_and_a_report_by_depth(tuning):
+    _, tuned = tuning
+    assert sorted(demo.promising for demo in tuned.evaluator.demos) == ["No", "No", "Yes", "Yes"]
+    assert tuned.tuning.calibration is not None
+    role = tuned.report.roles["evaluator"]
+    assert [depth.depth for depth in role.depths_after] == [1, 2]
+    for before, after in zip(role.depths_before, role.depths_after, strict=True):
+        assert after.auroc > before.auroc
+        assert after.calibration_error < before.calibration_error
+
+
+def test_the_untuned_program_is_the_first_trial(tuning):
+    student, tuned = tuning
+    first = tuned.report.trials[0]
+    assert first.settings == student.settings.model_dump()
+    assert set(first.prompts.values()) == {"untuned"}
+
+
+def test_mlflow_has_a_parent_and_a_child_for_each_trial(tuning, tmp_path):
+    student, tuned = tuning
+    client = mlflow.MlflowClient(tuned.report.tracking_uri)
+    parent = client.get_run(tuned.report.run_id)
+    assert parent.info.status == "FINISHED"
+    assert parent.data.metrics["score"] == tuned.report.test["tuned"].score.mean
+    children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
+    assert len(children) == 5
+    for run in (parent, *children):
+        assert {"score", "calls", "tokens"} <= run.data.metrics.keys()
+        assert {"branching", "beam_width", "threshold", "prompt.evaluator", "data_digest"} <= run.data.params.keys()
+        assert {"program.json", "prompts"} <= {file.path for file in client.list_artifacts(run.info.run_id)}
+    logged = load(client.download_artifacts(parent.info.run_id, "program.json", tmp_path), lm=student.lm)
+    assert logged.settings == tuned.settings
+    assert not mlflow.is_tracking_uri_set() and mlflow.active_run() is None
+
+
+def test_a_tuned_program_answers_the_same_after_save_and_load(tuning, tmp_path, recwarn):
+    student, tuned = tuning
+    tuned.save(tmp_path / "tot.json")
+    loaded = load(tmp_path / "tot.json", lm=student.lm)
+    before, after = (program(numbers="4 5 6 10").search for program in (tuned, loaded))
+    assert after.graph.model_dump() == before.graph.model_dump()
+    assert not [warning for warning in recwarn if "calibrated" in str(warning.message)]
+
+
+def test_a_calibration_for_another_model_warns_and_drops_the_threshold(tuning):
+    program = tuning[1].replace(threshold=1.0, use_moves=True, beam_width=2)
+    assert program(numbers="4 5 6 10").answer is None
+    program.lm = scripted(plays_24())
+    with pytest.warns(UserWarning, match="since it was calibrated"):
+        assert program(numbers="4 5 6 10").search.stop_reason == "solved"
+
+
+def test_test_problems_are_not_touched_until_the_study_has_ended():
+    student = build(GraphOfThoughts, Sorting(), sorts(0.4, 0), use_merge=False)
+    calls, marks = student.lm.engine.calls, {}
+    tuner = ThoughtTuner(trials=3, candidates=1, progress=lambda stage, *_: marks.setdefault(stage, len(calls)))
+    tuner.compile(student, trainset=LISTS)
+    held_out = [example.numbers for example in split(LISTS).test]
+    asked = [n for n, call in enumerate(calls) if numbers(call.field("Numbers")) in held_out]
+    assert min(asked) == marks["Testing: direct"]
+    assert not [text for call in calls for text, _ in call.demos if numbers(text)[:8] in held_out]
+
+
+def test_a_graphs_roles_are_each_compiled_on_their_own_states():
+    student = build(GraphOfThoughts, Sorting(), sorts(0.6, 0.3), use_merge=False, use_score=False)
+    tuned = ThoughtTuner(trials=3, candidates=2, demos=4).compile(student, trainset=LISTS)
+    assert all(role.train_states for role in tuned.report.roles.values())
+    for demo in tuned.aggregator.demos:
+        assert len(demo.parts) == 2 and demo.sorted_numbers == sorted(demo.numbers)
+    assert len(tuned.aggregator.demos) == 4
+    assert tuned.report.roles["aggregator"].gain.n > 1
+    assert tuned.report.settings.keys() == {"parts", "samples", "keep", "rounds"}
+    assert tuned.report.test["empty answer"].measures["errors"].mean == 8
+
+
+def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
+    tuned = ThoughtTuner(trials=2, candidates=1).compile(
+        build(GraphOfThoughts, Sorting(), sorts(0.4, 0)), trainset=LISTS
+    )
+    assert "The aggregator stays untuned: code does its job" in str(tuned.report)
+    assert not tuned.aggregator.demos and not tuned.evaluator.demos
+
+
+def test_demos_that_hurt_are_not_kept():
+    tuned = ThoughtTuner(trials=4, candidates=2).compile(
+        build(GraphOfThoughts, Sorting(), sorts(0, 0.9)), trainset=LISTS
+    )
+    assert not tuned.generator.demos
+    assert "Tuning made no clear difference" in str(tuned.report)
+
+
+def test_a_users_teleprompter_gets_the_roles_metric_and_the_role_keeps_its_model():
+    student = build(GraphOfThoughts, Sorting(), sorts(0.9))
+    student.generator.set_lm(own := scripted(sorts(0.5, 0)))
+    stock = dspy.BootstrapFewShot(metric_threshold=1, max_bootstrapped_demos=3, max_labeled_demos=0)
+    tuned = ThoughtTuner(trials=2, teleprompter={"generator": stock}).compile(student, trainset=LISTS)
+    assert tuned.report.roles["generator"].prompt == "BootstrapFewShot"
+    assert [demo.sorted_numbers == sorted(demo.numbers) for demo in tuned.generator.demos] == [True] * 3
+    assert tuned.generator.lm is own and stock.metric is None
+    assert "generator" in dict(tuned.named_predictors())
+
+
+def test_a_bad_key_inside_a_teleprompter_stops_the_tuning():
+    def refuse(call):
+        raise AuthError("bad key")
+
+    student = build(GraphOfThoughts, Sorting(), refuse)
+    with pytest.raises(dspy.LMAuthError):
+        ThoughtTuner(teleprompter=dspy.BootstrapFewShot(max_errors=1000)).compile(student, trainset=LISTS)
+    assert len(student.lm.engine.calls) == 1
+
+
+def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
+    def script(call):
+        return 0.5 if call.role == "evaluator" else "Answer: " + str(sum(numbers(call.field("Question"))))
+
+    rows = Dataset.from_list([{"question": f"{n} + 1", "answer": str(n + 1)} for n in range(20)])
+    student = build(TreeOfThoughts, "question -> answer: int", script)
+    report = ThoughtTuner(trials=4, space={"branching": [1]}).compile(student, trainset=rows).report
+    assert report.settings["branching"] == 1  # as good as 3, and cheaper
+    assert all("no oracle" in role.note for role in report.roles.values())
+    assert "Search made no clear difference" in str(report)
+    assert json.loads(report.model_dump_json())["test"]["tuned"]["score"]["mean"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "trainset", "message"),
+    [
+        ({"space": {"beam": [1]}}, PUZZLES, "Unknown setting 'beam'"),
+        ({"space": {"beam_width": [0]}}, PUZZLES, "beam_width=0"),
+        ({"space": {"beam_width": 3}}, PUZZLES, "must be a list"),
+        ({"space": {"generation": ["sample", "propose"]}}, PUZZLES, "cannot vary"),
+        ({"teleprompter": {"critic": None}}, PUZZLES, "no role 'critic'"),
+        ({"trials": 0}, PUZZLES, "at least 2"),
+        ({}, PUZZLES[:3], "Too few distinct problems"),
+    ],
+)
+def test_bad_options_are_refused_before_any_call(options, trainset, message):
+    student = build(TreeOfThoughts, Game24(), plays_24())
+    with pytest.raises(ValueError, match=message):
+        ThoughtTuner(**options).compile(student, trainset=trainset)
+    assert not student.lm.engine.calls
