@@ -85,7 +85,7 @@ class Engine:
         return Response(None, request.model, Message.assistant(str(reply)), finish, usage, logprobs)
 
     def _judgement(self, call, p):
-        if "sure or likely" in call.system:
+        if "sure, likely or impossible" in call.system:
             return ("sure" if p > 0.75 else "likely" if p > 0.25 else "impossible"), None
         if "a rating from" in call.system:
             return str(round(p * 10)), None
@@ -125,6 +125,12 @@ def plays_24(error=0.0, error_with_demos=None):
             left = re.findall(r"-?\d+(?:/\d+)?", call.text)[1:]
             wins = solvable(tuple(sorted(map(Fraction, left)))) != (rng.random() < rate)
             return 0.6 * wins + 0.4 * rng.random()
+        if call.role == "voter":
+            states = [line.split()[1:] for line in call.text.splitlines()]
+            good = [n for n, left in enumerate(states, 1) if solvable(tuple(map(Fraction, left)))]
+            return str(good[0] if good and rng.random() >= rate else rng.randint(1, len(states)))
+        if "an expression" in call.system:
+            return "1 + 1"
         task = Game24()
         state = task.start(call.field("State"))
         moves = list(task.moves(state))
@@ -151,3 +157,14 @@ def sorts(error=0.0, error_with_demos=None):
         return commas(right)
 
     return script
+
+
+def reasons(call):
+    """Adds up the numbers in a question, in any role of any module, and is off by a little one time in three."""
+    rng = call.rng
+    total = sum(numbers(call.field("Question"))) + (rng.random() < 0.33) * rng.randint(1, 3)
+    if call.role == "evaluator":
+        return rng.random()
+    if "next step only" in call.system:
+        return f"Answer: {total}" if rng.random() < 0.3 else f"Consider case {rng.randint(1, 9)}."
+    return f"Reasoning: Add them up.\nAnswer: {total}" if "Reasoning:" in call.system else str(total)

@@ -98,6 +98,9 @@ class FieldType:
         if isinstance(value, str):
             with suppress(ValidationError):
                 return self._adapter.validate_json(value)
+            # A list of numbers as people type it: 3 1 2, or 3, 1, 2
+            with suppress(ValidationError):
+                return self._adapter.validate_json(f"[{','.join(value.replace(', ', ' ').split())}]")
         raise ValueError(f"{name!r} must be {type_name(self._annotation)}, and is {repr(value)[:60]}.")
 
 

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 EMPTY = "none"
-NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:[./]\d+)?")
 BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 
 
@@ -95,7 +95,8 @@ def _wanted(name: str, field: Any) -> str:
     described = not desc.startswith("${")
     what = desc.rstrip(".") if described else f"the {_label(name).lower()}"
     if choices := _choices(field.annotation):
-        return " or ".join(choices) + (f" ({what})" if described else "")
+        listed = " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+        return f"{listed} ({what})" if described else listed
     if _lines(field) or field.annotation in (str, dspy.Reasoning):
         return what
     if _is_flat_list(field.annotation):

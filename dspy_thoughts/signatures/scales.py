@@ -11,6 +11,7 @@ from dspy.lm15 import TokenLogprob
 from dspy_thoughts.signatures.derive import Fields, Signature, wanted
 
 Scale = Literal["logprob", "verdict", "rating"]
+Rating = Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
 
 FIELD: dict[Scale, str] = {"logprob": "promising", "verdict": "verdict", "rating": "rating"}
 VERDICTS = {"sure": 1.0, "likely": 0.5, "impossible": 0.0}
@@ -20,7 +21,7 @@ def scale_field(scale: Scale) -> Fields:
     fields = {
         "logprob": wanted(Literal["Yes", "No"]),
         "verdict": wanted(Literal["sure", "likely", "impossible"], "how certain success is"),
-        "rating": wanted(int, "a rating from 0 (hopeless) to 10 (certain)"),
+        "rating": wanted(Rating, "a rating from 0, hopeless, to 10, certain"),
     }
     return {FIELD[scale]: fields[scale]}
 

@@ -84,8 +84,9 @@ class Game24(TreeTask[Numbers]):
         return state.left
 
     def question(self, state: Numbers) -> str:
-        *others, last = state.left
-        return f"24 from {', '.join(map(str, others))} and {last}?"
+        # The larger of two comes first, as it would in a subtraction or a division.
+        *others, last = map(str, state.left[::-1] if len(state.left) == 2 else state.left)
+        return f"Can you get 24 by adding, subtracting, multiplying or dividing {', '.join(others)} and {last}?"
 
     def moves(self, state: Numbers) -> Iterator[str]:
         """The moves with a whole, non-negative result."""

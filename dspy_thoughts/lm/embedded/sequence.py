@@ -21,9 +21,13 @@ class Sequence:
         self.logprobs: list[TokenLogprob] = []
         self.finished: Future[str] = Future()
         self._config, self._tokenizer, self._ends = config, tokenizer, ends
-        self._choices = self._first_tokens((config.extensions or {}).get("choices") or [])
+        # The replies still allowed, if the request lists any, each with the tokens that it has yet to write.
+        self._choices: dict[str, list[int]] = {
+            choice: [*tokenizer.encode(choice, add_special_tokens=False), tokenizer.eos_token_id]
+            for choice in (config.extensions or {}).get("choices") or []
+        }
         if self._choices:
-            self.limit = len(prompt) + 1
+            self.limit = min(self.limit, len(prompt) + max(map(len, self._choices.values())))
         self._random = torch.Generator()
         if config.seed is None:
             self._random.seed()
@@ -31,21 +35,18 @@ class Sequence:
             digest = hashlib.blake2b(repr((config.seed, prompt)).encode(), digest_size=7).digest()
             self._random.manual_seed(int.from_bytes(digest))
 
-    def _first_tokens(self, choices: list[str]) -> dict[int, str]:
-        """The choices by their first token, or nothing where that does not tell them apart."""
-        firsts = {self._tokenizer.encode(choice, add_special_tokens=False)[0]: choice for choice in choices if choice}
-        return firsts if len(firsts) == len(choices) else {}
-
     def advance(self, logits: torch.Tensor) -> str | None:
         """Add one token. Returns the finish reason once the reply is complete."""
-        token = self._pick(logits)
+        allowed = self._allowed()
+        token = allowed[self._sample(logits[allowed])] if allowed else self._sample(logits)
         self.tokens.append(token)
-        if token in self._ends:
-            return "stop"
-        if self._config.logprobs is not None:
+        if self._config.logprobs is not None and token not in self._ends:
             self.logprobs.append(self._logprob(logits.log_softmax(-1), token, self._config.logprobs))
-        if self._choices:
-            self.text = self._choices[token]
+        self._choices = {choice: rest[1:] for choice, rest in self._choices.items() if rest[0] == token}
+        if len(self._choices) == 1:
+            [self.text] = self._choices
+            return "stop"
+        if token in self._ends:
             return "stop"
         self.text = self._tokenizer.decode(self.tokens[self.prompt_length :], skip_special_tokens=True)
         if stops := [self.text.index(stop) for stop in self._config.stop if stop in self.text]:
@@ -53,11 +54,8 @@ class Sequence:
             return "stop"
         return "length" if len(self.tokens) >= self.limit else None
 
-    def _pick(self, logits: torch.Tensor) -> int:
-        if self._choices:
-            allowed = list(self._choices)
-            return allowed[self._sample(logits[allowed])]
-        return self._sample(logits)
+    def _allowed(self) -> list[int]:
+        return list(dict.fromkeys(rest[0] for rest in self._choices.values()))
 
     def _sample(self, logits: torch.Tensor) -> int:
         config = self._config
@@ -73,7 +71,7 @@ class Sequence:
     def _logprob(self, logprobs: torch.Tensor, token: int, top: int) -> TokenLogprob:
         """The model's own log-probabilities, before temperature. Every choice is listed, however unlikely."""
         decode = self._tokenizer.decode
-        rivals = dict.fromkeys([*logprobs.topk(top).indices.tolist(), *self._choices])
+        rivals = dict.fromkeys([*logprobs.topk(top).indices.tolist(), *self._allowed()])
         return TokenLogprob(
             token=decode(token),
             logprob=float(logprobs[token]),

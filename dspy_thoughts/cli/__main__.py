@@ -1,0 +1,3 @@
+from dspy_thoughts.cli import main
+
+main()

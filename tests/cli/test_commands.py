@@ -1,0 +1,137 @@
+import json
+
+import pytest
+from dspy.lm15 import AuthError
+from typer.testing import CliRunner
+
+from dspy_thoughts import load
+from dspy_thoughts.cli import resolve
+from dspy_thoughts.cli.app import app
+from tests.scripted import plays_24, reasons, scripted, sorts
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def refuse(call):
+    raise AuthError("bad key\nfor sure")
+
+
+@pytest.fixture
+def thoughts(monkeypatch):
+    """Runs a command in which `--model` names a scripted model."""
+    models = {
+        "24": plays_24(),
+        "sorts": sorts(0.5, 0),
+        "sums": reasons,
+        "locked": refuse,
+        "rude": lambda _: "\x1b[2J[red]",
+    }
+    lms = {name: scripted(script) for name, script in models.items()}
+    make_lm = resolve.make_lm
+    monkeypatch.setattr(resolve, "make_lm", lambda name, base=None: lms.get(name) or make_lm(name, base))
+
+    def run(line, *more):
+        return CliRunner().invoke(
+            app, [*line.split(), *map(str, more), "--set", "adapter=compact"], catch_exceptions=False
+        )
+
+    run.lms = lms
+    return run
+
+
+def test_solve_shows_the_reasoning_the_answer_and_what_code_did(thoughts):
+    lines = thoughts("solve game24 4 6 --model 24 --set use_moves=true").stdout.splitlines()
+    assert lines[:3] == ["4 * 6 = 24", "", "answer: 4 * 6"]
+    assert lines[3].startswith("(solved, 0 calls") and lines[3].endswith("by code: moves)")
+
+
+def test_solve_reads_typed_and_named_inputs(thoughts):
+    for words in (["[3, 1]"], ["numbers=[3, 1]"], ["3,", "1"], ["3", "1"]):
+        result = json.loads(thoughts("solve sorting --model sorts --set samples=4 --json", *words).stdout)
+        assert (result["outputs"], result["calls"]) == ({"sorted_numbers": [1, 3]}, 4)
+
+
+def test_a_models_control_codes_and_markup_stay_text(thoughts):
+    assert r"a: \x1b[2J[red]" in thoughts("solve --model rude --method direct", "q -> a", "Hello?").stdout
+
+
+def test_eval_writes_a_line_for_each_problem_in_input_order(thoughts, tmp_path):
+    data, out = tmp_path / "sums.csv", tmp_path / "out.jsonl"
+    data.write_text("question,answer\n" + "".join(f"{n} + 1,{n + 1}\n" for n in range(9)))
+    result = thoughts(
+        "eval --model sums --limit 6 --set calls=5 --json",
+        "question -> answer: int",
+        "--data",
+        data,
+        "--predictions",
+        out,
+    )
+    rows = [json.loads(line) for line in out.read_text().splitlines()]
+    assert [row["inputs"]["question"] for row in rows] == [f"{n} + 1" for n in range(6)]
+    assert all(row["calls"] <= 5 and row["tokens"] and row["stop_reason"] for row in rows)
+    right = [row["outputs"]["answer"] == n + 1 for n, row in enumerate(rows)]
+    assert json.loads(result.stdout)["score"]["mean"] == sum(right) / 6
+
+
+def test_label_writes_states_that_a_person_can_read(thoughts, tmp_path):
+    out = tmp_path / "states.jsonl"
+    assert thoughts("label game24 --model 24 --limit 2 --out", out).exit_code == 0
+    rows = [json.loads(line) for line in out.read_text().splitlines()]
+    assert all({"problem_id", "role", "inputs", "outputs", "label", "source"} <= row.keys() for row in rows)
+    assert {(row["role"], row["label"]) for row in rows} == {("generator", 1), ("evaluator", 0), ("evaluator", 1)}
+
+
+def test_optimize_ends_with_the_table_the_program_and_the_way_to_mlflow(thoughts, tmp_path):
+    out = tmp_path / "sorting.json"
+    result = thoughts("optimize sorting --model sorts --trials 3 --candidates 1 --test 5 --set samples=2 --out", out)
+    assert all(word in result.stdout for word in ("direct", "chain of thought", "untuned", "tuned", "calls", "tokens"))
+    assert "mlflow ui --backend-store-uri sqlite:///" in result.stdout.splitlines()[-1]
+    assert "Trial 2 of 3" in result.stderr
+    assert load(out).settings.samples == 2 and load(out).generator.demos
+
+
+def test_a_users_task_comes_from_a_file_and_is_asked_for_again_on_load(thoughts, tmp_path):
+    (code := tmp_path / "mine.py").write_text("from dspy_thoughts.tasks import Game24\nclass Mine(Game24): pass\n")
+    resolve.program_for(f"{code}:Mine", None, None).save(saved := tmp_path / "mine.json")
+    assert "Pass that as task= or --task" in thoughts("solve --model 24", saved, "4 6").stderr
+    assert "answer: 4 * 6" in thoughts("solve --model 24", saved, "4 6", "--task", f"{code}:Mine").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("solve game25 1 2", "Unknown task 'game25'"),
+        ("solve game24 1 2 --set beam=3", "Unknown setting 'beam'"),
+        ("solve game24 1 2 --set beam_width=wide", "beam_width='wide'"),
+        ("solve game24 1 2 --set seconds=-1", "seconds=-1"),
+        ("solve game24 1 2 --set beam_width", "NAME=VALUE"),
+        ("solve game24 one two", "A puzzle is"),
+        ("solve sorting many", "must be list[int]"),
+        ("solve missing.json 1", "No such file"),
+        ("solve missing.py:Task 1", "No such file"),
+        ("solve q->a:nonsense 1", "not a signature"),
+        ("solve game24 1 2 --role-model critic=24", "no role 'critic'"),
+        ("solve game24 1 2 --model local/. --api-base http://127.0.0.1:1", "takes no API base"),
+        ("solve game24 1 2 --model nobody/nothing", "nobody/nothing"),
+        ("eval game24 --data missing.csv", "no such file"),
+        ("eval game24 --metric best", "Unknown metric"),
+        ("eval game24 --metric exact_match", "no 'answer' to score"),
+        ("eval game24 --predictions nowhere/out.jsonl", "Cannot write"),
+        ("eval q->a", "Give it a data file"),
+        ("label q->a --out states.jsonl", "no oracle"),
+        ("optimize game24 --out tuned.pkl", "must end in .json"),
+        ("optimize game24 --trials 1", "at least 2"),
+    ],
+)
+def test_bad_arguments_get_one_line_before_anything_is_spent(thoughts, line, message):
+    result = thoughts(line if "--model" in line else f"{line} --model 24")
+    [error] = result.stderr.splitlines()
+    assert (result.exit_code, result.stdout) == (1, "") and message in error
+    assert not thoughts.lms["24"].engine.calls
+
+
+def test_a_bad_key_gets_one_line_and_leaves_the_old_output_whole(thoughts, tmp_path):
+    (out := tmp_path / "tuned.json").write_text("old")
+    result = thoughts("optimize sorting --model locked --out", out)
+    assert result.exit_code == 1 and "bad key for sure" in result.stderr.splitlines()[-1]
+    assert out.read_text() == "old"

@@ -1,0 +1,64 @@
+from typing import Literal
+
+import dspy
+import pytest
+from dspy.utils.exceptions import AdapterParseError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dspy_thoughts import CompactAdapter
+
+adapter = CompactAdapter()
+
+
+def parse(outputs, reply):
+    return adapter.parse(dspy.Signature(f"question -> {outputs}", custom_types={"Literal": Literal}), reply)
+
+
+def test_a_lone_field_is_just_its_value_and_demos_are_turns():
+    signature = dspy.Signature("text -> names: list[str]", "Find names.")
+    demos = [{"text": "Al met Bo.", "names": ["Al", "Bo"]}, {"text": "It rained.", "names": []}]
+    prompt = adapter.format(signature, demos, {"text": "Cy ran."})
+    assert prompt.system == "Find names.\nReply with only the names, separated by commas, or none."
+    assert [turn.parts[0].text for turn in prompt.messages] == ["Al met Bo.", "Al, Bo", "It rained.", "none", "Cy ran."]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "reply", "expected"),
+    [
+        ("answer: int", "So 3 + 4 makes 1,207.", {"answer": 1207}),
+        ("answer: int", "Answer: -5", {"answer": -5}),
+        ("answer: int", "3/4", None),
+        ("answer: float", "about 2.5 metres", {"answer": 2.5}),
+        ("answer: int", "2.5", None),
+        ("answer: int", "many", None),
+        ("answer: list[int]", "[3, 1,2].", {"answer": [3, 1, 2]}),
+        ("answer: list[str]", "- Peru\n- Chile", {"answer": ["Peru", "Chile"]}),
+        ("answer: list[str]", "None.", {"answer": []}),
+        ("answer: Literal['Yes', 'No']", "no, not yes", {"answer": "No"}),
+        ("answer: Literal['Yes', 'No']", "Nothing doing", None),
+        ("answer: bool", "True.", {"answer": True}),
+        ("answer: dict[str, int]", '{"a": 1}', {"answer": {"a": 1}}),
+        ("why, answer: int", "Why: sums\n**Answer:** 4", {"why": "sums", "answer": 4}),
+        ("why, answer: int", "First 2.\nThat makes 4", {"why": "First 2.\nThat makes 4", "answer": 4}),
+        ("why, other, answer", "Just words", None),
+    ],
+)
+def test_replies_are_read_as_small_models_write_them(outputs, reply, expected):
+    if expected is None:
+        with pytest.raises(AdapterParseError):
+            parse(outputs, reply)
+    else:
+        assert parse(outputs, reply) == expected
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.text("ab ,.\"'[]-\n1") | st.sampled_from(["none", "St. Lucia", "1. a"]), max_size=4),
+    st.lists(st.integers()),
+)
+def test_lists_read_back_as_they_were_written(words, numbers):
+    signature = dspy.Signature("question -> words: list[str], numbers: list[int]")
+    demo = {"question": "?", "words": words, "numbers": numbers}
+    written = adapter.format(signature, [demo], {"question": "?"}).messages[1].parts[0].text
+    assert adapter.parse(signature, written) == {"words": words, "numbers": numbers}

@@ -1,0 +1,89 @@
+"""The embedded engine against plain transformers, on a real model."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import dspy
+import pytest
+import torch
+import transformers
+from dspy.lm15 import Config, Message, Request
+
+from dspy_thoughts import CompactAdapter, local_lm
+
+pytestmark = pytest.mark.real_model
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOLERANCE = 1e-3
+SYSTEM = "You answer questions about geography, cooking and arithmetic. Keep every answer short and plain."
+QUESTIONS = ["Name a river.", "Name a river in Spain, please.", "What is 2 + 2?", "How is bread made?", "Name a river."]
+
+
+@pytest.fixture(scope="module")
+def lm():
+    return local_lm(MODEL, cache=False)
+
+
+def request(lm, question, **config):
+    return Request(lm.model, (Message.user(question),), SYSTEM, config=Config(**{"max_tokens": 8} | config))
+
+
+def together(lm, requests):
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(lm, requests))
+
+
+def test_greedy_replies_and_log_probabilities_agree_with_plain_transformers(lm):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    responses = together(lm, [request(lm, question, logprobs=3) for question in QUESTIONS])
+    for question, response in zip(QUESTIONS, responses, strict=True):
+        turns = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+        plain = model.generate(
+            **prompt, max_new_tokens=8, do_sample=False, output_logits=True, return_dict_in_generate=True
+        )
+        assert response.usage.input_tokens == prompt["input_ids"].shape[1]
+        assert response.text == tokenizer.decode(
+            plain.sequences[0, response.usage.input_tokens :], skip_special_tokens=True
+        )
+        for token, logits in zip(response.logprobs, plain.logits, strict=False):
+            expected = logits[0].log_softmax(-1).topk(3).values.tolist()
+            assert [rival.logprob for rival in token.top] == pytest.approx(expected, abs=TOLERANCE)
+
+
+def test_concurrent_requests_share_steps_and_compute_their_prefix_once(lm):
+    batcher = lm.engine.load().batcher
+    steps, tokens = batcher.steps, batcher.tokens_computed
+    responses = together(lm, [request(lm, f"Count on from {n}.") for n in range(16)])
+    assert batcher.steps - steps < sum(response.usage.output_tokens for response in responses) / 3
+    assert batcher.tokens_computed - tokens < sum(response.usage.total_tokens for response in responses) / 2
+
+
+def test_a_cache_too_small_for_all_requests_changes_no_reply(lm):
+    small = local_lm(MODEL, cache=False, cache_tokens=80)
+    requests = [request(lm, question) for question in QUESTIONS]
+    assert [r.text for r in together(small, requests)] == [r.text for r in together(lm, requests)]
+    with pytest.raises(dspy.ContextWindowExceededError, match="holds 80"):
+        small(request(lm, "word " * 80))
+
+
+def test_samples_follow_their_seed_and_stop_strings_end_them(lm):
+    seeds = [1, 1, 2, 3, 4]
+    texts = [r.text for r in together(lm, [request(lm, "Invent a word.", temperature=1.5, seed=n) for n in seeds])]
+    assert texts[0] == texts[1] and len(set(texts)) > 2
+    whole, stopped = together(lm, [request(lm, QUESTIONS[3]), request(lm, QUESTIONS[3], stop=(" is",))])
+    assert (stopped.text, stopped.finish_reason, whole.finish_reason) == (whole.text.split(" is")[0], "stop", "length")
+
+
+def test_a_choice_takes_one_token_and_works_from_plain_dspy(lm):
+    with dspy.context(lm=lm, adapter=CompactAdapter()):
+        predict = dspy.Predict("question -> answer: bool", logprobs=True, top_logprobs=1)
+        pred = asyncio.run(predict.acall(question="Is the sea salty?"))
+    [token] = pred.logprobs
+    assert token.token == str(pred.answer) and {"True", "False"} <= {rival.token for rival in token.top}
+
+
+def test_a_folder_with_no_model_gets_one_line(tmp_path):
+    with pytest.raises(ValueError, match=r"^Cannot load the local model [^\n]*$"):
+        local_lm(tmp_path)

@@ -1,0 +1,141 @@
+"""What every module and strategy must do. A new one joins by a line in `PROGRAMS`."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import dspy
+import pytest
+from dspy.lm15 import AuthError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dspy_thoughts import (
+    ChainOfThought,
+    Direct,
+    GraphOfThoughts,
+    SelfConsistency,
+    ThoughtTuner,
+    TreeOfThoughts,
+    invent_examples,
+    load,
+)
+from dspy_thoughts.tasks import Game24, Sorting
+from tests.scripted import CutOff, build, plays_24, reasons, scripted, sorts
+
+SUM = "question -> answer: int"
+PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)
+SUMS = [dspy.Example(question=f"{n} + 7", answer=n + 7).with_inputs("question") for n in range(16)]
+game = partial(build, TreeOfThoughts, Game24(), plays_24(0.3), branching=3, beam_width=2)
+
+PROGRAMS = {
+    "beam": (game, PUZZLES),
+    "beam by votes": (partial(game, evaluation="vote", value_samples=2, ballot_size=3), PUZZLES),
+    "beam by verdicts": (partial(game, generation="sample", scoring="verdict", value_samples=2), PUZZLES),
+    "tree on a signature": (partial(build, TreeOfThoughts, SUM, reasons, max_depth=3), SUMS),
+    "graph, merged by code": (partial(build, GraphOfThoughts, Sorting(), sorts(0.4), samples=2, rounds=1), LISTS),
+    "graph, all by model": (
+        partial(build, GraphOfThoughts, Sorting(), sorts(0.4), samples=2, rounds=1, use_merge=False, use_score=False),
+        LISTS,
+    ),
+    "graph on a signature": (partial(build, GraphOfThoughts, SUM, reasons, rounds=2), SUMS),
+    "direct": (partial(build, Direct, SUM, reasons), SUMS),
+    "chain of thought": (partial(build, ChainOfThought, SUM, reasons), SUMS),
+    "self-consistency": (partial(build, SelfConsistency, SUM, reasons), SUMS),
+}
+each_program = pytest.mark.parametrize(("make", "examples"), PROGRAMS.values(), ids=PROGRAMS)
+caps = st.fixed_dictionaries({}, optional={"calls": st.integers(0, 30), "tokens": st.integers(0, 2500)})
+index = st.integers(0, 15)
+
+
+def outcome(pred):
+    return {**pred.toDict(), "search": pred.search.model_dump(exclude={"seconds"})}
+
+
+@each_program
+@given(caps, index)
+def test_budgets_hold_and_counts_are_true(make, examples, caps, n):
+    program = make().replace(**caps)
+    search, engine = program(**examples[n].inputs()).search, program.lm.engine
+    assert search.calls == len(engine.calls) <= caps.get("calls", 500)
+    assert search.tokens == engine.tokens <= caps.get("tokens", engine.tokens)
+    assert sum(thought.calls for thought in search.graph.thoughts) == search.calls == sum(search.calls_by_role.values())
+
+
+@each_program
+@given(caps, index)
+def test_the_graph_is_acyclic_and_the_path_is_closed_under_parents(make, examples, caps, n):
+    search = make().replace(**caps)(**examples[n].inputs()).search
+    assert [thought.id for thought in search.graph.thoughts] == list(range(len(search.graph)))
+    assert all(parent < child for parent, child in search.graph.edges)
+    assert all(set(search.graph[id].parents) <= set(search.path) for id in search.path)
+
+
+@each_program
+@settings(max_examples=12)
+@given(caps, index)
+def test_concurrency_changes_no_result(make, examples, caps, n):
+    one, many = (make(delay=0.002 * (width > 1)).replace(concurrency=width, **caps) for width in (1, 16))
+    assert outcome(one(**examples[n].inputs())) == outcome(many(**examples[n].inputs()))
+    assert one.lm.engine.peak <= 1
+
+
+@each_program
+@pytest.mark.parametrize("bad", ["", "?!", CutOff("1, 2"), "nan"], ids=["empty", "noise", "cut off", "nan"])
+@pytest.mark.parametrize("rate", [0.3, 1])
+def test_a_bad_reply_costs_a_thought_and_not_the_run(make, examples, bad, rate):
+    program = make()
+    good = program.lm.engine.script
+    program.lm.engine.script = lambda call: bad if call.rng.random() < rate else good(call)
+    for example in examples[:3]:
+        search = program(**example.inputs()).search
+        if rate == 1:
+            assert search.bad_replies or any(thought.status == "illegal" for thought in search.graph.thoughts)
+            assert search.stop_reason == "no_answer"
+        assert all(thought.score is None or 0 <= thought.score <= 1 for thought in search.graph.thoughts)
+
+
+@each_program
+def test_a_bad_key_stops_the_run_with_its_cause(make, examples):
+    def refuse(call):
+        raise AuthError("bad key")
+
+    program = make()
+    program.lm = scripted(refuse)
+    with pytest.raises(dspy.LMAuthError, match="bad key"):
+        program(**examples[0].inputs())
+
+
+@each_program
+def test_with_no_budget_at_all_the_outputs_are_none(make, examples):
+    program = make().replace(calls=0)
+    pred = program(**examples[0].inputs())
+    assert pred.search.stop_reason == "max_calls"
+    assert [pred[name] for name in program.signature.output_fields] == [None]
+
+
+@each_program
+def test_one_instance_serves_threads_and_coroutines(make, examples):
+    program = make()
+    inputs = [example.inputs() for example in examples[:6]]
+    alone = [outcome(program(**given)) for given in inputs]
+
+    async def gather():
+        return await asyncio.gather(*(program.acall(**given) for given in inputs))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda given: outcome(program(**given)), inputs)) == alone
+    assert list(map(outcome, asyncio.run(gather()))) == alone
+
+
+@each_program
+def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, workdir):
+    student = make().replace(calls=90)
+    tuned = ThoughtTuner(trials=3, candidates=1, demos=2).compile(
+        student, trainset=examples[:6], valset=examples[6:8], testset=examples[8:10]
+    )
+    tuned.save(tmp_path / "program.json")
+    loaded = load(tmp_path / "program.json", lm=student.lm)
+    assert (type(loaded), loaded.settings, loaded.budget) == (type(tuned), tuned.settings, student.budget)
+    assert outcome(loaded(**examples[-1].inputs())) == outcome(tuned(**examples[-1].inputs()))
+    assert len(tuned.report.trials) == 3
