@@ -16,7 +16,7 @@ class Settings(BaseModel):
     value_samples: PositiveInt = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
     max_tokens: PositiveInt | None = None
-    concurrency: PositiveInt = 16
+    concurrency: PositiveInt = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
 
