@@ -1,9 +1,11 @@
 """Model strings, and what a model charges."""
 
 from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import dspy
+from dspy.clients.backend_selection import select_backend
 from dspy.clients.model_metadata import model_info, rate
 
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm
@@ -21,7 +23,13 @@ class Price(NamedTuple):
 def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
     """The LM for a DSPy model string, or for `local/<hub id or folder>`."""
     if not model.startswith(PREFIX):
-        return dspy.LM(model, **({"api_base": api_base} if api_base else {}))
+        lm = dspy.LM(model, **({"api_base": api_base} if api_base else {}))
+        if not select_backend(lm).native and not find_spec("litellm"):
+            raise ValueError(
+                f"DSPy knows no provider for the model {model!r}. Write provider/name, or {PREFIX}<hub id or folder>. "
+                "Some providers need litellm installed."
+            )
+        return lm
     if api_base:
         raise ValueError(f"{model} runs in this process and takes no API base. For a server, use hosted_vllm/<name>.")
     return local_lm(model.removeprefix(PREFIX).partition("#")[0])

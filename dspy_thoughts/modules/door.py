@@ -192,7 +192,8 @@ class Door:
             self.check_budget()
             self.ledger.reserve(worst)
         except OutOfBudget as refusal:
-            self.cap = refusal.cap
+            for door in self._chain[: refusal.levels_up + 1]:
+                door.cap = refusal.cap
             raise
         finally:
             meter.admitted.set()

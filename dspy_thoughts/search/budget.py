@@ -40,9 +40,11 @@ class Spend(NamedTuple):
 
 
 class OutOfBudget(Exception):
-    def __init__(self, cap: Cap) -> None:
+    def __init__(self, cap: Cap, levels_up: int = 0) -> None:
         super().__init__(f"The budget is spent ({cap}).")
         self.cap = cap
+        self.levels_up = levels_up
+        """Whose cap it is: 0 for the run's own, 1 for that of the run around it, and so on."""
 
 
 class Ledger:
@@ -89,7 +91,7 @@ class Ledger:
                     break
                 for ledger, cap in over:
                     if not ledger._reserved.calls:
-                        raise OutOfBudget(cap)
+                        raise OutOfBudget(cap, self._chain.index(ledger))
                 self._changed.wait(left)
             for ledger in self._chain:
                 ledger._reserved = ledger._reserved.plus(worst)

@@ -1,9 +1,7 @@
 """The roles of a graph search, and the inputs that fill them. Answers pass between roles as typed values."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from typing_extensions import TypedDict
+from typing import Annotated, Any, Literal, Union
 
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.search.record import Thought
@@ -13,9 +11,9 @@ from dspy_thoughts.signatures.scales import scale_field
 
 
 def answer_type(user: Signature) -> Any:
-    """The type of one answer: that of a lone output, or else a typed dict of them all."""
-    types = {name: field.annotation for name, field in user.output_fields.items()}
-    return next(iter(types.values())) if len(types) == 1 else TypedDict("Answer", types)  # type: ignore[operator]
+    """The type of one answer: that of a lone output, or else a dict of them all."""
+    names, types = tuple(user.output_fields), tuple(field.annotation for field in user.output_fields.values())
+    return types[0] if len(types) == 1 else dict[Literal[names], Union[types]]  # type: ignore  # noqa: UP007
 
 
 def as_answer(answer: Thought) -> Any:
