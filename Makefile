@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint install
 
 demo: install
-	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --out demo.json
+	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 --out demo.json
 
 test: install
 	$(BIN)/pytest

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import transformers
 
+from dspy_thoughts.lm.embedded import attention
+
 
 class PackedLinear(torch.nn.Module):
     """A float32 linear layer whose weights oneDNN has laid out once, not at every call.
@@ -26,7 +28,7 @@ def load_model(name: str) -> Any:
     """The model on a GPU in its own precision, or else on the CPU in float32."""
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype="auto", attn_implementation="sdpa", use_safetensors=True
+        name, dtype="auto", attn_implementation=attention.NAME, use_safetensors=True
     ).eval()
     if torch.cuda.is_available():
         return model.cuda()
