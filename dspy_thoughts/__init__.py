@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from dspy_thoughts.lm.compact import CompactAdapter as CompactAdapter
     from dspy_thoughts.lm.local import local_lm as local_lm
     from dspy_thoughts.loading import load as load
+    from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts as AdaptiveGraphOfThoughts
+    from dspy_thoughts.modules.baselines import BestOfN as BestOfN
     from dspy_thoughts.modules.baselines import ChainOfThought as ChainOfThought
     from dspy_thoughts.modules.baselines import Direct as Direct
+    from dspy_thoughts.modules.baselines import IterativeRefinement as IterativeRefinement
     from dspy_thoughts.modules.baselines import SelfConsistency as SelfConsistency
     from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts as GraphOfThoughts
     from dspy_thoughts.modules.graph_run import GraphRun as GraphRun
@@ -21,9 +24,12 @@ if TYPE_CHECKING:
     from dspy_thoughts.search.budget import Budget as Budget
     from dspy_thoughts.search.record import Search as Search
     from dspy_thoughts.search.record import Thought as Thought
+    from dspy_thoughts.search.strategies import register_strategy as register_strategy
     from dspy_thoughts.search.tasks import GraphTask as GraphTask
     from dspy_thoughts.search.tasks import IllegalThought as IllegalThought
+    from dspy_thoughts.search.tasks import Task as Task
     from dspy_thoughts.search.tasks import TreeTask as TreeTask
+    from dspy_thoughts.search.tree import Tree as Tree
 
 # Imported on first use, so that running a program never loads MLflow, Optuna, datasets or torch.
 _HOMES = {
@@ -33,14 +39,17 @@ _HOMES = {
     "lm.compact": ["CompactAdapter"],
     "lm.local": ["local_lm"],
     "loading": ["load"],
-    "modules.baselines": ["ChainOfThought", "Direct", "SelfConsistency"],
+    "modules.adaptive_graph": ["AdaptiveGraphOfThoughts"],
+    "modules.baselines": ["BestOfN", "ChainOfThought", "Direct", "IterativeRefinement", "SelfConsistency"],
     "modules.graph_of_thoughts": ["GraphOfThoughts"],
     "modules.graph_run": ["GraphRun"],
     "modules.tree_of_thoughts": ["TreeOfThoughts"],
     "optimize.tuner": ["ThoughtTuner"],
     "search.budget": ["Budget"],
     "search.record": ["Search", "Thought"],
-    "search.tasks": ["GraphTask", "IllegalThought", "TreeTask"],
+    "search.strategies": ["register_strategy"],
+    "search.tasks": ["GraphTask", "IllegalThought", "Task", "TreeTask"],
+    "search.tree": ["Tree"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

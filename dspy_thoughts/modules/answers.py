@@ -1,22 +1,26 @@
 """One run's problems and their answers, as thoughts in its graph. Nothing here calls a model."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import and_
 
 from dspy.adapters.utils import serialize_for_json
 
+from dspy_thoughts.modules.consensus import majority
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask, Values
 
 
 class Answers:
-    def __init__(self, task: GraphTask, graph: ThoughtGraph) -> None:
-        self._task, self._graph = task, graph
+    def __init__(self, task: GraphTask, graph: ThoughtGraph, merges_by_code: bool) -> None:
+        self._task, self._graph, self._merges_by_code = task, graph, merges_by_code
         self.parts: dict[Thought, list[Thought]] = {}
         self.times_given: dict[Thought, int] = {}
         self._distinct: dict[Thought, dict[str, Thought]] = defaultdict(dict)
-        self._merged_from: dict[Thought, list[Thought]] = {}
+        self._sources: dict[Thought, list[list[Thought]]] = {}
+        self._lossy: dict[Thought, list[Thought]] = {}
 
     def pose(self, operation: Operation, inputs: Values, parents: list[Thought]) -> Thought:
         return self._graph.add(operation, parents, inputs=inputs, text=show(inputs))
@@ -36,7 +40,7 @@ class Answers:
         first = self._distinct[problem].setdefault(json.dumps(serialize_for_json(outputs), sort_keys=True), answer)
         self.times_given[first] = self.times_given.get(first, 0) + 1
         if first is answer:
-            answer.complaint = self._complaint(answer, problem, parents)
+            answer.complaint = self._complaint(answer, parents)
         else:
             answer.status, answer.same_as = "merged", first.id
         return answer, first
@@ -59,19 +63,34 @@ class Answers:
     def best_so_far(self, problem: Thought) -> list[Thought]:
         """The best answer to the problem or, with none, the best answers to its parts."""
         if standing := [answer for answer in self._distinct[problem].values() if answer.status != "pruned"]:
+            if all(answer.score is None for answer in standing):
+                standing = [answer for answer in standing if not answer.complaint] or standing
+                return majority({answer: self.times_given[answer] for answer in standing})[:1]
             return ranked(standing)[:1]
         return [answer for part in self.parts.get(problem, []) for answer in self.best_so_far(part)]
 
-    def _complaint(self, answer: Thought, problem: Thought, parents: list[Thought]) -> str | None:
+    def _complaint(self, answer: Thought, parents: list[Thought]) -> str | None:
         complaints = [self._task.check(answer.inputs, answer.outputs)]
-        if answer.operation == "aggregate":
-            self._merged_from[answer] = [parent for parent in parents if parent.problem != problem.id]
-        elif answer.operation == "refine":
-            self._merged_from[answer] = self._merged_from.get(parents[0], [])
-        parts = [part.outputs for part in self._merged_from.get(answer, [])]
-        if parts and (lost := self._task.dropped(parts, answer.outputs)):
-            complaints.append(f"The merge dropped: {', '.join(map(str, lost))}.")
+        if lost := self._lost(answer, parents):
+            complaints.append(f"The merge dropped: {', '.join(lost)}.")
         return " ".join(filter(None, complaints)) or None
+
+    def _lost(self, answer: Thought, parents: list[Thought]) -> list[str]:
+        """What a model's merge lacks of all that its parts held, or of what its rivals agreed on."""
+        if answer.operation == "refine":
+            self._sources[answer] = self._sources.get(parents[0], [])
+        elif answer.operation == "aggregate" and parents[0].problem == answer.problem:
+            self._sources[answer] = [[rival] for rival in parents]
+        elif answer.operation == "aggregate" and not self._merges_by_code:
+            # A part that lost something itself is passed over for its own parts, so that the loss is not forgotten.
+            self._sources[answer] = [[held for part in parents for held in self._lossy.get(part, [part])]]
+        losses = [
+            Counter(map(str, self._task.dropped([part.outputs for part in source], answer.outputs)))
+            for source in self._sources.get(answer, [])
+        ]
+        if lost := list(reduce(and_, losses).elements()) if losses else []:
+            self._lossy[answer] = self._sources[answer][0]
+        return lost
 
 
 def ranked(answers: Sequence[Thought]) -> list[Thought]:

@@ -4,9 +4,11 @@ import asyncio
 import copy
 import threading
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self
+from weakref import WeakSet
 
 import dspy
 from pydantic import ValidationError
@@ -21,6 +23,10 @@ from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.signatures.derive import Signature, signature_of
 
 DEFAULT_BUDGET = Budget(calls=500)
+# Of a task's default settings, these hold for a method that the task was not written for too.
+ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency")
+
+_warned: "WeakSet[SearchModule]" = WeakSet()
 
 
 class Outcome(NamedTuple):
@@ -32,6 +38,7 @@ class Outcome(NamedTuple):
     by_code: set[str]
     trace: list[Any]
     """The calls that made the path."""
+    complaint: str | None = None
 
 
 class SearchModule(dspy.Module, Generic[S]):
@@ -63,7 +70,9 @@ class SearchModule(dspy.Module, Generic[S]):
         self.lm = lm
         self.report: Any = None
         """Set by `ThoughtTuner` on the program that it returns."""
-        own = self.task.settings if self.task_type and isinstance(self.task, self.task_type) else {}
+        own = self.task.settings
+        if not (self.task_type and isinstance(self.task, self.task_type)):
+            own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
         chosen = self.settings_type.of({**self.default_settings(), **own, **settings})
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget)
         for name, signature in self.role_signatures().items():
@@ -77,6 +86,27 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
+
+    def most_calls(self, inputs: Values) -> int | None:
+        """What the settings allow if each role is one call, or None if they set no bound."""
+        return None
+
+    def doubts(self, inputs: Values) -> list[str]:
+        """What the first run warns of."""
+        most, cap = self.most_calls(inputs) or 0, DEFAULT_BUDGET.calls or 0
+        if self.budget.calls != cap or most <= cap:
+            return []
+        return [f"These settings allow {most:,} calls, so the default cap of {cap} may cut a run short. Set `calls`."]
+
+    def worst_case_calls(self, **inputs: Any) -> int | None:
+        """The most calls that one run can make. A graph that splits its problem needs the inputs to tell.
+
+        Where code decides how far the search goes (listed moves, your own `plan`, a role that you replaced), it is
+        the budget's cap on calls, or None with no such cap.
+        """
+        plain = all(type(getattr(self, name)) is dspy.Predict for name in self.role_signatures())
+        bounds = self.most_calls(inputs and self._complete(inputs)) if plain else None, self.budget.calls
+        return min((bound for bound in bounds if bound is not None), default=None)
 
     @property
     def settings(self) -> S:
@@ -119,6 +149,10 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         inputs = self._complete(inputs)
+        if self not in _warned:
+            _warned.add(self)
+            for doubt in self.doubts(inputs):
+                warnings.warn(doubt, stacklevel=1)
         graph = ThoughtGraph()
         with Door(self.settings, self.budget, self.default_lm()).open() as door:
             outcome = self.search(inputs, door, graph)
@@ -177,6 +211,7 @@ def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
         graph=graph,
         path=[thought.id for thought in outcome.path],
         stop_reason=reason,
+        complaint=outcome.complaint,
         calls=ledger.counted.calls,
         tokens=ledger.counted.tokens,
         cost=ledger.counted.dollars if ledger.priced else None,

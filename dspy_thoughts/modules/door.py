@@ -122,6 +122,12 @@ class Door:
         self.cap = cap or self.cap
         return reply
 
+    def reject_empty(self, reply: Reply, outputs: Values) -> None:
+        """Count the reply as a bad one if it has none of the outputs that were wanted of it."""
+        if not reply.fault and all(value is None for value in outputs.values()):
+            self.bad_replies["empty"] += 1
+            reply.fault = "empty"
+
     def check_budget(self) -> None:
         self.raise_failure()
         if self.ledger.seconds_left() == 0:

@@ -8,10 +8,11 @@ from dspy_thoughts.modules.answers import ranked
 from dspy_thoughts.modules.base import Outcome, SearchModule
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.graph_run import GraphRun
+from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import GraphSettings
-from dspy_thoughts.search.tasks import GraphTask, Task, Values
+from dspy_thoughts.search.tasks import GraphTask, Task, Values, defines
 from dspy_thoughts.signatures import graph as roles
 from dspy_thoughts.signatures.derive import Signature
 
@@ -47,7 +48,8 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
 
     def improve(self, run: GraphRun, answers: list[Thought]) -> list[Thought]:
         """Keep the best answers to each problem, and work on them until one is good enough or the rounds are up."""
-        best = run.keep_best(answers)
+        by = self.settings.aggregation
+        best = run.keep_best(answers) if by == "merge" else run.aggregate(answers, by=by)
         for _ in range(self.settings.rounds):
             if not (weak := run.unfinished(best)):
                 break
@@ -74,6 +76,23 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         }
         return {name: makers[name]() for name in self.role_names}
 
+    def most_calls(self, inputs: Values) -> int | None:
+        settings, splits = self.settings, defines(self.rules, "split")
+        reshaped = (type(self).plan, type(self).improve) != (GraphOfThoughts.plan, GraphOfThoughts.improve)
+        if reshaped or (splits and not inputs):
+            return None
+        leaves, wholes = self._count_problems(inputs, settings.max_depth)
+        problems = leaves if settings.use_merge and defines(self.rules, "merge") else leaves + wholes
+        each_round = settings.keep + (not wholes)  # Rivals for a whole problem are merged before they are refined.
+        answers = problems * (settings.samples + settings.rounds * each_round)
+        return answers + valuing_calls(settings, answers if answers > problems else 0)
+
+    def _count_problems(self, inputs: Values, depth: int) -> tuple[int, int]:
+        """How many are leaves, and how many are split."""
+        pieces = self.rules.split(inputs, self.settings.parts) if depth else []
+        counts = [self._count_problems(piece, depth - 1) for piece in pieces] if len(pieces) > 1 else []
+        return (sum(leaves for leaves, _ in counts), 1 + sum(wholes for _, wholes in counts)) if counts else (1, 0)
+
     def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
         run = GraphRun(self, inputs, door, graph)
         try:
@@ -93,4 +112,4 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         path = graph.lineage(best)
         trace = [call for thought in path if thought in run.made_by for call in run.made_by[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace)
+        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace, best.complaint)

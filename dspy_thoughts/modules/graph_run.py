@@ -35,11 +35,11 @@ class GraphRun:
         self.settings, self.graph = program.settings, graph
         self._program, self._door = program, door
         self._task: GraphTask = program.rules
-        self._answers = Answers(self._task, graph)
+        self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
+        self._answers = Answers(self._task, graph, self.merges_by_code)
         self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning.calibration)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
-        self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
         self.by_code: set[str] = set()
         self.proved: set[Thought] = set()
         self.made_by: dict[Thought, Reply] = {}
@@ -202,9 +202,7 @@ class GraphRun:
         if reply.fault == NOT_SENT:
             return None
         outputs = {name: reply.outputs.get(name) for name in self._program.signature.output_fields}
-        if not reply.fault and all(value is None for value in outputs.values()):
-            self._door.bad_replies["empty"] += 1
-            reply.fault = "empty"
+        self._door.reject_empty(reply, outputs)
         if reply.fault:
             reply.charge(self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
             return None

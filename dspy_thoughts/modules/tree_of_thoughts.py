@@ -7,12 +7,13 @@ from dspy_thoughts.modules.base import Outcome, SearchModule
 from dspy_thoughts.modules.door import Ask, Door
 from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.tree_thinker import TreeThinker
+from dspy_thoughts.search.bounds import tree_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.strategies import STRATEGIES
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
-from dspy_thoughts.search.tree import Solved, Tree
+from dspy_thoughts.search.tree import Finished, Tree, lists_moves
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
 
@@ -20,7 +21,8 @@ from dspy_thoughts.signatures.derive import Signature
 class TreeOfThoughts(SearchModule[TreeSettings]):
     """Search a tree of steps: a `generator` writes them, an `evaluator` ranks them, and an `answerer` reads the best.
 
-    It takes a signature, in the place of `dspy.ChainOfThought`, or a `TreeTask`.
+    It takes a signature, in the place of `dspy.ChainOfThought`, or a `TreeTask`. The `strategy` is `beam`, `dfs`,
+    `best_first`, `mcts`, or one of your own from `register_strategy`.
 
     Example:
         tot = TreeOfThoughts("question -> answer: int", branching=3, beam_width=2, max_depth=4)
@@ -38,17 +40,35 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
     def role_signatures(self) -> dict[str, Signature]:
         generator = roles.sample_signature if self.settings.generation == "sample" else roles.propose_signature
         evaluator = roles.value_signature if self.settings.evaluation == "value" else roles.vote_signature
-        found = {"generator": generator(self.signature, self.rules), "evaluator": evaluator(self.signature, self.rules)}
-        return found if defines(self.rules, "answer") else found | {"answerer": roles.answer_signature(self.signature)}
+        found = {
+            "generator": generator(self.signature, self.rules, self.settings.reflect),
+            "evaluator": evaluator(self.signature, self.rules),
+        }
+        if self.settings.reflect:
+            found["reflector"] = roles.reflect_signature(self.signature)
+        if not defines(self.rules, "answer"):
+            found["answerer"] = roles.answer_signature(self.signature)
+        return found
+
+    def most_calls(self, inputs: Values) -> int | None:
+        if lists_moves(self.rules, self.settings):
+            return None
+        return tree_calls(self.settings) + (not defines(self.rules, "answer"))
+
+    def doubts(self, inputs: Values) -> list[str]:
+        shallow = "With max_depth=1 there is nothing to search: it picks one first step. Raise it, or use BestOfN."
+        return super().doubts(inputs) + [shallow] * (self.settings.max_depth == 1)
 
     def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
         task = self.rules
         thinker = TreeThinker(self, inputs, door, graph)
         tree = Tree(task, task.start(**inputs), self.settings, thinker, graph)
         door.ledger.keep_room = not defines(task, "answer")
-        with suppress(Solved, OutOfBudget):
+        with suppress(OutOfBudget):
             if not tree.solution:
-                STRATEGIES[self.settings.strategy](tree)
+                with suppress(Finished):
+                    STRATEGIES[self.settings.strategy](tree)
+            if not tree.solution:
                 tree.rank_finalists()
 
         best = tree.best()

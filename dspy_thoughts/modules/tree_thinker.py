@@ -12,6 +12,9 @@ from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.tree import Proposal
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
+# How many of the latest critiques the generator sees.
+LESSONS = 3
+
 
 class TreeThinker:
     def __init__(self, program: Any, problem: Values, door: Door, graph: ThoughtGraph) -> None:
@@ -19,9 +22,13 @@ class TreeThinker:
         self._task, self._settings = program.rules, program.settings
         self._judge = Judge(door, program.evaluator, program.tuning.calibration)
         self._charged: set[int] = set()
+        self._failure: Thought | None = None
+        self._lessons: list[str] = []
         self.made_by: dict[Thought, Reply] = {}
 
     def propose(self, parents: Sequence[Thought]) -> list[list[Proposal]]:
+        if parents and self._failure:
+            self._learn_from(self._failure)
         samples = self._settings.branching if self._settings.generation == "sample" else 1
         asks = [
             Ask("generator", self._program.generator, self._inputs(parent), sample)
@@ -47,6 +54,10 @@ class TreeThinker:
             questions = [value_inputs(self._task, self._problem, self._graph[t.parents[0]], t) for t in rivals]
             self._judge.score(rivals, questions)
 
+    def reflect(self, failure: Thought) -> None:
+        # The critique is asked for with the next proposal, so that none is paid for and never read.
+        self._failure = failure
+
     def threshold(self) -> float | None:
         # A share of votes says nothing about a thought's own chances.
         return None if self._settings.evaluation == "vote" or self._judge.stale else self._settings.threshold
@@ -55,7 +66,19 @@ class TreeThinker:
         self._door.check_budget()
 
     def _inputs(self, parent: Thought) -> Values:
-        return generator_inputs(self._task, self._problem, parent.state, self._settings)
+        lessons = "\n".join(self._lessons[-LESSONS:])
+        return generator_inputs(self._task, self._problem, parent.state, self._settings, lessons)
+
+    def _learn_from(self, failure: Thought) -> None:
+        self._failure = None
+        steps = [thought.text for thought in self._graph.lineage(failure)[1:]]
+        steps += [f"{t.text} ({t.reason})" for t in self._graph.thoughts if t.parents == [failure.id] and t.reason]
+        inputs = {**self._problem, "attempt": "\n".join(steps)}
+        [reply] = self._door.ask([Ask("reflector", self._program.reflector, inputs)])
+        reply.charge(failure)
+        if not reply.fault and (critique := reply.outputs.get("critique")):
+            failure.complaint = critique
+            self._lessons.append(critique)
 
 
 def proposals(reply: Reply) -> list[Proposal]:

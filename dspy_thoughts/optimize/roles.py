@@ -40,7 +40,8 @@ class CompiledRole(NamedTuple):
 def compile_roles(
     student: SearchModule, data: Splits, runner: Runner, recipe: Recipe, rng: Random
 ) -> dict[str, CompiledRole]:
-    compiled = dict.fromkeys(student.role_signatures(), CompiledRole(note="there is no oracle to label its states"))
+    note = "an oracle says nothing of its job" if has_oracle(student) else "there is no oracle to label its states"
+    compiled = dict.fromkeys(student.role_signatures(), CompiledRole(note=note))
     program = student
     for name in ROLE_ORDER:
         if name in compiled and has_oracle(student):

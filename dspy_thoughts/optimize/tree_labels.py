@@ -13,6 +13,7 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
+from dspy_thoughts.search.tree import lists_moves
 from dspy_thoughts.signatures.scales import write_value
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
@@ -25,7 +26,7 @@ def _steps(program: TreeOfThoughts, example: dspy.Example, graph: ThoughtGraph) 
     """States with a known good child: among those proposed or, where the task lists moves, along a winning line."""
     task, settings, problem = program.rules, program.settings, example.inputs().toDict()
     listed = defines(task, "moves")
-    if listed and settings.use_moves:
+    if lists_moves(task, settings):
         return
     rng = Random(problem_id(example))
     tried: dict[int, list[str]] = {}

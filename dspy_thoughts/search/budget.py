@@ -1,5 +1,6 @@
 """What a run may spend, what it has spent, and the ledger that holds one within the other."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -8,6 +9,8 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 Cap = Literal["max_calls", "max_tokens", "max_dollars", "max_seconds"]
+# The caps on the fields of a `Spend`, in their order.
+CAPS: tuple[Cap, ...] = ("max_calls", "max_tokens", "max_dollars")
 
 # The share of `seconds` that searching may use when an answering call has to follow.
 SEARCH_TIME = 0.8
@@ -59,6 +62,7 @@ class Ledger:
         self.started = time.monotonic()
         self.keep_room = False
         """Whether to hold back enough for one more call, the one that answers."""
+        self._limits = budget.calls, budget.tokens, budget.dollars
         self._reserved = Spend()
         self._largest = Spend()
         self._chain: list[Ledger] = [self, *(parent._chain if parent else [])]
@@ -75,6 +79,18 @@ class Ledger:
             if ledger.budget.seconds
         ]
         return max(0.0, min(deadlines) - time.monotonic()) if deadlines else None
+
+    def room(self) -> tuple[float, Cap]:
+        """How many more calls fit, if none is larger than the largest so far, and the cap that decides it."""
+        rooms: list[tuple[float, Cap]] = [(math.inf, "max_calls")]
+        with self._changed:
+            each = self._largest._replace(calls=1)
+            for ledger in self._chain:
+                used = ledger.counted.plus(ledger._reserved)
+                for cap, limit, spent, size in zip(CAPS, ledger._limits, used, each, strict=True):
+                    if limit is not None and size:
+                        rooms.append(((limit - spent) // size - ledger.keep_room, cap))
+        return min(rooms)
 
     def reserve(self, worst: Spend) -> None:
         """Set `worst` aside, or raise `OutOfBudget`.
@@ -111,11 +127,7 @@ class Ledger:
         total = self.counted.plus(self._reserved).plus(worst)
         if self.keep_room:
             total = total.plus(_larger(self._largest, worst))
-        limits: list[tuple[Cap, float, float | None]] = [
-            ("max_calls", total.calls, self.budget.calls),
-            ("max_tokens", total.tokens, self.budget.tokens),
-            ("max_dollars", total.dollars, self.budget.dollars),
-        ]
+        limits = zip(CAPS, total, self._limits, strict=True)
         return next((cap for cap, used, limit in limits if limit is not None and used > limit), None)
 
 

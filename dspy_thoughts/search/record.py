@@ -23,7 +23,7 @@ class Thought(BaseModel):
     reason: str | None = None
     """Why it was dropped."""
     complaint: str | None = None
-    """What a checker holds against an answer, or what a merge lost."""
+    """What a checker holds against an answer, what a merge lost, or the reflector's critique of a path."""
     same_as: int | None = None
     """The earlier, equal thought that a merged one stands for."""
     score: float | None = None
@@ -81,6 +81,8 @@ class Search(BaseModel):
     path: list[int]
     """The ids of the thoughts that the answer was made from."""
     stop_reason: StopReason
+    complaint: str | None = None
+    """What still stands against the answer: a failed check, or what a merge lost."""
     calls: int
     tokens: int
     """Prompt and reply tokens. Like `calls` and `cost`, counted as if nothing were cached."""

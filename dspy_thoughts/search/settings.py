@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -32,7 +41,7 @@ class Settings(BaseModel):
 
 
 class TreeSettings(Settings):
-    strategy: Literal["beam"] = "beam"
+    strategy: str = "beam"
     branching: PositiveInt = 3
     beam_width: PositiveInt | None = 2
     max_depth: PositiveInt = 4
@@ -41,6 +50,30 @@ class TreeSettings(Settings):
     evaluation: Literal["value", "vote"] = "value"
     ballot_size: Annotated[int, Field(ge=2)] = 8
     use_moves: bool = True
+    max_expansions: PositiveInt | None = None
+    # Depth first
+    order: Literal["value", "proposal"] = "value"
+    sure: Probability | None = None
+    # MCTS
+    iterations: PositiveInt = 16
+    exploration: Annotated[float, Field(ge=0)] = 0.5
+    simulation: Literal["value", "rollout"] = "value"
+    reflect: bool = False
+
+    @field_validator("strategy")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        from dspy_thoughts.search.strategies import STRATEGIES  # They import this file.
+
+        if name not in STRATEGIES:
+            raise ValueError(f"Choose from {', '.join(STRATEGIES)}, or register your own first")
+        return name
+
+    @model_validator(mode="after")
+    def _votes_have_rivals(self) -> Self:
+        if self.evaluation == "vote" and (self.sure is not None or self.simulation == "rollout"):
+            raise ValueError("`sure` and rollouts judge one thought at a time, which a vote cannot do")
+        return self
 
 
 class GraphSettings(Settings):
@@ -50,12 +83,21 @@ class GraphSettings(Settings):
     keep: PositiveInt = 2
     rounds: NonNegativeInt = 1
     threshold: Probability = 0.9
+    aggregation: Literal["merge", "select", "vote"] = "merge"
     reasoning: bool = False
     use_merge: bool = True
+
+
+class AdaptiveSettings(Settings):
+    difficulty: Literal["reflection", "entropy"] = "reflection"
+    threshold: Probability = 0.5
+    max_width: PositiveInt = 3
+    max_layers: PositiveInt = 3
+    max_nesting: Annotated[int, Field(ge=0, le=20)] = 1
 
 
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     message = fault["msg"].removeprefix("Value error, ")
-    name = ".".join(map(str, fault["loc"]))
-    return f"{name}={repr(fault['input'])[:60]}: {message[0].lower()}{message[1:]}."
+    subject = f"{fault['loc'][0]}={repr(fault['input'])[:60]}" if fault["loc"] else "combination"
+    return f"{subject}: {message[0].lower()}{message[1:]}."

@@ -16,16 +16,22 @@ class IllegalThought(Exception):
 
 
 class Task:
-    """What both kinds of task share: a signature, default settings, a metric and data."""
+    """A signature with its data and metric. Subclass it directly where code knows no rules of the search."""
 
     signature: Any
     """A DSPy signature, as a string or a class."""
     settings: ClassVar[Mapping[str, Any]] = {}
     """Defaults for the module's settings."""
+    headline: ClassVar[str | None] = None
+    """Which of the `measures` is the metric, for a task that works them out together."""
+    judge_calls: ClassVar[int] = 0
+    """How many calls to a judge model it takes to measure one answer."""
 
     def metric(self, example: Any, pred: Any) -> float:
         """The quality of a final answer, from 0 to 1. Used in tuning and evaluation, never in a search."""
-        raise NotImplementedError
+        if self.headline is None:
+            raise NotImplementedError
+        return self.measures(example, pred)[self.headline]
 
     def measures(self, example: Any, pred: Any) -> Mapping[str, float]:
         """Further figures to report beside the metric, such as a count of errors."""
@@ -75,6 +81,10 @@ class TreeTask(Task, ABC, Generic[State]):
     def instruction(self, state: State) -> str:
         """The kind of step wanted next, where that changes along the way."""
         raise NotImplementedError
+
+    def confidence(self, thought: str) -> float:
+        """How sure the generator says it is of this thought. Surer ones are tried first; equals keep their order."""
+        return 0.0
 
     def question(self, state: State) -> str:
         """How a self-contained state is put to the evaluator."""

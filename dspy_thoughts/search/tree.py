@@ -27,6 +27,9 @@ class Thinker(Protocol):
     def value(self, rivals: Sequence[Thought]) -> None:
         """Give each a score."""
 
+    def reflect(self, failure: Thought) -> None:
+        """Have a critique of the path to this thought reach later proposals."""
+
     def threshold(self) -> float | None:
         """The score below which a thought is dropped, if scores can be read that way."""
 
@@ -34,14 +37,15 @@ class Thinker(Protocol):
         """Raise `OutOfBudget` if a call has been refused or time is up."""
 
 
-class Solved(Exception):
-    """Ends a strategy from within: the task has confirmed a solution."""
+class Finished(Exception):
+    """Ends a strategy from within: the task has confirmed a solution, or `max_expansions` are used up."""
 
 
 class Tree:
     """One run's tree. A strategy calls `expand`, `evaluate` and `keep_best` until it has nothing left to try.
 
-    Those calls raise when a solution is proved or the budget is spent, so a strategy checks for neither.
+    Those calls raise when a solution is proved or a limit is reached, so a strategy checks for neither. The answer is
+    the best leaf that it leaves standing or, with none, the best of the deepest thoughts.
     """
 
     def __init__(
@@ -51,8 +55,11 @@ class Tree:
         self.by_code: set[str] = set()
         self.root = graph.add("start", [], text=str(state), state=state)
         self.solution: Thought | None = None
+        self.provable = defines(task, "solved")
+        """Whether the task can confirm a solution, so that a leaf without that is no answer."""
         self._thinker = thinker
-        self._provable = defines(task, "solved")
+        self._children: dict[Thought, list[Thought]] = {}
+        self._last_vote: set[Thought] = set()
         self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
         self._judge_by_proof(self.root)
 
@@ -60,21 +67,30 @@ class Tree:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
 
     def expand(self, parents: Sequence[Thought]) -> list[Thought]:
-        """The new children of those parents that are no leaves: legal, distinct, and in the order proposed."""
+        """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once."""
         self._thinker.check_budget()
-        parents = [parent for parent in parents if not self.is_leaf(parent)]
+        parents = [p for p in dict.fromkeys(parents) if not self.is_leaf(p) and p not in self._children]
+        if parents and self.settings.max_expansions:
+            if len(self._children) == self.settings.max_expansions:
+                raise Finished
+            parents = parents[: self.settings.max_expansions - len(self._children)]
         children: list[Thought] = []
-        if self.settings.use_moves and defines(self.task, "moves"):
+        if lists_moves(self.task, self.settings):
             self.by_code.add("moves")
             for parent in parents:
                 children += self._grow(parent, "move", [Proposal(move) for move in self.task.moves(parent.state)], None)
         else:
             for parent, proposals in zip(parents, self._thinker.propose(parents), strict=True):
+                proposals.sort(key=lambda proposal: -self.task.confidence(proposal.text))
                 children += self._grow(parent, "generate", proposals, self.settings.branching)
         if self.solution:
-            raise Solved
+            raise Finished
         self._thinker.check_budget()
         return children
+
+    def children(self, parent: Thought) -> list[Thought]:
+        """Its children that still stand, with those that another parent of the same depth reached first."""
+        return [child for child in dict.fromkeys(self._children.get(parent, [])) if child.status == "open"]
 
     def evaluate(self, rivals: Sequence[Thought]) -> list[Thought]:
         """Score the thoughts that have no score, prune those below the threshold, and return the rest, best first."""
@@ -95,10 +111,20 @@ class Tree:
         for thought in thoughts:
             thought.status, thought.reason = "pruned", reason
 
+    def reflect(self, failure: Thought) -> None:
+        """Mark the end of a failed path. With `reflect=True`, a critique of it reaches later proposals."""
+        if self.settings.reflect:
+            self._thinker.reflect(failure)
+
     def rank_finalists(self) -> None:
         """Score the finalists, if there is a choice to make among them."""
-        if len(finalists := self._finalists()) > 1:
-            self._score(finalists)
+        finalists = self._finalists()
+        if len(finalists) < 2 or (self.provable and not self.is_leaf(finalists[0])):
+            return
+        if self.settings.evaluation == "vote" and not self._last_vote.issuperset(finalists):
+            # Shares of different votes do not compare.
+            self._thinker.value([thought for thought in finalists if self._score_by_code(thought) is None])
+        self._score(finalists)
 
     def best(self) -> Thought:
         """The solution, or else the best of the finalists, or else the start."""
@@ -111,19 +137,25 @@ class Tree:
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
 
     def _score(self, rivals: Sequence[Thought]) -> None:
-        if self.settings.use_score:
-            for thought in rivals:
-                if thought.score is None:
-                    thought.score = checked_score(self.task, self.task.score(thought.state))
-                    if thought.score is not None:
-                        self.by_code.add("score")
-        self._thinker.value([thought for thought in rivals if thought.score is None])
+        for thought in rivals:
+            if thought.score is None:
+                thought.score = self._score_by_code(thought)
+        if unscored := [thought for thought in rivals if thought.score is None]:
+            self._thinker.value(unscored)
+            self._last_vote = set(unscored)
         self._thinker.check_budget()
+
+    def _score_by_code(self, thought: Thought) -> float | None:
+        score = checked_score(self.task, self.task.score(thought.state)) if self.settings.use_score else None
+        if score is not None:
+            self.by_code.add("score")
+        return score
 
     def _grow(
         self, parent: Thought, operation: Operation, proposals: list[Proposal], limit: int | None
     ) -> list[Thought]:
         children: list[Thought] = []
+        reached = self._children[parent] = []
         for proposal in proposals:
             if len(children) == limit:
                 break
@@ -141,7 +173,9 @@ class Tree:
             # A state met again nearer the root has more steps left, so it is not the same search.
             if (twin := self._seen.get(key)) and twin.depth <= child.depth:
                 child.status, child.same_as = "merged", twin.id
+                reached += [twin] if twin.depth == child.depth else []
                 continue
+            reached.append(child)
             self._seen[key] = child
             self._judge_by_proof(child)
             if child.status == "open":
@@ -152,5 +186,10 @@ class Tree:
         if self.task.solved(thought.state):
             thought.status, thought.score = "solved", 1.0
             self.solution = self.solution or thought
-        elif self._provable and self.task.done(thought.state):
+        elif self.provable and self.task.done(thought.state):
             thought.status, thought.score, thought.reason = "pruned", 0.0, "a leaf, and no solution"
+
+
+def lists_moves(task: TreeTask, settings: TreeSettings) -> bool:
+    """Whether code does the generator's job."""
+    return settings.use_moves and defines(task, "moves")

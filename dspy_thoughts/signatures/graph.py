@@ -20,13 +20,13 @@ def as_answer(answer: Thought) -> Any:
     return next(iter(answer.outputs.values())) if len(answer.outputs) == 1 else answer.outputs
 
 
-def _answer(user: Signature, reasoning: bool) -> Fields:
+def answer_fields(user: Signature, reasoning: bool) -> Fields:
     thinking = {"reasoning": wanted(str, "your working, step by step")} if reasoning else {}
     return {**({} if "reasoning" in user.fields else thinking), **outputs_of(user)}
 
 
 def generate_signature(user: Signature, reasoning: bool) -> Signature:
-    return derive("Generator", user, "", inputs_of(user), _answer(user, reasoning))
+    return derive("Generator", user, "", inputs_of(user), answer_fields(user, reasoning))
 
 
 def score_signature(user: Signature) -> Signature:
@@ -48,7 +48,7 @@ def aggregate_signature(user: Signature, reasoning: bool) -> Signature:
         "The parts are answers to pieces of the problem, or rival answers to all of it. Combine them into one answer.",
         inputs_of(user),
         {"parts": given(answers, "the answers to combine")},
-        _answer(user, reasoning),
+        answer_fields(user, reasoning),
     )
 
 
@@ -59,7 +59,7 @@ def refine_signature(user: Signature, reasoning: bool) -> Signature:
         "Correct and improve the draft answer, and deal with any complaint.",
         inputs_of(user),
         {"draft": given(answer_type(user), "the answer so far"), "complaint": given(str, "what a checker found")},
-        _answer(user, reasoning),
+        answer_fields(user, reasoning),
     )
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from statistics import fmean
 from typing import Any, Literal
 
 from dspy.lm15 import TokenLogprob
@@ -68,6 +69,15 @@ def yes_probability(tokens: Sequence[TokenLogprob]) -> float | None:
     unlisted = min(*listed.values(), max(0.0, 1 - sum(listed.values())))
     yes, no = (sum(p for text, p in listed.items() if _word(text) == word) or unlisted for word in ("yes", "no"))
     return yes / (yes + no) if yes + no > 0 else None
+
+
+def uncertainty(tokens: Sequence[TokenLogprob]) -> float:
+    """1 - exp(-mean token entropy): 0 for a model that never wavered, and 0.5 for a coin toss at every token."""
+    entropies = []
+    for token in tokens:
+        listed = list({rival.token: math.exp(rival.logprob) for rival in (*token.top, token)}.values())
+        entropies.append(-sum(p * math.log(p) for p in (*listed, 1 - sum(listed)) if 0 < p < 1))
+    return 1 - math.exp(-fmean(entropies))
 
 
 def _word(token: str) -> str:

@@ -15,17 +15,19 @@ def _situation(user: Signature, task: TreeTask) -> list[Fields]:
     return [{} if task.self_contained else inputs_of(user), {"state": given(str, "the work so far")}]
 
 
-def _request(task: TreeTask) -> Fields:
-    return {"instruction": given(str, "the kind of step wanted")} if defines(task, "instruction") else {}
+def _request(task: TreeTask, reflect: bool) -> Fields:
+    fields = {"instruction": given(str, "the kind of step wanted")} if defines(task, "instruction") else {}
+    return fields | ({"lessons": given(str, "what went wrong in earlier attempts")} if reflect else {})
 
 
-def sample_signature(user: Signature, task: TreeTask) -> Signature:
+def sample_signature(user: Signature, task: TreeTask, reflect: bool) -> Signature:
     """One next step a call."""
     step = {"step": wanted(str, task.thought)}
-    return derive("Generator", user, "Write the next step only.", *_situation(user, task), _request(task), step)
+    request = _request(task, reflect)
+    return derive("Generator", user, "Write the next step only.", *_situation(user, task), request, step)
 
 
-def propose_signature(user: Signature, task: TreeTask) -> Signature:
+def propose_signature(user: Signature, task: TreeTask, reflect: bool) -> Signature:
     """Several rival next steps in one call."""
     steps = wanted(Annotated[list[str], Lines()], f"the alternatives, one a line, each {task.thought}")
     return derive(
@@ -33,7 +35,7 @@ def propose_signature(user: Signature, task: TreeTask) -> Signature:
         user,
         "List alternatives for the very next step, the most promising first. Each starts from the state given.",
         *_situation(user, task),
-        _request(task),
+        _request(task, reflect),
         {"alternatives": given(int, "how many to list"), "steps": steps},
     )
 
@@ -63,6 +65,17 @@ def vote_signature(user: Signature, task: TreeTask) -> Signature:
     )
 
 
+def reflect_signature(user: Signature) -> Signature:
+    """Draw a lesson from a failed path."""
+    return derive(
+        "Reflector",
+        user,
+        "The attempt failed. Find the step where it went wrong, and say what to do differently.",
+        inputs_of(user),
+        {"attempt": given(str, "the steps taken"), "critique": wanted(str, "a critique of one or two sentences")},
+    )
+
+
 def answer_signature(user: Signature) -> Signature:
     """Turn the winning path into the user's typed outputs."""
     state = {"state": given(str, "the work so far")}
@@ -71,10 +84,12 @@ def answer_signature(user: Signature) -> Signature:
     )
 
 
-def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: TreeSettings) -> Values:
+def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: TreeSettings, lessons: str = "") -> Values:
     inputs = {**({} if task.self_contained else problem), "state": str(state)}
     if defines(task, "instruction"):
         inputs["instruction"] = task.instruction(state)
+    if settings.reflect:
+        inputs["lessons"] = lessons
     if settings.generation == "propose":
         inputs["alternatives"] = settings.branching
     return inputs

@@ -3,6 +3,35 @@
 from collections.abc import Callable
 
 from dspy_thoughts.search.strategies.beam import beam_search
+from dspy_thoughts.search.strategies.best_first import best_first_search
+from dspy_thoughts.search.strategies.depth_first import depth_first_search
+from dspy_thoughts.search.strategies.monte_carlo import monte_carlo_tree_search
 from dspy_thoughts.search.tree import Tree
 
-STRATEGIES: dict[str, Callable[[Tree], None]] = {"beam": beam_search}
+Strategy = Callable[[Tree], None]
+
+STRATEGIES: dict[str, Strategy] = {
+    "beam": beam_search,
+    "dfs": depth_first_search,
+    "best_first": best_first_search,
+    "mcts": monte_carlo_tree_search,
+}
+BUILT_IN = frozenset(STRATEGIES)
+
+
+def register_strategy(strategy: Strategy) -> Strategy:
+    """Make a function's name a value of the `strategy` setting, to be tuned, saved and loaded like the built-in ones.
+
+    Example:
+        @register_strategy
+        def greedy(tree: Tree) -> None:
+            best = [tree.root]
+            while best:
+                best = tree.keep_best(tree.expand(best), 1)
+
+        tot = TreeOfThoughts("question -> answer", strategy="greedy")
+    """
+    if strategy.__name__ in BUILT_IN:
+        raise ValueError(f"{strategy.__name__!r} is a built-in strategy. Give the function another name.")
+    STRATEGIES[strategy.__name__] = strategy
+    return strategy

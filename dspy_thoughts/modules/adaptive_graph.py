@@ -1,0 +1,45 @@
+"""Adaptive Graph of Thoughts (Pandey et al., 2025)."""
+
+from dspy_thoughts.modules.adaptive_run import AdaptiveRun
+from dspy_thoughts.modules.base import Outcome, SearchModule
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.search.bounds import adaptive_calls
+from dspy_thoughts.search.record import ThoughtGraph
+from dspy_thoughts.search.settings import AdaptiveSettings
+from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures import adaptive as roles
+from dspy_thoughts.signatures.derive import Signature
+
+
+class AdaptiveGraphOfThoughts(SearchModule[AdaptiveSettings]):
+    """One chain of thought for an easy question, and layers of sub-questions for a hard one.
+
+    The `evaluator` judges what is hard, the `planner` writes each layer and its dependencies, the `generator` answers
+    sub-questions, and the `answerer` concludes. A hard sub-question becomes a graph of its own.
+
+    Example:
+        agot = AdaptiveGraphOfThoughts("question -> answer: int", threshold=0.4, max_layers=2)
+        print(agot(question="How many primes lie between the 3rd and the 5th square?").answer)
+    """
+
+    settings_type = AdaptiveSettings
+
+    def role_signatures(self) -> dict[str, Signature]:
+        return {
+            "evaluator": roles.difficulty_signature(self.signature),
+            "planner": roles.plan_signature(self.signature),
+            "generator": roles.finding_signature(self.signature),
+            "answerer": roles.conclusion_signature(self.signature),
+        }
+
+    def most_calls(self, inputs: Values) -> int:
+        return adaptive_calls(self.settings)
+
+    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
+        run = AdaptiveRun(self, inputs, door, graph)
+        if not (answer := run.solve()):
+            return Outcome({}, [], "", False, set(), [])
+        path = graph.lineage(answer)
+        trace = [call for thought in path for call in run.traces[thought]]
+        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
+        return Outcome(answer.outputs, path, reasoning, False, set(), trace)

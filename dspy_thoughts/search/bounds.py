@@ -1,0 +1,46 @@
+"""The most calls that a search can make, from its settings alone."""
+
+from dspy_thoughts.search.settings import AdaptiveSettings, Settings, TreeSettings
+
+# Trees are counted up to this size. No budget comes near it.
+VAST = 10**12
+
+
+def valuing_calls(settings: Settings, candidates: int) -> int:
+    """One call more where the run may have to find out that its model gives no log-probabilities."""
+    samples = 1 if settings.scoring == "logprob" else settings.value_samples
+    return candidates * samples + bool(candidates and settings.scoring == "auto")
+
+
+def tree_calls(settings: TreeSettings) -> int:
+    """It holds for any strategy, since a `Tree` expands and values each thought once. The answering call is extra."""
+    expansions = _expansions(settings)
+    generating = expansions * (settings.branching if settings.generation == "sample" else 1)
+    reflecting = expansions - 1 if settings.reflect else 0
+    if settings.evaluation == "value":
+        return generating + reflecting + valuing_calls(settings, expansions * settings.branching)
+    # Each ballot knocks out at least one rival, and the finalists may be voted on a second time.
+    return generating + reflecting + 2 * expansions * settings.branching * settings.value_samples
+
+
+def _expansions(settings: TreeSettings) -> int:
+    widest = (settings.beam_width if settings.strategy == "beam" else None) or VAST
+    most = settings.max_expansions or VAST
+    if settings.strategy == "mcts":
+        most = min(most, settings.iterations * (settings.max_depth if settings.simulation == "rollout" else 1))
+    total, level = 0, 1
+    for depth in range(settings.max_depth):
+        if (wider := min(level * settings.branching, widest)) == level:
+            return min(most, total + level * (settings.max_depth - depth))
+        total, level = total + level, wider
+    return min(most, total)
+
+
+def adaptive_calls(settings: AdaptiveSettings) -> int:
+    nodes = settings.max_width * settings.max_layers
+    judging = valuing_calls(settings, 1) + (settings.difficulty == "entropy")
+    answering = 2  # A bad reply is asked for again, once.
+    graph = settings.max_layers + nodes * answering
+    for _ in range(settings.max_nesting):
+        graph = min(VAST, settings.max_layers + nodes * (answering + judging + graph))
+    return judging + graph + 1

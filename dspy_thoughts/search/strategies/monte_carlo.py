@@ -1,0 +1,73 @@
+"""Monte Carlo tree search with UCT (Kocsis and Szepesvári, 2006), and reflection as in LATS (Zhou et al., 2023)."""
+
+import math
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tree import Tree
+
+# A finished path that is worth less than this has failed.
+PASS_MARK = 0.5
+
+
+def monte_carlo_tree_search(tree: Tree) -> None:
+    visits = Visits(tree)
+    for _ in range(tree.settings.iterations):
+        if not (path := visits.select()):
+            return
+        tree.expand(path[-1:])
+        if tree.settings.simulation == "rollout":
+            while choices := visits.choices(path[-1]):
+                path.append(choices[0])
+                tree.expand(path[-1:])
+        last = path[-1]
+        tree.evaluate([last] if tree.is_leaf(last) else tree.children(last))
+        reward = max(map(visits.value, [last] if tree.is_leaf(last) else tree.children(last)), default=0.0)
+        visits.back_up(path, reward)
+        if not tree.children(last) and reward < PASS_MARK:
+            tree.reflect(last)
+
+
+class Visits:
+    """Rewards are kept by state and visits by edge.
+
+    So a merged state has one value, whichever parent it is seen from, and a parent's urge to explore depends only on
+    the visits that went through it.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._rewards: defaultdict[Thought, float] = defaultdict(float)
+        self._visits: Counter[Thought] = Counter()
+        self._crossings: Counter[tuple[Thought, Thought]] = Counter()
+        self._exhausted: set[Thought] = set()
+
+    def select(self) -> list[Thought]:
+        """The path by UCT to a thought that is not yet expanded, or none if the whole tree is."""
+        path = [self._tree.root]
+        while path and self._visits[path[-1]]:
+            if choices := self.choices(path[-1]):
+                path.append(max(choices, key=lambda child: self._uct(path[-1], child)))
+            else:
+                self._exhausted.add(path.pop())
+        return path
+
+    def choices(self, parent: Thought) -> list[Thought]:
+        return [child for child in self._tree.children(parent) if child not in self._exhausted]
+
+    def value(self, thought: Thought) -> float:
+        return self._rewards[thought] / self._visits[thought] if self._visits[thought] else thought.score or 0.0
+
+    def back_up(self, path: list[Thought], reward: float) -> None:
+        """Along the path that was walked, which need not be the one that first reached these states."""
+        self._visits.update(path)
+        self._crossings.update(pairwise(path))
+        for thought in path:
+            self._rewards[thought] += reward
+
+    def _uct(self, parent: Thought, child: Thought) -> float:
+        if not self._visits[child] and child.score is None:
+            return math.inf
+        doubt = math.sqrt(math.log(self._visits[parent] + 1) / (self._crossings[parent, child] + 1))
+        return self.value(child) + self._tree.settings.exploration * doubt
