@@ -34,6 +34,7 @@ def optimize(
     val: Annotated[int, Option(min=2, help="Use at most N validation problems.")] = 40,
     test: Annotated[int, Option(min=2, help="Use at most N test problems.")] = 100,
     metric: o.MetricName = None,
+    judge_model: o.JudgeModel = None,
     method: o.Method = None,
     model: o.Model = None,
     role_models: o.RoleModels = None,
@@ -65,6 +66,7 @@ def optimize(
             progress=progress,
         )
         resolve.connect(student, model, role_models, api_base)
+        tuner.judge = resolve.side_model(judge_model, api_base) if judge_model else None
         tuned = tuner.compile(student, trainset=sets_of.train, valset=sets_of.val[:val], testset=sets_of.test[:test])
         tuned.save(out)
     report = tuned.report
@@ -102,7 +104,7 @@ def solve(
     return show(
         *([pred.reasoning, ""] if pred.reasoning else []),
         *(f"{name}: {value}" for name, value in outputs.items()),
-        *(f"Unresolved: {search.graph[id].complaint}" for id in search.path[-1:] if search.graph[id].complaint),
+        *([f"Unresolved: {search.complaint}"] if search.complaint else []),
         f"({search.summary()})",
     )
 
@@ -117,6 +119,7 @@ def evaluate(
     split: o.Split = None,
     predictions: Annotated[Path | None, Option(help="Write a JSON line for each problem, in input order.")] = None,
     metric: o.MetricName = None,
+    judge_model: o.JudgeModel = None,
     own_task: o.OwnTask = None,
     method: o.Method = None,
     model: o.Model = None,
@@ -126,7 +129,7 @@ def evaluate(
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Score a program, and count its cost, on a data set."""
+    """Score a program, and count its cost, on a data set. --set calls=N covers a task's judge too."""
     with working() as progress:
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.eval.evaluation import evaluate
@@ -137,8 +140,10 @@ def evaluate(
         program = resolve.program_for(target, method, sets, own_task)
         examples = resolve.problems(program, data, seed, split, max(INVENTED, limit or 0))[:limit]
         chosen = resolve.metric_named(metric)
+        program = resolve.with_room_to_judge(program, sets)
         resolve.connect(program, model, role_models, api_base)
-        evaluation = evaluate(program, examples, chosen, progress=progress)
+        judge = resolve.side_model(judge_model, api_base) if judge_model else None
+        evaluation = evaluate(program, examples, chosen, judge=judge, progress=progress)
         if predictions:
             write_lines(predictions, evaluation.results)
     if as_json:

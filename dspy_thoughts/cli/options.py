@@ -10,10 +10,14 @@ Target = Annotated[str, Argument(metavar="TARGET", help="A task as for optimize,
 OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
 Method = Annotated[
     str | None,
-    Option(help="tree, graph, direct, cot, self-consistency, or file.py:Class. By default, what the task is for."),
+    Option(
+        help="tree, graph, adaptive, direct, cot, self-consistency, best-of-n, refine, or file.py:Class. "
+        "By default, what the task is for."
+    ),
 ]
 Model = Annotated[str | None, Option(help="A DSPy model string, or local/<hub id or folder>.")]
 RoleModels = Annotated[list[str] | None, Option("--role-model", metavar="ROLE=MODEL", help="One role's own model.")]
+JudgeModel = Annotated[str | None, Option(help="The model for a model-judged metric. By default, the program's.")]
 ApiBase = Annotated[str | None, Option(help="The URL of the server that has the model.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting or a cap: seconds=30.")]
 Data = Annotated[Path | None, Option(help="A file of problems. Without it the task makes its own.")]

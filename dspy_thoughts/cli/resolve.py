@@ -19,11 +19,13 @@ from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm
 from dspy_thoughts.loading import load
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.search.strategies import register_strategy
 from dspy_thoughts.search.tasks import GraphTask, Values
 from dspy_thoughts.tasks import TASKS
 
 
 def program_for(target: str, method: str | None, sets: list[str] | None, own_task: str | None = None) -> SearchModule:
+    settings = settings_from(sets)  # First, since it may register the strategy that a saved program names.
     module = method and _named(method, METHODS, "method")
     if target.endswith(".json"):
         if method in METHODS:
@@ -33,11 +35,14 @@ def program_for(target: str, method: str | None, sets: list[str] | None, own_tas
         task = _task(target)
         for_graph = isinstance(task, type) and issubclass(task, GraphTask)
         program = (module or METHODS["graph" if for_graph else "tree"])(task)
-    return program.replace(**settings_from(sets))
+    return program.replace(**settings)
 
 
 def settings_from(sets: list[str] | None) -> Values:
-    return {name: _value(text) for name, text in _pairs(sets, "--set takes NAME=VALUE").items()}
+    settings = {name: _value(text) for name, text in _pairs(sets, "--set takes NAME=VALUE").items()}
+    if ".py:" in str(settings.get("strategy")):
+        settings["strategy"] = register_strategy(_named(settings["strategy"], {}, "strategy")).__name__
+    return settings
 
 
 def connect(program: SearchModule, model: str | None, role_models: list[str] | None, api_base: str | None) -> None:
@@ -57,7 +62,20 @@ def connect(program: SearchModule, model: str | None, role_models: list[str] | N
         errors.print(f"No --model, so using {DEFAULT_MODEL}: free and local, but slow, and too small to reason well.")
         program.lm = make_lm(DEFAULT_MODEL)
     for role, name in own.items():
-        getattr(program, role).set_lm(make_lm(name, None if name.startswith(PREFIX) else api_base))
+        getattr(program, role).set_lm(side_model(name, api_base))
+
+
+def side_model(name: str, api_base: str | None) -> dspy.LM:
+    """A role's or a judge's model, which may be local though the main one is on a server."""
+    return make_lm(name, None if name.startswith(PREFIX) else api_base)
+
+
+def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchModule:
+    """The program, held to what the judge leaves of a cap on calls that the command gives."""
+    calls, judging = program.budget.calls, program.task.judge_calls
+    if calls is None or "calls" not in settings_from(sets):
+        return program
+    return program.replace(calls=max(0, calls - judging))
 
 
 def problems(

@@ -15,7 +15,7 @@ HEADER_WITHIN = 20
 
 
 def read_rows(path: Path) -> list[Values]:
-    """The file's rows. A line of text has the column `text`, and a JSON item that is no object has `item`."""
+    """The file's rows. A line of text has the column `text`; a JSON item that is no object, `item` and `index`."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: a data file ends in one of {', '.join(SUFFIXES)}.")
@@ -40,7 +40,7 @@ def _json_rows(text: str, suffix: str) -> list[Values]:
         items = [_parse(line, number) for number, line in enumerate(text.split("\n")) if line.strip()]
     elif not isinstance(items := _parse(text, 0), list):
         raise ValueError("it must hold a JSON list, with one item for each problem.")
-    return [item if isinstance(item, dict) else {"item": item} for item in items]
+    return [item if isinstance(item, dict) else {"item": item, "index": index} for index, item in enumerate(items)]
 
 
 def _parse(text: str, lines_before: int) -> Any:

@@ -22,7 +22,7 @@ def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None)
 
 def choose_metric(task: Task, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
     """The metric given, else the task's, else exact match. Refuses examples that it could not score."""
-    metric = metric or (task.metric if defines(task, "metric") else exact_match)
+    metric = metric or (task.metric if defines(task, "metric") or task.headline else exact_match)
     outputs = list(signature_of(task).output_fields)
     if metric is exact_match and (bare := sum(not any(name in e for name in outputs) for e in examples)):
         raise ValueError(f"{bare} of {len(examples)} problems have no {outputs[0]!r} to score against.")
@@ -30,7 +30,10 @@ def choose_metric(task: Task, metric: Metric | None, examples: Sequence[dspy.Exa
 
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
-    score = float(metric(example, pred))
+    return checked(float(metric(example, pred)))
+
+
+def checked(score: float) -> float:
     if not 0 <= score <= 1:
         raise ValueError(f"The metric returned {score}. A score lies from 0 to 1.")
     return score

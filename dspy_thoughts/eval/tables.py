@@ -11,7 +11,8 @@ from dspy_thoughts.eval.evaluation import Evaluation
 
 
 def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
-    measures = list(next(iter(methods.values())).measures)
+    first = next(iter(methods.values()))
+    measures = list(first.measures)
     priced = any(method.cost for method in methods.values())
     rows = [
         [
@@ -25,7 +26,8 @@ def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
         ]
         for name, method in methods.items()
     ]
-    return table(title, ["method", "score", *measures, "calls", "tokens", *["dollars"] * priced, "by code"], rows)
+    columns = ["method", first.metric, *measures, "calls", "tokens", *["dollars"] * priced, "by code"]
+    return table(title, columns, rows)
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:

@@ -6,7 +6,7 @@ from typing import get_origin
 
 import dspy
 
-from dspy_thoughts.eval.evaluation import Evaluation, result_of
+from dspy_thoughts.eval.evaluation import Evaluation, score_all
 from dspy_thoughts.eval.evaluator import DepthReport, Valued, report_by_depth
 from dspy_thoughts.eval.intervals import paired_gain
 from dspy_thoughts.modules.base import SearchModule
@@ -33,7 +33,7 @@ def compare_methods(
     kinds = {name: get_origin(field.annotation) for name, field in student.signature.output_fields.items()}
     if all(kind in (list, set, dict) for kind in kinds.values()):
         nothing = dspy.Prediction(**{name: kind() for name, kind in kinds.items() if kind})
-        found["empty answer"] = Evaluation.of([result_of(student, runner.metric, example, nothing) for example in test])
+        found["empty answer"] = score_all(student, runner.metric, runner.judge, test, [nothing] * len(test))
     lm = model_of(getattr(student, "generator", student), student.default_lm())
     shared = student.settings.model_dump(include={"concurrency", "adapter", "max_tokens"})
     methods = {

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import dspy
 
 from dspy_thoughts.data.examples import problem_id
-from dspy_thoughts.eval.evaluation import Evaluation, Progress, predict_all, result_of
+from dspy_thoughts.eval.evaluation import Evaluation, Progress, predict_all, score_all
 from dspy_thoughts.eval.metrics import Metric
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.saving import program_json
 
 
 class Runner:
-    def __init__(self, metric: Metric, progress: Progress) -> None:
-        self.metric, self.progress = metric, progress
+    def __init__(self, metric: Metric, progress: Progress, judge: dspy.BaseLM | None = None) -> None:
+        self.metric, self.progress, self.judge = metric, progress, judge
         self._known: dict[bytes, dict[str, dspy.Prediction]] = {}
 
     def predict(self, program: SearchModule, examples: Sequence[dspy.Example], stage: str) -> list[dspy.Prediction]:
@@ -24,5 +24,4 @@ class Runner:
         return [known[problem_id(example)] for example in examples]
 
     def evaluate(self, program: SearchModule, examples: Sequence[dspy.Example], stage: str) -> Evaluation:
-        pairs = zip(examples, self.predict(program, examples, stage), strict=True)
-        return Evaluation.of([result_of(program, self.metric, example, pred) for example, pred in pairs])
+        return score_all(program, self.metric, self.judge, examples, self.predict(program, examples, stage))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any, TypeVar
 
+import dspy
 from dspy.teleprompt import Teleprompter
 
 from dspy_thoughts.data.examples import to_examples
@@ -35,6 +36,7 @@ class ThoughtTuner(Teleprompter):
         teleprompter: A stock teleprompter for every role, or a dict of them by role. It is given the role's own
             metric. By default, `LabeledFewShot` runs on `candidates` balanced draws of `demos` states.
         space: Values to try, by setting, in place of the defaults. A single value holds a setting fixed.
+        judge: The model for a metric that asks one. By default, the student's.
         experiment: The MLflow experiment.
         progress: Called with a stage's name and how many of how many items are done.
 
@@ -53,6 +55,7 @@ class ThoughtTuner(Teleprompter):
         demos: int = 8,
         candidates: int = 6,
         space: Space | None = None,
+        judge: dspy.BaseLM | None = None,
         experiment: str = "dspy-thoughts",
         seed: int = 0,
         progress: Progress = no_progress,
@@ -63,7 +66,7 @@ class ThoughtTuner(Teleprompter):
         each = teleprompter if isinstance(teleprompter, Mapping) else dict.fromkeys(ROLE_ORDER, teleprompter)
         if unknown := sorted(each.keys() - set(ROLE_ORDER)):
             raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
-        self.metric, self.trials, self.space = metric, trials, space or {}
+        self.metric, self.judge, self.trials, self.space = metric, judge, trials, space or {}
         self.recipe = Recipe(each, demos, candidates)
         self.experiment, self.seed, self.progress = experiment, seed, progress
 
@@ -72,7 +75,8 @@ class ThoughtTuner(Teleprompter):
         if not isinstance(student, SearchModule):
             raise TypeError(f"ThoughtTuner tunes a search such as TreeOfThoughts, not a {type(student).__name__}.")
         data = _split(student, trainset, valset, testset)
-        runner = Runner(choose_metric(student.task, self.metric, [*data.train, *data.val, *data.test]), self.progress)
+        metric = choose_metric(student.task, self.metric, [*data.train, *data.val, *data.test])
+        runner = Runner(metric, self.progress, self.judge)
         space = search_space(student, self.space)
         lm = student.default_lm()
         if lm is None and not all(role.lm for role in student.predictors()):

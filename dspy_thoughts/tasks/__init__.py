@@ -1,15 +1,35 @@
 """The built-in tasks, each written as a user would write it."""
 
 from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.tasks.crosswords import Crosswords
 from dspy_thoughts.tasks.game24 import Game24, Game24WithFractions
+from dspy_thoughts.tasks.intersection import Intersection
 from dspy_thoughts.tasks.keywords import Keywords
+from dspy_thoughts.tasks.math import Math
+from dspy_thoughts.tasks.merge import Merge
 from dspy_thoughts.tasks.sorting import Sorting
+from dspy_thoughts.tasks.writing import Writing
 
 TASKS: dict[str, type[Task]] = {
     "game24": Game24,
     "game24-fractions": Game24WithFractions,
-    "keywords": Keywords,
+    "crosswords": Crosswords,
+    "writing": Writing,
+    "math": Math,
     "sorting": Sorting,
+    "intersection": Intersection,
+    "keywords": Keywords,
+    "merge": Merge,
 }
 
-__all__ = ["Game24", "Game24WithFractions", "Keywords", "Sorting"]
+__all__ = [
+    "Crosswords",
+    "Game24",
+    "Game24WithFractions",
+    "Intersection",
+    "Keywords",
+    "Math",
+    "Merge",
+    "Sorting",
+    "Writing",
+]
