@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 from dspy_thoughts import load
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
-from tests.scripted import plays_24, reasons, scripted, sorts
+from players import plays_24, reasons, sorts
+from scripted import scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -135,3 +136,9 @@ def test_a_bad_key_gets_one_line_and_leaves_the_old_output_whole(thoughts, tmp_p
     result = thoughts("optimize sorting --model locked --out", out)
     assert result.exit_code == 1 and "bad key for sure" in result.stderr.splitlines()[-1]
     assert out.read_text() == "old"
+
+
+def test_a_cap_on_calls_in_eval_covers_the_judge(thoughts, tmp_path):
+    (data := tmp_path / "documents.csv").write_text("document1,document2\nPay 3.,Sign 4.\n")
+    result = json.loads(thoughts("eval merge --model sums --set calls=5 --json --data", data).stdout)
+    assert (result["calls"], result["judge_calls"], len(thoughts.lms["sums"].engine.calls)) == (3, 2, 5)

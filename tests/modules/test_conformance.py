@@ -1,8 +1,10 @@
 """What every module and strategy must do. A new one joins by a line in `PROGRAMS`."""
 
 import asyncio
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import dspy
 import pytest
@@ -11,9 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_thoughts import (
+    AdaptiveGraphOfThoughts,
+    BestOfN,
     ChainOfThought,
     Direct,
     GraphOfThoughts,
+    IterativeRefinement,
     SelfConsistency,
     ThoughtTuner,
     TreeOfThoughts,
@@ -21,17 +26,48 @@ from dspy_thoughts import (
     load,
 )
 from dspy_thoughts.tasks import Game24, Sorting
-from tests.scripted import CutOff, build, plays_24, reasons, scripted, sorts
+from players import plays_24, reasons, sorts
+from scripted import CutOff, Unsure, build, scripted
 
 SUM = "question -> answer: int"
 PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)
 SUMS = [dspy.Example(question=f"{n} + 7", answer=n + 7).with_inputs("question") for n in range(16)]
 game = partial(build, TreeOfThoughts, Game24(), plays_24(0.3), branching=3, beam_width=2)
+EXAMPLES = Path(__file__).parents[2] / "examples"
+runpy.run_path(EXAMPLES / "widening_beam.py")
+
+
+class Tournament(GraphOfThoughts):
+    def plan(self, run):
+        best = []
+        for _ in range(2):
+            best = run.aggregate(best + run.refine(run.generate([run.root], 2)), by="vote")
+        return best
+
+
+def wavers(call):
+    reply = reasons(call)
+    return Unsure(reply) if isinstance(reply, str) and call.rng.random() < 0.6 else reply
+
+
+adaptive = partial(build, AdaptiveGraphOfThoughts, SUM, wavers, threshold=0.3, max_width=2, max_layers=2)
 
 PROGRAMS = {
     "beam": (game, PUZZLES),
     "beam by votes": (partial(game, evaluation="vote", value_samples=2, ballot_size=3), PUZZLES),
     "beam by verdicts": (partial(game, generation="sample", scoring="verdict", value_samples=2), PUZZLES),
+    "dfs": (partial(game, strategy="dfs", sure=0.8, threshold=0.1), PUZZLES),
+    "dfs by votes": (
+        partial(build, TreeOfThoughts, SUM, reasons, strategy="dfs", evaluation="vote", max_depth=2),
+        SUMS,
+    ),
+    "best first": (partial(game, strategy="best_first"), PUZZLES),
+    "mcts": (partial(game, strategy="mcts", reflect=True), PUZZLES),
+    "mcts by rollouts": (
+        partial(build, TreeOfThoughts, SUM, reasons, strategy="mcts", simulation="rollout", iterations=4, branching=2),
+        SUMS,
+    ),
+    "a user's strategy": (partial(game, strategy="widening_beam"), PUZZLES),
     "tree on a signature": (partial(build, TreeOfThoughts, SUM, reasons, max_depth=3), SUMS),
     "graph, merged by code": (partial(build, GraphOfThoughts, Sorting(), sorts(0.4), samples=2, rounds=1), LISTS),
     "graph, all by model": (
@@ -39,6 +75,11 @@ PROGRAMS = {
         LISTS,
     ),
     "graph on a signature": (partial(build, GraphOfThoughts, SUM, reasons, rounds=2), SUMS),
+    "a user's plan": (partial(build, Tournament, SUM, reasons), SUMS),
+    "adaptive": (adaptive, SUMS),
+    "adaptive by entropy": (partial(adaptive, difficulty="entropy"), SUMS),
+    "best of n": (partial(build, BestOfN, SUM, reasons), SUMS),
+    "iterative refinement": (partial(build, IterativeRefinement, SUM, reasons), SUMS),
     "direct": (partial(build, Direct, SUM, reasons), SUMS),
     "chain of thought": (partial(build, ChainOfThought, SUM, reasons), SUMS),
     "self-consistency": (partial(build, SelfConsistency, SUM, reasons), SUMS),
@@ -54,18 +95,13 @@ def outcome(pred):
 
 @each_program
 @given(caps, index)
-def test_budgets_hold_and_counts_are_true(make, examples, caps, n):
+def test_budgets_hold_counts_are_true_and_the_graph_is_acyclic(make, examples, caps, n):
     program = make().replace(**caps)
     search, engine = program(**examples[n].inputs()).search, program.lm.engine
     assert search.calls == len(engine.calls) <= caps.get("calls", 500)
+    assert search.calls <= program.worst_case_calls(**examples[n].inputs())
     assert search.tokens == engine.tokens <= caps.get("tokens", engine.tokens)
     assert sum(thought.calls for thought in search.graph.thoughts) == search.calls == sum(search.calls_by_role.values())
-
-
-@each_program
-@given(caps, index)
-def test_the_graph_is_acyclic_and_the_path_is_closed_under_parents(make, examples, caps, n):
-    search = make().replace(**caps)(**examples[n].inputs()).search
     assert [thought.id for thought in search.graph.thoughts] == list(range(len(search.graph)))
     assert all(parent < child for parent, child in search.graph.edges)
     assert all(set(search.graph[id].parents) <= set(search.path) for id in search.path)
@@ -135,7 +171,7 @@ def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, w
         student, trainset=examples[:6], valset=examples[6:8], testset=examples[8:10]
     )
     tuned.save(tmp_path / "program.json")
-    loaded = load(tmp_path / "program.json", lm=student.lm)
+    loaded = load(tmp_path / "program.json", lm=student.lm, into=Tournament if type(tuned) is Tournament else None)
     assert (type(loaded), loaded.settings, loaded.budget) == (type(tuned), tuned.settings, student.budget)
     assert outcome(loaded(**examples[-1].inputs())) == outcome(tuned(**examples[-1].inputs()))
     assert len(tuned.report.trials) == 3

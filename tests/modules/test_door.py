@@ -8,7 +8,8 @@ from dspy.lm15 import ContextLengthError
 from dspy_thoughts import Budget, Direct, SelfConsistency, TreeOfThoughts
 from dspy_thoughts.lm.models import Price
 from dspy_thoughts.modules import door
-from tests.scripted import build, reasons, scripted
+from players import reasons
+from scripted import build, scripted
 
 SUM = "question -> answer: int"
 

@@ -1,9 +1,13 @@
+from collections import defaultdict
+
 import dspy
 import pytest
 
-from dspy_thoughts import GraphOfThoughts, SelfConsistency
+from dspy_thoughts import BestOfN, GraphOfThoughts, GraphTask, IterativeRefinement, SelfConsistency
 from dspy_thoughts.tasks import Keywords, Sorting
-from tests.scripted import build, commas, numbers, sorts
+from dspy_thoughts.tasks.lists import share_out
+from players import commas, numbers, sorts
+from scripted import build
 
 DIGITS = [7, 3, 9, 3, 0, 5, 8, 1, 6, 2, 4, 4, 9, 0, 1, 7]
 
@@ -125,3 +129,88 @@ def test_self_consistency_votes_on_normalised_answers():
     got = rivals(SelfConsistency, {"samples": 7}, generator=["Rome", "Rome", "Paris.", "paris", " PARIS", "12", "12.0"])
     pred = got(brief="Capital?")
     assert (pred.slogan, pred.search.calls) == ("Paris.", 7)
+
+
+def test_at_the_cap_self_consistency_still_votes():
+    got = rivals(SelfConsistency, {"samples": 9}, generator=["Rome", "Paris", "paris."])
+    assert got.replace(calls=3)(brief="Capital?").slogan == "Paris"
+
+
+def test_best_of_n_takes_the_best_answer_and_not_the_commonest():
+    got = rivals(BestOfN, {"samples": 3}, generator=["a", "a", "b"], evaluator={"a": 0.4, "b": 0.6})
+    assert got(brief="bikes").slogan == "b"
+
+
+def test_iterative_refinement_builds_on_its_last_draft_until_that_is_good_enough():
+    scores = {"a": 0.2, "ab": 0.5, "abc": 0.95}
+    got = rivals(IterativeRefinement, {"rounds": 9}, generator=["a"], refiner=["ab", "abc"], evaluator=scores)
+    assert got(brief="bikes").slogan == "abc"
+    assert [call.field("Draft") for call in got.lm.engine.calls if call.role == "refiner"] == ["a", "ab"]
+
+
+@pytest.mark.parametrize(("aggregation", "slogan"), [("select", "best"), ("vote", "good"), ("merge", "both")])
+def test_rivals_are_aggregated_by_selection_by_weighted_vote_or_by_the_model(aggregation, slogan):
+    got = rivals(
+        settings={"samples": 6, "aggregation": aggregation, "rounds": int(aggregation == "merge")},
+        generator=["poor", "poor", "poor", "good", "Good.", "best"],
+        aggregator=["both"],
+        refiner=["both", "best"],
+        evaluator={"poor": 0.1, "good": 0.5, "Good.": 0.5, "best": 0.8, "both": 0.85},
+    )
+    assert got(brief="bikes").slogan == slogan
+
+
+class Names(GraphTask):
+    signature = "text -> names: list[str]"
+
+    def split(self, inputs, parts):
+        return [{"text": " ".join(words)} for words in share_out(inputs["text"].split(), parts)]
+
+
+def forgetful(call):
+    """Its first merge of Ann and Bo forgets Bo, and its evaluator notices nothing."""
+    if call.role == "evaluator":
+        return 0.8
+    names = call.field("Parts" if call.role == "aggregator" else "Text").replace(",", "").split()
+    forgets = call.role == "aggregator" and names == ["Ann", "Bo"] and not call.config.seed
+    return commas(names[:1] if forgets else names)
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "complaint"),
+    [
+        ({"samples": 2, "rounds": 0}, "Ann Bo Cy Di", None),
+        ({"samples": 1, "rounds": 1}, "Ann Bo Cy Di", None),
+        ({"samples": 1, "rounds": 0}, "Ann Cy Di", "The merge dropped: Bo."),
+    ],
+    ids=["scored down", "repaired", "reported"],
+)
+def test_a_merge_that_drops_what_its_parts_held_does_not_pass_in_silence(settings, names, complaint):
+    pred = build(GraphOfThoughts, Names(), forgetful, keep=1, threshold=0.5, **settings)(text="Ann Bo Cy Di")
+    assert (pred.names, pred.search.complaint) == (names.split(), complaint)
+
+
+def test_a_merge_of_rivals_answers_only_for_what_they_all_held():
+    script = in_turn(
+        generator=["a, b, x", "a, b, y"], aggregator=["a"], refiner=["a"] * 2, evaluator=defaultdict(float)
+    )
+    got = build(GraphOfThoughts, "text -> names: list[str]", script, samples=2, reasoning=False, concurrency=1)
+    [merge] = [thought for thought in got(text="?").search.graph.thoughts if thought.operation == "aggregate"]
+    assert merge.complaint == "The merge dropped: b."
+
+
+def test_a_plan_can_loop_go_back_and_add_problems_as_it_runs():
+    class Detour(GraphOfThoughts):
+        def plan(self, run):
+            [first] = run.generate([run.root], samples=1)
+            run.refine([first])
+            [hint] = run.generate([run.pose({"brief": f"Why is {first.outputs['slogan']} weak?"}, [first])], samples=1)
+            [second] = run.refine([first])
+            return [run.answer(run.root, {"slogan": second.outputs["slogan"] + hint.outputs["slogan"]}, [second, hint])]
+
+    scores = {"a": 0.2, "b": 0.5, "c": 0.6}
+    pred = rivals(Detour, generator=["a", "!"], refiner=["b", "c"], evaluator=scores)(brief="bikes")
+    graph = pred.search.graph
+    assert (pred.slogan, pred.search.by_code) == ("c!", ["answer"])
+    assert [graph[id].operation for id in pred.search.path] == ["start", "generate", "add", "generate", "refine", "add"]
+    assert [thought.parents for thought in graph.thoughts if thought.operation == "refine"] == [[1], [1]]

@@ -4,7 +4,7 @@ from dspy.lm15 import InvalidRequestError
 
 from dspy_thoughts import TreeOfThoughts
 from dspy_thoughts.tasks import Game24
-from tests.scripted import build
+from scripted import build
 
 
 def scores(script, **settings):

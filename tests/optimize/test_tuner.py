@@ -9,7 +9,8 @@ from dspy.lm15 import AuthError
 from dspy_thoughts import GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples, load
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.tasks import Game24, Sorting
-from tests.scripted import build, numbers, plays_24, scripted, sorts
+from players import numbers, plays_24, sorts
+from scripted import build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

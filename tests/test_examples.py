@@ -1,0 +1,59 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import strategies
+from dspy_thoughts import TreeOfThoughts, invent_examples
+from dspy_thoughts.cli import resolve
+from dspy_thoughts.tasks import Game24
+from players import plays_24
+from scripted import build, scripted
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_word_ladder_keeps_to_its_rules():
+    ladder = runpy.run_path(EXAMPLES / "word_ladder.py")["WordLadder"]
+    tot = build(
+        TreeOfThoughts, ladder, lambda call: 0.5 if call.role == "evaluator" else "warm\nward\ncard\ncord\ncolt"
+    )
+    assert tot(first="cold", goal="warm").ladder == ["cold", "cord", "card", "ward", "warm"]
+
+
+@pytest.mark.parametrize(
+    ("first", "complaint"),
+    [
+        ("def double(n):\n    return n", "AssertionError"),
+        ("while True: pass", "did not finish"),
+        ("raise SystemExit", "exited before"),
+    ],
+)
+def test_a_function_is_repaired_against_its_tests_complaints(first, complaint):
+    example = runpy.run_path(EXAMPLES / "repair_function.py")
+
+    def script(call):
+        repaired = call.role == "refiner" and complaint in call.text
+        return 0.9 if call.role == "evaluator" else "```python\ndouble = lambda n: 2 * n\n```" if repaired else first
+
+    task = example["WriteFunction"]()
+    task.seconds = 2
+    pred = build(example["Repair"], task, script)(specification="Double it.", tests="assert double(2) == 4")
+    assert "2 * n" in pred.code and pred.search.complaint is None
+
+
+def test_the_widening_beam_is_named_by_its_file_and_is_cheap_when_greed_works():
+    tot = resolve.program_for(
+        "game24", None, [f"strategy={EXAMPLES}/widening_beam.py:widening_beam", "adapter=compact"]
+    )
+    tot.lm = scripted(plays_24())
+    widening, beam = (program(numbers="4 5 6 10").search for program in (tot, tot.replace(strategy="beam")))
+    assert widening.stop_reason == beam.stop_reason == "solved"
+    assert widening.calls < beam.calls
+
+
+def test_the_strategies_benchmark_holds_every_method_to_its_tokens():
+    puzzles = invent_examples(Game24(), 3)
+    found = strategies.compare(scripted(plays_24(0.4)), puzzles[:2], puzzles[2:], 1200, use_moves=False)
+    assert len(found) == 11
+    assert all(0 < result.tokens <= 1200 for method in found.values() for result in method.results)
