@@ -21,6 +21,7 @@ NO_SEARCH = {
     GraphOfThoughts: {"samples": 1, "keep": 1, "rounds": 0},
 }
 WIDE = {"samples": 3, "keep": 1, "rounds": 1}
+CAREFUL = {"scoring": "verdict", "value_samples": 5}
 # By task: its file, its module, the settings that differ from its defaults, and its player.
 SUITE = {
     "game24": ("tot/24.csv", TreeOfThoughts, {}, lambda _, error: players.plays_24(error)),
@@ -30,7 +31,7 @@ SUITE = {
     "sorting": ("got/sorting_032.csv", GraphOfThoughts, WIDE, lambda _, error: players.sorts(error)),
     "intersection": ("got/set_intersection_032.csv", GraphOfThoughts, WIDE, lambda _, error: players.intersects(error)),
     "keywords": ("got/countries.csv", GraphOfThoughts, WIDE, players.finds_countries),
-    "merge": ("got/documents.csv", GraphOfThoughts, {}, lambda _, error: players.merges_documents(error)),
+    "merge": ("got/documents.csv", GraphOfThoughts, CAREFUL, lambda _, error: players.merges_documents(error)),
 }
 
 

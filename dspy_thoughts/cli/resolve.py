@@ -3,7 +3,6 @@
 import json
 import os
 import runpy
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from dspy_thoughts.tasks import TASKS
 
 def program_for(target: str, method: str | None, sets: list[str] | None, own_task: str | None = None) -> SearchModule:
     settings = settings_from(sets)  # First, since it may register the strategy that a saved program names.
-    module = method and _named(method, METHODS, "method")
+    module = _named(method, METHODS, "method") if method else None
     if target.endswith(".json"):
         if method in METHODS:
             raise ValueError("A saved program has its method already. Leave out --method.")
@@ -123,7 +122,7 @@ def _task(name: str) -> Any:
         raise ValueError(f"{name!r} is not a signature ({error}).") from None
 
 
-def _named(name: str, built_in: dict[str, Any], kind: str) -> Callable[..., Any]:
+def _named(name: str, built_in: dict[str, Any], kind: str) -> Any:
     if name in built_in:
         return built_in[name]
     file, _, member = name.rpartition(":")

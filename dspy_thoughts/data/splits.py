@@ -33,7 +33,7 @@ def split(
     A problem is used once. If it is given twice, test wins over val, and val over train.
     """
     given: dict[str, list[dspy.Example]] = {"test": list(test or []), "val": list(val or []), "train": []}
-    free = []
+    free: list[dspy.Example] = []
     for example in examples:
         name = str(example.get("split", "")).strip().lower()
         given.get(SPELLINGS.get(name, name), free).append(example)

@@ -114,7 +114,7 @@ def predict_all(
     """The predictions, in input order. `count` hears how many are done."""
     # Problems that queued for the model would use up each other's seconds.
     workers = 1 if program.budget.seconds else program.settings.concurrency
-    return _run_all(program, [partial(program, **example.inputs()) for example in examples], workers, count)
+    return _run_all(program, [partial(program.__call__, **example.inputs()) for example in examples], workers, count)
 
 
 def score_all(

@@ -146,7 +146,7 @@ def _items(text: str) -> list[str]:
 
 
 def _read(field: FieldInfo, text: str) -> Any:
-    annotation = field.annotation
+    annotation: Any = field.annotation
     if choices := _choices(annotation):
         named = [
             (found.start(), -len(choice), choice)

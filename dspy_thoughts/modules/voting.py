@@ -30,7 +30,7 @@ def vote(
         winners = [(sample, ballot[0]) for sample, ballot in ballots if len(ballot) == 1]
         for (sample, ballot), reply in zip(contested, replies, strict=True):
             reply.charge(ballot[0])
-            if (best := reply.outputs.get("best")) in range(1, len(ballot) + 1):
+            if (best := reply.outputs.get("best", 0)) in range(1, len(ballot) + 1):
                 winners.append((sample, ballot[best - 1]))
             elif not reply.fault:
                 door.bad_replies["unparseable"] += 1

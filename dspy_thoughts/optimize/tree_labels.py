@@ -70,7 +70,7 @@ def _children(task: TreeTask, state: Any, steps: list[str]) -> dict[str, Any]:
 
 def _grade_steps(task: TreeTask, state: Any, example: dspy.Example, wanted: int, reply: Values) -> float:
     """Half for proposing legal, distinct steps, and half for a winner among those that a search would take."""
-    steps, wanted = (reply["steps"], wanted) if "steps" in reply else ([reply.get("step")], 1)
+    steps, wanted = (reply["steps"], wanted) if "steps" in reply else ([reply.get("step", "")], 1)
     children = list(_children(task, state, steps).values())[:wanted]
     return (len(children) / wanted + any(task.oracle(child, example) >= 0.5 for child in children)) / 2
 

@@ -25,7 +25,7 @@ class Keywords(GraphTask):
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
         """Holds the answer against the text alone. It has no idea what is a country."""
-        listed = Counter(outputs["countries"])
+        listed = Counter[str](outputs["countries"])
         found = {name: inputs["text"].count(name) for name in listed}
         wrong = [f"The text has {name} {found[name]} times, not {n}." for name, n in listed.items() if found[name] != n]
         return " ".join(wrong) or None

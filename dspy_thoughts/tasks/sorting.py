@@ -31,7 +31,7 @@ class Sorting(GraphTask):
         return _quality(inputs["numbers"], outputs["sorted_numbers"])
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        wanted, got = Counter(inputs["numbers"]), Counter(outputs["sorted_numbers"])
+        wanted, got = Counter[int](inputs["numbers"]), Counter[int](outputs["sorted_numbers"])
         faults = {
             "Missing": sorted((wanted - got).elements()),
             "Surplus": sorted((got - wanted).elements()),

@@ -60,4 +60,5 @@ class Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._client.set_terminated(self.id, {None: "FINISHED", KeyboardInterrupt: "KILLED"}.get(kind, "FAILED"))
+        status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
+        self._client.set_terminated(self.id, status)

@@ -121,7 +121,7 @@ def test_with_no_log_probabilities_reflection_stands_in_for_entropy():
     assert (pred.answer, [thought.text for thought in questions(pred)]) == (7, ["A?"])
 
 
-@given(st.text(), st.lists(st.integers(0, 99)))
+@given(st.text("abé 1(),"), st.lists(st.integers(0, 99)))
 def test_a_planners_line_reads_back(text, uses):
-    question = "What is " + "".join(filter(str.isalnum, text)) + "?"
+    question = f"What is {text}?"
     assert read_subquestion(f"{question} [uses {', '.join(map(str, uses))}]") == (question, uses)

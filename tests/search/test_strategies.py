@@ -136,7 +136,7 @@ def test_mcts_backs_a_merged_state_up_through_the_parent_that_it_came_by(monkeyp
     monkeypatch.setattr(Visits, "back_up", spy)
     doors = {"in": "a, b", "a": "hall, x", "b": "hall, in", "hall": "p, q", "p": "r"}
     values = {"a": 0.6, "b": 0.5, "hall": 0.4, "p": 0.9, "r": 0.9}
-    tot = walker(doors, values, strategy="mcts", iterations=6)
+    tot = walker(doors, values, strategy="mcts", iterations=6, exploration=2)
     tot(room="in")
     assert (["in", "b"], 0.4) in paths  # Its only way on is the hall, which `a` reached first.
     assert {path[1] for path, _ in paths if "hall" in path} == {"a", "b"}
