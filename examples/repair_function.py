@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 import dspy
@@ -25,23 +26,31 @@ class WriteFunction(GraphTask):
     seconds = 5
 
     def check(self, inputs: dict, outputs: dict) -> str | None:
-        """The last lines of the first failure. The refiner gets them."""
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "attempt.py").write_text(f"{unfenced(outputs['code'])}\n\n{inputs['tests']}\nprint('passed')")
-            command = [sys.executable, "-I", "attempt.py"]
-            try:
-                ran = subprocess.run(
-                    command, cwd=folder, env={}, input="", capture_output=True, errors="replace", timeout=self.seconds
-                )
-            except subprocess.TimeoutExpired:
-                return f"It did not finish in {self.seconds} seconds."
-        if ran.stdout.endswith("passed\n"):
-            return None
-        return "\n".join(ran.stderr.replace(folder, "").splitlines()[-4:]) or "It exited before the tests ran."
+        return failure(unfenced(outputs["code"]), inputs["tests"], self.seconds)
+
+    def score(self, inputs: dict, outputs: dict) -> float:
+        return float(not self.check(inputs, outputs))
+
+
+@lru_cache
+def failure(code: str, tests: str, seconds: float) -> str | None:
+    """The last lines of the first failure, for the refiner."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "attempt.py").write_text(f"{code}\n\n{tests}\nprint('passed')", "utf-8")
+        command = [sys.executable, "-I", "attempt.py"]
+        try:
+            ran = subprocess.run(
+                command, cwd=folder, env={}, input="", capture_output=True, errors="replace", timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            return f"It did not finish in {seconds} seconds."
+    if ran.stdout.endswith("passed\n"):
+        return None
+    return "\n".join(ran.stderr.replace(folder, "").splitlines()[-4:]) or "It exited before the tests ran."
 
 
 class Repair(GraphOfThoughts):
-    role_names = ("generator", "evaluator", "refiner")
+    role_names = ("generator", "refiner")
 
     def plan(self, run: GraphRun) -> list[Thought]:
         attempts = run.generate([run.root])
@@ -49,9 +58,9 @@ class Repair(GraphOfThoughts):
             if any(not attempt.complaint for attempt in attempts):
                 break
             repaired = run.refine(attempts)
-            # Where no repair was an improvement, go back to the problem and start afresh.
+            # Where the refiner had nothing new to offer, go back to the problem and start afresh.
             attempts = repaired if repaired != attempts else run.generate([run.root])
-        return [attempt for attempt in attempts if not attempt.complaint][:1] or attempts
+        return run.keep_best(run.score(attempts), 1)
 
 
 def unfenced(text: str) -> str:

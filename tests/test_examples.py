@@ -34,7 +34,7 @@ def test_a_function_is_repaired_against_its_tests_complaints(first, complaint):
 
     def script(call):
         repaired = call.role == "refiner" and complaint in call.text
-        return 0.9 if call.role == "evaluator" else "```python\ndouble = lambda n: 2 * n\n```" if repaired else first
+        return "```python\ndouble = lambda n: 2 * n\n```" if repaired else first
 
     task = example["WriteFunction"]()
     task.seconds = 2

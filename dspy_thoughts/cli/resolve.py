@@ -26,6 +26,8 @@ from dspy_thoughts.tasks import TASKS
 def program_for(target: str, method: str | None, sets: list[str] | None, own_task: str | None = None) -> SearchModule:
     settings = settings_from(sets)  # First, since it may register the strategy that a saved program names.
     module = _named(method, METHODS, "method") if method else None
+    if module and not (isinstance(module, type) and issubclass(module, SearchModule)):
+        raise ValueError(f"{method} is not a subclass of a search, such as GraphOfThoughts.")
     if target.endswith(".json"):
         if method in METHODS:
             raise ValueError("A saved program has its method already. Leave out --method.")

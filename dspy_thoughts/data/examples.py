@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, get_origin
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
 from pydantic import TypeAdapter, ValidationError
 
 from dspy_thoughts.data.files import read_rows
-from dspy_thoughts.search.tasks import Task, Values, defines
+from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import signature_of
 from dspy_thoughts.signatures.types import type_name
 
@@ -49,6 +49,8 @@ def to_examples(rows: Iterable[Any], task: Task, source: str = "the data") -> li
         if not isinstance(row, dspy.Example):
             try:
                 row = dspy.Example(**_fields(row, task, types, needed))
+                if isinstance(task, TreeTask) and all(name in row for name in signature.input_fields):
+                    task.start(**{name: row[name] for name in signature.input_fields})  # It refuses bad inputs.
             except ValueError as error:
                 raise ValueError(f"{source}, problem {number}: {error}") from None
         examples.append(row.with_inputs(*(name for name in signature.input_fields if name in row)))
@@ -101,7 +103,8 @@ class FieldType:
             # A list of numbers as people type it: 3 1 2, or 3, 1, 2
             with suppress(ValidationError):
                 return self._adapter.validate_json(f"[{','.join(value.replace(', ', ' ').split())}]")
-        raise ValueError(f"{name!r} must be {type_name(self._annotation)}, and is {repr(value)[:60]}.")
+        as_json = ", written as JSON" if get_origin(self._annotation) in (list, set, dict, tuple) else ""
+        raise ValueError(f"{name!r} must be {type_name(self._annotation)}{as_json}, and is {repr(value)[:60]}.")
 
 
 def digest(value: Any) -> str:

@@ -16,7 +16,7 @@ from dspy_thoughts.eval.metrics import Metric, checked, choose_metric, score_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.search.budget import Budget
-from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tasks import Task, Values
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
@@ -153,7 +153,7 @@ def _result(
         facts["bad_replies"] = sum(search.bad_replies.values())
     with Door(program.settings, Budget(), judge or program.default_lm()).open() as door:
         measures = dict(task.measures(example, pred))
-        if task.headline and metric == task.metric and not defines(task, "metric"):
+        if task.headline and getattr(metric, "__func__", None) is Task.metric:
             facts |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}
         else:
             facts["score"] = score_of(metric, example, pred)

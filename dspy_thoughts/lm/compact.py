@@ -26,6 +26,15 @@ class Lines:
     numbered: bool = False
 
 
+def as_lines(items: list[str]) -> list[str]:
+    """A `Lines` field's items. Other adapters read several lines with no markup between them as a single item."""
+    return _lines_in(items[0]) if len(items) == 1 and "\n" in items[0].strip() else items
+
+
+def _lines_in(text: str) -> list[str]:
+    return [BULLET.sub("", line).strip() for line in text.splitlines() if line.strip()]
+
+
 class CompactAdapter(dspy.Adapter):
     """Plain chat turns: a lone field is just its value, and several are `Name: value` lines.
 
@@ -157,6 +166,5 @@ def _read(field: FieldInfo, text: str) -> Any:
     if annotation in (int, float) and (numbers := NUMBER.findall(text)):
         return TypeAdapter(annotation).validate_python(numbers[-1].replace(",", ""))
     if _is_flat_list(annotation) and not text.startswith('["'):
-        lines = [BULLET.sub("", line).strip() for line in text.splitlines() if line.strip()]
-        return TypeAdapter(annotation).validate_python(lines if _lines(field) else _items(text))
+        return TypeAdapter(annotation).validate_python(_lines_in(text) if _lines(field) else _items(text))
     return parse_value(text, annotation)

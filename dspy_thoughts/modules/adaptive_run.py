@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.answers import show
 from dspy_thoughts.modules.consensus import normalise
 from dspy_thoughts.modules.door import NOT_SENT, REFUSED, Ask, Door, Reply
@@ -86,10 +87,10 @@ class AdaptiveRun:
             goals = [goal for goal in goals if layers[goal]]
 
     def _layer(self, goal: Goal, reply: Reply) -> list[Goal]:
-        """The new sub-questions in a planner's reply. Of a list that was cut off, only the last is lost."""
+        """The new sub-questions in a planner's reply. If it was cut off, the last is not to be trusted."""
         reply.charge(goal.thought)
         self.traces[goal.thought] += reply.trace
-        lines = reply.outputs.get("subquestions") or []
+        lines = as_lines(reply.outputs.get("subquestions") or [])
         layer: list[Goal] = []
         for text, numbers in map(read_subquestion, lines[:-1] if reply.fault else lines):
             if not text:
@@ -177,10 +178,8 @@ class AdaptiveRun:
         if reply.fault in (NOT_SENT, REFUSED):
             reply.charge(goal.thought)
             return None
-        if goal is self._root:
-            outputs = {name: reply.outputs.get(name) for name in self._program.signature.output_fields}
-        else:
-            outputs = {"finding": reply.outputs.get("finding") or None}
+        names = self._program.signature.output_fields if goal is self._root else ["finding"]
+        outputs = {name: reply.outputs.get(name) for name in names}
         self._door.reject_empty(reply, outputs)
         answer = self._graph.add("aggregate" if goal.parts else "generate", [goal.thought, *goal.parts])
         reply.charge(answer)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import and_
 
@@ -20,6 +20,7 @@ class Answers:
         self.times_given: dict[Thought, int] = {}
         self._distinct: dict[Thought, dict[str, Thought]] = defaultdict(dict)
         self._sources: dict[Thought, list[list[Thought]]] = {}
+        self._gaps: dict[Thought, int] = {}
         self._lossy: dict[Thought, list[Thought]] = {}
 
     def pose(self, operation: Operation, inputs: Values, parents: list[Thought]) -> Thought:
@@ -60,20 +61,33 @@ class Answers:
             groups[self.problem(answer)].append(answer)
         return dict(groups)
 
-    def best_so_far(self, problem: Thought) -> list[Thought]:
-        """The best answer to the problem or, with none, the best answers to its parts."""
+    def best_so_far(self, problem: Thought, merge: Callable[[Thought, list[Thought]], Thought] | None) -> list[Thought]:
+        """The best answer to the problem or, with none, the best answers to its parts, merged if there is a way."""
         if standing := [answer for answer in self._distinct[problem].values() if answer.status != "pruned"]:
             if all(answer.score is None for answer in standing):
                 standing = [answer for answer in standing if not answer.complaint] or standing
                 return majority({answer: self.times_given[answer] for answer in standing})[:1]
             return ranked(standing)[:1]
-        return [answer for part in self.parts.get(problem, []) for answer in self.best_so_far(part)]
+        found = [answer for part in self.parts.get(problem, []) for answer in self.best_so_far(part, merge)]
+        return [merge(problem, found)] if merge and found else found
 
     def _complaint(self, answer: Thought, parents: list[Thought]) -> str | None:
         complaints = [self._task.check(answer.inputs, answer.outputs)]
         if lost := self._lost(answer, parents):
             complaints.append(f"The merge dropped: {', '.join(lost)}.")
+        if gaps := self._count_gaps(answer, parents):
+            complaints.append(f"No answer came for {gaps} of its parts.")
         return " ".join(filter(None, complaints)) or None
+
+    def _count_gaps(self, answer: Thought, parents: list[Thought]) -> int:
+        """How many of the smallest parts a merge had no answer to."""
+        if answer.operation == "aggregate" and parents[0].problem != answer.problem:
+            covered = sum(self._size(self.problem(part)) - self._gaps.get(part, 0) for part in parents)
+            self._gaps[answer] = self._size(self.problem(answer)) - covered
+        return self._gaps.get(answer, 0)
+
+    def _size(self, problem: Thought) -> int:
+        return sum(map(self._size, self.parts.get(problem, []))) or 1
 
     def _lost(self, answer: Thought, parents: list[Thought]) -> list[str]:
         """What a model's merge lacks of all that its parts held, or of what its rivals agreed on."""

@@ -199,6 +199,8 @@ def _as_task(task: Any) -> Task:
         return task()
     if isinstance(task, Task):
         return task
+    if not isinstance(task, str) and not (isinstance(task, type) and issubclass(task, dspy.Signature)):
+        raise ValueError(f"A search takes a DSPy signature or a task, and {task!r} is neither.")
     plain = Task()
     plain.signature = task
     return plain
@@ -212,10 +214,10 @@ def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
         path=[thought.id for thought in outcome.path],
         stop_reason=reason,
         complaint=outcome.complaint,
-        calls=ledger.counted.calls,
+        calls=ledger.counted.calls + ledger.calls_in_flight,
         tokens=ledger.counted.tokens,
         cost=ledger.counted.dollars if ledger.priced else None,
-        sent_calls=ledger.sent.calls,
+        sent_calls=ledger.sent.calls + ledger.calls_in_flight,
         sent_tokens=ledger.sent.tokens,
         seconds=time.monotonic() - ledger.started,
         calls_by_role=dict(sorted((+ledger.calls_by_role).items())),

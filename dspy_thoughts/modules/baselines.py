@@ -20,7 +20,7 @@ class Direct(GraphOfThoughts):
     def plan(self, run: GraphRun) -> list[Thought]:
         return run.generate([run.root], samples=1)
 
-    def most_calls(self, inputs: Values) -> int | None:
+    def _planned_calls(self, inputs: Values) -> int | None:
         return 1
 
 
@@ -38,7 +38,7 @@ class SelfConsistency(Direct):
     def plan(self, run: GraphRun) -> list[Thought]:
         return run.aggregate(run.generate([run.root]), by="count")
 
-    def most_calls(self, inputs: Values) -> int | None:
+    def _planned_calls(self, inputs: Values) -> int | None:
         return self.settings.samples
 
 
@@ -51,7 +51,7 @@ class BestOfN(Direct):
     def plan(self, run: GraphRun) -> list[Thought]:
         return run.keep_best(run.generate([run.root]), 1)
 
-    def most_calls(self, inputs: Values) -> int | None:
+    def _planned_calls(self, inputs: Values) -> int | None:
         return self.settings.samples + valuing_calls(self.settings, self.settings.samples)
 
 
@@ -64,5 +64,5 @@ class IterativeRefinement(Direct):
     def plan(self, run: GraphRun) -> list[Thought]:
         return self.improve(run, run.generate([run.root], samples=1))
 
-    def most_calls(self, inputs: Values) -> int | None:
+    def _planned_calls(self, inputs: Values) -> int | None:
         return 1 + self.settings.rounds + valuing_calls(self.settings, 1 + self.settings.rounds)

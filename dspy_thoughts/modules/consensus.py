@@ -30,6 +30,7 @@ def majority(weights: Mapping[Thought, float]) -> list[Thought]:
     """The answers that agree and weigh most together, heaviest first. A tie goes to the earliest."""
     camps = defaultdict(list)
     for answer in weights:
-        camps[normalise(answer.outputs)].append(answer)
+        verdict = {name: value for name, value in answer.outputs.items() if name != "reasoning"}
+        camps[normalise(verdict or answer.outputs)].append(answer)
     camp = max(camps.values(), key=lambda camp: sum(weights[answer] for answer in camp))
     return sorted(camp, key=lambda answer: -weights[answer])

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dspy
@@ -115,16 +115,20 @@ class Door:
         return replies
 
     def ask_last(self, ask: Ask) -> Reply:
-        """Make the answering call, in the room that was kept for it."""
+        """Make the answering call, in the room that was kept for it. The whole run hangs on it, so it has two tries."""
         self.ledger.keep_room = False
         cap, self.cap = self.cap, None
         [reply] = self.ask([ask])
+        if reply.fault in ("empty", "cut_off", "unparseable"):
+            [again] = self.ask([replace(ask, sample=ask.sample + 1)])
+            if again.fault != NOT_SENT:
+                reply = replace(again, spend=again.spend.plus(reply.spend))
         self.cap = cap or self.cap
         return reply
 
     def reject_empty(self, reply: Reply, outputs: Values) -> None:
         """Count the reply as a bad one if it has none of the outputs that were wanted of it."""
-        if not reply.fault and all(value is None for value in outputs.values()):
+        if not reply.fault and all(value is None or not str(value).strip() for value in outputs.values()):
             self.bad_replies["empty"] += 1
             reply.fault = "empty"
 
@@ -221,6 +225,10 @@ class _Meter:
         options = request_options(lm, self.door.settings, self.rollout) | self.ask.config | lm_kwargs
         adapter = choose_adapter(self.door.settings, self.door.adapter, lm)
         return adapter(_MeteredLM(self, lm), lm_kwargs=options, **call)
+
+    def __getattr__(self, name: str) -> Any:
+        # Code that looks at DSPy's adapter setting, as `DummyLM` does, finds the real one's attributes.
+        return getattr(choose_adapter(self.door.settings, self.door.adapter, self.door.lm), name)
 
     async def acall(self, lm: dspy.BaseLM, lm_kwargs: Values, **call: Any) -> Any:
         return await asyncio.to_thread(self, lm, lm_kwargs, **call)

@@ -77,9 +77,12 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         return {name: makers[name]() for name in self.role_names}
 
     def most_calls(self, inputs: Values) -> int | None:
-        settings, splits = self.settings, defines(self.rules, "split")
-        reshaped = (type(self).plan, type(self).improve) != (GraphOfThoughts.plan, GraphOfThoughts.improve)
-        if reshaped or (splits and not inputs):
+        built_in = all(method.__module__.startswith("dspy_thoughts.") for method in (self.plan, self.improve))
+        return self._planned_calls(inputs) if built_in else None
+
+    def _planned_calls(self, inputs: Values) -> int | None:
+        settings = self.settings
+        if defines(self.rules, "split") and not inputs:
             return None
         leaves, wholes = self._count_problems(inputs, settings.max_depth)
         problems = leaves if settings.use_merge and defines(self.rules, "merge") else leaves + wholes
@@ -112,4 +115,5 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         path = graph.lineage(best)
         trace = [call for thought in path if thought in run.made_by for call in run.made_by[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace, best.complaint)
+        complaint = None if best in run.proved else best.complaint
+        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace, complaint)

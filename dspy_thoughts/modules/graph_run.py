@@ -147,6 +147,8 @@ class GraphRun:
                     # Later samples start from the runners-up, so that each kept answer gets its chance.
                     parents = [ranked(group)[sample % len(group)] for group in found] or groups[whole]
                     jobs.append(_Job("aggregate", whole, parents, aggregate_inputs(whole, parents)))
+        if jobs and jobs[0].problem is self.root:
+            self._door.ledger.keep_room = False  # This is the call that it was kept for.
         return merged + _distinct(self._work(jobs))
 
     def refine(self, answers: Sequence[Thought]) -> list[Thought]:
@@ -162,11 +164,10 @@ class GraphRun:
 
     def best_so_far(self) -> Thought | None:
         """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
-        found = self._answers.best_so_far(self.root)
+        self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
+        found = self._answers.best_so_far(self.root, self._merge_by_code if self.merges_by_code else None)
         if not found or found[0].problem == self.root.id:
             return found[0] if found else None
-        if self.merges_by_code:
-            return self._merge_by_code(self.root, found)
         job = _Job("aggregate", self.root, found, aggregate_inputs(self.root, found))
         return self._record(job, self._door.ask_last(self._ask(job)))
 
@@ -184,7 +185,7 @@ class GraphRun:
 
     def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
         self.by_code.add("merge")
-        outputs = self._task.merge(whole.inputs, [part.outputs for part in parts])
+        outputs = self._task.merge(whole.inputs, [part.outputs for part in parts]) if parts[1:] else parts[0].outputs
         return self._answers.add("aggregate", whole, parts, outputs)[1]
 
     def _work(self, jobs: list[_Job]) -> list[Thought | None]:

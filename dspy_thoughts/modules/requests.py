@@ -1,6 +1,7 @@
 """How a role's call becomes a request, and what that request can cost."""
 
 import zlib
+from copy import copy
 from typing import Any
 
 import dspy
@@ -28,10 +29,13 @@ ADAPTERS = {
 }
 
 
-def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM) -> Any:
+def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None) -> Any:
     if settings.adapter != "auto":
         return ADAPTERS[settings.adapter]
-    return configured or ADAPTERS["compact" if is_local(lm) else "xml"]
+    if getattr(configured, "use_json_adapter_fallback", False):
+        configured = copy(configured)
+        configured.use_json_adapter_fallback = False
+    return configured or ADAPTERS["compact" if lm and is_local(lm) else "xml"]
 
 
 def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...]) -> Values:

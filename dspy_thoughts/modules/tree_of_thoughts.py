@@ -7,7 +7,7 @@ from dspy_thoughts.modules.base import Outcome, SearchModule
 from dspy_thoughts.modules.door import Ask, Door
 from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.tree_thinker import TreeThinker
-from dspy_thoughts.search.bounds import tree_calls
+from dspy_thoughts.search.bounds import ANSWERING, tree_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import TreeSettings
@@ -53,7 +53,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
     def most_calls(self, inputs: Values) -> int | None:
         if lists_moves(self.rules, self.settings):
             return None
-        return tree_calls(self.settings) + (not defines(self.rules, "answer"))
+        return tree_calls(self.settings) + (0 if defines(self.rules, "answer") else ANSWERING)
 
     def doubts(self, inputs: Values) -> list[str]:
         shallow = "With max_depth=1 there is nothing to search: it picks one first step. Raise it, or use BestOfN."
@@ -78,6 +78,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             outputs = self._as_outputs(task.answer(best.state))
         else:
             reply = door.ask_last(Ask("answerer", self.answerer, {**inputs, "state": str(best.state)}))
+            door.reject_empty(reply, reply.outputs)
             reply.charge(best)
             outputs = {} if reply.fault else reply.outputs
             trace += reply.trace

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.door import NOT_SENT, Ask, Door, Reply
 from dspy_thoughts.modules.judge import Judge
 from dspy_thoughts.modules.voting import vote
@@ -35,8 +36,11 @@ class TreeThinker:
             for parent in parents
             for sample in range(samples)
         ]
-        replies = iter(self._door.ask(asks))
-        return [[step for _ in range(samples) for step in proposals(next(replies))] for _ in parents]
+        replies = self._door.ask(asks)
+        for reply in replies:
+            self._door.reject_empty(reply, {"steps": reply.outputs.get("steps") or reply.outputs.get("step")})
+        each = iter(replies)
+        return [[step for _ in range(samples) for step in proposals(next(each))] for _ in parents]
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         if reply := proposal.call:
@@ -82,10 +86,13 @@ class TreeThinker:
 
 
 def proposals(reply: Reply) -> list[Proposal]:
-    """The steps in a generator's reply. Of a list that was cut off, only the last is lost."""
+    """The steps in a generator's reply. If it was cut off, the last is not to be trusted."""
     if reply.fault == NOT_SENT:
         return []
-    texts = [str(text or "").strip() for text in reply.outputs.get("steps") or [reply.outputs.get("step")]]
+    texts = [
+        str(text or "").strip()
+        for text in as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step", "")]
+    ]
     faults = [None] * (len(texts) - 1) + [reply.fault]
     return [
         Proposal(text, fault or (None if text else "empty"), reply) for text, fault in zip(texts, faults, strict=True)

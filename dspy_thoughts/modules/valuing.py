@@ -61,7 +61,11 @@ def _choose_scale(door: Door, evaluator: dspy.Module, question: Values) -> tuple
         _gives_logprobs[key] = True
     elif reply.fault in (None, REFUSED, "unparseable"):
         _gives_logprobs[key] = False
-        logger.warning("%s gives no log-probabilities, so values come from sure/likely/impossible verdicts.", lm.model)
+        logger.warning(
+            "%s gives no log-probabilities, so values come from sure/likely/impossible verdicts. "
+            "Set scoring=verdict to save the call that finds this out.",
+            lm.model,
+        )
         return "verdict", []
     return "logprob", [reply]
 

@@ -15,11 +15,10 @@ def vote(
 ) -> None:
     """Score each rival by how far it gets in `value_samples` knock-outs, with at most `size` on a ballot.
 
-    Where all fit one ballot, that is its share of the votes. Each knock-out has its own order, since models favour
-    some positions.
+    Where all fit one ballot, that is its share of the votes. Each knock-out has its own order.
     """
     samples = door.settings.value_samples
-    fields = [Random(sample).sample(list(rivals), len(rivals)) for sample in range(samples)]
+    fields = [_order(rivals, sample) for sample in range(samples)]
     wins = dict.fromkeys(rivals, 0)
     rounds = 0
     while any(len(field) > 1 for field in fields):
@@ -41,6 +40,13 @@ def vote(
             wins[winner] += 1
     for rival, won in wins.items():
         rival.score = won / (rounds * samples) if rounds else 1.0
+
+
+def _order(rivals: Sequence[Thought], sample: int) -> list[Thought]:
+    """Models favour some positions, so a shuffle is rotated until each rival has stood in each, and then redone."""
+    cycle, turn = divmod(sample, max(1, len(rivals)))
+    shuffled = Random(repr((cycle, [rival.text for rival in rivals]))).sample(list(rivals), len(rivals))
+    return shuffled[turn:] + shuffled[:turn]
 
 
 def _deal(field: list[Thought], size: int) -> list[list[Thought]]:

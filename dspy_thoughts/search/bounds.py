@@ -4,6 +4,8 @@ from dspy_thoughts.search.settings import AdaptiveSettings, Settings, TreeSettin
 
 # Trees are counted up to this size. No budget comes near it.
 VAST = 10**12
+# An answer that much depends on is asked for again, once, after a bad reply.
+ANSWERING = 2
 
 
 def valuing_calls(settings: Settings, candidates: int) -> int:
@@ -39,8 +41,7 @@ def _expansions(settings: TreeSettings) -> int:
 def adaptive_calls(settings: AdaptiveSettings) -> int:
     nodes = settings.max_width * settings.max_layers
     judging = valuing_calls(settings, 1) + (settings.difficulty == "entropy")
-    answering = 2  # A bad reply is asked for again, once.
-    graph = settings.max_layers + nodes * answering
+    graph = settings.max_layers + nodes * ANSWERING
     for _ in range(settings.max_nesting):
-        graph = min(VAST, settings.max_layers + nodes * (answering + judging + graph))
-    return judging + graph + 1
+        graph = min(VAST, settings.max_layers + nodes * (ANSWERING + judging + graph))
+    return judging + graph + ANSWERING

@@ -72,6 +72,10 @@ class Ledger:
     def caps_dollars(self) -> bool:
         return any(ledger.budget.dollars is not None for ledger in self._chain)
 
+    @property
+    def calls_in_flight(self) -> int:
+        return self._reserved.calls
+
     def seconds_left(self) -> float | None:
         deadlines = [
             ledger.started + ledger.budget.seconds * (SEARCH_TIME if ledger.keep_room else 1)

@@ -111,7 +111,7 @@ class GraphTask(Task):
         return [inputs]
 
     def merge(self, inputs: Values, parts: list[Values]) -> Values:
-        """The outputs for `inputs` from those of its parts, in the aggregator's place."""
+        """The outputs for `inputs` from those of its answered parts, two or more, in the aggregator's place."""
         raise NotImplementedError
 
     def score(self, inputs: Values, outputs: Values) -> float | None:

@@ -128,7 +128,12 @@ class Tree:
 
     def best(self) -> Thought:
         """The solution, or else the best of the finalists, or else the start."""
-        return self.solution or max(self._finalists(), key=lambda t: t.score or 0, default=self.root)
+        if self.solution:
+            return self.solution
+        finalists = self._finalists()
+        # After a cap the evaluator is out of reach, but the task's own score is free.
+        self._fill_in_by_code(finalists if len(finalists) > 1 else [])
+        return max(finalists, key=lambda thought: thought.score or 0, default=self.root)
 
     def _finalists(self) -> list[Thought]:
         """The leaves still standing or, with none, the deepest thoughts that are."""
@@ -137,13 +142,16 @@ class Tree:
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
 
     def _score(self, rivals: Sequence[Thought]) -> None:
-        for thought in rivals:
-            if thought.score is None:
-                thought.score = self._score_by_code(thought)
+        self._fill_in_by_code(rivals)
         if unscored := [thought for thought in rivals if thought.score is None]:
             self._thinker.value(unscored)
             self._last_vote = set(unscored)
         self._thinker.check_budget()
+
+    def _fill_in_by_code(self, thoughts: Sequence[Thought]) -> None:
+        for thought in thoughts:
+            if thought.score is None:
+                thought.score = self._score_by_code(thought)
 
     def _score_by_code(self, thought: Thought) -> float | None:
         score = checked_score(self.task, self.task.score(thought.state)) if self.settings.use_score else None

@@ -44,6 +44,9 @@ def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Sig
         if clash := sorted(fields.keys() & group.keys()):
             raise ValueError(f"The field name {clash[0]!r} is taken by the {role.lower()}. Rename that field.")
         fields |= group
+    # A Yes/No evaluator may come to be asked on another scale.
+    if "promising" in fields and (clash := sorted(fields.keys() & {"verdict", "rating"})):
+        raise ValueError(f"The field name {clash[0]!r} is taken by the evaluator. Rename that field.")
     return make_signature(fields, f"{user.instructions}\n{instruction}".strip(), role)
 
 

@@ -26,14 +26,13 @@ class Keywords(GraphTask):
     def check(self, inputs: Values, outputs: Values) -> str | None:
         """Holds the answer against the text alone. It has no idea what is a country."""
         listed = Counter[str](outputs["countries"])
-        found = {name: inputs["text"].count(name) for name in listed}
+        found = {name: len(_mentions([name], inputs["text"])) for name in listed}
         wrong = [f"The text has {name} {found[name]} times, not {n}." for name, n in listed.items() if found[name] != n]
         return " ".join(wrong) or None
 
     def oracle(self, inputs: Values, example: Any) -> Values:
         """The passage's gold names, wherever they occur in this part of it."""
-        names = "|".join(map(re.escape, sorted(set(example.countries), key=len, reverse=True)))
-        return {"countries": re.findall(rf"(?<!\w)(?:{names})(?!\w)", inputs["text"]) if names else []}
+        return {"countries": _mentions(example.countries, inputs["text"])}
 
     def metric(self, example: Any, pred: Any) -> float:
         return overlap(example.countries, pred.countries or [])
@@ -54,6 +53,11 @@ class Keywords(GraphTask):
             sentences.append(pattern.format(*countries, who=rng.choice(PEOPLE), goods=rng.choice(GOODS)))
             mentions += [countries[int(slot)] for slot in re.findall(r"{(\d)}", pattern)]
         return {"text": " ".join(sentences), "countries": mentions}
+
+
+def _mentions(names: list[str], text: str) -> list[str]:
+    pattern = "|".join(map(re.escape, sorted(set(names), key=len, reverse=True)))
+    return re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", text) if pattern else []
 
 
 # Only `invent` reads what follows.

@@ -142,3 +142,9 @@ def test_a_cap_on_calls_in_eval_covers_the_judge(thoughts, tmp_path):
     (data := tmp_path / "documents.csv").write_text("document1,document2\nPay 3.,Sign 4.\n")
     result = json.loads(thoughts("eval merge --model sums --set calls=5 --json --data", data).stdout)
     assert (result["calls"], result["judge_calls"], len(thoughts.lms["sums"].engine.calls)) == (3, 2, 5)
+
+
+def test_a_class_of_the_wrong_kind_gets_one_line(thoughts, tmp_path):
+    (code := tmp_path / "mine.py").write_text("class Mine: pass\n")
+    assert "is neither" in thoughts("solve --model 24", f"{code}:Mine", "1").stderr
+    assert "not a subclass" in thoughts("solve game24 1 2 --model 24 --method", f"{code}:Mine").stderr

@@ -52,6 +52,7 @@ def test_a_hung_request_does_not_hold_the_answer_back():
     try:
         pred = build(SelfConsistency, SUM, script, budget=Budget(seconds=1))(question="1 + 2")
         assert (pred.answer, pred.search.stop_reason, release.is_set()) == (3, "max_seconds", False)
+        assert pred.search.calls == 5
     finally:
         release.set()
 
@@ -93,9 +94,10 @@ def test_a_prompt_that_outgrows_the_context_costs_one_thought():
 
 
 @pytest.mark.parametrize(("reply", "answer"), [("<answer>3</answer>", 3), ("three", None)])
-def test_other_models_get_xml_and_no_hidden_second_call(reply, answer):
+@pytest.mark.parametrize("adapter", [None, dspy.XMLAdapter()])
+def test_other_models_get_xml_and_no_hidden_second_call(reply, answer, adapter):
     lm = scripted(lambda call: reply)
-    with dspy.context(lm=lm):
+    with dspy.context(lm=lm, adapter=adapter):
         assert Direct(SUM)(question="1 + 2").answer == answer
     assert len(lm.engine.calls) == 1
 
@@ -105,3 +107,7 @@ def test_dspys_usage_tracking_sees_every_call():
         pred = build(SelfConsistency, SUM, reasons)(question="1 + 2")
     [usage] = pred.get_lm_usage().values()
     assert usage["total_tokens"] == pred.search.tokens
+
+
+def test_dspys_dummy_model_works_inside_a_search():
+    assert Direct(SUM, lm=dspy.utils.DummyLM([{"answer": 3}]))(question="1 + 2").answer == 3

@@ -116,7 +116,7 @@ def test_a_part_with_a_bad_reply_costs_only_that_part():
     pred = build(GraphOfThoughts, Sorting(), script)(numbers=DIGITS)
     assert pred.sorted_numbers == sorted(DIGITS[:4] + DIGITS[8:])
     assert pred.search.bad_replies == {"unparseable": 1}
-    assert pred.search.graph[pred.search.path[-1]].complaint == "Missing: 0, 1, 5, 8."
+    assert pred.search.complaint == "Missing: 0, 1, 5, 8. No answer came for 1 of its parts."
 
 
 def test_max_depth_limits_the_splitting():
@@ -214,3 +214,20 @@ def test_a_plan_can_loop_go_back_and_add_problems_as_it_runs():
     assert (pred.slogan, pred.search.by_code) == ("c!", ["answer"])
     assert [graph[id].operation for id in pred.search.path] == ["start", "generate", "add", "generate", "refine", "add"]
     assert [thought.parents for thought in graph.thoughts if thought.operation == "refine"] == [[1], [1]]
+
+
+def test_at_the_cap_a_tasks_merge_gets_the_parts_of_one_split_at_a_time():
+    class Halves(Names):
+        def merge(self, inputs, parts):
+            first, second = parts
+            return {"names": first["names"] + second["names"]}
+
+    pred = build(GraphOfThoughts, Halves(), forgetful, samples=1).replace(calls=3)(text="Ann Bo Cy Di")
+    assert (pred.names, pred.search.complaint) == (["Ann", "Bo", "Cy"], "No answer came for 1 of its parts.")
+
+
+def test_a_vote_ignores_the_users_own_reasoning_field_and_blank_answers():
+    replies = [f"Reasoning: {why}\nAnswer: {answer}" for why, answer in ("a7", "b3", "c3", "  ", "  ", "  ")]
+    got = build(SelfConsistency, "q -> reasoning, answer", in_turn(generator=replies), samples=6, concurrency=1)
+    pred = got(q="?")
+    assert (pred.answer, pred.search.bad_replies) == ("3", {"empty": 3})

@@ -178,7 +178,9 @@ def test_each_role_can_have_its_own_model():
     assert len(judge.engine.calls) == 3
 
 
-@pytest.mark.parametrize("signature", ["config -> a", "q -> search", "q -> items", "state -> a", "candidate -> a"])
+@pytest.mark.parametrize(
+    "signature", ["config -> a", "q -> search", "q -> items", "state -> a", "candidate -> a", "verdict -> a"]
+)
 def test_a_field_name_that_would_clash_is_refused_at_construction(signature):
     with pytest.raises(ValueError, match="Rename that field"):
         TreeOfThoughts(signature)
@@ -195,3 +197,23 @@ def test_replace_keeps_tuned_roles_unless_their_fields_change():
     other = tot.replace(generation="sample", calls=7)
     assert (other.generator.demos, len(other.evaluator.demos), other.budget.calls) == ([], 1, 7)
     assert (tot.settings.generation, tot.budget.calls) == ("propose", 500)
+
+
+@pytest.mark.parametrize("steps", ["<item>a</item><item>b</item>", "1. a\n2. b"])
+def test_in_xml_a_list_is_read_with_or_without_its_item_tags(steps):
+    tot = spell(lambda call: f"<steps>{steps}</steps>").replace(adapter="xml", calls=1)
+    assert [thought.text for thought in with_status(tot(length=1), "open")[1:]] == ["a", "b"]
+
+
+def test_an_empty_field_is_counted_as_an_empty_reply():
+    tot = spell(lambda call: "<step> </step>", generation="sample").replace(adapter="xml")
+    assert tot(length=1).search.bad_replies == {"empty": 3}
+
+
+def test_at_the_cap_the_tasks_own_score_still_picks_the_best():
+    class Scored(Spell):
+        def score(self, state):
+            return float(state == "b_")
+
+    letters = iter("ab")
+    assert spell(lambda call: next(letters), Scored(), generation="sample").replace(calls=2)(length=2).word == "b_"

@@ -23,7 +23,7 @@ def test_a_voter_that_always_takes_the_first_place_favours_no_candidate():
     tot = voter(lambda names: 0, branching=3, value_samples=30)
     tot(question="Which?")
     firsts = Counter(ballot(call)[0] for call in tot.lm.engine.calls if call.role == "voter")
-    assert len(firsts) == 3 and max(firsts.values()) <= 15
+    assert list(firsts.values()) == [10, 10, 10]
 
 
 def test_the_best_of_more_candidates_than_fit_a_ballot_wins():

@@ -3,7 +3,7 @@ import warnings
 import dspy
 import pytest
 
-from dspy_thoughts import Budget, GraphOfThoughts, TreeOfThoughts
+from dspy_thoughts import BestOfN, Budget, GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.tasks import Game24, Sorting
 from players import reasons, sorts
 from scripted import build
@@ -12,12 +12,14 @@ SUM = "question -> answer: int"
 
 
 def never_done(call):
-    return {"evaluator": 0.5, "answerer": "3"}.get(call.role, f"step {call.config.seed}")
+    return {"evaluator": 0.5, "answerer": "3" if call.config.seed else "three"}.get(
+        call.role, f"step {call.config.seed}"
+    )
 
 
 @pytest.mark.parametrize(
     ("settings", "calls"),
-    [({}, 31), ({"strategy": "dfs"}, 79), ({"strategy": "dfs", "max_expansions": 2}, 13)],
+    [({}, 32), ({"strategy": "dfs"}, 80), ({"strategy": "dfs", "max_expansions": 2}, 14)],
     ids=str,
 )
 def test_the_worst_case_of_a_tree_is_one_that_happens(settings, calls):
@@ -28,6 +30,8 @@ def test_the_worst_case_of_a_tree_is_one_that_happens(settings, calls):
 def test_a_graph_counts_the_parts_of_its_inputs():
     got = build(GraphOfThoughts, Sorting(), sorts(), use_merge=False)
     assert got.worst_case_calls(numbers=[1] * 16) == got(numbers=list(range(16))).search.calls == 7
+    search = got.replace(calls=7, use_score=False)(numbers=list(range(16))).search
+    assert search.stop_reason == "completed"
 
 
 def test_where_code_decides_the_worst_case_is_the_cap():
@@ -35,6 +39,12 @@ def test_where_code_decides_the_worst_case_is_the_cap():
     tot = TreeOfThoughts(SUM, budget=Budget())
     tot.evaluator = dspy.ChainOfThought(tot.evaluator.signature)
     assert tot.worst_case_calls() is None
+
+    class Greedy(BestOfN):
+        def plan(self, run):
+            return run.generate([run.root], 20)
+
+    assert Greedy(SUM).worst_case_calls() == 500
 
 
 @pytest.mark.parametrize(

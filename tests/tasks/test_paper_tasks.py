@@ -134,3 +134,17 @@ def test_no_search_consults_the_oracle_or_the_metric(name):
     examples, task = problems(name), TASKS[name]()
     task.oracle = task.metric = task.measures = forbidden
     assert build(module, task, player(examples, 0.3), **settings)(**examples[0].inputs()).search.calls
+
+
+def test_a_copy_of_a_program_is_judged_once_too():
+    direct = build(Direct, Merge(), lambda call: "5")
+    assert evaluate(direct.replace(calls=9), OWN["merge"][:1], direct.task.metric).judge_calls == 2
+
+
+def test_a_problem_that_the_task_cannot_start_is_refused_by_its_number():
+    with pytest.raises(ValueError, match="problem 2: A crossword has ten clues"):
+        to_examples([{"clues": CLUES}, {"clues": CLUES[:9]}], Crosswords())
+
+
+def test_a_name_inside_another_word_is_no_mention():
+    assert TASKS["keywords"]().check({"text": "Indian food in India."}, {"countries": ["India"]}) is None
