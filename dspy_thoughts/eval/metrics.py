@@ -24,9 +24,20 @@ def choose_metric(task: Task, metric: Metric | None, examples: Sequence[dspy.Exa
     """The metric given, else the task's, else exact match. Refuses examples that it could not score."""
     metric = metric or (task.metric if defines(task, "metric") or task.headline else exact_match)
     outputs = list(signature_of(task).output_fields)
-    if metric is exact_match and (bare := sum(not any(name in e for name in outputs) for e in examples)):
-        raise ValueError(f"{bare} of {len(examples)} problems have no {outputs[0]!r} to score against.")
+    bare = [example for example in examples if not any(name in example for name in outputs)]
+    if bare and (metric is exact_match or _reads_outputs(task, metric, bare[0], outputs)):
+        raise ValueError(f"{len(bare)} of {len(examples)} problems have no {outputs[0]!r} to score against.")
     return metric
+
+
+def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list[str]) -> bool:
+    """Whether a task's own metric needs the right outputs. Some, as for a puzzle, go by the inputs alone."""
+    try:
+        if metric == task.metric and not task.judge_calls:
+            metric(bare, dspy.Prediction(**dict.fromkeys(outputs)))
+    except Exception as error:  # Any other fault shows when a real answer is scored.
+        return isinstance(error, AttributeError) and error.name in outputs
+    return False
 
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import dspy
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values
 
@@ -89,7 +89,9 @@ class Crosswords(TreeTask[Board]):
         return {"letters": sum(right) / len(right), "words": sum(words) / len(words), "games": float(all(right))}
 
     def read(self, row: Values) -> Values:
-        clues, letters = row["item"]
+        clues, letters = TypeAdapter(tuple[list[str], list[str]]).validate_python(row["item"])
+        if len(letters) != SIZE**2:
+            raise ValueError(f"a solution has {SIZE**2} letters, not {len(letters)}.")
         rows = ["".join(letters[cells.start : cells.stop]) for cells in ACROSS.values()]
         # The paper tests on these.
         return {"clues": clues, "rows": rows, **({"split": "test"} if row["index"] in range(0, 100, 5) else {})}

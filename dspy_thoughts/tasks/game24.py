@@ -106,7 +106,8 @@ class Game24(TreeTask[Numbers]):
 
     def read(self, row: Values) -> Values:
         # The paper tests on these ranks.
-        return {"numbers": row["puzzles"], **({"split": "test"} if 901 <= int(row.get("rank", 0)) <= 1000 else {})}
+        tested = str(row.get("rank")).strip().removesuffix(".0") in map(str, range(901, 1001))
+        return {"numbers": row["puzzles"], **({"split": "test"} if tested else {})}
 
     def invent(self, rng: Random) -> Values:
         while not solvable(numbers := tuple(sorted(Fraction(rng.randint(1, 13)) for _ in range(4)))):

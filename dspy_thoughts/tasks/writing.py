@@ -65,7 +65,7 @@ class Writing(TreeTask[Draft]):
         return {"end sentences": met, "coherence (model-judged)": coherence}
 
     def read(self, row: Values) -> Values:
-        return {"sentences": re.split(r"(?:(?<=[.!?])|(?<=[.!?][\"”]))\s+(?=[A-Z\"“])", row["text"].strip())}
+        return {"sentences": re.split(r"(?:(?<=[.!?])|(?<=[.!?][\"”]))\s+(?=[^\sa-z])", row["text"].strip())}
 
 
 def endings_met(sentences: list[str] | tuple[str, ...], passage: str) -> float:

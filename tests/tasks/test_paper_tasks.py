@@ -148,3 +148,11 @@ def test_a_problem_that_the_task_cannot_start_is_refused_by_its_number():
 
 def test_a_name_inside_another_word_is_no_mention():
     assert TASKS["keywords"]().check({"text": "Indian food in India."}, {"countries": ["India"]}) is None
+
+
+@pytest.mark.parametrize(("name", "row"), [("crosswords", {"clues": CLUES}), ("keywords", {"text": "To Peru."})])
+def test_problems_without_the_answers_that_the_metric_needs_are_refused_before_any_call(name, row):
+    direct = build(Direct, TASKS[name](), lambda call: "none")
+    with pytest.raises(ValueError, match="1 of 1 problems have no"):
+        evaluate(direct, [row])
+    assert not direct.lm.engine.calls
