@@ -52,6 +52,8 @@ def measure_role(
     if not role.finalists:
         return RoleReport(prompt=UNTUNED, note=role.note)
     tuned, prompt, train = best.program, best.prompts[name], role.train
+    if not any(name in pred.search.calls_by_role for pred in runner.predict(tuned, test, "Testing: tuned")):
+        return RoleReport(prompt=prompt, train_states=len(train), note="the tuned settings never call it")
     # The tuned tree has searched every test problem already, so all its states come free.
     enough = None if isinstance(tuned, TreeOfThoughts) and name == "evaluator" else ENOUGH
     found = collect(runner, tuned, name, test, enough, f"Labelling test states: {name}")

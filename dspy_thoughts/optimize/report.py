@@ -21,7 +21,7 @@ class RoleReport(BaseModel):
 
     prompt: str
     note: str | None = None
-    """Why the role was not compiled."""
+    """Why the role was not compiled, or not measured."""
     train_states: int = 0
     test_states: int = 0
     shared_states: int = 0
@@ -73,7 +73,7 @@ class Report(BaseModel):
         yield self._roles_table()
         for name, role in self.roles.items():
             if role.note:
-                yield Text(f"The {name} stays untuned: {role.note}.")
+                yield Text(f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}.")
             if role.depths_after:
                 yield _depths_table(role)
         yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in self.settings.items()) or "as given"))

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from math import sqrt
+from statistics import fmean, stdev
 from typing import Any
 
 import dspy
@@ -88,9 +90,19 @@ def run_study(
 
 
 def best_trial(trials: Sequence[Trial]) -> Trial:
-    """The highest score and, among equals, the fewest tokens."""
+    """The cheapest trial within one standard error of the highest score, paired by problem.
+
+    On a few validation problems the top score is often luck, and would be paid for at every call ever after.
+    """
     finished = [trial for trial in trials if not trial.pruned]
-    return max(finished, key=lambda trial: (round(trial.evaluation.score.mean, 9), -trial.evaluation.tokens))
+    top = max(finished, key=lambda trial: (round(trial.evaluation.score.mean, 9), -trial.evaluation.tokens))
+
+    def is_close(trial: Trial) -> bool:
+        gaps = [a - b for a, b in zip(top.evaluation.scores, trial.evaluation.scores, strict=True)]
+        # A lead on a single problem is exactly one standard error, and counts as a lead.
+        return fmean(gaps) < 1e-9 or fmean(gaps) < stdev(gaps) / sqrt(len(gaps)) - 1e-9
+
+    return min(filter(is_close, finished), key=lambda trial: (trial.evaluation.tokens, -trial.evaluation.score.mean))
 
 
 def _pick(trial: optuna.Trial, role: str, options: Sequence[Prompt]) -> Prompt:
