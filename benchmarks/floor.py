@@ -12,6 +12,7 @@ import typer
 
 from dspy_thoughts import TreeOfThoughts, evaluate, read_examples
 from dspy_thoughts.tasks import Game24
+from dspy_thoughts.tasks.game24 import solvable
 
 
 class RandomEvaluator(dspy.Module):
@@ -23,14 +24,19 @@ class RandomEvaluator(dspy.Module):
         return dspy.Prediction(value=Random(f"{self.seed} {candidate}").random())
 
 
-def main(data: Path, beam_width: int = 5, seeds: int = 10):
+class FinishedByCode(Game24):
+    def score(self, state):
+        return float(solvable(state.left)) if len(state.left) == 2 else None
+
+
+def main(data: Path, beam_width: int = 5, seeds: int = 5):
     puzzles = [example for example in read_examples(data, Game24()) if example.get("split") == "test"]
-    tot = TreeOfThoughts(Game24(), use_moves=True, beam_width=beam_width)
-    solved = []
-    for seed in range(seeds):
-        tot.evaluator = RandomEvaluator(seed)
-        solved.append(round(sum(evaluate(tot, puzzles).scores)))
-    print(f"Solved of {len(puzzles)}, over {seeds} seeds: mean {fmean(solved):.1f}, {min(solved)} to {max(solved)}.")
+    for name, task in {"Random at every depth": Game24(), "Code finishes from two numbers": FinishedByCode()}.items():
+        tot, solved = TreeOfThoughts(task, use_moves=True, beam_width=beam_width), []
+        for seed in range(seeds):
+            tot.evaluator = RandomEvaluator(seed)
+            solved.append(round(sum(evaluate(tot, puzzles).scores)))
+        print(f"{name}: {fmean(solved):.1f} of {len(puzzles)} solved; {min(solved)} to {max(solved)} by seed.")
 
 
 if __name__ == "__main__":
