@@ -24,14 +24,16 @@ class RandomEvaluator(dspy.Module):
         return dspy.Prediction(value=Random(f"{self.seed} {candidate}").random())
 
 
-class FinishedByCode(Game24):
+class PairsByCode(Game24):
+    """Code tries the six operations on each state of two numbers, so chance only picks the first move."""
+
     def score(self, state):
         return float(solvable(state.left)) if len(state.left) == 2 else None
 
 
 def main(data: Path, beam_width: int = 5, seeds: int = 5):
     puzzles = [example for example in read_examples(data, Game24()) if example.get("split") == "test"]
-    for name, task in {"Random at every depth": Game24(), "Code finishes from two numbers": FinishedByCode()}.items():
+    for name, task in {"Random at every depth": Game24(), "Pairs judged by code": PairsByCode()}.items():
         tot, solved = TreeOfThoughts(task, use_moves=True, beam_width=beam_width), []
         for seed in range(seeds):
             tot.evaluator = RandomEvaluator(seed)

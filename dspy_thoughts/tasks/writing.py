@@ -69,12 +69,14 @@ class Writing(TreeTask[Draft]):
 
 
 def endings_met(sentences: list[str] | tuple[str, ...], passage: str) -> float:
-    """The share of the sentences that end their own paragraph, whatever the case and punctuation."""
+    """The share of the sentences that end their own paragraph, whatever the punctuation. Extra paragraphs fail."""
     paragraphs = [words for line in passage.splitlines() if (words := _words(line))]
     if len(paragraphs) > len(sentences):  # A title or a label is no paragraph.
         paragraphs = [_words(line) for line in passage.splitlines() if re.search(r"[.!?]\W*$", line)]
     pairs = zip(paragraphs, map(_words, sentences), strict=False)
-    return sum(paragraph[-len(ending) :] == ending for paragraph, ending in pairs) / len(sentences)
+    return sum(paragraph[-len(ending) :] == ending for paragraph, ending in pairs) / max(
+        len(sentences), len(paragraphs)
+    )
 
 
 def _words(text: str) -> list[str]:

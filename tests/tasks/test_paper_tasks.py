@@ -84,6 +84,7 @@ def test_the_surest_word_is_tried_first_and_a_part_filled_board_counts():
         ("A Title\n\n" + "\n".join(f'"{end.upper()}"' for end in ENDS), 1),
         ("\n".join(f"{end} So." for end in ENDS), 0),
         ("\n".join([ENDS[1], ENDS[0], *ENDS[2:]]), 0.5),
+        ("\n".join([*ENDS, "And more."]), 0.8),
         (" ".join(ENDS), 0),
         ("", 0),
     ],
