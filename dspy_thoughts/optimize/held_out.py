@@ -70,6 +70,8 @@ def measure_role(
         tried.append(try_role(program, name, getattr(program, name), states))
     runner.progress(f"Testing the {name}", 2, 2)
     report.before, report.after = map(role_score, tried)
+    if prompt == UNTUNED and (rival := next((p for p in role.finalists if p.name != UNTUNED), None)):
+        report.passed_over = role_score(try_role(tuned, name, rival.role, states))
     if states[0].grade:
         report.gain = paired_gain(*([grade for _, grade in valued] for valued in reversed(tried)))
     else:

@@ -30,6 +30,8 @@ class RoleReport(BaseModel):
     after: float | None = None
     """The mean grade or, for an evaluator of values, how often it ranks a winner above a rival that loses."""
     gain: Estimate | None = None
+    passed_over: float | None = None
+    """Where validation kept the untuned prompt, the same figure for the best compiled one."""
     depths_before: list[DepthReport] = []
     depths_after: list[DepthReport] = []
 
@@ -74,6 +76,8 @@ class Report(BaseModel):
         for name, role in self.roles.items():
             if role.note:
                 yield Text(f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}.")
+            if role.passed_over is not None:
+                yield Text(f"Validation kept the untuned {name}. The best compiled one scores {role.passed_over:.2f}.")
             if role.depths_after:
                 yield _depths_table(role)
         yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in self.settings.items()) or "as given"))

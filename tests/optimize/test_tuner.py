@@ -183,3 +183,11 @@ def test_bad_options_are_refused_before_any_call(options, trainset, message):
     with pytest.raises(ValueError, match=message):
         ThoughtTuner(**options).compile(student, trainset=trainset)
     assert not student.lm.engine.calls
+
+
+def test_where_demos_hurt_the_untuned_prompt_stays_and_the_report_shows_what_it_passed_over():
+    student = build(GraphOfThoughts, Sorting(), sorts(0, 1), use_merge=False)
+    report = ThoughtTuner(trials=2, candidates=1, demos=2).compile(student, trainset=LISTS).report
+    role = report.roles["aggregator"]
+    assert (role.prompt, role.before, role.after, role.passed_over) == ("untuned", 1, 1, 0.875)
+    assert "Validation kept the untuned aggregator" in str(report)
