@@ -12,6 +12,7 @@ from dspy_thoughts.optimize.graph_labels import label_graph
 from dspy_thoughts.optimize.runner import Runner
 from dspy_thoughts.optimize.tree_labels import label_tree
 from dspy_thoughts.search.tasks import defines
+from dspy_thoughts.search.tree import lists_moves
 
 PROBLEMS_AT_ONCE = 4
 
@@ -35,6 +36,8 @@ def collect(
     runner: Runner, program: SearchModule, role: str, examples: Sequence[dspy.Example], enough: int | None, stage: str
 ) -> list[LabelledState]:
     """One role's states, from as many of the examples as it takes to find `enough` of each label."""
+    if role == "generator" and isinstance(program, TreeOfThoughts) and lists_moves(program.rules, program.settings):
+        return []
     probe = probing(program, role)
     states: list[LabelledState] = []
     step = len(examples) if enough is None or probe.budget.calls == 0 else PROBLEMS_AT_ONCE
