@@ -125,7 +125,9 @@ def score_all(
     preds: Sequence[dspy.Prediction],
 ) -> Evaluation:
     jobs = [partial(_result, program, metric, judge, *pair) for pair in zip(examples, preds, strict=True)]
-    return Evaluation.of(_run_all(program, jobs, program.settings.concurrency, lambda done: None))
+    # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
+    workers = program.settings.concurrency if judge or program.task.judge_calls else 1
+    return Evaluation.of(_run_all(program, jobs, workers, lambda done: None))
 
 
 def _run_all(

@@ -3,6 +3,7 @@
 import ast
 import operator
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
@@ -20,6 +21,8 @@ SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 SPELLINGS = str.maketrans({"\N{MULTIPLICATION SIGN}": "*", "x": "*", "÷": "/", "\N{MINUS SIGN}": "-"})
 NUMBER = r"-?\d{1,12}(?:\.\d{1,20}|/[1-9]\d{0,11})?"
 STEP = re.compile(rf"\(?({NUMBER})\)?\s*([-+*/])\s*\(?({NUMBER})\)?\s*(?:=|\(|$)")
+# Python 3.11's `ast.parse` can fail when two threads are in it, and DSPy calls a metric from many.
+_parsing = threading.Lock()
 
 
 class Numbers(BaseModel):
@@ -99,7 +102,8 @@ class Game24(TreeTask[Numbers]):
         expression = str(pred.answer).translate(SPELLINGS).partition("=")[0].strip(" .`$")
         used: list[int] = []
         try:
-            value = _evaluate(ast.parse(expression, mode="eval").body, used) if len(expression) < 200 else None
+            with _parsing:
+                value = _evaluate(ast.parse(expression, mode="eval").body, used) if len(expression) < 200 else None
         except (SyntaxError, ValueError, ZeroDivisionError):
             return 0.0
         return float(value == 24 and tuple(sorted(used)) == self.start(example.numbers).left)

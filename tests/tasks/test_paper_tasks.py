@@ -1,3 +1,6 @@
+import threading
+import time
+
 import dspy
 import pytest
 
@@ -157,3 +160,15 @@ def test_problems_without_the_answers_that_the_metric_needs_are_refused_before_a
     with pytest.raises(ValueError, match="1 of 1 problems have no"):
         evaluate(direct, [row])
     assert not direct.lm.engine.calls
+
+
+def test_a_metric_that_asks_no_judge_is_called_from_one_thread():
+    threads = set()
+
+    def metric(example, pred):
+        threads.add(threading.get_ident())
+        time.sleep(0.002)
+        return 1
+
+    evaluate(build(Direct, Math(), lambda call: "3"), OWN["math"], metric)
+    assert len(threads) == 1
