@@ -11,6 +11,8 @@ from dspy_thoughts.tasks.crosswords import BLANK, SLOTS, Board
 from dspy_thoughts.tasks.game24 import solvable
 from dspy_thoughts.tasks.writing import endings_met
 
+ADVICE = "Check your work."
+
 
 def numbers(text):
     return [int(number) for number in re.findall(r"-?\d+", text)]
@@ -211,6 +213,63 @@ def reasons(call):
     if "next step only" in call.system:
         return f"Answer: {total}" if rng.random() < 0.3 else f"Consider case {rng.randint(1, 9)}."
     return _whole(call, "Answer", total, "Add them up.")
+
+
+def adds_up(error=0.4, error_with_demos=None):
+    """Adds a question's numbers one at a time, and slips in each step at the given rate. One slip spoils the sum."""
+
+    def work(call, steps, rate, count):
+        terms, rng = numbers(call.field("Question")), call.rng
+        for term in terms[len(steps) + 1 :][:count]:
+            total = numbers(steps[-1])[-1] if steps else terms[0]
+            steps = [*steps, f"{total} + {term} = {total + term + (rng.random() < rate) * rng.randint(1, 5)}"]
+        return steps, (numbers(steps[-1])[-1] if steps else terms[0])
+
+    def script(call):
+        rate = error_with_demos if call.demos and error_with_demos is not None else error
+        shown = call.field("State") if "State:" in call.text else ""
+        steps = re.findall(r"-?\d+ \+ \d+ = -?\d+", shown)
+        if call.role == "evaluator":
+            steps += re.findall(r"-?\d+ \+ \d+ = -?\d+", call.field("Candidate"))
+            sound = all(a + b == c for a, b, c in map(numbers, steps))
+            if "State:" not in call.text:
+                sound = numbers(call.field("Candidate")) == [sum(numbers(call.field("Question")))]
+            return _value(call, sound, rate)
+        if call.role == "answerer":
+            return str(work(call, steps, 0, 0)[1])
+        if "one short step" in call.system:
+            more, total = work(call, steps, rate, 1)
+            return more[-1] if len(more) > len(steps) else f"Answer: {total}"
+        more, total = work(call, steps, rate, None)
+        return _whole(call, "Answer", total, "\n".join(more[len(steps) :]) or "Done.")
+
+    return script
+
+
+def sums(count, terms=3):
+    """Questions for `adds_up`."""
+    rows = [[10 + n, *(1 + n * k % 9 for k in range(2, terms + 1))] for n in range(count)]
+    return [{"question": " + ".join(map(str, row)), "answer": sum(row)} for row in rows]
+
+
+def heeds(careless, careful):
+    """Plays as the second script once its instructions hold the advice."""
+    return lambda call: (careful if ADVICE in call.system else careless)(call)
+
+
+def writes_prompts(otherwise):
+    """Gives the advice in every field that a teleprompter's prompt writer is asked for."""
+
+    def script(call):
+        if not re.search(r"instruction|observations|summary|description|advice", call.system, re.I):
+            return otherwise(call)
+        if "JSON" in call.text and "new_instruction" in call.system:
+            return json.dumps({"new_instruction": ADVICE})
+        advice = json.dumps({"role": ADVICE})
+        labels = re.findall(r"^([A-Z][a-z ]+): <", call.system, re.M)
+        return "\n".join(f"{label}: {advice if 'advice' in label else ADVICE}" for label in labels) or ADVICE
+
+    return script
 
 
 def _json(value):

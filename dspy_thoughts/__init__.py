@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from dspy_thoughts.data.examples import read_examples as read_examples
     from dspy_thoughts.eval.evaluation import evaluate as evaluate
     from dspy_thoughts.eval.metrics import exact_match as exact_match
+    from dspy_thoughts.eval.states import evaluate_states as evaluate_states
     from dspy_thoughts.lm.compact import CompactAdapter as CompactAdapter
     from dspy_thoughts.lm.local import local_lm as local_lm
+    from dspy_thoughts.lm.models import set_price as set_price
     from dspy_thoughts.loading import load as load
     from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts as AdaptiveGraphOfThoughts
     from dspy_thoughts.modules.baselines import BestOfN as BestOfN
@@ -36,8 +38,10 @@ _HOMES = {
     "data.examples": ["invent_examples", "read_examples"],
     "eval.evaluation": ["evaluate"],
     "eval.metrics": ["exact_match"],
+    "eval.states": ["evaluate_states"],
     "lm.compact": ["CompactAdapter"],
     "lm.local": ["local_lm"],
+    "lm.models": ["set_price"],
     "loading": ["load"],
     "modules.adaptive_graph": ["AdaptiveGraphOfThoughts"],
     "modules.baselines": ["BestOfN", "ChainOfThought", "Direct", "IterativeRefinement", "SelfConsistency"],

@@ -8,20 +8,21 @@ import pytest
 
 from dspy_thoughts import CompactAdapter
 from dspy_thoughts.modules.methods import METHODS
-from players import reasons, sorts
+from players import adds_up, reasons
 from scripted import scripted
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize(("page", "script"), [("methods", reasons), ("architecture", reasons), ("tuning", sorts(0.3))])
+@pytest.mark.parametrize(
+    ("page", "script"), [("methods", reasons), ("architecture", reasons), ("tuning", adds_up(0.3))]
+)
 def test_a_pages_examples_run(page, script, workdir):
     blocks, names = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL), {}
     with dspy.context(lm=scripted(script), adapter=CompactAdapter()):
         exec("\n".join(blocks), names)
         program = names.get("tuned") or names["tot"]
-        inputs = {"numbers": [2, 1]} if page == "tuning" else {"question": "1 + 2"}
-        assert program(**inputs).search.calls
+        assert program(question="1 + 2").search.calls
 
 
 def test_the_reference_explains_every_setting():

@@ -1,18 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
-import shlex
-import sys
 from pathlib import Path
-from shutil import which
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from dspy_thoughts.cli import options as o
+from dspy_thoughts.cli.optimize import optimize
 from dspy_thoughts.cli.output import show, show_json, working
-
-INVENTED = 60
 
 app = typer.Typer(
     help="Tree of Thoughts and Graph of Thoughts as DSPy modules that you compile.",
@@ -23,59 +19,7 @@ app = typer.Typer(
 )
 
 
-@app.command(epilog="Example: thoughts optimize keywords --trials 6 --out keywords.json")
-def optimize(
-    task: o.TaskName,
-    data: o.Data = None,
-    out: Annotated[Path, Option(help="Where to save the tuned program.")] = Path("tuned.json"),
-    trials: Annotated[int, Option(help="Optuna trials, the untuned program included.")] = 10,
-    demos: Annotated[int, Option(help="Demos in each compiled prompt.")] = 8,
-    candidates: Annotated[int, Option(help="Prompts compiled for each role.")] = 6,
-    val: Annotated[int, Option(min=2, help="Use at most N validation problems.")] = 40,
-    test: Annotated[int, Option(min=2, help="Use at most N test problems.")] = 100,
-    metric: o.MetricName = None,
-    judge_model: o.JudgeModel = None,
-    method: o.Method = None,
-    model: o.Model = None,
-    role_models: o.RoleModels = None,
-    api_base: o.ApiBase = None,
-    sets: o.Sets = None,
-    experiment: Annotated[str, Option(help="The MLflow experiment.")] = "dspy-thoughts",
-    seed: o.Seed = 0,
-    as_json: o.Json = False,
-) -> None:
-    """Compile a search's roles, tune its settings, test it, and save it. What --set gives is held fixed."""
-    with working() as progress:
-        from dspy_thoughts.cli import resolve
-        from dspy_thoughts.data.splits import split
-        from dspy_thoughts.optimize.tuner import ThoughtTuner
-
-        resolve.check_writable(out, ".json")
-        student = resolve.program_for(task, method, sets)
-        sets_of = split(resolve.problems(student, data, seed, None, INVENTED))
-        sets_of.check_size()
-        own = student.settings.model_dump()
-        tuner = ThoughtTuner(
-            resolve.metric_named(metric),
-            trials=trials,
-            demos=demos,
-            candidates=candidates,
-            space={name: [own[name]] for name in resolve.settings_from(sets) if name in own},
-            experiment=experiment,
-            seed=seed,
-            progress=progress,
-        )
-        resolve.connect(student, model, role_models, api_base)
-        tuner.judge = resolve.side_model(judge_model, api_base) if judge_model else None
-        tuned = tuner.compile(student, trainset=sets_of.train, valset=sets_of.val[:val], testset=sets_of.test[:test])
-        tuned.save(out)
-    report = tuned.report
-    if as_json:
-        return show_json({**report.model_dump(), "gain": report.gain(), "program": out})
-    mlflow = "mlflow" if which("mlflow") else str(Path(sys.executable).with_name("mlflow"))
-    viewer = shlex.join([mlflow, "ui", "--backend-store-uri", report.tracking_uri])
-    where = report.tracking_uri if report.tracking_uri.startswith("http") else viewer
-    return show(report, f"Saved the tuned program to {out}.", f"Compare the runs in MLflow: {where}")
+app.command(epilog='Example: thoughts optimize "question -> answer: int" --data mine.csv --budget dollars=5')(optimize)
 
 
 @app.command(epilog="Example: thoughts solve game24 4 5 6 10 --set use_moves=true")
@@ -87,6 +31,7 @@ def solve(
     model: o.Model = None,
     role_models: o.RoleModels = None,
     api_base: o.ApiBase = None,
+    prices: o.Prices = None,
     sets: o.Sets = None,
     as_json: o.Json = False,
 ) -> None:
@@ -96,7 +41,7 @@ def solve(
 
         program = resolve.program_for(target, method, sets, own_task)
         values = resolve.inputs_from(program, inputs)
-        resolve.connect(program, model, role_models, api_base)
+        resolve.connect(program, model, role_models, api_base, prices)
         pred = program(**values)
     outputs, search = {name: pred[name] for name in program.signature.output_fields}, pred.search
     if as_json:
@@ -115,6 +60,9 @@ def solve(
 def evaluate(
     target: o.Target,
     data: o.Data = None,
+    states: Annotated[
+        str | None, Option(help="Measure only the evaluator, on these labelled states or traces.")
+    ] = None,
     limit: o.Limit = None,
     split: o.Split = None,
     predictions: Annotated[Path | None, Option(help="Write a JSON line for each problem, in input order.")] = None,
@@ -125,11 +73,25 @@ def evaluate(
     model: o.Model = None,
     role_models: o.RoleModels = None,
     api_base: o.ApiBase = None,
+    prices: o.Prices = None,
     sets: o.Sets = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
     """Score a program, and count its cost, on a data set. --set calls=N covers a task's judge too."""
+    if states:
+        with working() as progress:
+            from dspy_thoughts.cli import resolve
+            from dspy_thoughts.eval.states import evaluate_states
+
+            if data or split or predictions:
+                raise ValueError(
+                    "--states measures the evaluator alone, and takes no --data, --split or --predictions."
+                )
+            program = resolve.program_for(target, method, sets, own_task)
+            resolve.connect(program, model, role_models, api_base, prices)
+            report = evaluate_states(program, states, limit=limit, progress=progress)
+        return show_json(report) if as_json else show(report)
     with working() as progress:
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.eval.evaluation import evaluate
@@ -138,10 +100,10 @@ def evaluate(
 
         resolve.check_writable(predictions)
         program = resolve.program_for(target, method, sets, own_task)
-        examples = resolve.problems(program, data, seed, split, max(INVENTED, limit or 0))[:limit]
+        examples = resolve.problems(program, data, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = resolve.metric_named(metric)
         program = resolve.with_room_to_judge(program, sets)
-        resolve.connect(program, model, role_models, api_base)
+        resolve.connect(program, model, role_models, api_base, prices)
         judge = resolve.side_model(judge_model, api_base) if judge_model else None
         evaluation = evaluate(program, examples, chosen, judge=judge, progress=progress)
         if predictions:
@@ -158,34 +120,48 @@ def label(
     data: o.Data = None,
     limit: o.Limit = None,
     split: o.Split = None,
+    metric: o.MetricName = None,
+    labels: o.Labels = "auto",
+    rollouts: o.Rollouts = 4,
+    caps: o.Caps = None,
     own_task: o.OwnTask = None,
+    method: o.Method = None,
     model: o.Model = None,
     role_models: o.RoleModels = None,
+    teacher_model: o.TeacherModel = None,
+    judge_model: o.JudgeModel = None,
     api_base: o.ApiBase = None,
+    prices: o.Prices = None,
     sets: o.Sets = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Search some problems, and write each role's states with the oracle's labels."""
+    """Search some problems, and write each role's labelled states, for a person to correct and --states to read."""
     with working() as progress:
         from collections import Counter
 
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.eval.evaluation import Scorer
         from dspy_thoughts.eval.metrics import choose_metric
         from dspy_thoughts.modules.saving import write_lines
-        from dspy_thoughts.optimize.labels import has_oracle, label
-        from dspy_thoughts.optimize.runner import Runner
+        from dspy_thoughts.optimize.labels.collect import Labeller
+        from dspy_thoughts.optimize.labels.export import label_all
+        from dspy_thoughts.optimize.labels.rollouts import Policy
 
         resolve.check_writable(out)
-        program = resolve.program_for(task, None, sets, own_task)
-        if not has_oracle(program):
-            raise ValueError(f"{task} has no oracle to label its states with.")
-        examples = resolve.problems(program, data, seed, split, max(INVENTED, limit or 0))[:limit]
-        runner = Runner(choose_metric(program.task, None, examples), progress)
-        resolve.connect(program, model, role_models, api_base)
-        states = label(runner, program, examples, "Labelling")
+        program = resolve.program_for(task, method, sets, own_task)
+        examples = resolve.problems(program, data, seed, split, max(o.INVENTED, limit or 0))[:limit]
+        chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
+        resolve.connect(program, model, role_models, api_base, prices)
+        judge, teacher = (resolve.side_model(name, api_base) if name else None for name in (judge_model, teacher_model))
+        labeller = Labeller(Scorer(chosen, judge, progress), Policy(rollouts, teacher), labels == "auto")
+        states, notes = label_all(program, examples, labeller, budget)
+        if not states:
+            raise ValueError(" ".join(["No state could be labelled.", *notes]))
         write_lines(out, states)
     counts = Counter(state.role for state in states)
     if as_json:
-        return show_json({"out": out, "problems": len(examples), "states": counts})
-    return show(f"Wrote {len(states)} states to {out}: " + ", ".join(f"{n} {role}" for role, n in counts.items()))
+        return show_json({"out": out, "problems": len(examples), "states": counts, "notes": notes})
+    return show(
+        f"Wrote {len(states)} states to {out}: " + ", ".join(f"{n} {role}" for role, n in counts.items()), *notes
+    )

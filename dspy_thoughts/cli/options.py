@@ -1,9 +1,11 @@
 """The arguments that commands share."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
+
+# How many problems a task makes when there is no --data.
+INVENTED = 60
 
 TaskName = Annotated[str, Argument(metavar="TASK", help="A built-in task, file.py:Class, or a signature string.")]
 Target = Annotated[str, Argument(metavar="TARGET", help="A task as for optimize, or a saved program (.json).")]
@@ -20,7 +22,18 @@ RoleModels = Annotated[list[str] | None, Option("--role-model", metavar="ROLE=MO
 JudgeModel = Annotated[str | None, Option(help="The model for a model-judged metric. By default, the program's.")]
 ApiBase = Annotated[str | None, Option(help="The URL of the server that has the model.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting or a cap: seconds=30.")]
-Data = Annotated[Path | None, Option(help="A file of problems. Without it the task makes its own.")]
+Data = Annotated[str | None, Option(help="A file of problems, or hf:NAME. Without it the task makes its own.")]
+TeacherModel = Annotated[str | None, Option(help="A stronger model, for rollouts, demos and instructions.")]
+Prices = Annotated[
+    list[str] | None,
+    Option("--price", metavar="[MODEL=]PROMPT,REPLY", help="A model's price, in dollars a million tokens."),
+]
+Caps = Annotated[
+    list[str] | None,
+    Option("--budget", metavar="NAME=VALUE", help="A cap on the whole command: dollars, tokens, calls or seconds."),
+]
+Labels = Annotated[Literal["auto", "rollouts"], Option(help="With auto, a task's oracle labels where it has one.")]
+Rollouts = Annotated[int, Option(min=1, help="Rollouts for each state that is probed.")]
 Limit = Annotated[int | None, Option(min=1, help="Only the first N problems.")]
 Split = Annotated[str | None, Option(help="Only the train, val or test problems, as optimize divides them.")]
 MetricName = Annotated[str | None, Option("--metric", help="exact_match or file.py:function. By default, the task's.")]

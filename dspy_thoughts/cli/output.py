@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 import time
 import warnings
@@ -19,6 +18,8 @@ errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 
 def show(*renderables: Any) -> None:
+    from dspy_thoughts.eval.tables import as_text
+
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     for item in renderables:
         console.print(as_text(item) if isinstance(item, str) else item, soft_wrap=isinstance(item, str))
@@ -26,11 +27,6 @@ def show(*renderables: Any) -> None:
 
 def show_json(value: Any) -> None:
     print(to_json(value, fallback=str).decode())
-
-
-def as_text(text: str) -> str:
-    """Spell out control codes, so that a model's words cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text)
 
 
 class Stages:
@@ -58,8 +54,11 @@ class Stages:
 def working() -> Iterator[Stages]:
     """Keep stdout for the result, and turn a failure into one line and an exit status."""
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
-    # DSPy warns of each reply that is cut off. The search counts those.
-    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("TQDM_DISABLE", "1")
+    # DSPy warns of each reply that is cut off, and its teleprompters log each call that a cap or a failure ends.
+    for name in ("clients.lm", "teleprompt", "evaluate", "utils.parallelizer", "propose"):
+        logging.getLogger(f"dspy.{name}").setLevel(logging.CRITICAL)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
     try:
@@ -70,6 +69,8 @@ def working() -> Iterator[Stages]:
             stages.finish()
     except Exception as error:
         from dspy.utils.exceptions import LMError
+
+        from dspy_thoughts.eval.tables import as_text
 
         # Anything else is a bug, in a task or here, and its traceback is the way to it.
         if not isinstance(error, ValueError | OSError | ImportError | LMError):

@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import dspy
+from pydantic import ValidationError
 
 from dspy_thoughts.cli.output import errors
 from dspy_thoughts.data.examples import FieldType, invent_examples, read_examples
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX
-from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm
+from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm, set_price
 from dspy_thoughts.loading import load
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.strategies import register_strategy
 from dspy_thoughts.search.tasks import GraphTask, Values
 from dspy_thoughts.tasks import TASKS
@@ -46,10 +50,37 @@ def settings_from(sets: list[str] | None) -> Values:
     return settings
 
 
-def connect(program: SearchModule, model: str | None, role_models: list[str] | None, api_base: str | None) -> None:
+def budget_from(caps: list[str] | None) -> Budget:
+    try:
+        return Budget(**{name: _value(text) for name, text in _pairs(caps, "--budget takes NAME=VALUE").items()})
+    except ValidationError as error:
+        raise ValueError(f"Bad budget {first_fault(error)} The caps are dollars, tokens, calls and seconds.") from None
+
+
+def space_from(items: list[str] | None, api_base: str | None) -> dict[str, list[Any]]:
+    space = {}
+    for name, text in _pairs(items, "--space takes NAME=VALUE,VALUE").items():
+        words = [word.strip() for word in text.split(",")]
+        space[name] = [side_model(word, api_base) if name.endswith(".lm") else _value(word) for word in words]
+    return space
+
+
+def teleprompters_from(items: list[str] | None) -> dict[str, list[str]]:
+    """By role. One given for a role wins over one given for all."""
+    chains = {role: text.split("+") for role, _, text in (item.rpartition("=") for item in items or [])}
+    return (dict.fromkeys(ROLE_ORDER, chains.pop("")) if "" in chains else {}) | chains
+
+
+def connect(
+    program: SearchModule,
+    model: str | None,
+    role_models: list[str] | None,
+    api_base: str | None,
+    prices: list[str] | None,
+) -> None:
     """Give the program its models. This may load weights, so it comes after every other check."""
     own = _pairs(role_models, "--role-model takes ROLE=MODEL")
-    roles = list(program.role_signatures())
+    roles = list(program.roles())
     if unknown := sorted(own.keys() - set(roles)):
         raise ValueError(f"There is no role {unknown[0]!r}. Choose from: {', '.join(roles)}.")
     if model:
@@ -64,6 +95,15 @@ def connect(program: SearchModule, model: str | None, role_models: list[str] | N
         program.lm = make_lm(DEFAULT_MODEL)
     for role, name in own.items():
         getattr(program, role).set_lm(side_model(name, api_base))
+    for text in prices or []:
+        name, _, rates = text.rpartition("=")
+        try:
+            prompt, reply = map(float, rates.split(","))
+        except ValueError:
+            raise ValueError(f"--price takes dollars a million tokens, as in 0.15,0.6, not {text!r}.") from None
+        if not (name := name or (program.lm.model if program.lm else "")):
+            raise ValueError("--price needs a model's name here, as in MODEL=0.15,0.6.")
+        set_price(name, prompt=prompt, reply=reply)
 
 
 def side_model(name: str, api_base: str | None) -> dspy.LM:
@@ -79,9 +119,7 @@ def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchM
     return program.replace(calls=max(0, calls - judging))
 
 
-def problems(
-    program: SearchModule, data: Path | None, seed: int, part: str | None, invented: int
-) -> list[dspy.Example]:
+def problems(program: SearchModule, data: str | None, seed: int, part: str | None, invented: int) -> list[dspy.Example]:
     if part not in (None, "train", "val", "test"):
         raise ValueError(f"--split is train, val or test, not {part!r}.")
     examples = read_examples(data, program.task) if data else invent_examples(program.task, invented, seed)

@@ -1,6 +1,7 @@
 """Rows become `dspy.Example`s whose values have the signature's types."""
 
 import hashlib
+import inspect
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -14,14 +15,15 @@ from dspy.adapters.utils import serialize_for_json
 from pydantic import TypeAdapter, ValidationError
 
 from dspy_thoughts.data.files import read_rows
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import signature_of
 from dspy_thoughts.signatures.types import type_name
 
 
 def read_examples(path: str | Path, task: Task) -> list[dspy.Example]:
-    """The problems in a CSV, TSV, JSON, JSON Lines, text or Parquet file, as examples for the task."""
-    return to_examples(read_rows(Path(path)), task, str(path))
+    """The problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for the task."""
+    return to_examples(read_rows(path), task, str(path))
 
 
 def invent_examples(task: Task, count: int, seed: int = 0) -> list[dspy.Example]:
@@ -37,6 +39,28 @@ def invent_examples(task: Task, count: int, seed: int = 0) -> list[dspy.Example]
         if len(found) == count:
             break
     return list(found.values())
+
+
+def task_of(program: dspy.Module) -> Task:
+    """A search's task. A pipeline has none, and so no metric, measures or reader of its own."""
+    return program.task if isinstance(program, SearchModule) else Task()
+
+
+def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the data") -> list[dspy.Example]:
+    """Examples for a search or a pipeline. Unless a row says otherwise, a pipeline's inputs are those of `forward`."""
+    if isinstance(program, SearchModule):
+        return to_examples(rows, program.task, source)
+    examples = []
+    for row in rows:
+        example = row if isinstance(row, dspy.Example) else dspy.Example(**row)
+        if example._input_keys is None:
+            if not (names := [name for name in inspect.signature(type(program).forward).parameters if name in example]):
+                raise ValueError(f"{source} has no column named after an argument of forward. Use with_inputs().")
+            example = example.with_inputs(*names)
+        examples.append(example)
+    if not examples:
+        raise ValueError(f"{source} holds no problems.")
+    return examples
 
 
 def to_examples(rows: Iterable[Any], task: Task, source: str = "the data") -> list[dspy.Example]:
@@ -60,8 +84,8 @@ def to_examples(rows: Iterable[Any], task: Task, source: str = "the data") -> li
 
 
 def _fields(row: Values, task: Task, types: dict[str, "FieldType"], needed: list[str]) -> Values:
-    spelling = {_plain(name): name for name in types}
-    row = {spelling.get(_plain(name), _plain(name)): value for name, value in row.items()}
+    spelling = {plain_name(name): name for name in types}
+    row = {spelling.get(plain_name(name), plain_name(name)): value for name, value in row.items()}
     missing = [name for name in needed if name not in row]
     try:
         fields = {"split": row.get("split"), **task.read(row)}
@@ -81,7 +105,7 @@ def _fields(row: Values, task: Task, types: dict[str, "FieldType"], needed: list
     return {name: value for name, value in typed.items() if name not in ("self", "base")}
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.strip().lower())
 
 

@@ -12,10 +12,14 @@ from dspy_thoughts.search.tasks import Values
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet")
 HEADER_WITHIN = 20
+HUB = "hf:"
 
 
-def read_rows(path: Path) -> list[Values]:
+def read_rows(source: str | Path) -> list[Values]:
     """The file's rows. A line of text has the column `text`; a JSON item that is no object, `item` and `index`."""
+    path = Path(source)
+    if str(source).startswith(HUB) or path.is_dir():
+        return _dataset_rows(str(source))
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: a data file ends in one of {', '.join(SUFFIXES)}.")
@@ -32,6 +36,20 @@ def read_rows(path: Path) -> list[Values]:
         raise ValueError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _dataset_rows(source: str) -> list[Values]:
+    """A data set from the hub or from `save_to_disk`. Where it has several splits, each row names its own."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    if source.startswith(HUB):
+        found = datasets.load_dataset(*source.removeprefix(HUB).split(":", 1))
+    else:
+        found = datasets.load_from_disk(source)
+    splits = found if isinstance(found, dict) else {"train": found}
+    # A split called train is where validation problems come from too, so its rows stay free.
+    return [{**({} if name == "train" else {"split": name}), **row} for name, rows in splits.items() for row in rows]
 
 
 def _json_rows(text: str, suffix: str) -> list[Values]:

@@ -1,40 +1,67 @@
 """The labelled state: one example for one role."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import dspy
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.search.settings import Probability
 from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.scales import write_value
+
+# Any other source is taken for a person.
+OWN_SOURCES = ("oracle", "rollouts")
+
+
+class Grade(NamedTuple):
+    score: float
+    feedback: str
+    """What was right or wrong, in words, for a teleprompter that reflects."""
 
 
 class LabelledState(BaseModel):
+    """A row of a states file."""
+
     format: Literal[1] = 1
     problem_id: str
     role: str
     inputs: Values
-    outputs: Values
-    """What the role should reply."""
-    label: float
-    """For the evaluator, whether the candidate can still win. For other roles, the quality of `outputs`."""
-    source: str = "oracle"
-    depth: int
-    group: str
+    outputs: Values = {}
+    """What the role should reply. Empty for an evaluator of values, whose reply follows from the label."""
+    label: Probability
+    """For the evaluator, whether the candidate can still win. For other roles, whether `outputs` is one to learn."""
+    source: str = "user"
+    rollouts: NonNegativeInt | None = None
+    won: NonNegativeInt | None = None
+    """How many rollouts the label rests on, and how many of them won."""
+    score: float | None = None
+    """The best final score that `outputs` led to."""
+    depth: NonNegativeInt = 0
+    group: str = ""
     """Shared by the rivals that a search had to rank against each other."""
     weight: float = Field(default=1.0, exclude=True)
     """How many states this one stands for, after thinning."""
-    key: Any = Field(default=None, exclude=True, repr=False)
-    """Equal for equal states, across problems."""
-    grade: Callable[[Values], float] | None = Field(default=None, exclude=True, repr=False)
-    """Scores another reply to the same inputs, from 0 to 1."""
+    grade: Callable[[Values], Grade] | None = Field(default=None, exclude=True, repr=False)
+    """Judges another reply to the same inputs."""
 
     @property
     def wins(self) -> bool:
         return self.label >= 0.5
 
+    @property
+    def is_value(self) -> bool:
+        return not self.outputs
+
+    @property
+    def key(self) -> str:
+        """Equal where a role is asked the same, whichever problem that arose in."""
+        return digest([self.role, self.inputs])
+
     def example(self) -> dspy.Example:
-        return dspy.Example(**self.inputs, **self.outputs).with_inputs(*self.inputs)
+        outputs = self.outputs or write_value(self.label, "logprob")
+        return dspy.Example(**self.inputs, **outputs).with_inputs(*self.inputs)
 
 
 def group_by(states: Iterable[LabelledState], key: Callable[[LabelledState], Any]) -> dict[Any, list[LabelledState]]:

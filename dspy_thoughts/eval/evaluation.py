@@ -1,30 +1,32 @@
-"""Run a program on many problems under one concurrency limit, and score it."""
+"""Score a program on a data set."""
 
-import contextvars
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 from functools import partial
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.data.examples import problem_id, to_examples
+from dspy_thoughts.data.examples import examples_for, problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
 from dspy_thoughts.eval.metrics import Metric, checked, choose_metric, score_of
+from dspy_thoughts.eval.running import Run, do_all, door_for, run_many
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import Door
-from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Task, Values
 
-T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, and how many of how many items are done."""
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
     pass
+
+
+def counting(progress: Progress, stage: str, total: int) -> Callable[[int], None]:
+    return lambda done: progress(stage, done, total)
 
 
 class Result(BaseModel):
@@ -40,8 +42,11 @@ class Result(BaseModel):
     calls: int = 0
     tokens: int = 0
     cost: float | None = 0.0
+    calls_by_role: dict[str, int] = {}
     judge_calls: int = 0
-    """Spent on scoring the answer, and no part of `calls`."""
+    judge_tokens: int = 0
+    judge_cost: float = 0.0
+    """Spent on scoring the answer, and no part of `calls`, `tokens` and `cost`."""
     stop_reason: str = "completed"
     bad_replies: int = 0
     by_code: list[str] = []
@@ -86,15 +91,54 @@ class Evaluation(BaseModel):
         return [result.score for result in self.results]
 
 
+class Scorer:
+    """Runs programs and scores their answers. A metric that asks a model gets `judge`, or else the program's model."""
+
+    def __init__(self, metric: Metric, judge: dspy.BaseLM | None = None, progress: Progress = no_progress) -> None:
+        self.metric, self.judge, self.progress = metric, judge, progress
+        self._alone = threading.Lock()
+
+    def asks_a_judge(self, program: dspy.Module) -> bool:
+        return bool(self.judge or task_of(program).judge_calls)
+
+    def evaluate(self, program: dspy.Module, examples: Sequence[dspy.Example], stage: str = "") -> Evaluation:
+        """With a `stage`, its progress is shown."""
+        count = counting(self.progress, stage, len(examples)) if stage else None
+        return self.score_all(program, examples, run_many(program, examples, count))
+
+    def score_all(self, program: dspy.Module, examples: Sequence[dspy.Example], runs: Sequence[Run]) -> Evaluation:
+        jobs = [partial(self.score, program, *pair) for pair in zip(examples, runs, strict=True)]
+        return Evaluation.of(do_all(door_for(program), jobs, in_turn=not self.asks_a_judge(program)))
+
+    def score(self, program: dspy.Module, example: dspy.Example, run: Run) -> Result:
+        task, pred = task_of(program), run.pred
+        known = {"problem_id": problem_id(example), "inputs": example.inputs().toDict(), **run.facts}
+        if pred is None:
+            return Result(**known, outputs={}, score=0, measures={})
+        # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
+        with nullcontext() if self.asks_a_judge(program) else self._alone, door_for(program, self.judge).open() as door:
+            measures = dict(task.measures(example, pred))
+            if task.headline and getattr(self.metric, "__func__", None) is Task.metric:
+                known |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}
+            else:
+                known["score"] = score_of(self.metric, example, pred)
+        if isinstance(program, SearchModule):
+            outputs = {name: pred[name] for name in program.signature.output_fields}
+        else:
+            outputs = {name: value for name, value in pred.items() if name != "search"}
+        judging: Values = dict(zip(("judge_calls", "judge_tokens", "judge_cost"), door.ledger.counted, strict=True))
+        return Result(**known, **judging, outputs=outputs, measures=measures)
+
+
 def evaluate(
-    program: SearchModule,
+    program: dspy.Module,
     examples: Any,
     metric: Metric | None = None,
     *,
     judge: dspy.BaseLM | None = None,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """Score a search or baseline on examples, dicts or a `datasets.Dataset`.
+    """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
 
     Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
     asks a model gets `judge`, or else the program's model.
@@ -102,68 +146,5 @@ def evaluate(
     Example:
         print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
     """
-    examples = to_examples(examples, program.task)
-    metric = choose_metric(program.task, metric, examples)
-    preds = predict_all(program, examples, lambda done: progress("Evaluating", done, len(examples)))
-    return score_all(program, metric, judge, examples, preds)
-
-
-def predict_all(
-    program: SearchModule, examples: Sequence[dspy.Example], count: Callable[[int], None]
-) -> list[dspy.Prediction]:
-    """The predictions, in input order. `count` hears how many are done."""
-    # Problems that queued for the model would use up each other's seconds.
-    workers = 1 if program.budget.seconds else program.settings.concurrency
-    return _run_all(program, [partial(program.__call__, **example.inputs()) for example in examples], workers, count)
-
-
-def score_all(
-    program: SearchModule,
-    metric: Metric,
-    judge: dspy.BaseLM | None,
-    examples: Sequence[dspy.Example],
-    preds: Sequence[dspy.Prediction],
-) -> Evaluation:
-    jobs = [partial(_result, program, metric, judge, *pair) for pair in zip(examples, preds, strict=True)]
-    # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
-    workers = program.settings.concurrency if judge or program.task.judge_calls else 1
-    return Evaluation.of(_run_all(program, jobs, workers, lambda done: None))
-
-
-def _run_all(
-    program: SearchModule, jobs: Sequence[Callable[[], T]], workers: int, count: Callable[[int], None]
-) -> list[T]:
-    count(0)
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="thoughts-problem")
-    try:
-        with Door(program.settings, Budget(), program.default_lm()).open(), dspy.context(trace=None):
-            futures = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                count(done)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return [future.result() for future in futures]
-
-
-def _result(
-    program: SearchModule, metric: Metric, judge: dspy.BaseLM | None, example: dspy.Example, pred: dspy.Prediction
-) -> Result:
-    task, facts = program.task, {}
-    if search := pred.get("search"):
-        facts = search.model_dump(include={"calls", "tokens", "cost", "stop_reason", "by_code"})
-        facts["bad_replies"] = sum(search.bad_replies.values())
-    with Door(program.settings, Budget(), judge or program.default_lm()).open() as door:
-        measures = dict(task.measures(example, pred))
-        if task.headline and getattr(metric, "__func__", None) is Task.metric:
-            facts |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}
-        else:
-            facts["score"] = score_of(metric, example, pred)
-    return Result(
-        problem_id=problem_id(example),
-        inputs=example.inputs().toDict(),
-        outputs={name: pred[name] for name in program.signature.output_fields},
-        measures=measures,
-        judge_calls=door.ledger.counted.calls,
-        **facts,
-    )
+    examples = examples_for(program, examples)
+    return Scorer(choose_metric(program, metric, examples), judge, progress).evaluate(program, examples, "Evaluating")

@@ -5,7 +5,6 @@ from statistics import fmean
 
 import numpy as np
 from pydantic import BaseModel
-from sklearn.metrics import roc_auc_score
 
 from dspy_thoughts.data.states import LabelledState
 
@@ -46,7 +45,11 @@ def auroc(valued: Sequence[Valued]) -> float | None:
     wins = [state.wins for state, _ in valued]
     if len(set(wins)) < 2:
         return None
-    return float(roc_auc_score(wins, [value for _, value in valued], sample_weight=[s.weight for s, _ in valued]))
+    # The weighted share of pairs in the right order. A race asks for thousands, and scikit-learn takes 5 ms for each.
+    levels, level = np.unique([value for _, value in valued], return_inverse=True)
+    weights = np.array([state.weight for state, _ in valued])
+    good, bad = (np.bincount(level, weights * (np.array(wins) == side), len(levels)) for side in (True, False))
+    return float(good @ (bad.cumsum() - bad / 2) / (good.sum() * bad.sum()))
 
 
 def rival_ranking(valued: Sequence[Valued]) -> float:

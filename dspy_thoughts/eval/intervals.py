@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
 from pydantic import BaseModel
 from scipy import stats
 
@@ -38,6 +39,17 @@ def mean_score(scores: Sequence[float]) -> Estimate:
         low, high = stats.binomtest(int(sum(scores)), len(scores)).proportion_ci(method="wilson")
         return Estimate(mean=fmean(scores), low=low, high=high, n=len(scores))
     return estimate(scores, (0, 1))
+
+
+def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
+    """Whether the difference is one to act on: its interval excludes 0, and so does a test of its signs.
+
+    On a handful of right-or-wrong scores Student's interval alone is too narrow: two wins of two give [1, 1].
+    """
+    gain, gaps = paired_gain(after, before), [a - b for a, b in zip(after, before, strict=True) if abs(a - b) > 1e-9]
+    if len(gaps) < 2 or gain.low is None or gain.high is None or gain.low <= 0 <= gain.high:
+        return False
+    return bool(stats.permutation_test([gaps], np.mean, permutation_type="samples", rng=0).pvalue < 0.05)
 
 
 def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:

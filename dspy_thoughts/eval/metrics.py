@@ -5,6 +5,7 @@ from typing import Any
 
 import dspy
 
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.consensus import normalise
 from dspy_thoughts.search.tasks import Task, defines
 from dspy_thoughts.signatures.derive import signature_of
@@ -20,8 +21,11 @@ def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None)
     return float(all(pred[name] is not None and normalise(pred[name]) == normalise(example[name]) for name in names))
 
 
-def choose_metric(task: Task, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
+def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
     """The metric given, else the task's, else exact match. Refuses examples that it could not score."""
+    if not isinstance(program, SearchModule):
+        return metric or exact_match
+    task = program.task
     metric = metric or (task.metric if defines(task, "metric") or task.headline else exact_match)
     outputs = list(signature_of(task).output_fields)
     bare = [example for example in examples if not any(name in example for name in outputs)]

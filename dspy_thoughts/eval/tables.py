@@ -1,9 +1,11 @@
 """Scores as tables for a terminal."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -33,11 +35,23 @@ def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     grid = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
-        grid.add_row(*(Text(_cell(value)) for value in row))
+        grid.add_row(*(Text(as_text(_cell(value))) for value in row))
     return grid
+
+
+def plain_text(renderable: Any) -> str:
+    console = Console(width=120, color_system=None)
+    with console.capture() as captured:
+        console.print(renderable)
+    return captured.get()
+
+
+def as_text(text: str) -> str:
+    """Spell out control codes, so that a model's words cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text)
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, tuple):
-        return " -> ".join(map(_cell, value))
+        return "-" if set(value) == {None} else " -> ".join(map(_cell, value))
     return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

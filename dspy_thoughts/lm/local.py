@@ -21,7 +21,7 @@ class _Weights:
     """Names the weights and holds none, so a module that pins a local model copies and saves cheaply."""
 
     name: str
-    cache_tokens: int
+    cache_tokens: int | None
     supported_params: ClassVar = frozenset(
         {"temperature", "max_tokens", "top_p", "top_k", "stop", "seed", "logprobs", "top_logprobs", "choices"}
     )
@@ -54,7 +54,7 @@ class AsyncLocalEngine(_Weights):
         return await asyncio.to_thread(lambda: self.load().complete(request))
 
 
-def local_lm(model: str | Path, *, max_tokens: int = 256, cache_tokens: int = 8192, **kwargs: Any) -> dspy.LM:
+def local_lm(model: str | Path, *, max_tokens: int = 256, cache_tokens: int | None = None, **kwargs: Any) -> dspy.LM:
     """Load a chat model from the Hugging Face hub or a folder, and return it as a `dspy.LM`.
 
     Concurrent requests are batched, a prefix that they share is computed once, and log-probabilities are returned on
@@ -63,7 +63,8 @@ def local_lm(model: str | Path, *, max_tokens: int = 256, cache_tokens: int = 81
     Args:
         model: A hub id, or a folder with safetensors weights.
         max_tokens: The longest reply.
-        cache_tokens: How many tokens of keys and values are kept. This bounds memory, and also the context.
+        cache_tokens: How many tokens of keys and values are kept. This bounds memory, and also the context. By
+            default, as many as fit 1.5 GB, and at least 8,192.
         **kwargs: Passed to `dspy.LM`.
 
     Example:

@@ -1,5 +1,6 @@
 """Model strings, and what a model charges."""
 
+import math
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -18,6 +19,27 @@ class Price(NamedTuple):
 
     prompt: float
     reply: float
+
+
+_prices: dict[str, Price] = {}
+
+
+def set_price(model: str, *, prompt: float, reply: float) -> None:
+    """Say what a model charges, in dollars a million tokens, where it has no list price or you pay another.
+
+    Example:
+        set_price("hosted_vllm/my-model", prompt=0.10, reply=0.40)
+    """
+    if not (0 <= prompt < math.inf and 0 <= reply < math.inf):
+        raise ValueError(f"A price is a number of dollars, 0 or more, not {prompt} and {reply}.")
+    _prices[model] = Price(prompt / 1e6, reply / 1e6)
+
+
+def unpriced(lm: dspy.BaseLM) -> ValueError:
+    return ValueError(
+        f"{lm.model} has no known price, so a cap in dollars cannot hold. "
+        "Give its price with set_price() or --price, or cap tokens or calls."
+    )
 
 
 def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
@@ -40,7 +62,9 @@ def server_of(lm: dspy.BaseLM) -> str | None:
 
 
 def price_of(lm: dspy.BaseLM) -> Price | None:
-    """The list price, or None where it is not known. The embedded engine is free."""
+    """The price that was set, else the list price, else None. The embedded engine is free."""
+    if lm.model in _prices:
+        return _prices[lm.model]
     if is_local(lm):
         return Price(0.0, 0.0)
     return _list_price(lm.model) if isinstance(lm.engine, str) and not server_of(lm) else None

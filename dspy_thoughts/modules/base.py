@@ -14,8 +14,9 @@ import dspy
 from pydantic import ValidationError
 
 from dspy_thoughts.modules.door import Door, cancellation
+from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.saving import write_program
-from dspy_thoughts.modules.tuning import S, Tuning
+from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import first_fault
@@ -75,7 +76,8 @@ class SearchModule(dspy.Module, Generic[S]):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
         chosen = self.settings_type.of({**self.default_settings(), **own, **settings})
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget)
-        for name, signature in self.role_signatures().items():
+        self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
+        for name, signature in self.roles().items():
             setattr(self, name, dspy.Predict(signature))
 
     def default_settings(self) -> Mapping[str, Any]:
@@ -83,6 +85,12 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def role_signatures(self) -> dict[str, Signature]:
         raise NotImplementedError
+
+    def roles(self) -> dict[str, Signature]:
+        """Each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
+        if (shape := tuple(getattr(self.settings, name, None) for name in STRUCTURAL)) not in self._signatures:
+            self._signatures[shape] = self.role_signatures()
+        return self._signatures[shape]
 
     def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
@@ -104,7 +112,7 @@ class SearchModule(dspy.Module, Generic[S]):
         Where code decides how far the search goes (listed moves, your own `plan`, a role that you replaced), it is
         the budget's cap on calls, or None with no such cap.
         """
-        plain = all(type(getattr(self, name)) is dspy.Predict for name in self.role_signatures())
+        plain = all(type(getattr(self, name)) is dspy.Predict for name in self.roles())
         bounds = self.most_calls(inputs and self._complete(inputs)) if plain else None, self.budget.calls
         return min((bound for bound in bounds if bound is not None), default=None)
 
@@ -128,7 +136,7 @@ class SearchModule(dspy.Module, Generic[S]):
         except ValidationError as error:
             raise ValueError(f"Bad budget {first_fault(error)}") from None
         other.tuning.settings = self.settings.of(self.settings.model_dump() | changes)
-        before, after = self.role_signatures(), other.role_signatures()
+        before, after = self.roles(), other.roles()
         for name in before.keys() - after.keys():
             delattr(other, name)
         for name, signature in after.items():
@@ -140,6 +148,10 @@ class SearchModule(dspy.Module, Generic[S]):
                     other.tuning.calibration = None
         return other
 
+    def frozen(self) -> Frozen:
+        """A copy that no teleprompter around it can change, and that is still saved and loaded with its parent."""
+        return Frozen(self.deepcopy())
+
     def default_lm(self) -> dspy.BaseLM | None:
         """The model for roles with none of their own: the module's, else DSPy's, else the one it was tuned with."""
         lm = self.lm or dspy.settings.lm
@@ -148,7 +160,10 @@ class SearchModule(dspy.Module, Generic[S]):
         return lm
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        inputs = self._complete(inputs)
+        inputs, around = self._complete(inputs), Door.around()
+        return around.stand_in(self, inputs, self._run) if around and around.stand_in else self._run(inputs)
+
+    def _run(self, inputs: Values) -> dspy.Prediction:
         if self not in _warned:
             _warned.add(self)
             for doubt in self.doubts(inputs):
@@ -219,6 +234,7 @@ def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
         cost=ledger.counted.dollars if ledger.priced else None,
         sent_calls=ledger.sent.calls + ledger.calls_in_flight,
         sent_tokens=ledger.sent.tokens,
+        cached_tokens=ledger.cached_tokens,
         seconds=time.monotonic() - ledger.started,
         calls_by_role=dict(sorted((+ledger.calls_by_role).items())),
         bad_replies=dict(sorted(door.bad_replies.items())),

@@ -43,5 +43,5 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
         for predictor in evaluator.predictors()
     ]
     lm = model_of(evaluator, default)
-    facts = [prompts, lm and lm.model, settings.scoring, settings.value_samples, settings.adapter]
+    facts = [prompts, lm and lm.model, settings.scoring, settings.value_batch, settings.adapter]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

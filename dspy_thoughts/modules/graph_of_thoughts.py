@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from dspy_thoughts.modules.answers import ranked
@@ -33,18 +34,32 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
     role_names: ClassVar[tuple[str, ...]] = ("generator", "evaluator", "aggregator", "refiner")
 
     def plan(self, run: GraphRun) -> list[Thought]:
-        """Split to the leaves, answer them, and merge level by level. Returns answers to `run.root`."""
+        """Split to the leaves, answer them, and merge upward. Returns answers to `run.root`."""
         levels = [[run.root]]
         while len(levels) <= self.settings.max_depth and (parts := run.split(levels[-1])):
             levels.append(parts)
+        whole = self._by_branch(run, run.root) if levels[1:] and run.may_branch() else self._by_level(run, levels)
+        run.score_by_code(whole)
+        return run.keep_best(whole, 1)
+
+    def _by_branch(self, run: GraphRun, problem: Thought) -> list[Thought]:
+        """Each merge starts as soon as its own parts are answered."""
+        if not run.parts(problem):
+            return self.improve(run, run.generate([problem]))
+        answered = run.branches(partial(self._by_branch, run), run.parts(problem))
+        return self._merged(run, [answer for answers in answered for answer in answers], [problem])
+
+    def _by_level(self, run: GraphRun, levels: list[list[Thought]]) -> list[Thought]:
+        """In a fixed order, so that a cap always falls in the same place."""
         leaves = [problem for level in levels for problem in level if not run.parts(problem)]
         best = self.improve(run, run.generate(leaves))
         for level in reversed(levels[:-1]):
-            merged = run.aggregate(best, into=[problem for problem in level if run.parts(problem)])
-            best += merged if run.merges_by_code else self.improve(run, merged)
-        whole = [answer for answer in best if answer.problem == run.root.id]
-        run.score_by_code(whole)
-        return run.keep_best(whole, 1)
+            best += self._merged(run, best, [problem for problem in level if run.parts(problem)])
+        return [answer for answer in best if answer.problem == run.root.id]
+
+    def _merged(self, run: GraphRun, answers: list[Thought], wholes: list[Thought]) -> list[Thought]:
+        merged = run.aggregate(answers, into=wholes)
+        return merged if run.merges_by_code else self.improve(run, merged)
 
     def improve(self, run: GraphRun, answers: list[Thought]) -> list[Thought]:
         """Keep the best answers to each problem, and work on them until one is good enough or the rounds are up."""
@@ -108,12 +123,13 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
             with suppress(OutOfBudget):
                 run.keep_best(answers, 1)
             best = next(iter(ranked(answers)), None)
+        proved, made_by = best in run.proved, list(run.made_by.items())
+        run.put_in_order()
         if best is None:
             return Outcome({}, [], "", False, run.by_code, [])
-        if best in run.proved:
+        if proved:
             best.status = "solved"
-        path = graph.lineage(best)
-        trace = [call for thought in path if thought in run.made_by for call in run.made_by[thought].trace]
+        path, replies = graph.lineage(best), dict(made_by)
+        trace = [call for thought in path if thought in replies for call in replies[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        complaint = None if best in run.proved else best.complaint
-        return Outcome(best.outputs, path, reasoning, best in run.proved, run.by_code, trace, complaint)
+        return Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, None if proved else best.complaint)

@@ -1,7 +1,9 @@
 """The operations that a graph's plan is written in."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from dspy_thoughts.modules.answers import Answers, ranked
@@ -15,6 +17,7 @@ from dspy_thoughts.signatures.graph import aggregate_inputs, refine_inputs, scor
 ROLES: dict[Operation, str] = {"generate": "generator", "aggregate": "aggregator", "refine": "refiner"}
 # What a checker's complaint leaves of the evaluator's value.
 COMPLAINT_FACTOR = 0.5
+MOST_BRANCHES = 256
 
 
 class _Job(NamedTuple):
@@ -40,6 +43,8 @@ class GraphRun:
         self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning.calibration)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
+        self._branched = False
+        self._failed: dict[int, int] = {}
         self.by_code: set[str] = set()
         self.proved: set[Thought] = set()
         self.made_by: dict[Thought, Reply] = {}
@@ -162,6 +167,31 @@ class GraphRun:
         _keep(list(better), kept, "replaced by its refinement")
         return _keep([new for _, new in pairs], kept, "worse than its parent")
 
+    def may_branch(self) -> bool:
+        """Whether parts can go at their own pace: there are not too many for a thread each, and no cap can bind."""
+        most = self._program.worst_case_calls(**self.root.inputs) if self._door.ledger.room()[0] < math.inf else 0
+        # One more, since the worst case is the cap itself where the settings allow more than that.
+        return len(self.graph) <= MOST_BRANCHES and self._door.ledger.surely_fits(
+            math.inf if most is None else most + 1
+        )
+
+    def branches(self, solve: Callable[[Thought], list[Thought]], parts: Sequence[Thought]) -> list[list[Thought]]:
+        """Work on each part while the others wait for the model."""
+        self._branched = True
+        return self._door.baton.side_by_side([partial(solve, part) for part in parts])
+
+    def put_in_order(self) -> None:
+        """After branches, number the thoughts by problem, parts first, and not by which reply came first."""
+        if not self._branched:
+            return
+        place: dict[int | None, int] = {problem.id: n for n, problem in enumerate(self._parts_first(self.root))}
+        self.graph.reorder(lambda thought: place.get(self._failed.get(thought.id, thought.problem), -1))
+
+    def _parts_first(self, problem: Thought) -> Iterator[Thought]:
+        for part in self.parts(problem):
+            yield from self._parts_first(part)
+        yield problem
+
     def best_so_far(self) -> Thought | None:
         """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
         self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
@@ -205,7 +235,8 @@ class GraphRun:
         outputs = {name: reply.outputs.get(name) for name in self._program.signature.output_fields}
         self._door.reject_empty(reply, outputs)
         if reply.fault:
-            reply.charge(self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
+            reply.charge(failed := self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
+            self._failed[failed.id] = job.problem.id
             return None
         reasoning = "" if "reasoning" in outputs else str(reply.outputs.get("reasoning") or "")
         answer, first = self._answers.add(job.operation, job.problem, job.parents, outputs, reasoning)

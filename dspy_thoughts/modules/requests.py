@@ -1,5 +1,6 @@
 """How a role's call becomes a request, and what that request can cost."""
 
+import hashlib
 import zlib
 from copy import copy
 from typing import Any
@@ -9,7 +10,7 @@ from dspy.lm15 import Request, Response, TextPart
 
 from dspy_thoughts.lm.compact import CompactAdapter
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.models import Price
+from dspy_thoughts.lm.models import Price, server_of
 from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
@@ -57,12 +58,18 @@ def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...
     return options
 
 
-def worst_spend(request: Request, price: Price | None) -> Spend:
+def request_key(lm: dspy.BaseLM, request: Request, options: Values) -> bytes:
+    """Equal for requests that one reply may answer."""
+    sample = options.get("rollout_id", lm.kwargs.get("rollout_id"))
+    return hashlib.blake2b(repr((server_of(lm), sample, request)).encode(errors="replace"), digest_size=16).digest()
+
+
+def worst_spend(request: Request, price: Price | None, unlimited: int = DEFAULT_MAX_TOKENS, samples: int = 1) -> Spend:
     """An upper bound that needs no tokenizer: no token is shorter than a byte."""
     parts = [part for message in request.messages for part in message.parts]
     prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
     prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
-    return _spend(prompt, request.config.max_tokens or DEFAULT_MAX_TOKENS, price)
+    return _spend(prompt, samples * (request.config.max_tokens or unlimited), price)
 
 
 def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:

@@ -54,6 +54,7 @@ def write_program(program: Any, path: Path) -> None:
 
 
 def program_json(program: Any) -> bytes:
+    """A search's file."""
     bare = program.deepcopy()
     bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
     if lm := program.lm or (None if program.tuning.model else dspy.settings.lm):

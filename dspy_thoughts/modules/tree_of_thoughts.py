@@ -21,8 +21,8 @@ from dspy_thoughts.signatures.derive import Signature
 class TreeOfThoughts(SearchModule[TreeSettings]):
     """Search a tree of steps: a `generator` writes them, an `evaluator` ranks them, and an `answerer` reads the best.
 
-    It takes a signature, in the place of `dspy.ChainOfThought`, or a `TreeTask`. The `strategy` is `beam`, `dfs`,
-    `best_first`, `mcts`, or one of your own from `register_strategy`.
+    It takes a signature, in the place of `dspy.ChainOfThought`, or a `TreeTask`. The `strategy` is `beam`,
+    `widening`, `dfs`, `best_first`, `mcts`, or one of your own from `register_strategy`.
 
     Example:
         tot = TreeOfThoughts("question -> answer: int", branching=3, beam_width=2, max_depth=4)
@@ -75,7 +75,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         path = graph.lineage(best)
         trace = [call for thought in path if thought in thinker.made_by for call in thinker.made_by[thought].trace]
         if defines(task, "answer"):
-            outputs = self._as_outputs(task.answer(best.state))
+            outputs = self.as_outputs(task.answer(best.state))
         else:
             reply = door.ask_last(Ask("answerer", self.answerer, {**inputs, "state": str(best.state)}))
             door.reject_empty(reply, reply.outputs)
@@ -85,7 +85,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         reasoning = "\n".join(thought.text for thought in path[1:])
         return Outcome(outputs, path, reasoning, best is tree.solution, tree.by_code, trace)
 
-    def _as_outputs(self, answer: Any) -> Values:
+    def as_outputs(self, answer: Any) -> Values:
         names = list(self.signature.output_fields)
         if answer is None or (isinstance(answer, dict) and answer.keys() == set(names)):
             return answer or {}

@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import dspy
+
 from dspy_thoughts.lm.compact import as_lines
+from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.modules.door import NOT_SENT, Ask, Door, Reply
 from dspy_thoughts.modules.judge import Judge
+from dspy_thoughts.modules.steps import StepByStep
+from dspy_thoughts.modules.valuing import model_of
 from dspy_thoughts.modules.voting import vote
+from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.search.tree import Proposal
+from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tree import Preview, Proposal
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
 # How many of the latest critiques the generator sees.
@@ -27,16 +33,25 @@ class TreeThinker:
         self._lessons: list[str] = []
         self.made_by: dict[Thought, Reply] = {}
 
-    def propose(self, parents: Sequence[Thought]) -> list[list[Proposal]]:
+    def propose(self, parents: Sequence[Thought], preview: Preview | None = None) -> list[list[Proposal]]:
         if parents and self._failure:
             self._learn_from(self._failure)
         samples = self._settings.branching if self._settings.generation == "sample" else 1
+        config = {"stop": ["\n"]} if self._runs_on() else {}
         asks = [
-            Ask("generator", self._program.generator, self._inputs(parent), sample)
+            Ask("generator", self._program.generator, self._inputs(parent), sample, config)
             for parent in parents
             for sample in range(samples)
         ]
-        replies = self._door.ask(asks)
+        asked: set[str] = set()
+
+        def ahead(position: int, reply: Reply) -> list[Ask]:
+            children = preview(parents[position // samples], proposals(reply)) if preview else []
+            return self._judge.ahead([self._question(child) for child in children], asked)
+
+        most = len(asks) + len(parents) * self._settings.branching
+        early = preview and len(asks) > 1 and self._is_eager() and self._door.ledger.surely_fits(most)
+        replies = self._door.ask(asks, ahead if early else None)
         for reply in replies:
             self._door.reject_empty(reply, {"steps": reply.outputs.get("steps") or reply.outputs.get("step")})
         each = iter(replies)
@@ -50,13 +65,12 @@ class TreeThinker:
                 self._charged.add(id(reply))
                 reply.charge(thought)
 
-    def value(self, rivals: Sequence[Thought]) -> None:
+    def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
         if self._settings.evaluation == "vote":
             ballot = partial(vote_inputs, self._task, self._problem)
-            vote(self._door, self._program.evaluator, rivals, self._settings.ballot_size, ballot)
+            vote(self._door, self._program.evaluator, rivals, self._settings.ballot_size, ballot, choice)
         else:
-            questions = [value_inputs(self._task, self._problem, self._graph[t.parents[0]], t) for t in rivals]
-            self._judge.score(rivals, questions)
+            self._judge.score(rivals, [self._question(thought) for thought in rivals], choice)
 
     def reflect(self, failure: Thought) -> None:
         # The critique is asked for with the next proposal, so that none is paid for and never read.
@@ -68,6 +82,23 @@ class TreeThinker:
 
     def check_budget(self) -> None:
         self._door.check_budget()
+
+    def _runs_on(self) -> bool:
+        """Asked for one free-form step, a small local model writes on through all the others."""
+        generator = self._program.generator
+        free_form = isinstance(self._task, StepByStep) and self._settings.generation == "sample"
+        lm = model_of(generator, self._door.lm) if free_form and type(generator) is dspy.Predict else None
+        return lm is not None and is_local(lm)
+
+    def _is_eager(self) -> bool:
+        """By default, where no value can be wasted: on a level that holds a solution, or on a state's twin."""
+        settings, task = self._settings, self._task
+        safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
+        wanted = safe if settings.eager is None else settings.eager
+        return wanted and settings.evaluation == "value" and type(self._program.generator) is dspy.Predict
+
+    def _question(self, thought: Thought) -> Values:
+        return value_inputs(self._task, self._problem, self._graph[thought.parents[0]], thought)
 
     def _inputs(self, parent: Thought) -> Values:
         lessons = "\n".join(self._lessons[-LESSONS:])

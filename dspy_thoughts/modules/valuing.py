@@ -1,8 +1,10 @@
-"""Ask an evaluator about candidates one by one, and read a number from 0 to 1 for each."""
+"""Ask an evaluator about candidates, and read a number from 0 to 1 for each."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -10,7 +12,9 @@ import dspy
 
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import server_of
+from dspy_thoughts.modules.batch_valuing import batch_ask, batches, can_batch, read_batch
 from dspy_thoughts.modules.door import NOT_SENT, REFUSED, Ask, Door, Reply
+from dspy_thoughts.search.choice import Bounds
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import FIELD, Scale, on_scale, read_value, write_value, yes_probability
 
@@ -30,32 +34,106 @@ class Valuation(NamedTuple):
 
 def model_of(role: dspy.Module, default: dspy.BaseLM | None) -> dspy.BaseLM | None:
     """The model that serves a role, or None if the role is all code."""
-    return next((predictor.lm or default for predictor in role.predictors()), None)
+    predictors = [role] if type(role) is dspy.Predict else role.predictors()
+    return next((predictor.lm or default for predictor in predictors), None)
 
 
-def value(door: Door, evaluator: dspy.Module, questions: Sequence[Values]) -> list[Valuation]:
+def value(
+    door: Door,
+    evaluator: dspy.Module,
+    questions: Sequence[Values],
+    undecided: Callable[[list[Bounds]], list[bool]] | None = None,
+) -> list[Valuation]:
+    """With `undecided`, half of the samples come first, and the rest only where it says that they can matter."""
     if not questions:
         return []
-    scale, known = _choose_scale(door, evaluator, questions[0])
-    # Log-probabilities are the whole distribution already, so one sample is enough.
-    samples = 1 if scale == "logprob" else door.settings.value_samples
-    module = _asking_on(evaluator, scale)
-    config = LOGPROBS if scale == "logprob" else {}
-    asks = [Ask("evaluator", module, inputs, sample, config) for inputs in questions for sample in range(samples)]
-    replies = known + door.ask(asks[len(known) :])
-    return [_read(door, replies[start : start + samples]) for start in range(0, len(replies), samples)]
+    known = _known_scale(door, evaluator)
+    scale, probed = (known, []) if known else _probe(door, evaluator, questions[0])
+    samples, tallies = _samples(door, scale), [_Tally() for _ in questions]
+    for reply in probed:
+        tallies[0].add(door, reply, _read(reply))
+    first = -(-samples // 2) if undecided else samples
+    _sample(door, evaluator, scale, questions[len(probed) :], tallies[len(probed) :], range(first))
+    if undecided and first < samples:
+        still = [
+            index for index, is_open in enumerate(undecided([t.bounds(samples - first) for t in tallies])) if is_open
+        ]
+        _sample(
+            door, evaluator, scale, [questions[n] for n in still], [tallies[n] for n in still], range(first, samples)
+        )
+    return [tally.valuation() for tally in tallies]
 
 
-def _choose_scale(door: Door, evaluator: dspy.Module, question: Values) -> tuple[Scale, list[Reply]]:
-    """The scale to ask on and, if finding that out already valued the first question, its reply."""
+def certain_asks(door: Door, evaluator: dspy.Module, questions: Sequence[Values]) -> list[Ask]:
+    """The call that `value` will make for each question, if each gets one of its own whatever the others are."""
+    scale = _known_scale(door, evaluator)
+    if not scale or door.settings.value_batch > 1 or _samples(door, scale) > 1 or type(evaluator) is not dspy.Predict:
+        return []
+    return _asks(evaluator, scale, questions, range(1))
+
+
+@dataclass
+class _Tally:
+    values: list[float] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    asked: bool = False
+
+    def add(self, door: Door, reply: Reply, found: float | None, bears_cost: bool = True) -> None:
+        self.asked |= reply.fault != NOT_SENT
+        self.replies += [reply] * bears_cost
+        if found is not None:
+            self.values.append(found)
+        elif bears_cost and not reply.fault:
+            door.bad_replies["unparseable"] += 1
+
+    def bounds(self, more: int) -> Bounds:
+        total, count = sum(self.values), len(self.values) + more
+        return total / count, (total + more) / count
+
+    def valuation(self) -> Valuation:
+        return Valuation(fmean(self.values) if self.values else 0.0 if self.asked else None, self.replies)
+
+
+def _sample(
+    door: Door, evaluator: dspy.Module, scale: Scale, questions: Sequence[Values], tallies: list[_Tally], samples: range
+) -> None:
+    size = door.settings.value_batch
+    if size == 1 or not can_batch(evaluator):
+        replies = door.ask(_asks(evaluator, scale, questions, samples))
+        for (tally, _), reply in zip(product(tallies, samples), replies, strict=True):
+            tally.add(door, reply, _read(reply))
+        return
+    lm, config = model_of(evaluator, door.lm), LOGPROBS if scale == "logprob" else {}
+    ask = partial(batch_ask, evaluator, scale, size=size, config=config, local=lm is not None and is_local(lm))
+    jobs = list(product(batches(questions, size), samples))
+    replies = door.ask([ask([questions[index] for index in batch], sample=sample) for batch, sample in jobs])
+    for (batch, _), reply in zip(jobs, replies, strict=True):
+        for index, found in zip(batch, read_batch(reply, scale, len(batch)), strict=True):
+            tallies[index].add(door, reply, found, bears_cost=index == batch[0])
+
+
+def _asks(evaluator: dspy.Module, scale: Scale, questions: Sequence[Values], samples: range) -> list[Ask]:
+    module, config = _asking_on(evaluator, scale), LOGPROBS if scale == "logprob" else {}
+    return [Ask("evaluator", module, inputs, sample, config) for inputs in questions for sample in samples]
+
+
+def _samples(door: Door, scale: Scale) -> int:
+    """Log-probabilities are the whole distribution already, so one sample is enough."""
+    return 1 if scale == "logprob" else door.settings.value_samples
+
+
+def _known_scale(door: Door, evaluator: dspy.Module) -> Scale | None:
     if door.settings.scoring != "auto":
-        return door.settings.scoring, []
+        return door.settings.scoring
     lm = model_of(evaluator, door.lm)
-    if lm is None or is_local(lm):
-        return "logprob", []
+    gives = True if lm is None or is_local(lm) else _gives_logprobs.get((lm.model, server_of(lm)))
+    return None if gives is None else "logprob" if gives else "verdict"
+
+
+def _probe(door: Door, evaluator: dspy.Module, question: Values) -> tuple[Scale, list[Reply]]:
+    """Find out the scale to ask on. If that valued the question too, its reply comes with it."""
+    lm: Any = model_of(evaluator, door.lm)
     key = lm.model, server_of(lm)
-    if key in _gives_logprobs:
-        return "logprob" if _gives_logprobs[key] else "verdict", []
     [reply] = door.ask([Ask("evaluator", evaluator, question, config=LOGPROBS, tentative=True)])
     if reply.logprobs:
         _gives_logprobs[key] = True
@@ -79,15 +157,7 @@ def _asking_on(evaluator: dspy.Module, scale: Scale) -> Any:
     return partial(evaluator, signature=on_scale(evaluator.signature, scale), demos=demos)
 
 
-def _read(door: Door, replies: list[Reply]) -> Valuation:
-    values = []
-    for reply in replies:
-        # A module that computes its own `value` is taken at its word.
-        found = None if "value" in reply.outputs else yes_probability(reply.logprobs)
-        found = read_value(reply.outputs) if found is None else found
-        if found is not None:
-            values.append(found)
-        elif not reply.fault:
-            door.bad_replies["unparseable"] += 1
-    unasked = all(reply.fault == NOT_SENT for reply in replies)
-    return Valuation(fmean(values) if values else None if unasked else 0.0, replies)
+def _read(reply: Reply) -> float | None:
+    # A module that computes its own `value` is taken at its word.
+    found = None if "value" in reply.outputs else yes_probability(reply.logprobs)
+    return read_value(reply.outputs) if found is None else found

@@ -6,24 +6,50 @@ from random import Random
 import dspy
 
 from dspy_thoughts.modules.door import NOT_SENT, Ask, Door
+from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 
 
 def vote(
-    door: Door, evaluator: dspy.Module, rivals: Sequence[Thought], size: int, inputs: Callable[[list[Thought]], Values]
+    door: Door,
+    evaluator: dspy.Module,
+    rivals: Sequence[Thought],
+    size: int,
+    inputs: Callable[[list[Thought]], Values],
+    choice: Choice | None = None,
 ) -> None:
     """Score each rival by how far it gets in `value_samples` knock-outs, with at most `size` on a ballot.
 
-    Where all fit one ballot, that is its share of the votes. Each knock-out has its own order.
+    Where all fit one ballot, that is its share of the votes. A majority of them come first, and may settle the choice.
     """
     samples = door.settings.value_samples
-    fields = [_order(rivals, sample) for sample in range(samples)]
+    first = samples // 2 + 1 if choice else samples
+    if not (shares := _knock_outs(door, evaluator, rivals, size, inputs, range(first))):
+        return
+    bounds = [(share * first / samples, (share * first + samples - first) / samples) for share in shares]
+    undecided = choice and first < samples and any(choice.undecided(bounds))
+    if undecided and (rest := _knock_outs(door, evaluator, rivals, size, inputs, range(first, samples))):
+        shares = [(a * first + b * (samples - first)) / samples for a, b in zip(shares, rest, strict=True)]
+    for rival, share in zip(rivals, shares, strict=True):
+        rival.score = round(share, 12)
+
+
+def _knock_outs(
+    door: Door,
+    evaluator: dspy.Module,
+    rivals: Sequence[Thought],
+    size: int,
+    inputs: Callable[[list[Thought]], Values],
+    samples: range,
+) -> list[float]:
+    """Each rival's share of the rounds that it could win, or none if the budget allowed no vote."""
+    fields = {sample: _order(rivals, sample) for sample in samples}
     wins = dict.fromkeys(rivals, 0)
     rounds = 0
-    while any(len(field) > 1 for field in fields):
+    while any(len(field) > 1 for field in fields.values()):
         rounds += 1
-        ballots = [(sample, ballot) for sample, field in enumerate(fields) for ballot in _deal(field, size)]
+        ballots = [(sample, ballot) for sample, field in fields.items() for ballot in _deal(field, size)]
         contested = [(sample, ballot) for sample, ballot in ballots if len(ballot) > 1]
         replies = door.ask([Ask("evaluator", evaluator, inputs(ballot), sample) for sample, ballot in contested])
         winners = [(sample, ballot[0]) for sample, ballot in ballots if len(ballot) == 1]
@@ -34,12 +60,11 @@ def vote(
             elif not reply.fault:
                 door.bad_replies["unparseable"] += 1
         if all(reply.fault == NOT_SENT for reply in replies) and rounds == 1:
-            return
-        fields = [[winner for own, winner in winners if own == sample] for sample in range(samples)]
+            return []
+        fields = {sample: [winner for own, winner in winners if own == sample] for sample in samples}
         for _, winner in winners:
             wins[winner] += 1
-    for rival, won in wins.items():
-        rival.score = won / (rounds * samples) if rounds else 1.0
+    return [won / (rounds * len(samples)) if rounds else 1.0 for won in wins.values()]
 
 
 def _order(rivals: Sequence[Thought], sample: int) -> list[Thought]:

@@ -1,87 +1,121 @@
 """The last step of a tuning, and the only one that touches the test problems."""
 
 from collections.abc import Sequence
+from functools import partial
 from random import Random
 from typing import get_origin
 
 import dspy
 
-from dspy_thoughts.eval.evaluation import Evaluation, score_all
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer, counting
 from dspy_thoughts.eval.evaluator import DepthReport, Valued, report_by_depth
 from dspy_thoughts.eval.intervals import paired_gain
+from dspy_thoughts.eval.running import Run, do_all, door_for, is_timed
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.baselines import ChainOfThought, Direct
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.modules.valuing import model_of
-from dspy_thoughts.optimize.labels import collect
-from dspy_thoughts.optimize.prompts import UNTUNED, role_score, try_role
+from dspy_thoughts.optimize.prompts import UNTUNED, Prompt
+from dspy_thoughts.optimize.purse import Purse
 from dspy_thoughts.optimize.report import RoleReport
-from dspy_thoughts.optimize.roles import CompiledRole
-from dspy_thoughts.optimize.runner import Runner
-from dspy_thoughts.optimize.sampling import thinned
-from dspy_thoughts.optimize.study import Trial
+from dspy_thoughts.optimize.reserve import Reserve, cost_of
+from dspy_thoughts.optimize.roles import CompiledRole, RoleCompiler
+from dspy_thoughts.optimize.site import Site
 
 # A role is measured on at most this many states, from searches that stop once they have this many of each label.
 MEASURED_STATES = 200
 ENOUGH = 24
+ENOUGH_BY_ROLLOUTS = 6
 
 
 def compare_methods(
-    runner: Runner, student: SearchModule, tuned: SearchModule, test: Sequence[dspy.Example]
+    methods: dict[str, dspy.Module], test: Sequence[dspy.Example], scorer: Scorer, purse: Purse, reserve: Reserve
 ) -> dict[str, Evaluation]:
-    found = {}
+    """Every method on the same problems: all of them, or as many as the cap pays for."""
+    results: dict[str, list[Result]] = {name: [] for name in methods}
+    done = 0
+
+    def run(name: str, problems: Sequence[dspy.Example]) -> None:
+        results[name] += scorer.evaluate(methods[name], problems).results
+
+    with purse.share("The test"):
+        while done < len(test):
+            # The costs are estimates, so under a cap a first few problems are made sure of before the rest.
+            size = max(1, min(reserve.affordable(), 2 + 2 * done)) if purse.is_capped else len(test)
+            order = sorted(methods, key=lambda name: name not in ("untuned", "tuned"))
+            jobs = [partial(run, name, test[done : done + size]) for name in order]
+            count = counting(scorer.progress, "Testing", len(jobs))
+            do_all(
+                door_for(methods["untuned"]), jobs, in_turn=purse.is_capped or is_timed(methods["tuned"]), count=count
+            )
+            done = len(results["tuned"])
+            reserve.costs = {name: cost_of(Evaluation.of(found)) for name, found in results.items()}
+    # With no problem that all have had, the comparison of those that got so far is still worth having.
+    done = done or len(results["tuned"])
+    found = {name: Evaluation.of(some[:done]) for name, some in results.items() if done and len(some) >= done}
+    return _empty_answer(methods["untuned"], test[:done], scorer) | found
+
+
+def _empty_answer(student: dspy.Module, test: Sequence[dspy.Example], scorer: Scorer) -> dict[str, Evaluation]:
+    if not test or not isinstance(student, SearchModule) or scorer.asks_a_judge(student):
+        return {}
     kinds = {name: get_origin(field.annotation) for name, field in student.signature.output_fields.items()}
-    if all(kind in (list, set, dict) for kind in kinds.values()):
-        nothing = dspy.Prediction(**{name: kind() for name, kind in kinds.items() if kind})
-        found["empty answer"] = score_all(student, runner.metric, runner.judge, test, [nothing] * len(test))
-    lm = model_of(getattr(student, "generator", student), student.default_lm())
-    shared = student.settings.model_dump(include={"concurrency", "adapter", "max_tokens"})
-    methods = {
-        "direct": Direct(student.task, lm=lm, **shared),
-        "chain of thought": ChainOfThought(student.task, lm=lm, **shared),
-        "untuned": student,
-        "tuned": tuned,
-    }
-    return found | {name: runner.evaluate(program, test, f"Testing: {name}") for name, program in methods.items()}
+    if not all(kind in (list, set, dict) for kind in kinds.values()):
+        return {}
+    nothing = Run(dspy.Prediction(**{name: kind() for name, kind in kinds.items() if kind}), [], {})
+    return {"empty answer": scorer.score_all(student, test, [nothing] * len(test))}
+
+
+def describe_role(
+    student: SearchModule, tuned: SearchModule, name: str, role: CompiledRole, prompt: Prompt | None
+) -> RoleReport:
+    before, after = (getattr(search, name).predictors() for search in (student, tuned))
+    return RoleReport(
+        prompt=prompt.name if prompt else UNTUNED,
+        note=role.note,
+        instructions=tuple("\n".join(p.signature.instructions for p in side) for side in (before, after)),
+        demos=tuple(sum(len(p.demos) for p in side) for side in (before, after)),
+        train_states=len(role.train_keys),
+        sources=role.sources,
+        rollouts=role.rollouts,
+        on_problems=role.on_problems,
+    )
 
 
 def measure_role(
-    runner: Runner, student: SearchModule, best: Trial, name: str, role: CompiledRole, test: Sequence[dspy.Example]
-) -> RoleReport:
-    """The role before and after, on the same states: those that the tuned search meets on the test problems."""
-    if not role.finalists:
-        return RoleReport(prompt=UNTUNED, note=role.note)
-    tuned, prompt, train = best.program, best.prompts[name], role.train
-    if not any(name in pred.search.calls_by_role for pred in runner.predict(tuned, test, "Testing: tuned")):
-        return RoleReport(prompt=prompt, train_states=len(train), note="the tuned settings never call it")
-    # The tuned tree has searched every test problem already, so all its states come free.
-    enough = None if isinstance(tuned, TreeOfThoughts) and name == "evaluator" else ENOUGH
-    found = collect(runner, tuned, name, test, enough, f"Labelling test states: {name}")
-    limit = MEASURED_STATES if name == "evaluator" else MEASURED_STATES // 4
-    states = [state for beam in thinned(found, limit, Random(0)) for state in beam]
-    report = RoleReport(prompt=prompt, train_states=len(train), test_states=len(states))
-    if not states:
-        return report
-    trained_on = {state.key for state in train} - {None}
-    report.shared_states = sum(state.key in trained_on for state in states)
-    tried = []
-    for done, program in enumerate((student, tuned)):
-        runner.progress(f"Testing the {name}", done, 2)
-        tried.append(try_role(program, name, getattr(program, name), states))
-    runner.progress(f"Testing the {name}", 2, 2)
-    report.before, report.after = map(role_score, tried)
-    if prompt == UNTUNED and (rival := next((p for p in role.finalists if p.name != UNTUNED), None)):
-        report.passed_over = role_score(try_role(tuned, name, rival.role, states))
-    if states[0].grade:
-        report.gain = paired_gain(*([grade for _, grade in valued] for valued in reversed(tried)))
+    report: RoleReport, compiler: RoleCompiler, student: SearchModule, site: Site, name: str, role: CompiledRole
+) -> None:
+    """The role before and after, in the tuned program, on the test problems or on the states that it meets there."""
+    tuned, states = site.search, list[LabelledState]()
+    if not role.on_problems:
+        # A tuned tree has searched every test problem already, so an oracle labels all its states for nothing.
+        free = isinstance(tuned, TreeOfThoughts) and name == "evaluator"
+        enough = (None if free else ENOUGH) if compiler.labeller.by_oracle(site, name) else ENOUGH_BY_ROLLOUTS
+        if not (
+            states := compiler.labels(site, name, "test", enough, 0.5, compiler.given_for(site, name)["test"]).states
+        ):
+            report.note = "the test problems gave it no labelled state"
+            return
+    course = compiler.course(
+        site, name, states, "test", MEASURED_STATES // (1 if name == "evaluator" else 4), Random(0)
+    )
+    items = [item for leg in course.legs for item in leg]
+    compiler.labeller.scorer.progress(f"Testing the {name}", 0, 1)
+    prompts = [Prompt.of("before", getattr(student, name)), Prompt.of("after", getattr(tuned, name))]
+    before, after = (course.run(prompt, items) for prompt in prompts)
+    report.test_states, report.before, report.after = len(items), course.score(before), course.score(after)
+    report.shared_states = sum(state.key in role.train_keys for state in items) if states else 0
+    if states and states[0].is_value:
+        report.depths_before, report.depths_after = _by_depth(student, before), _by_depth(tuned, after)
     else:
-        report.depths_before, report.depths_after = _by_depth(student, tried[0]), _by_depth(tuned, tried[1])
-    return report
+        report.gain = paired_gain(*([score for _, score in tried] for tried in (after, before)))
+    if report.prompt == UNTUNED and (rival := next((p for p in role.finalists if p.name != UNTUNED), None)):
+        report.passed_over = course.score(course.run(rival, items))
 
 
 def _by_depth(program: SearchModule, valued: list[Valued]) -> list[DepthReport]:
     if calibration := program.tuning.calibration:
         valued = [(state, calibration.probability(value, state.depth)) for state, value in valued]
     if isinstance(program, TreeOfThoughts):
-        return report_by_depth(valued, program.settings.beam_width, program.settings.threshold)
-    return report_by_depth(valued, program.settings.keep, None)
+        width = program.settings.beam_width if program.settings.strategy == "beam" else None
+        return report_by_depth(valued, width, program.settings.threshold)
+    return report_by_depth(valued, getattr(program.settings, "keep", None), None)

@@ -1,28 +1,35 @@
 """What a tuning found, on problems that it never tuned on."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
-from pydantic import BaseModel
-from rich.console import Console, RenderableType
-from rich.text import Text
+import dspy
+from pydantic import BaseModel, PrivateAttr, computed_field
+from rich.console import RenderableType
 
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.evaluator import DepthReport
-from dspy_thoughts.eval.intervals import Estimate, paired_gain
-from dspy_thoughts.eval.tables import methods_table, table
-from dspy_thoughts.optimize.study import Trial
-
-BASELINES = ("direct", "chain of thought")
+from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
+from dspy_thoughts.eval.tables import plain_text
+from dspy_thoughts.optimize import baselines, report_text
+from dspy_thoughts.optimize.trials import Trial, best_trial, expense, pareto_front
 
 
 class RoleReport(BaseModel):
-    """One role, by itself, on labelled states of the test problems."""
+    """One role: what changed in its prompt, and how it does by itself on the test problems."""
 
     prompt: str
     note: str | None = None
     """Why the role was not compiled, or not measured."""
+    instructions: tuple[str, ...]
+    demos: tuple[int, ...]
+    """Before and after."""
     train_states: int = 0
+    sources: dict[str, int] = {}
+    """How many of the training states had their label from each source."""
+    rollouts: int = 0
+    on_problems: bool = False
+    """Whether it is judged by the final metric on whole problems, and not state by state."""
     test_states: int = 0
     shared_states: int = 0
     """How many of the test states were also among those trained on."""
@@ -40,74 +47,87 @@ class Report(BaseModel):
     """`tuned.report`. Print it, or take it apart."""
 
     test: dict[str, Evaluation]
-    """By method: `direct`, `chain of thought`, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
+    """By method: the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
     roles: dict[str, RoleReport]
     settings: dict[str, Any]
-    """The tuned values of the settings that the study varied."""
+    """The tuned values of the settings and models that the study varied."""
     trials: list[Trial]
-    best_trial: int
+    best_trial: int | None
+    """Its number, or None if the cap left no room to try the program that was returned."""
     problems: dict[str, int]
+    notes: list[str]
+    """What the cap cut short, and any other reason for care."""
     calls: int
     tokens: int
     """For the whole tuning, as if nothing were cached."""
     sent_calls: int
     sent_tokens: int
+    sent_dollars: float | None
+    """What was paid for, by all workers and over all restarts. None if a model has no known price."""
     seconds: float
+    study: str
     run_id: str
     tracking_uri: str
+    _build: Callable[[str | Trial], dspy.Module] = PrivateAttr()
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that no other beats in both validation score and cost, cheapest first."""
+        return pareto_front(self.trials)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def recommended(self) -> str:
+        """`tuned`, unless a baseline is clearly better, or is cheaper and not clearly worse."""
+        if "tuned" not in self.test or not (rival := self.rival()):
+            return "tuned"
+        dearer = expense(self.test["tuned"]) >= expense(self.test[rival])
+        return rival if self.finding(rival) < 0 or (dearer and not self.finding(rival)) else "tuned"
 
     def gain(self, over: str = "untuned") -> Estimate:
         """The tuned program's score less another method's, paired by problem."""
         return paired_gain(self.test["tuned"].scores, self.test[over].scores)
 
-    def verdicts(self) -> list[str]:
-        rival = max(BASELINES, key=lambda name: self.test[name].score.mean)
-        lines = []
-        for subject, name in (("Tuning", "untuned"), ("Search", rival)):
-            gain = self.gain(name)
-            finding = (
-                "helped" if (gain.low or 0) > 0 else "hurt" if (gain.high or 0) < 0 else "made no clear difference"
+    def finding(self, over: str = "untuned") -> int:
+        """1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
+        clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
+        return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
+
+    def rival(self) -> str | None:
+        """The baseline with the highest test score, and of equals the cheapest."""
+        tested = sorted(self.test.keys() & set(baselines.NAMES), key=lambda name: (expense(self.test[name]), name))
+        return max(tested, key=lambda name: self.test[name].score.mean, default=None)
+
+    def program(self, which: str | Trial) -> Any:
+        """A method of the test table, by its name, or a trial's program. No call is made."""
+        return self._build(which)
+
+    def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:
+        """The best trial's program within a mean cost for one problem, by validation score. No call is made."""
+        if dollars is not None and any(trial.evaluation.cost is None for trial in self.trials):
+            raise ValueError("A model has no known price, so pick by tokens.")
+        fitting = [
+            trial
+            for trial in self.trials
+            if not trial.pruned
+            and (tokens is None or trial.evaluation.tokens <= tokens)
+            and (dollars is None or (trial.evaluation.cost or 0) <= dollars)
+        ]
+        if not (best := best_trial(fitting)):
+            least = (
+                f" The cheapest takes {self.front[0].evaluation.tokens:,.0f} tokens a problem." if self.front else ""
             )
-            lines.append(f"{subject} {finding}: {gain:+.2f} against {name}, paired on {gain.n} problems.")
-        return lines
+            raise ValueError(f"No trial costs so little.{least}")
+        return self.program(best)
 
     def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
-        yield self._roles_table()
-        for name, role in self.roles.items():
-            if role.note:
-                yield Text(f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}.")
-            if role.passed_over is not None:
-                yield Text(f"Validation kept the untuned {name}. The best compiled one scores {role.passed_over:.2f}.")
-            if role.depths_after:
-                yield _depths_table(role)
-        yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in self.settings.items()) or "as given"))
-        yield methods_table(self.test, f"Held-out problems (n={self.problems['test']}), with 95% intervals")
-        yield Text("\n".join(self.verdicts()))
-        yield Text(
-            f"Tuning took {self.seconds / 60:.1f} minutes and sent {self.sent_calls:,} calls ({self.sent_tokens:,} "
-            f"tokens); {self.calls - self.sent_calls:,} more came from the cache."
-        )
+        return report_text.parts(self)
 
     def __str__(self) -> str:
-        console = Console(width=110, color_system=None)
-        with console.capture() as captured:
-            console.print(self)
-        return captured.get()
+        return plain_text(self)
 
-    def _roles_table(self) -> RenderableType:
-        rows = [
-            [name, r.prompt, r.train_states, f"{r.test_states} ({r.shared_states})", r.before, r.after, r.gain]
-            for name, r in self.roles.items()
-        ]
-        columns = ["role", "prompt", "train states", "test states (also in train)", "before", "after", "gain"]
-        return table("Roles, on held-out states", columns, rows)
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self  # Copies of a program share it. It is large, and nothing changes it.
 
-
-def _depths_table(role: RoleReport) -> RenderableType:
-    figures = ("auroc", "calibration_error", "wrongly_pruned")
-    rows = [
-        [after.depth, after.states, after.winners, *((getattr(before, name), getattr(after, name)) for name in figures)]
-        for before, after in zip(role.depths_before, role.depths_after, strict=True)
-    ]
-    columns = ["depth", "states", "winners", "AUROC", "calibration error", "winners wrongly pruned"]
-    return table("Evaluator by depth, before -> after", columns, rows)
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"__pydantic_private__": {}}  # The means to build programs cannot be pickled.

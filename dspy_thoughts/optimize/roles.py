@@ -1,76 +1,210 @@
-"""Compile the roles one after another, each on its own labelled states."""
+"""Compile one role: label its states, make candidate prompts with stock teleprompters, race them, and calibrate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from statistics import fmean
 
-from dspy.teleprompt import Teleprompter
+import dspy
+from pydantic import BaseModel
 
+from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.data.splits import Splits
-from dspy_thoughts.data.states import LabelledState
-from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
+from dspy_thoughts.eval.running import is_timed
 from dspy_thoughts.modules.calibration import fingerprint
+from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.calibrate import calibrate
-from dspy_thoughts.optimize.labels import collect, has_oracle
-from dspy_thoughts.optimize.prompts import Prompt, compile_prompts, race, with_prompts
-from dspy_thoughts.optimize.runner import Runner
-from dspy_thoughts.optimize.sampling import thinned
+from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
+from dspy_thoughts.optimize.labels.rollouts import Labels
+from dspy_thoughts.optimize.prompts import UNTUNED, Prompt
+from dspy_thoughts.optimize.purse import Purse
+from dspy_thoughts.optimize.race import FINALISTS, Course, OnProblems, OnStates, Race
+from dspy_thoughts.optimize.sampling import balanced, thinned, worth_learning
+from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.teleprompters import Choice, run_stock
 
-# Each role's states come from a search that uses the roles compiled before it.
-ROLE_ORDER = ("generator", "aggregator", "refiner", "evaluator")
 # How many validation states decide between prompts. Valuing a state costs one token of reply, so it can have more.
 RACE_STATES = 64
 VALUE_RACE_STATES = 256
+# The most states that a teleprompter gets to train on, and again to validate on.
+TELEPROMPTER_STATES = 64
+# Characters. Demos are paid for at every call, so by default a prompt gets half as many of these.
+LONG_STATE = 250
+
+Ways = Sequence[tuple[dspy.BaseLM | None, int]]
 
 
-class Recipe(NamedTuple):
-    teleprompters: Mapping[str, Teleprompter | None]
-    demos: int
-    candidates: int
-
-
-class CompiledRole(NamedTuple):
+class CompiledRole(BaseModel):
     """A role's best prompts and what they were trained on, or else why it has none."""
 
-    finalists: Sequence[Prompt] = ()
-    train: Sequence[LabelledState] = ()
+    finalists: list[Prompt] = []
     note: str | None = None
+    train_keys: list[str] = []
+    sources: dict[str, int] = {}
+    rollouts: int = 0
+    on_problems: bool = False
+    cut_short: bool = False
 
 
-def compile_roles(
-    student: SearchModule, data: Splits, runner: Runner, recipe: Recipe, rng: Random
-) -> dict[str, CompiledRole]:
-    note = "an oracle says nothing of its job" if has_oracle(student) else "there is no oracle to label its states"
-    compiled = dict.fromkeys(student.role_signatures(), CompiledRole(note=note))
-    program = student
-    for name in ROLE_ORDER:
-        if name in compiled and has_oracle(student):
-            compiled[name] = role = _compile(program, name, data, runner, recipe, rng)
-            program = with_prompts(program, {name: role.finalists[0]}) if role.finalists else program
-    return compiled
+@dataclass(frozen=True)
+class Recipe:
+    teleprompters: Mapping[str, Sequence[Choice]]
+    demos: int
+    candidates: int
+    seed: int
+    fewer_if_long: bool = False
 
 
-def _compile(
-    program: SearchModule, name: str, data: Splits, runner: Runner, recipe: Recipe, rng: Random
-) -> CompiledRole:
-    if not getattr(program, name).predictors():
-        return CompiledRole(note="it has no prompt")
-    train = collect(runner, program, name, data.train, 2 * recipe.demos, f"Labelling train states: {name}")
-    val = train and collect(runner, program, name, data.val, None, f"Labelling validation states: {name}")
-    if not val:
-        return CompiledRole(note="code does its job, or the search gave it no state to learn from")
-    gives_values = not train[0].grade
-    if gives_values and len({state.wins for state in train}) == 1:
-        return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
-    stock = recipe.teleprompters.get(name)
-    prompts = compile_prompts(
-        program, name, train, val, stock, demos=recipe.demos, candidates=recipe.candidates, rng=rng
-    )
-    beams = thinned(val, VALUE_RACE_STATES if gives_values else RACE_STATES, rng)
-    finalists = race(program, name, prompts, beams, runner.progress)
-    if gives_values:
-        for prompt in finalists:
-            prompt.calibration = calibrate(
-                prompt.tried, fingerprint(prompt.role, program.settings, program.default_lm())
+@dataclass(frozen=True)
+class RoleCompiler:
+    recipe: Recipe
+    labeller: Labeller
+    purse: Purse
+    data: Splits
+    given: Sequence[LabelledState] = ()
+
+    def compile(self, site: Site, name: str, ways: Ways = ()) -> CompiledRole:
+        """An evaluator is calibrated for each of the `ways` that it may be asked in."""
+        cuts = len(self.purse.cut_short)
+        role = self._compile(site, name, ways, Random(f"{self.recipe.seed} {name}"))
+        role.cut_short = len(self.purse.cut_short) > cuts
+        if role.cut_short and not role.finalists:
+            role.note = "its share of the cap ran out"
+        return role
+
+    def labels(
+        self, site: Site, name: str, split: str, enough: int | None, part: float, given: Sequence[LabelledState] = ()
+    ) -> Labels:
+        """The role's states on one split, as far as `part` of the cap goes. Enough of the user's own make it free."""
+        found: list[Labels] = []
+        if useful_count(given) < (enough or 2 * self.recipe.demos):
+            stage = f"Labelling {'validation' if split == 'val' else split} states: {within(site.path, name)}"
+            with self.purse.share(stage, part):
+                for batch in self.labeller.batches(site, name, getattr(self.data, split), stage, enough):
+                    found.append(batch)
+        labels = Labels.sum(found)
+        return labels._replace(states=overruled([] if labels.flaw else labels.states, given))
+
+    def course(
+        self, site: Site, name: str, states: Sequence[LabelledState], split: str, limit: int, rng: Random
+    ) -> Course:
+        if states:
+            return OnStates(site, name, thinned(states, limit, rng))
+        legs = [[example] for example in getattr(self.data, split)]
+        return OnProblems(
+            site.narrowed() if name in ("generator", "answerer") else site, name, legs, self.labeller.scorer
+        )
+
+    def _compile(self, site: Site, name: str, ways: Ways, rng: Random) -> CompiledRole:
+        if not getattr(site.search, name).predictors():
+            return CompiledRole(note="it has no prompt")
+        given, demos, by_oracle = self.given_for(site, name), self.recipe.demos, self.labeller.by_oracle(site, name)
+        enough = 2 * demos if by_oracle else demos  # An oracle's labels cost only the search.
+        labels = self.labels(site, name, "train", enough // 2 if name == "answerer" else enough, 0.35, given["train"])
+        if not (train := worth_learning(labels.states, 2 * demos)):
+            return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
+        if train[0].is_value and len({state.wins for state in train}) == 1:
+            return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
+        val: list[LabelledState] = []
+        graded = all(state.grade for state in train) and (by_oracle or name not in ("generator", "answerer"))
+        if name == "evaluator" or graded:
+            val = self.labels(site, name, "val", None if by_oracle else demos, 0.35, given["val"]).states
+            val = [state for state in val if name == "evaluator" or state.grade]
+        if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
+            train, val = _hold_out(train, val)
+        prompts = [Prompt.of(UNTUNED, getattr(site.search, name))]
+        with self.purse.share(f"Compiling the {name}", 0.6):
+            for prompt in self._candidates(site, name, train, val or train, rng):
+                prompts += [prompt] * all(prompt.wordings != known.wordings for known in prompts)
+        limit = VALUE_RACE_STATES if train[0].is_value else RACE_STATES
+        race = Race(self.course(site, name, val, "val", limit, rng), prompts)
+        with self.purse.share(f"Trying {name} prompts"):
+            race.run(
+                within(site.path, name), self.labeller.scorer.progress, self.purse.is_capped or is_timed(site.program)
             )
-    return CompiledRole(finalists, train)
+        finalists = race.ranked()[:FINALISTS]
+        if train[0].is_value and val:
+            self._calibrate(site, race, finalists, ways)
+        return CompiledRole(
+            finalists=finalists,
+            train_keys=[state.key for state in train],
+            sources={source: len(some) for source, some in group_by(train, lambda state: state.source).items()},
+            rollouts=labels.won + labels.lost,
+            on_problems=not val,
+        )
+
+    def _candidates(
+        self, site: Site, name: str, train: list[LabelledState], val: list[LabelledState], rng: Random
+    ) -> Iterator[Prompt]:
+        """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws."""
+        role, demos, teacher = getattr(site.search, name), self.recipe.demos, self.labeller.policy.teacher
+        if self.recipe.fewer_if_long and fmean(len(str(state.example().toDict())) for state in train) > LONG_STATE:
+            demos //= 2
+
+        def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> Prompt:
+            self.labeller.scorer.progress(f"Compiling the {within(site.path, name)}", 0, 1)
+            states = _own_first(train, size, rng), balanced(val, size, rng)
+            return Prompt.of(label, run_stock(choice, site.search, start, *states, demos=demos, teacher=teacher))
+
+        yield Prompt.of("no-demos", role.reset_copy())
+        if choices := self.recipe.teleprompters.get(name):
+            # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
+            start, labels = role, []
+            for choice in choices:
+                labels.append(choice if isinstance(choice, str) else type(choice).__name__)
+                size = demos if choice == "labeled" else TELEPROMPTER_STATES
+                yield (prompt := compiled("+".join(labels), choice, size, start))
+                start = prompt.on(role)
+            return
+        wanted = {field for predictor in role.predictors() for field in predictor.signature.output_fields}
+        if wanted <= set(train[0].example().keys()):
+            plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
+        else:
+            # The labels hold no reasoning, so the model has to write its own, and those that end right are kept.
+            bootstrap = dspy.BootstrapFewShot(max_bootstrapped_demos=min(demos, 4), max_labeled_demos=0)
+            plans = [(f"bootstrap-{n}", bootstrap, 2 * demos) for n in range(1, min(self.recipe.candidates, 2) + 1)]
+        for plan in plans:
+            yield (prompt := compiled(*plan))
+        if teacher:
+            yield compiled(f"{prompt.name}+gepa", "gepa", 2 * demos, prompt.on(role))
+
+    def _calibrate(self, site: Site, race: Race, finalists: list[Prompt], ways: Ways) -> None:
+        with self.purse.share("Calibrating"):
+            for lm, size in dict.fromkeys([own := (None, site.search.settings.value_batch), *ways]):
+                search = site.search.replace(value_batch=size)
+                if lm:
+                    search.evaluator.set_lm(lm)
+                for prompt in finalists:
+                    tried = race.tried[prompt.name]
+                    if (lm, size) != own:
+                        tried = OnStates(site.holding(search), "evaluator", []).run(
+                            prompt, [state for state, _ in tried]
+                        )
+                    mark = fingerprint(prompt.on(search.evaluator), search.settings, search.default_lm())
+                    prompt.calibrations += filter(None, [calibrate(tried, mark)])
+
+    def given_for(self, site: Site, name: str) -> dict[str, list[LabelledState]]:
+        """The user's states by split. Those of test problems are dropped, and those of unknown ones shared out."""
+        homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
+        found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
+        for state in self.given:
+            if state.role == within(site.path, name):
+                problem = {field: state.inputs.get(field) for field in site.search.signature.input_fields}
+                by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
+                home = homes.get(digest(problem)) or homes.get(state.problem_id, by_lot)
+                found[home].append(state.model_copy(update={"role": name}))
+        return found
+
+
+def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
+    """A balanced draw, in which what a person labelled is passed over last."""
+    own = [state for state in states if state.source not in OWN_SOURCES]
+    return balanced(own if useful_count(own) >= count else states, count, rng)
+
+
+def _hold_out(train: list[LabelledState], val: list[LabelledState]) -> tuple[list[LabelledState], list[LabelledState]]:
+    """Move a third of the training problems over, where the validation problems gave nothing to rank."""
+    problems = list(group_by(train, lambda state: state.problem_id))
+    moved = set(problems[1::3])
+    return [s for s in train if s.problem_id not in moved], [*val, *(s for s in train if s.problem_id in moved)]

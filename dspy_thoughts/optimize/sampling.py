@@ -12,7 +12,7 @@ WINNERS, LOSERS = 3, 6
 
 def balanced(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
     """Equal shares of each label, within a label of each depth, and within a depth of each problem."""
-    distinct = list({repr(state.inputs): state for state in states}.values())
+    distinct = list({state.key: state for state in states}.values())
     shuffled = rng.sample(distinct, len(distinct))
     return _in_turn(
         _in_turn(
@@ -21,6 +21,14 @@ def balanced(states: Sequence[LabelledState], count: int, rng: Random) -> list[L
         )
         for side in group_by(shuffled, lambda state: state.wins).values()
     )[:count]
+
+
+def worth_learning(states: Sequence[LabelledState], count: int) -> list[LabelledState]:
+    """All values, or else the good replies. Of those with a score, the better half, or as many as make up `count`."""
+    good = [state for state in states if state.is_value or state.wins]
+    scores = sorted((state.score for state in good if state.score is not None and not state.is_value), reverse=True)
+    bar = scores[: max(count, len(scores) // 2)][-1] if scores else 0
+    return [state for state in good if state.score is None or state.is_value or state.score >= bar]
 
 
 def thinned(states: Sequence[LabelledState], limit: int, rng: Random) -> list[list[LabelledState]]:

@@ -1,59 +1,127 @@
-"""The settings that a study tries, and the values of each."""
+"""What a study may vary: each search's settings, and each role's prompt and model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
-from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts
+import dspy
+
+from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.baselines import BestOfN, IterativeRefinement, SelfConsistency
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
-from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.tuning import STRUCTURAL
-from dspy_thoughts.search.tasks import defines
-from dspy_thoughts.search.tree import lists_moves
+from dspy_thoughts.optimize.default_space import CHEAPEST, default_space, matters
+from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompt
 
-Space = Mapping[str, Sequence[Any]]
-
-BY_STRATEGY: dict[str, Space] = {
-    "beam": {"beam_width": [1, 2, 3, 5]},
-    "dfs": {"order": ["value", "proposal"], "max_expansions": [8, 16, 32]},
-    "best_first": {"max_expansions": [8, 16, 32]},
-    "mcts": {"iterations": [8, 16, 32], "exploration": [0.2, 0.5, 1.0]},
-}
+Choices = Mapping[str, Sequence[Any]]
+Point = dict[str, Any]
+"""A value by name: `beam_width`, `generator.prompt`, `evaluator.lm`, each after its search's path in a pipeline."""
 
 
-def search_space(program: SearchModule, chosen: Space) -> dict[str, list[Any]]:
-    """The default values around the program's own, with `chosen` in their place where given."""
-    for name, values in chosen.items():
-        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
-            raise ValueError(f"space[{name!r}] must be a list of the values to try.")
-        for value in values:
-            changed = program.replace(**{name: value})
-            if name in STRUCTURAL and changed.settings != program.settings:
-                raise ValueError(f"{name} changes a role's fields, so one study cannot vary it. Tune once for each.")
-    own = program.settings.model_dump()
-    defaults = {name: list(dict.fromkeys([own[name], *values])) for name, values in _defaults(program).items()}
-    return defaults | {name: list(values) for name, values in chosen.items()}
+class Space:
+    def __init__(self, student: dspy.Module, chosen: Choices) -> None:
+        """The default values around the student's own, with `chosen` in their place where given."""
+        self.student, self._searches = student, searches_in(student)
+        self._axes = {path: default_space(search) for path, search in self._searches.items()}
+        self._chosen: set[str] = set()
+        self._prompts: dict[str, dict[str, Prompt]] = {}
+        self.models: dict[str, dspy.BaseLM] = {}
+        # A name with a search's path is the more particular, so it comes last and wins.
+        for name, values in sorted(chosen.items(), key=lambda item: item[0].count(".")):
+            if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+                raise ValueError(f"space[{name!r}] must be a list of the values to try.")
+            for path, own in self._homes(name).items():
+                self._axes[path][own] = self._checked(self._searches[path], own, values)
+                self._chosen.add(within(path, own))
 
+    def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
+        """Each model and `value_batch` that a point may give the evaluator. None is its own model."""
+        axes = self._axes[path]
+        models: list[Any] = [self.models[name] for name in axes.get("evaluator.lm", [])] or [None]
+        return list(product(models, axes.get("value_batch", [self._searches[path].settings.value_batch])))
 
-def _defaults(program: SearchModule) -> Space:
-    """Only settings that can make a difference to this program."""
-    if isinstance(program, TreeOfThoughts):
-        return _tree_defaults(program)
-    if isinstance(program, AdaptiveGraphOfThoughts):
-        return {"threshold": [0.2, 0.35, 0.5, 0.7], "max_width": [2, 3], "max_layers": [1, 2, 3], "max_nesting": [0, 1]}
-    if isinstance(program, SelfConsistency | BestOfN):
-        return {"samples": [3, 5, 9]}
-    if isinstance(program, IterativeRefinement):
-        return {"rounds": [1, 2, 4], "threshold": [0.5, 0.9]}
-    if isinstance(program, GraphOfThoughts) and program.task_type:
-        parts = {"parts": [2, 4]} if defines(program.task, "split") else {}
-        return {"samples": [1, 2, 3], "keep": [1, 2], "rounds": [0, 1, 2], **parts}
-    return {}
+    def rules_out(self, path: str, role: str) -> bool:
+        """Whether no point could use a compiled prompt for the role."""
+        axes = self._axes[path]
+        unused = {"refiner": True, "evaluator": axes.get("samples") == [1]}
+        return axes.get("rounds") == [0] and unused.get(role, False)
 
+    def keeps_prompt(self, path: str, role: str) -> bool:
+        return within(path, f"{role}.prompt") in self._chosen
 
-def _tree_defaults(program: TreeOfThoughts) -> Space:
-    settings = program.settings
-    space = {} if lists_moves(program.rules, settings) else {"branching": [2, 3, 5]}
-    by_value = {"threshold": [None, 0.01, 0.05, 0.2], **({"sure": [None, 0.8]} if settings.strategy == "dfs" else {})}
-    return {**space, **BY_STRATEGY.get(settings.strategy, {}), **(by_value if settings.evaluation == "value" else {})}
+    def add_prompts(self, path: str, role: str, finalists: Sequence[Prompt]) -> None:
+        self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
+        self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
+
+    def prompt(self, path: str, role: str, point: Point) -> Prompt | None:
+        return self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
+
+    def point(self, choose: Callable[[str, list[Any]], Any]) -> Point:
+        """Ask for each value that can make a difference, given those chosen before it."""
+        point: Point = {}
+        for path, axes in self._axes.items():
+            settings = self._searches[path].settings.model_dump()
+            for name, values in axes.items():
+                if matters(name, settings, within(path, name) in self._chosen) or len(values) == 1:
+                    point[within(path, name)] = settings[name] = choose(within(path, name), values)
+        return point
+
+    def nearest(self, cheapest: bool = False) -> Point:
+        """The student's own settings, or the cheapest, as far as the space has them, with each role's best prompt."""
+        wanted = {}
+        for path, search in self._searches.items():
+            own = search.settings.model_dump()
+            for name, values in self._axes[path].items():
+                liked = [*(CHEAPEST.get(name, []) if cheapest else []), *([own[name]] if name in own else [])]
+                wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
+        return self.point(lambda name, _: wanted[name])
+
+    def program(self, point: Point) -> dspy.Module:
+        """The student at a point. The empty point is the student as it came."""
+        built = {}
+        for path, search in self._searches.items():
+            own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
+            search = search.replace(**{name: value for name, value in own.items() if "." not in name})
+            for role in search.roles():
+                if model := own.get(f"{role}.lm"):
+                    getattr(search, role).set_lm(self.models[model])
+                if prompt := self.prompt(path, role, point):
+                    search = with_prompt(search, role, prompt)
+            built[path] = search
+        return with_searches(self.student, built)
+
+    def _homes(self, name: str) -> dict[str, str]:
+        """By path, the searches that the name applies to, and what each calls it."""
+        for path in self._searches:
+            if path and name.startswith(f"{path}."):
+                return {path: name.removeprefix(f"{path}.")}
+        role, _, _ = name.partition(".")
+        fits = [p for p, s in self._searches.items() if name in s.settings_type.model_fields or role in s.roles()]
+        return dict.fromkeys(fits or self._searches, name)
+
+    def _checked(self, search: SearchModule, name: str, values: Sequence[Any]) -> list[Any]:
+        role, _, kind = name.partition(".")
+        if not kind:
+            for value in values:
+                if search.replace(**{name: value}).settings != search.settings and name in STRUCTURAL:
+                    raise ValueError(
+                        f"{name} changes a role's fields, so one study cannot vary it. Tune once for each."
+                    )
+            return list(dict.fromkeys(values))
+        if role not in search.roles() or kind not in ("lm", "prompt"):
+            roles = ", ".join(search.roles())
+            raise ValueError(f"space[{name!r}] is neither a setting, nor ROLE.lm or ROLE.prompt for one of: {roles}.")
+        if kind == "prompt":
+            if list(values) != [UNTUNED]:
+                raise ValueError(
+                    f"space[{name!r}] can only be [{UNTUNED!r}], which keeps the role from being compiled."
+                )
+            return [UNTUNED]
+        return list(dict.fromkeys(self._name(make_lm(lm) if isinstance(lm, str) else lm) for lm in values))
+
+    def _name(self, lm: dspy.BaseLM) -> str:
+        """The model's own, numbered where two differ only in their options."""
+        known = next((name for name, other in self.models.items() if other is lm), None)
+        name = known or lm.model + (f" ({len(self.models) + 1})" if lm.model in self.models else "")
+        self.models[name] = lm
+        return name

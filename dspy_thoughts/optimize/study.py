@@ -1,110 +1,190 @@
-"""The Optuna study over settings and compiled prompts."""
+"""The Optuna study over settings, prompts and models, for any number of workers."""
 
+import time
 import warnings
-from collections.abc import Callable, Sequence
-from math import sqrt
-from statistics import fmean, stdev
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import dspy
 import optuna
-from pydantic import BaseModel, Field
+from optuna.trial import FrozenTrial, TrialState
 
-from dspy_thoughts.eval.evaluation import Evaluation
-from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompts
-from dspy_thoughts.optimize.runner import Runner
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
+from dspy_thoughts.optimize.purse import Purse
+from dspy_thoughts.optimize.reserve import Reserve, cost_of
+from dspy_thoughts.optimize.space import Point, Space
+from dspy_thoughts.optimize.store import MISSED_BEATS, POLL_SECONDS, Store
+from dspy_thoughts.optimize.trials import Trial, best_trial, expense
 
-PROBLEMS_AT_ONCE = 4
 RANDOM_TRIALS = 5
+# Problems between one look at the pruner, and at the cap, and the next.
+BETWEEN_CHECKS = 4
+# After this many known points in a row, the space is taken to have no other.
+REPEATS = 12
 
 
-class Trial(BaseModel):
-    """One point of the study, on the validation problems. A pruned trial stopped before the last of them."""
-
-    number: int
-    settings: dict[str, Any]
-    prompts: dict[str, str]
-    pruned: bool
-    evaluation: Evaluation
-    program: Any = Field(exclude=True, repr=False)
+class _Unfinished(Exception):
+    """The cap ended a trial."""
 
 
-def run_study(
-    student: SearchModule,
-    space: dict[str, list[Any]],
-    finalists: dict[str, Sequence[Prompt]],
-    val: Sequence[dspy.Example],
-    runner: Runner,
-    *,
-    trials: int,
-    seed: int,
-    record: Callable[[Trial], None],
-) -> list[Trial]:
-    """Trial 0 is the student as it came, and trial 1 the same with each role's best prompt."""
-    done: list[Trial] = []
+@dataclass(frozen=True)
+class Goal:
+    trials: int
+    token_limit: int | None
+    pareto: bool
+    seed: int
 
-    def objective(trial: optuna.Trial) -> float:
-        program, names = student, dict.fromkeys(finalists, UNTUNED)
-        if trial.number:
-            prompts = {role: _pick(trial, role, options) for role, options in finalists.items()}
-            settings = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
-            program = with_prompts(student, prompts).replace(**settings)
-            names = {role: prompt.name for role, prompt in prompts.items()}
-        results: list[Any] = []
-        while len(results) < len(val) and not (results and trial.number > 1 and trial.should_prune()):
-            batch = val[len(results) : len(results) + (PROBLEMS_AT_ONCE if trial.number > 1 else len(val))]
-            for result in runner.evaluate(program, batch, f"Trial {trial.number + 1} of {trials}").results:
-                trial.report(result.score, len(results))
-                results.append(result)
-        pruned, evaluation = len(results) < len(val), Evaluation.of(results)
-        values = program.settings.model_dump()
-        done.append(
-            Trial(
-                number=trial.number,
-                settings=values,
-                prompts=names,
-                pruned=pruned,
-                evaluation=evaluation,
-                program=program,
-            )
+
+class Study:
+    """The first trial is the student as it came, the second has each role's best prompt, and the third is narrow."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        space: Space,
+        val: Sequence[dspy.Example],
+        scorer: Scorer,
+        store: Store,
+        purse: Purse,
+        reserve: Reserve,
+        record: Callable[[Trial, dspy.Module], None],
+    ) -> None:
+        self._goal, self._space, self._val, self._scorer = goal, space, val, scorer
+        self._store, self._purse, self._reserve, self._record = store, purse, reserve, record
+        self._repeats = 0
+        self.capped = False
+
+    def run(self) -> list[Trial]:
+        self._store.once("study", bool, self._create)
+        pruner = optuna.pruners.WilcoxonPruner()
+        self._study = optuna.load_study(study_name=self._store.study, storage=self._store.optuna, pruner=pruner)
+        while True:
+            optuna.storages.fail_stale_trials(self._study)
+            running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
+            wanted = self._store.count("trial/") + len(running) < self._goal.trials
+            if wanted and not self.capped and self._repeats < REPEATS:
+                self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
+            elif running:
+                self._scorer.progress("Waiting for other workers", 0, len(running))
+                time.sleep(POLL_SECONDS)
+            else:
+                return self.trials()
+
+    def trials(self) -> list[Trial]:
+        return sorted(self._store.all("trial/", Trial), key=lambda trial: trial.number)
+
+    def _create(self) -> bool:
+        directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
+        where: dict[str, Any] = {"study_name": self._store.study, "storage": self._store.optuna}
+        study = optuna.create_study(**where, directions=directions, load_if_exists=True)
+        study.enqueue_trial({}, user_attrs={"untuned": True})
+        study.enqueue_trial(self._space.nearest(), user_attrs={"whole": True})
+        study.enqueue_trial(self._space.nearest(cheapest=True))
+        return True
+
+    def _objective(self, trial: optuna.Trial) -> float | tuple[float, float]:
+        # A seed for each trial, so that neither a resumed study nor a second worker draws the first points again.
+        seed, random_for = (
+            (self._goal.seed * 10_007 + trial.number) % 2**32,
+            trial.number + 1 if self._repeats > 1 else 0,
         )
-        record(done[-1])
-        if pruned:
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(RANDOM_TRIALS, random_for))
+        try:
+            point = {} if trial.user_attrs.get("untuned") else self._space.point(trial.suggest_categorical)
+            found = self._try(trial, point)
+        except optuna.TrialPruned:
+            self._repeats += 1
+            raise
+        except BaseException as error:
+            # Whoever comes next takes it up again.
+            kept = {name: mark for name, mark in trial.user_attrs.items() if name != "point"}
+            self._study.enqueue_trial(trial.params, user_attrs=kept)
+            self.capped |= isinstance(error, _Unfinished)
+            raise
+        self._repeats = 0 if found.number == trial.number else self._repeats + 1
+        if self._goal.token_limit is not None:
+            trial.set_constraint("tokens", found.evaluation.tokens - self._goal.token_limit)
+        if found.pruned:
             raise optuna.TrialPruned
-        return evaluation.score.mean
+        score, (dollars, tokens) = found.evaluation.score.mean, expense(found.evaluation)
+        return (score, dollars or tokens) if self._goal.pareto else score
 
+    def _try(self, trial: optuna.Trial, point: Point) -> Trial:
+        """The point's result, which is paid for once, whichever trial or worker comes to it."""
+        try:
+            program = self._space.program(point)
+        except ValueError:  # Values that are each allowed, but not together.
+            raise optuna.TrialPruned from None
+        trial.set_user_attr("point", key := digest(point))
+        trials = self._study.get_trials(
+            deepcopy=False, states=[TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED]
+        )
+        earlier = {t.user_attrs.get("point", t.number) for t in trials if t.number < trial.number and self._counts(t)}
+        if key not in earlier and len(earlier) >= self._goal.trials:  # Another worker took the last place just now.
+            trial.set_user_attr("point", None)
+            raise optuna.TrialPruned
+        stage = f"Trial {len(earlier) + 1} of {self._goal.trials}"
+        return self._store.once(f"trial/{key}", Trial, partial(self._evaluate, trial, point, program, stage))
+
+    def _evaluate(self, trial: optuna.Trial, point: Point, program: dspy.Module, stage: str) -> Trial:
+        val, results = self._val, list[Result]()
+        prunable = bool(point) and not trial.user_attrs.get("whole")
+        step = BETWEEN_CHECKS if self._purse.is_capped or (prunable and not self._goal.pareto) else len(val)
+        if (
+            self._purse.is_capped
+            and len(known := self.trials()) > 1
+            and (best := best_trial(known, self._goal.token_limit))
+        ):
+            self._reserve.costs["tuned"] = cost_of(best.evaluation)
+        while len(results) < len(val) and not (results and prunable and self._is_behind(trial, results)):
+            self._scorer.progress(stage, start := len(results), len(val))
+            # Should this trial win, its test has to be paid for.
+            with self._purse.share(
+                "The study", keep=self._reserve.amount(cost_of(Evaluation.of(results)) if results else None)
+            ):
+                results += self._scorer.evaluate(program, val[start : start + step]).results
+            if len(results) == start:
+                raise _Unfinished
+            for index in range(start, 0 if self._goal.pareto else len(results)):
+                trial.report(results[index].score, index)
+        found = Trial(
+            number=trial.number, point=point, pruned=len(results) < len(val), evaluation=Evaluation.of(results)
+        )
+        if not point:
+            self._reserve.costs["untuned"] = cost_of(found.evaluation)
+        self._record(found, program)
+        return found
+
+    def _is_behind(self, trial: optuna.Trial, results: list[Result]) -> bool:
+        if (limit := self._goal.token_limit) is not None:
+            tokens = sum(result.tokens for result in results)
+            if tokens > limit * min(len(self._val), 2 * len(results)):
+                return True
+        return not self._goal.pareto and trial.should_prune()
+
+    def _counts(self, trial: FrozenTrial) -> bool:
+        return self._is_running(trial) or (trial.state.is_finished() and bool(trial.user_attrs.get("point")))
+
+    def _is_running(self, trial: FrozenTrial) -> bool:
+        """A worker that was killed before its first heartbeat leaves a trial that Optuna never finds stale."""
+        grace = timedelta(seconds=MISSED_BEATS * self._store.heartbeat)
+        young = trial.datetime_start is not None and datetime.now() - trial.datetime_start < grace
+        return trial.state == TrialState.RUNNING and (young or "point" in trial.user_attrs)
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    optuna.logging.set_verbosity(optuna.logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-            study = optuna.create_study(direction="maximize", sampler=sampler, pruner=optuna.pruners.WilcoxonPruner())
-        own = {name: value for name, value in student.settings.model_dump().items() if value in space.get(name, [])}
-        study.enqueue_trial({})
-        study.enqueue_trial(own | {role: options[0].name for role, options in finalists.items()})
-        study.optimize(objective, n_trials=trials)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+            warnings.filterwarnings("ignore", module="optuna|scipy")
+            yield
     finally:
         optuna.logging.set_verbosity(verbosity)
-    return done
-
-
-def best_trial(trials: Sequence[Trial]) -> Trial:
-    """The cheapest trial within one standard error of the highest score, paired by problem.
-
-    On a few validation problems the top score is often luck, and would be paid for at every call ever after.
-    """
-    finished = [trial for trial in trials if not trial.pruned]
-    top = max(finished, key=lambda trial: (round(trial.evaluation.score.mean, 9), -trial.evaluation.tokens))
-
-    def is_close(trial: Trial) -> bool:
-        gaps = [a - b for a, b in zip(top.evaluation.scores, trial.evaluation.scores, strict=True)]
-        # A lead on a single problem is exactly one standard error, and counts as a lead.
-        return fmean(gaps) < 1e-9 or fmean(gaps) < stdev(gaps) / sqrt(len(gaps)) - 1e-9
-
-    return min(filter(is_close, finished), key=lambda trial: (trial.evaluation.tokens, -trial.evaluation.score.mean))
-
-
-def _pick(trial: optuna.Trial, role: str, options: Sequence[Prompt]) -> Prompt:
-    by_name = {prompt.name: prompt for prompt in options}
-    return by_name[trial.suggest_categorical(role, list(by_name))]

@@ -1,49 +1,67 @@
-"""`ThoughtTuner`: the five steps of tuning a search, in order."""
+"""`ThoughtTuner`: what the user asks for, checked, and handed to a job."""
 
-import time
-from collections.abc import Mapping
-from random import Random
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, Literal, TypeAlias
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from dspy_thoughts.data.examples import to_examples
-from dspy_thoughts.data.splits import Splits, split
-from dspy_thoughts.eval.evaluation import Progress, no_progress
+from dspy_thoughts.data.examples import examples_for
+from dspy_thoughts.data.given_states import read_states
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.eval.evaluation import Progress, Scorer, no_progress
 from dspy_thoughts.eval.metrics import Metric, choose_metric
-from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.tuning import ModelName
-from dspy_thoughts.optimize.held_out import compare_methods, measure_role
+from dspy_thoughts.lm.models import price_of, unpriced
+from dspy_thoughts.modules.pipelines import Program, models_in, searches_in
+from dspy_thoughts.optimize.forecast import Forecast, forecast
+from dspy_thoughts.optimize.identity import default_name, identify, join
+from dspy_thoughts.optimize.job import Job
 from dspy_thoughts.optimize.journal import Journal
-from dspy_thoughts.optimize.report import Report
-from dspy_thoughts.optimize.roles import ROLE_ORDER, Recipe, compile_roles
-from dspy_thoughts.optimize.runner import Runner
-from dspy_thoughts.optimize.space import Space, search_space
-from dspy_thoughts.optimize.study import best_trial, run_study
+from dspy_thoughts.optimize.labels.collect import ROLE_ORDER, Labeller, has_oracle
+from dspy_thoughts.optimize.labels.rollouts import Policy
+from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.roles import Recipe
+from dspy_thoughts.optimize.space import Choices, Space
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.study import Goal, quiet_optuna
+from dspy_thoughts.optimize.teleprompters import STOCK, Choice
 from dspy_thoughts.search.budget import Budget
 
-Program = TypeVar("Program", bound=SearchModule)
+Chain: TypeAlias = Choice | Sequence[Choice] | None
 
 
 class ThoughtTuner(Teleprompter):
-    """Tunes a search: labels its states, compiles each role on its own, calibrates, runs a study, and reports.
+    """Tunes each search in a program: labels its states, compiles each role, calibrates, runs a study, and reports.
 
     Args:
         metric: Scores `(example, pred)` from 0 to 1. By default the task's, or else exact match.
-        trials: Optuna trials. The first is the untuned program.
-        teleprompter: A stock teleprompter for every role, or a dict of them by role. It is given the role's own
-            metric. By default, `LabeledFewShot` runs on `candidates` balanced draws of `demos` states.
-        space: Values to try, by setting, in place of the defaults. A single value holds a setting fixed.
+        trials: Distinct points for Optuna to try, over all workers. The first is the untuned program.
+        budget: A cap on all that the tuning really sends. A part is kept for the final test.
+        teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
+            Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
+        teacher: A stronger model, to play the rollouts, bootstrap demos and write instructions.
+        demos: How many a compiled prompt has. By default 8, or 4 where they are long.
+        candidates: How many draws of demos are tried for each role. By default 6 or, with no oracle, one for
+            each four validation problems. With 0, no prompt is compiled.
+        labels: `rollouts` goes by the final metric even where the task has an oracle.
+        rollouts: How many a state gets when it is probed.
+        space: Values to try in place of the defaults, by setting, `ROLE.lm` or `ROLE.prompt`. One value fixes it.
+        token_limit: The most tokens that the tuned program may take for a problem, on average.
+        pareto: Search for the front of score and cost, and not for the best score alone.
+        baselines: Whether to tune and test chain of thought and self-consistency too.
         judge: The model for a metric that asks one. By default, the student's.
+        storage: An Optuna database URL. With one, a tuning resumes, and workers join it.
+        study: Its name in the storage. By default, one made from the task, data, models and options.
+        heartbeat: Seconds between a worker's signs of life. After three are missed, its work is taken over.
         experiment: The MLflow experiment.
         progress: Called with a stage's name and how many of how many items are done.
 
     Example:
-        tuned = ThoughtTuner(trials=10).compile(TreeOfThoughts(Game24()), trainset=puzzles)
+        tuner = ThoughtTuner(trials=10, budget=Budget(dollars=5))
+        tuned = tuner.compile(TreeOfThoughts("question -> answer: int"), trainset=rows)
         print(tuned.report)
-        tuned.save("game24.json")
+        tuned.save("tuned.json")
     """
 
     def __init__(
@@ -51,72 +69,109 @@ class ThoughtTuner(Teleprompter):
         metric: Metric | None = None,
         *,
         trials: int = 10,
-        teleprompter: Teleprompter | Mapping[str, Teleprompter] | None = None,
-        demos: int = 8,
-        candidates: int = 6,
-        space: Space | None = None,
+        budget: Budget | None = None,
+        teleprompter: Chain | Mapping[str, Chain] = None,
+        teacher: dspy.BaseLM | None = None,
+        demos: int | None = None,
+        candidates: int | None = None,
+        labels: Literal["auto", "rollouts"] = "auto",
+        rollouts: int = 4,
+        space: Choices | None = None,
+        token_limit: int | None = None,
+        pareto: bool = False,
+        baselines: bool = True,
         judge: dspy.BaseLM | None = None,
+        storage: str | None = None,
+        study: str | None = None,
+        heartbeat: int = 10,
         experiment: str = "dspy-thoughts",
         seed: int = 0,
         progress: Progress = no_progress,
     ) -> None:
-        for name, value, least in (("trials", trials, 2), ("demos", demos, 1), ("candidates", candidates, 1)):
-            if value < least:
+        counts: dict[str, tuple[int | None, int]] = {
+            "trials": (trials, 2),
+            "demos": (demos, 1),
+            "candidates": (candidates, 0),
+            "rollouts": (rollouts, 1),
+        }
+        counts |= {"heartbeat": (heartbeat, 1), "token_limit": (token_limit, 1)}
+        for name, (value, least) in counts.items():
+            if value is not None and value < least:
                 raise ValueError(f"{name} must be at least {least}, not {value}.")
-        each = teleprompter if isinstance(teleprompter, Mapping) else dict.fromkeys(ROLE_ORDER, teleprompter)
-        if unknown := sorted(each.keys() - set(ROLE_ORDER)):
-            raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
-        self.metric, self.judge, self.trials, self.space = metric, judge, trials, space or {}
-        self.recipe = Recipe(each, demos, candidates)
-        self.experiment, self.seed, self.progress = experiment, seed, progress
+        if labels not in ("auto", "rollouts"):
+            raise ValueError(f"labels is auto or rollouts, not {labels!r}.")
+        if study is not None and not 0 < len(study) <= 200:
+            raise ValueError("A study's name has 1 to 200 characters.")
+        self.metric, self.judge, self.progress = metric, judge, progress
+        self.teleprompters, self.demos, self.candidates = _by_role(teleprompter), demos, candidates
+        self.policy, self.labels = Policy(rollouts, teacher), labels
+        self.goal, self.space = Goal(trials, token_limit, pareto, seed), space or {}
+        self.budget, self.baselines = budget or Budget(), baselines
+        self.storage, self.study, self.heartbeat, self.experiment = storage, study, heartbeat, experiment
 
-    def compile(self, student: Program, *, trainset: Any, valset: Any = None, testset: Any = None) -> Program:
-        """A tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`."""
-        if not isinstance(student, SearchModule):
-            raise TypeError(f"ThoughtTuner tunes a search such as TreeOfThoughts, not a {type(student).__name__}.")
-        data = _split(student, trainset, valset, testset)
-        metric = choose_metric(student.task, self.metric, [*data.train, *data.val, *data.test])
-        runner = Runner(metric, self.progress, self.judge)
-        space = search_space(student, self.space)
-        lm = student.default_lm()
-        if lm is None and not all(role.lm for role in student.predictors()):
+    def compile(
+        self, student: Program, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
+    ) -> Program:
+        """A tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`.
+
+        `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
+        """
+        plan = self._plan(student, trainset, valset, testset, states)
+        options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
+        options += [self.goal.token_limit, self.goal.pareto]
+        identity = identify(student, plan.data, plan.states, plan.labeller.scorer.metric, options)
+        with (
+            quiet_optuna(),
+            closing(Store(self.storage, self.study or default_name(identity), self.heartbeat)) as store,
+        ):
+            join(store, identity)
+            journal = Journal(self.experiment, student, plan.data, self.goal.seed, store)
+            with journal.run:
+                return Job(plan, store, journal).run()
+
+    def estimate(
+        self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
+    ) -> Forecast:
+        """The calls, tokens and dollars that `compile` would take, by stage. No model is called."""
+        return forecast(self._plan(student, trainset, valset, testset, states))
+
+    def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
+        if not isinstance(student, dspy.Module) or not searches_in(student):
+            raise TypeError(
+                f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {type(student).__name__} has none."
+            )
+        given = {"valset": valset, "testset": testset}
+        val, test = (None if rows is None else examples_for(student, rows, name) for name, rows in given.items())
+        data = split(examples_for(student, trainset, "trainset"), val, test)
+        data.check_size()
+        metric = choose_metric(student, self.metric, [*data.train, *data.val, *data.test])
+        labeller = Labeller(Scorer(metric, self.judge, self.progress), self.policy, self.labels == "auto")
+        labelled = [] if states is None else read_states(states, student)
+        space = Space(student, self.space)
+        # An oracle grades every state of a problem, which tells more draws apart than final scores do.
+        draws = 6 if labeller.use_oracle and has_oracle(student) else min(max(len(data.val) // 4, 2), 6)
+        draws = draws if self.candidates is None else self.candidates
+        recipe = Recipe(self.teleprompters, self.demos or 8, draws, self.goal.seed, fewer_if_long=not self.demos)
+        plan = Plan(student, data, labelled, labeller, recipe, space, self.goal, self.budget, self.baselines)
+        if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
-        journal = Journal(self.experiment, student, data, {"trials": self.trials, "seed": self.seed})
-        with journal.run, Door(student.settings, Budget(), lm).open() as door:
-            compiled = compile_roles(student, data, runner, self.recipe, Random(self.seed))
-            finalists = {name: role.finalists for name, role in compiled.items() if role.finalists}
-            trials = run_study(
-                student, space, finalists, data.val, runner, trials=self.trials, seed=self.seed, record=journal.trial
-            )
-            best = best_trial(trials)
-            methods = compare_methods(runner, student, best.program, data.test)
-            roles = {
-                name: measure_role(runner, student, best, name, role, data.test) for name, role in compiled.items()
-            }
-            tuned = best.program.deepcopy()
-            tuned.tuning.model = lm and ModelName.of(lm)
-            tuned.report = Report(
-                test=methods,
-                roles=roles,
-                settings={name: value for name, value in best.settings.items() if name in space},
-                trials=trials,
-                best_trial=best.number,
-                problems={name: len(examples) for name, examples in data._asdict().items()},
-                calls=door.ledger.counted.calls,
-                tokens=door.ledger.counted.tokens,
-                sent_calls=door.ledger.sent.calls,
-                sent_tokens=door.ledger.sent.tokens,
-                seconds=time.monotonic() - door.ledger.started,
-                run_id=journal.run.id,
-                tracking_uri=journal.run.tracking_uri,
-            )
-            journal.result(tuned)
-        return tuned
+        if self.budget.dollars is not None and not plan.is_priced:
+            raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
+        return plan
 
 
-def _split(student: SearchModule, trainset: Any, valset: Any, testset: Any) -> Splits:
-    given = {"valset": valset, "testset": testset}
-    val, test = (None if rows is None else to_examples(rows, student.task, name) for name, rows in given.items())
-    data = split(to_examples(trainset, student.task, "trainset"), val, test)
-    data.check_size()
-    return data
+def _by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
+    each = given if isinstance(given, Mapping) else dict.fromkeys(ROLE_ORDER, given)
+    if unknown := sorted(each.keys() - set(ROLE_ORDER)):
+        raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
+    chains = {
+        role: list(chain) if isinstance(chain, list | tuple) else [chain] for role, chain in each.items() if chain
+    }
+    for choice in (choice for chain in chains.values() for choice in chain):
+        if (
+            choice not in STOCK
+            if isinstance(choice, str)
+            else isinstance(choice, type) or not hasattr(choice, "compile")
+        ):
+            raise ValueError(f"{choice!r} is not a teleprompter. Give an instance, or one of: {', '.join(STOCK)}.")
+    return chains

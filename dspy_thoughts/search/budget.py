@@ -59,6 +59,7 @@ class Ledger:
         self.sent = Spend()
         self.calls_by_role: Counter[str] = Counter()
         self.priced = True
+        self.cached_tokens = 0
         self.started = time.monotonic()
         self.keep_room = False
         """Whether to hold back enough for one more call, the one that answers."""
@@ -96,6 +97,11 @@ class Ledger:
                         rooms.append(((limit - spent) // size - ledger.keep_room, cap))
         return min(rooms)
 
+    def surely_fits(self, calls: float) -> bool:
+        """Whether no cap can refuse any of that many calls, so that their order cannot matter."""
+        by_size = any(limit is not None for ledger in self._chain for limit in ledger._limits[1:])
+        return not by_size and calls <= self.room()[0]
+
     def reserve(self, worst: Spend) -> None:
         """Set `worst` aside, or raise `OutOfBudget`.
 
@@ -117,7 +123,9 @@ class Ledger:
                 ledger._reserved = ledger._reserved.plus(worst)
                 ledger._largest = _larger(ledger._largest, worst)
 
-    def settle(self, worst: Spend, actual: Spend, *, role: str, cached: bool = False, priced: bool = True) -> None:
+    def settle(
+        self, worst: Spend, actual: Spend, *, role: str, cached: bool = False, priced: bool = True, reused: int = 0
+    ) -> None:
         with self._changed:
             for ledger in self._chain:
                 ledger._reserved = ledger._reserved.minus(worst)
@@ -125,6 +133,7 @@ class Ledger:
                 ledger.sent = ledger.sent if cached else ledger.sent.plus(actual)
                 ledger.calls_by_role[role] += actual.calls
                 ledger.priced &= priced
+                ledger.cached_tokens += reused
             self._changed.notify_all()
 
     def _exceeded(self, worst: Spend) -> Cap | None:

@@ -1,5 +1,6 @@
 """The record of one search: its thoughts, their edges, and what it cost."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -64,6 +65,14 @@ class ThoughtGraph(BaseModel):
         self.thoughts.append(thought)
         return thought
 
+    def reorder(self, key: Callable[[Thought], int]) -> None:
+        """Number the thoughts anew, by a key that puts parents first. Any set or dict of them is void afterwards."""
+        self.thoughts.sort(key=key)
+        new: dict[int | None, Any] = {None: None} | {thought.id: id for id, thought in enumerate(self.thoughts)}
+        for thought in self.thoughts:
+            thought.id, thought.problem, thought.same_as = new[thought.id], new[thought.problem], new[thought.same_as]
+            thought.parents = [new[parent] for parent in thought.parents]
+
     def lineage(self, thought: Thought) -> list[Thought]:
         """The thought and all that it was made from, oldest first."""
         found, pending = {thought.id}, [thought]
@@ -91,6 +100,8 @@ class Search(BaseModel):
     sent_calls: int
     sent_tokens: int
     """What really reached a model, after DSPy's cache."""
+    cached_tokens: int
+    """Of the prompt tokens sent, those that the provider says it read from its prompt cache."""
     seconds: float
     calls_by_role: dict[str, int]
     bad_replies: dict[str, int]
@@ -101,6 +112,7 @@ class Search(BaseModel):
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
+        facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
         facts += [f"${self.cost:.4f}"] if self.cost else []
         facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
         return ", ".join(facts) + (f"; by code: {', '.join(self.by_code)}" if self.by_code else "")

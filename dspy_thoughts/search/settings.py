@@ -23,9 +23,10 @@ class Settings(BaseModel):
 
     scoring: Literal["auto", "logprob", "verdict", "rating"] = "auto"
     value_samples: PositiveInt = 1
+    value_batch: PositiveInt = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
     max_tokens: PositiveInt | None = None
-    concurrency: PositiveInt = 32
+    concurrency: PositiveInt = 64
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
 
@@ -51,6 +52,7 @@ class TreeSettings(Settings):
     ballot_size: Annotated[int, Field(ge=2)] = 8
     use_moves: bool = True
     max_expansions: PositiveInt | None = None
+    eager: bool | None = None
     # Depth first
     order: Literal["value", "proposal"] = "value"
     sure: Probability | None = None

@@ -1,8 +1,11 @@
 """A growing tree of thoughts: the few operations that every strategy is written in."""
 
-from collections.abc import Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, checked_score, defines
@@ -15,17 +18,20 @@ class Proposal(NamedTuple):
     """Whatever the thinker wants back with the thought that this becomes."""
 
 
+Preview = Callable[[Thought, list[Proposal]], list[Thought]]
+
+
 class Thinker(Protocol):
     """The model's side of a tree search."""
 
-    def propose(self, parents: Sequence[Thought]) -> list[list[Proposal]]:
-        """Next steps for each parent, most promising first."""
+    def propose(self, parents: Sequence[Thought], preview: "Preview | None" = None) -> list[list[Proposal]]:
+        """Next steps for each parent, most promising first. What `preview` returns for them may be valued at once."""
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         """Note that the proposal became this thought."""
 
-    def value(self, rivals: Sequence[Thought]) -> None:
-        """Give each a score."""
+    def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
+        """Give each a score, from no more samples than it takes to make the choice."""
 
     def reflect(self, failure: Thought) -> None:
         """Have a critique of the path to this thought reach later proposals."""
@@ -59,6 +65,7 @@ class Tree:
         """Whether the task can confirm a solution, so that a leaf without that is no answer."""
         self._thinker = thinker
         self._children: dict[Thought, list[Thought]] = {}
+        self._stepped: dict[tuple[int, str], Any] = {}
         self._last_vote: set[Thought] = set()
         self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
         self._judge_by_proof(self.root)
@@ -66,8 +73,11 @@ class Tree:
     def is_leaf(self, thought: Thought) -> bool:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
 
-    def expand(self, parents: Sequence[Thought]) -> list[Thought]:
-        """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once."""
+    def expand(self, parents: Sequence[Thought], to_keep: int | None = None) -> list[Thought]:
+        """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once.
+
+        A strategy that will keep the best few of them says how many, so that each can be valued as soon as it exists.
+        """
         self._thinker.check_budget()
         parents = [p for p in dict.fromkeys(parents) if not self.is_leaf(p) and p not in self._children]
         if parents and self.settings.max_expansions:
@@ -80,9 +90,10 @@ class Tree:
             for parent in parents:
                 children += self._grow(parent, "move", [Proposal(move) for move in self.task.moves(parent.state)], None)
         else:
-            for parent, proposals in zip(parents, self._thinker.propose(parents), strict=True):
-                proposals.sort(key=lambda proposal: -self.task.confidence(proposal.text))
-                children += self._grow(parent, "generate", proposals, self.settings.branching)
+            proposed = self._thinker.propose(parents, self._preview(to_keep) if to_keep else None)
+            for parent, proposals in zip(parents, proposed, strict=True):
+                children += self._grow(parent, "generate", self._surest_first(proposals), self.settings.branching)
+            self._stepped.clear()
         if self.solution:
             raise Finished
         self._thinker.check_budget()
@@ -99,13 +110,21 @@ class Tree:
             self.prune([thought for thought in rivals if (thought.score or 0) < threshold], "below the threshold")
         return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -(t.score or 0))
 
-    def keep_best(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
-        """Prune all but the best `n`. Thoughts that would be kept whatever their score are not evaluated."""
+    def best_of(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
+        """The best `n`, with the others left standing. Thoughts that would be among them anyway are not evaluated."""
         if self._thinker.threshold() is None and (n is None or len(rivals) <= n):
             return list(rivals)
-        ranked = self.evaluate(rivals)
-        self.prune(ranked[len(ranked) if n is None else n :], "outside the beam")
-        return ranked[:n]
+        return self.evaluate(rivals)[:n]
+
+    def keep_best(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
+        """Prune all but the best `n`, which are found with as few calls as that takes."""
+        if self._thinker.threshold() is not None or len(rivals) > (len(rivals) if n is None else n):
+            self._score(rivals, len(rivals) if n is None else n)
+        kept = set(best := self.best_of(rivals, n))
+        self.prune(
+            [thought for thought in rivals if thought.status == "open" and thought not in kept], "outside the beam"
+        )
+        return best
 
     def prune(self, thoughts: Sequence[Thought], reason: str) -> None:
         for thought in thoughts:
@@ -141,10 +160,12 @@ class Tree:
         deepest = max((thought.depth for thought in standing), default=0)
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
 
-    def _score(self, rivals: Sequence[Thought]) -> None:
+    def _score(self, rivals: Sequence[Thought], keep: int | None = None) -> None:
         self._fill_in_by_code(rivals)
         if unscored := [thought for thought in rivals if thought.score is None]:
-            self._thinker.value(unscored)
+            scored = [thought.score for thought in rivals if thought.score is not None]
+            final = any(map(self.is_leaf, unscored))
+            self._thinker.value(unscored, Choice(keep, scored, self._thinker.threshold() or 0, final) if keep else None)
             self._last_vote = set(unscored)
         self._thinker.check_budget()
 
@@ -158,6 +179,40 @@ class Tree:
         if score is not None:
             self.by_code.add("score")
         return score
+
+    def _preview(self, to_keep: int) -> Preview:
+        """Gives the children that will be valued, whatever else is proposed and in whatever order it comes."""
+        keys: set[Hashable] = set()
+        waiting: list[Thought] = []
+        lock, certain = threading.Lock(), 0 if self._thinker.threshold() is not None else to_keep
+
+        def preview(parent: Thought, proposals: list[Proposal]) -> list[Thought]:
+            own: dict[Hashable, Thought] = {}
+            with lock:
+                for text in (proposal.text for proposal in self._surest_first(proposals) if not proposal.fault):
+                    if len(own) == self.settings.branching:
+                        break
+                    with suppress(IllegalThought):
+                        state = self._stepped[parent.id, text] = self._step(parent, text)
+                        if (key := self.task.key(state)) not in self._seen:
+                            own.setdefault(
+                                key, Thought(id=-1, operation="generate", parents=[parent.id], text=text, state=state)
+                            )
+                standing = {
+                    key: child for key, child in own.items() if not (self.provable and self.task.done(child.state))
+                }
+                keys.update(standing)
+                waiting.extend(child for child in standing.values() if self._score_by_code(child) is None)
+                return [waiting.pop() for _ in range(len(waiting) if len(keys) > certain else 0)]
+
+        return preview
+
+    def _step(self, parent: Thought, text: str) -> Any:
+        known = (parent.id, text) in self._stepped
+        return self._stepped[parent.id, text] if known else self.task.step(parent.state, text)
+
+    def _surest_first(self, proposals: list[Proposal]) -> list[Proposal]:
+        return sorted(proposals, key=lambda proposal: -self.task.confidence(proposal.text))
 
     def _grow(
         self, parent: Thought, operation: Operation, proposals: list[Proposal], limit: int | None
@@ -173,7 +228,7 @@ class Tree:
                 child.status, child.reason = "bad_reply", proposal.fault
                 continue
             try:
-                child.state = self.task.step(parent.state, proposal.text)
+                child.state = self._step(parent, proposal.text)
             except IllegalThought as why:
                 child.status, child.reason = "illegal", str(why)
                 continue

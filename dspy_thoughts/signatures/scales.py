@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from dspy.lm15 import TokenLogprob
 
-from dspy_thoughts.signatures.derive import Fields, Signature, wanted
+from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, wanted
 
 Scale = Literal["logprob", "verdict", "rating"]
 Rating = Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
@@ -32,6 +33,35 @@ def on_scale(signature: Signature, scale: Scale) -> Signature:
     """The evaluator's Yes/No signature, tuned instructions included, asking on another scale."""
     [(name, (annotation, field))] = scale_field(scale).items()
     return signature.delete(FIELD["logprob"]).append(name, field, annotation)
+
+
+@lru_cache(maxsize=256)
+def for_several(signature: Signature, scale: Scale) -> Signature:
+    """The evaluator's Yes/No signature, tuned instructions included, asking about a list of candidates."""
+    words = {"logprob": "Yes or No", "verdict": "sure, likely or impossible", "rating": "a rating from 0 to 10"}[scale]
+    one = signature.fields["candidate"].annotation
+    kind = Annotated[list[one], Lines(numbered=True)]  # type: ignore
+    added = {
+        "candidates": given(kind, "rivals, each to be judged by itself"),
+        FIELD[scale]: wanted(list[str], f"{words} for each candidate, in their order"),
+    }
+    kept = {name: field for name, field in inputs_of(signature).items() if name != "candidate"}
+    return derive("Evaluator", signature, "", kept, added)
+
+
+def read_each(words: Sequence[str], scale: Scale) -> list[float | None]:
+    """The values in a reply about several candidates."""
+    spelt = [_word(word) for item in words for word in item.replace(",", " ").split()]
+    as_field = [
+        int(word) if word.isdecimal() and len(word) < 3 else word.capitalize() if scale == "logprob" else word
+        for word in spelt
+    ]
+    return [read_value({FIELD[scale]: word}) for word in as_field]
+
+
+def yes_probabilities(tokens: Sequence[TokenLogprob]) -> list[float | None]:
+    """One for each Yes or No in the reply."""
+    return [yes_probability([token]) for token in tokens if _word(token.token) in ("yes", "no")]
 
 
 def write_value(value: float, scale: Scale) -> dict[str, Any]:
@@ -80,5 +110,6 @@ def uncertainty(tokens: Sequence[TokenLogprob]) -> float:
     return 1 - math.exp(-fmean(entropies))
 
 
+@lru_cache(maxsize=4096)
 def _word(token: str) -> str:
     return re.sub(r"[\W_]", "", token).lower()

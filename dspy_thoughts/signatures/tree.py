@@ -8,6 +8,7 @@ from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
+from dspy_thoughts.signatures.graph import answer_fields
 from dspy_thoughts.signatures.scales import scale_field
 
 
@@ -82,6 +83,13 @@ def answer_signature(user: Signature) -> Signature:
     return derive(
         "Answerer", user, "Give the final answer from the work shown.", inputs_of(user), state, outputs_of(user)
     )
+
+
+def finish_signature(user: Signature) -> Signature:
+    """Carry a path through to its answer in one call, as a rollout does."""
+    state = {"state": given(str, "the work so far")}
+    instruction = "Carry on from the work shown, taking it as right, to the answer."
+    return derive("Generator", user, instruction, inputs_of(user), state, answer_fields(user, reasoning=True))
 
 
 def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: TreeSettings, lessons: str = "") -> Values:

@@ -54,6 +54,7 @@ class Game24(TreeTask[Numbers]):
         "beam_width": 5,
         "max_depth": 5,
         "use_moves": False,
+        "eager": True,  # A solution comes only at the last level, where nothing is valued.
     }
 
     def start(self, numbers: str) -> Numbers:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import mlflow
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 DEFAULT_STORE = Path("mlruns")
 
@@ -16,27 +17,40 @@ DEFAULT_STORE = Path("mlruns")
 class Run:
     """One run. As a context manager, it ends as finished, failed or killed."""
 
-    def __init__(self, client: Any, experiment_id: str, name: str, parent: str | None = None) -> None:
-        self._client, self._experiment_id = client, experiment_id
-        tags = {"mlflow.parentRunId": parent} if parent else {}
-        self.id: str = client.create_run(experiment_id, run_name=name, tags=tags).info.run_id
+    def __init__(self, client: Any, experiment_id: str, id: str) -> None:
+        self._client, self._experiment_id, self.id = client, experiment_id, id
         # A server's URL may hold a password.
         self.tracking_uri: str = re.sub(r"//[^/]*@", "//", client.tracking_uri)
 
     @classmethod
     def start(cls, experiment: str, name: str) -> Self:
         """A run on the tracking server that the user has set or, with none, in `mlruns/` of the working folder."""
-        uri = artifacts = None
-        if not mlflow.is_tracking_uri_set():
-            store = DEFAULT_STORE.resolve()
-            store.mkdir(exist_ok=True)
-            uri, artifacts = f"sqlite:///{store / 'mlflow.db'}", (store / "artifacts").as_uri()
-        client = mlflow.MlflowClient(uri)
+        client, artifacts = _connect()
         found = client.get_experiment_by_name(experiment)
-        return cls(client, found.experiment_id if found else client.create_experiment(experiment, artifacts), name)
+        experiment_id = found.experiment_id if found else client.create_experiment(experiment, artifacts)
+        return cls(client, experiment_id, client.create_run(experiment_id, run_name=name).info.run_id)
+
+    @classmethod
+    def reopen(cls, id: str) -> Self | None:
+        """None if this tracking server does not have the run, or it was deleted."""
+        client, _ = _connect()
+        try:
+            info = client.get_run(id).info
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        if info.lifecycle_stage != "active":
+            return None
+        client.update_run(id, status="RUNNING")
+        return cls(client, info.experiment_id, id)
 
     def child(self, name: str) -> "Run":
-        return Run(self._client, self._experiment_id, name, parent=self.id)
+        run = self._client.create_run(self._experiment_id, run_name=name, tags={"mlflow.parentRunId": self.id})
+        return Run(self._client, self._experiment_id, run.info.run_id)
+
+    def params(self) -> dict[str, str]:
+        return self._client.get_run(self.id).data.params
 
     def log(
         self,
@@ -46,10 +60,10 @@ class Run:
         files: Mapping[str, str] | None = None,
     ) -> None:
         now = int(time.time() * 1000)
-        known = {re.sub(r"[^\w.]", "_", name): value for name, value in (metrics or {}).items() if value is not None}
+        known = {_plain(name): value for name, value in (metrics or {}).items() if value is not None}
         self._client.log_batch(
             self.id,
-            params=[Param(name, str(value)) for name, value in params.items()],
+            params=[Param(_plain(name), str(value)) for name, value in params.items()],
             metrics=[Metric(name, value, now, 0) for name, value in known.items()],
             tags=[RunTag(name, str(value)) for name, value in (tags or {}).items()],
         )
@@ -62,3 +76,16 @@ class Run:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
         self._client.set_terminated(self.id, status)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w.]", "_", name)
+
+
+def _connect() -> tuple[Any, str | None]:
+    """A client, and where a new experiment keeps its artifacts if that is not the server's choice."""
+    if mlflow.is_tracking_uri_set():
+        return mlflow.MlflowClient(), None
+    store = DEFAULT_STORE.resolve()
+    store.mkdir(exist_ok=True)
+    return mlflow.MlflowClient(f"sqlite:///{store / 'mlflow.db'}"), (store / "artifacts").as_uri()

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from dspy_thoughts import load
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
-from players import plays_24, reasons, sorts
+from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -24,6 +24,7 @@ def thoughts(monkeypatch):
         "24": plays_24(),
         "sorts": sorts(0.5, 0),
         "sums": reasons,
+        "adds": adds_up(0.4, 0.05),
         "locked": refuse,
         "rude": lambda _: "\x1b[2J[red]",
     }
@@ -119,7 +120,12 @@ def test_a_users_task_comes_from_a_file_and_is_asked_for_again_on_load(thoughts,
         ("eval game24 --metric exact_match", "no 'answer' to score"),
         ("eval game24 --predictions nowhere/out.jsonl", "Cannot write"),
         ("eval q->a", "Give it a data file"),
-        ("label q->a --out states.jsonl", "no oracle"),
+        ("optimize game24 --budget euros=3", "The caps are"),
+        ("optimize game24 --budget dollars=3", "no known price"),
+        ("optimize game24 --price cheap", "dollars a million tokens"),
+        ("optimize game24 --space beam_width=1,wide", "beam_width='wide'"),
+        ("optimize game24 --teleprompter generator=best", "not a teleprompter"),
+        ("optimize game24 --states missing.jsonl", "no such file"),
         ("optimize game24 --out tuned.pkl", "must end in .json"),
         ("optimize game24 --trials 1", "at least 2"),
     ],
@@ -148,3 +154,30 @@ def test_a_class_of_the_wrong_kind_gets_one_line(thoughts, tmp_path):
     (code := tmp_path / "mine.py").write_text("class Mine: pass\n")
     assert "is neither" in thoughts("solve --model 24", f"{code}:Mine", "1").stderr
     assert "not a subclass" in thoughts("solve game24 1 2 --model 24 --method", f"{code}:Mine").stderr
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (path := tmp_path / "mine.csv").write_text(
+        "question,answer\n" + "".join("{question},{answer}\n".format(**row) for row in sums(30))
+    )
+    return "question -> answer: int", "--data", path
+
+
+def test_a_dry_run_estimates_each_stage_and_calls_nothing(thoughts, mine):
+    found = json.loads(thoughts("optimize --model adds --dry-run --price 1,2 --json", *mine).stdout)
+    assert {"label: generator", "compile: evaluator", "baselines", "study", "test"} <= found["stages"].keys()
+    assert found["total"]["tokens"] / 1e6 < found["total"]["dollars"] < found["total"]["tokens"] / 1e6 * 2
+    assert not thoughts.lms["adds"].engine.calls
+
+
+def test_labels_of_a_plain_signature_are_written_measured_and_tuned_on(thoughts, mine, tmp_path):
+    states, out = tmp_path / "states.jsonl", tmp_path / "tuned.json"
+    assert "evaluator" in thoughts("label --model adds", *mine, "--out", states).stdout
+    assert json.loads(thoughts("eval --model sums --json", mine[0], "--states", states).stdout)["auroc"]["n"] > 20
+    result = thoughts(
+        "optimize --model adds --trials 3 --candidates 1 --pareto --json", *mine, "--states", states, "--out", out
+    )
+    report = json.loads(result.stdout)
+    assert "\nLabelling train" not in result.stderr and report["roles"]["evaluator"]["train_states"]
+    assert report["other_programs"] and all(load(path).tuning.model for path in report["other_programs"].values())

@@ -9,7 +9,8 @@ import torch
 import transformers
 from dspy.lm15 import Config, Message, Request
 
-from dspy_thoughts import CompactAdapter, local_lm
+from dspy_thoughts import CompactAdapter, TreeOfThoughts, local_lm
+from dspy_thoughts.tasks import Game24
 
 pytestmark = pytest.mark.real_model
 
@@ -76,12 +77,34 @@ def test_samples_follow_their_seed_and_stop_strings_end_them(lm):
     assert (stopped.text, stopped.finish_reason, whole.finish_reason) == (whole.text.split(" is")[0], "stop", "length")
 
 
+def test_guessing_ahead_saves_steps_and_changes_no_reply(lm, monkeypatch):
+    batcher, question = lm.engine.load().batcher, "Repeat this: the quick brown fox jumps over the lazy dog."
+    requests = [request(lm, question, max_tokens=16, temperature=t, seed=1) for t in (0, 0.7)]
+
+    def run():
+        steps = batcher.steps
+        return [lm(one).text for one in requests], batcher.steps - steps
+
+    texts, steps = run()
+    monkeypatch.setattr("dspy_thoughts.lm.embedded.batcher.CHEAP_ROWS", 0)
+    plain_texts, plain_steps = run()
+    assert texts == plain_texts and steps < plain_steps
+
+
 def test_a_choice_takes_one_token_and_works_from_plain_dspy(lm):
     with dspy.context(lm=lm, adapter=CompactAdapter()):
         predict = dspy.Predict("question -> answer: bool", logprobs=True, top_logprobs=1)
         pred = asyncio.run(predict.acall(question="Is the sea salty?"))
     [token] = pred.logprobs
     assert token.token == str(pred.answer) and {"True", "False"} <= {rival.token for rival in token.top}
+
+
+def test_a_search_reports_cached_tokens_and_values_siblings_by_their_own_tokens(lm):
+    tree = TreeOfThoughts(Game24(), lm=lm, use_moves=True, beam_width=1, value_batch=3)
+    search = tree(numbers="2 3 5").search
+    scores = [thought.score for thought in search.graph.thoughts if thought.depth == 1 and thought.status != "merged"]
+    assert len(set(scores)) == len(scores) > search.calls and not search.bad_replies
+    assert 0 < search.cached_tokens < search.tokens
 
 
 def test_a_folder_with_no_model_gets_one_line(tmp_path):

@@ -61,6 +61,7 @@ PROGRAMS = {
         partial(build, TreeOfThoughts, SUM, reasons, strategy="dfs", evaluation="vote", max_depth=2),
         SUMS,
     ),
+    "widening": (partial(game, strategy="widening", beam_width=4), PUZZLES),
     "best first": (partial(game, strategy="best_first"), PUZZLES),
     "mcts": (partial(game, strategy="mcts", reflect=True), PUZZLES),
     "mcts by rollouts": (
@@ -167,7 +168,7 @@ def test_one_instance_serves_threads_and_coroutines(make, examples):
 @each_program
 def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, workdir):
     student = make().replace(calls=90)
-    tuned = ThoughtTuner(trials=3, candidates=1, demos=2).compile(
+    tuned = ThoughtTuner(trials=3, candidates=1, demos=2, rollouts=2, baselines=False).compile(
         student, trainset=examples[:6], valset=examples[6:8], testset=examples[8:10]
     )
     tuned.save(tmp_path / "program.json")

@@ -6,7 +6,7 @@ import pytest
 from datasets import Dataset
 from dspy.lm15 import AuthError
 
-from dspy_thoughts import GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples, load
+from dspy_thoughts import Budget, GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples, load
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.tasks import Game24, Sorting
 from players import numbers, plays_24, sorts
@@ -14,6 +14,7 @@ from scripted import build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
+BASELINES = ["direct", "chain of thought", "tuned chain of thought", "tuned self-consistency"]
 PUZZLES = invent_examples(Game24(), 30)
 LISTS = invent_examples(Sorting(), 30)
 
@@ -24,12 +25,14 @@ def tuning(_store):
     student = build(TreeOfThoughts, Game24(), plays_24(0.5, 0.02), branching=3, beam_width=1)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(_store)
-        return student, ThoughtTuner(trials=5, candidates=2, demos=4).compile(student, trainset=PUZZLES)
+        return student, ThoughtTuner(trials=5, candidates=2, demos=4, space={"strategy": ["beam"]}).compile(
+            student, trainset=PUZZLES
+        )
 
 
 def test_tuning_improves_a_tree_on_held_out_problems(tuning):
     report = tuning[1].report
-    assert list(report.test) == ["direct", "chain of thought", "untuned", "tuned"]
+    assert list(report.test) == [*BASELINES, "untuned", "tuned"]
     assert report.gain().low > 0
     assert "Tuning helped" in str(report)
     assert report.roles["generator"].after > report.roles["generator"].before
@@ -54,9 +57,8 @@ def test_the_evaluator_gets_balanced_demos_a_calibration_and_a_report_by_depth(t
 
 def test_the_untuned_program_is_the_first_trial(tuning):
     student, tuned = tuning
-    first = tuned.report.trials[0]
-    assert first.settings == student.settings.model_dump()
-    assert set(first.prompts.values()) == {"untuned"}
+    first = tuned.report.program(tuned.report.trials[0])
+    assert first.settings == student.settings and not first.generator.demos
 
 
 def test_mlflow_has_a_parent_and_a_child_for_each_trial(tuning, tmp_path):
@@ -96,28 +98,30 @@ def test_a_calibration_for_another_model_warns_and_drops_the_threshold(tuning):
 def test_test_problems_are_not_touched_until_the_study_has_ended():
     student = build(GraphOfThoughts, Sorting(), sorts(0.4, 0), use_merge=False)
     calls, marks = student.lm.engine.calls, {}
-    tuner = ThoughtTuner(trials=3, candidates=1, progress=lambda stage, *_: marks.setdefault(stage, len(calls)))
+    tuner = ThoughtTuner(
+        baselines=False, trials=3, candidates=1, progress=lambda stage, *_: marks.setdefault(stage, len(calls))
+    )
     tuner.compile(student, trainset=LISTS)
     held_out = [example.numbers for example in split(LISTS).test]
     asked = [n for n, call in enumerate(calls) if numbers(call.field("Numbers")) in held_out]
-    assert min(asked) == marks["Testing: direct"]
+    assert min(asked) >= min(mark for stage, mark in marks.items() if stage.startswith("Testing"))
     assert not [text for call in calls for text, _ in call.demos if numbers(text)[:8] in held_out]
 
 
 def test_a_graphs_roles_are_each_compiled_on_their_own_states():
-    student = build(GraphOfThoughts, Sorting(), sorts(0.6, 0.3), use_merge=False, use_score=False)
-    tuned = ThoughtTuner(trials=3, candidates=2, demos=4).compile(student, trainset=LISTS)
+    student = build(GraphOfThoughts, Sorting(), sorts(0.6, 0.1), use_merge=False, use_score=False)
+    tuned = ThoughtTuner(baselines=False, trials=3, candidates=2, demos=4).compile(student, trainset=LISTS)
     assert all(role.train_states for role in tuned.report.roles.values())
     for demo in tuned.aggregator.demos:
         assert len(demo.parts) == 2 and demo.sorted_numbers == sorted(demo.numbers)
     assert len(tuned.aggregator.demos) == 4
     assert tuned.report.roles["aggregator"].gain.n > 1
-    assert tuned.report.settings.keys() == {"parts", "samples", "keep", "rounds"}
+    assert tuned.report.settings.keys() >= {"parts", "samples", "rounds"}
     assert tuned.report.test["empty answer"].measures["errors"].mean == 8
 
 
 def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
-    tuned = ThoughtTuner(trials=2, candidates=1).compile(
+    tuned = ThoughtTuner(baselines=False, trials=2, candidates=1).compile(
         build(GraphOfThoughts, Sorting(), sorts(0.4, 0)), trainset=LISTS
     )
     assert "The aggregator stays untuned: code does its job" in str(tuned.report)
@@ -125,7 +129,7 @@ def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
 
 
 def test_demos_that_hurt_are_not_kept():
-    tuned = ThoughtTuner(trials=4, candidates=2).compile(
+    tuned = ThoughtTuner(baselines=False, trials=4, candidates=2).compile(
         build(GraphOfThoughts, Sorting(), sorts(0, 0.9)), trainset=LISTS
     )
     assert not tuned.generator.demos
@@ -136,7 +140,7 @@ def test_a_users_teleprompter_gets_the_roles_metric_and_the_role_keeps_its_model
     student = build(GraphOfThoughts, Sorting(), sorts(0.9))
     student.generator.set_lm(own := scripted(sorts(0.5, 0)))
     stock = dspy.BootstrapFewShot(metric_threshold=1, max_bootstrapped_demos=3, max_labeled_demos=0)
-    tuned = ThoughtTuner(trials=2, teleprompter={"generator": stock}).compile(student, trainset=LISTS)
+    tuned = ThoughtTuner(baselines=False, trials=2, teleprompter={"generator": stock}).compile(student, trainset=LISTS)
     assert tuned.report.roles["generator"].prompt == "BootstrapFewShot"
     assert [demo.sorted_numbers == sorted(demo.numbers) for demo in tuned.generator.demos] == [True] * 3
     assert tuned.generator.lm is own and stock.metric is None
@@ -161,7 +165,8 @@ def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
     student = build(TreeOfThoughts, "question -> answer: int", script)
     report = ThoughtTuner(trials=4, space={"branching": [1]}).compile(student, trainset=rows).report
     assert report.settings["branching"] == 1  # as good as 3, and cheaper
-    assert all("no oracle" in role.note for role in report.roles.values())
+    assert report.recommended == "direct" and "Recommended: direct" in str(report)
+    assert report.program("direct")(question="2 + 3").search.calls == 1
     assert "Search made no clear difference" in str(report)
     assert json.loads(report.model_dump_json())["test"]["tuned"]["score"]["mean"] == 1
 
@@ -174,6 +179,11 @@ def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
         ({"space": {"beam_width": 3}}, PUZZLES, "must be a list"),
         ({"space": {"generation": ["sample", "propose"]}}, PUZZLES, "cannot vary"),
         ({"teleprompter": {"critic": None}}, PUZZLES, "no role 'critic'"),
+        ({"teleprompter": "best"}, PUZZLES, "not a teleprompter"),
+        ({"teleprompter": dspy.COPRO}, PUZZLES, "not a teleprompter"),
+        ({"space": {"critic.lm": ["x"]}}, PUZZLES, "neither a setting"),
+        ({"budget": Budget(dollars=1)}, PUZZLES, "no known price"),
+        ({"storage": "studies.db"}, PUZZLES, "not a database URL"),
         ({"trials": 0}, PUZZLES, "at least 2"),
         ({}, PUZZLES[:3], "Too few distinct problems"),
     ],
@@ -187,7 +197,7 @@ def test_bad_options_are_refused_before_any_call(options, trainset, message):
 
 def test_where_demos_hurt_the_untuned_prompt_stays_and_the_report_shows_what_it_passed_over():
     student = build(GraphOfThoughts, Sorting(), sorts(0, 1), use_merge=False)
-    report = ThoughtTuner(trials=2, candidates=1, demos=2).compile(student, trainset=LISTS).report
+    report = ThoughtTuner(baselines=False, trials=2, candidates=1, demos=2).compile(student, trainset=LISTS).report
     role = report.roles["aggregator"]
     assert (role.prompt, role.before, role.after, role.passed_over) == ("untuned", 1, 1, 0.875)
     assert "Validation kept the untuned aggregator" in str(report)

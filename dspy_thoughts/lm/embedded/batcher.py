@@ -3,42 +3,27 @@
 Each step packs the uncomputed tokens of all live requests into a single row. An attention mask lets a token see its
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
 the cache never outgrows its slots.
+
+A small step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
+request would have drawn, so guessing changes no reply.
 """
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import Cache
 
+from dspy_thoughts.lm.embedded.attention import SlotCache, Span, group
 from dspy_thoughts.lm.embedded.prefixes import Node, PrefixTree
 from dspy_thoughts.lm.embedded.sequence import Sequence
 
 MAX_SEQUENCES = 48
 STEP_TOKENS = 256
-
-
-class SlotCache(Cache):
-    """Stores a step's keys and values at the slots `write`, and shows attention those at `read`."""
-
-    write: torch.Tensor
-    read: torch.Tensor
-
-    def __init__(self, capacity: int) -> None:
-        super().__init__(layers=[])
-        self._capacity = capacity
-        self._stores: dict[int, list[torch.Tensor]] = {}
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *_: Any, **__: Any) -> Any:
-        if layer_idx not in self._stores:
-            self._stores[layer_idx] = [new.new_empty(self._capacity, *new[0, :, 0].shape) for new in (keys, values)]
-        seen = []
-        for store, new in zip(self._stores[layer_idx], (keys, values), strict=True):
-            store[self.write] = new[0].transpose(0, 1)
-            seen.append(store.index_select(0, self.read).transpose(0, 1)[None])
-        return tuple(seen)
+# A step of fewer rows than this waits on memory and not on arithmetic, so guessed tokens ride along almost free.
+CHEAP_ROWS = 16
 
 
 class Batcher:
@@ -94,43 +79,61 @@ class Batcher:
 
     def _step(self) -> None:
         rows: dict[Node, tuple[Sequence, int]] = {}
-        for sequence in self._live:
+        wanted: dict[Sequence, list[Node]] = {}
+        # In prefix order, so that those which share most are neighbours for attention.
+        live = sorted(self._live, key=lambda sequence: sequence.tokens)
+        spare = (CHEAP_ROWS - sum(len(sequence.tokens) - len(sequence.path) for sequence in live)) // len(live)
+        # Replies that are under way come first. A long prompt then takes what is left, over as many steps as it needs.
+        room = STEP_TOKENS - len(live)
+        for sequence in live:
             self._skip_cached(sequence)
-            while len(rows) < STEP_TOKENS and (position := len(sequence.path)) < len(sequence.tokens):
-                parent = sequence.path[-1] if sequence.path else self._tree.root
-                node = self._tree.acquire(parent, sequence.tokens[position])
+            known, guesses = len(sequence.tokens), sequence.guess(spare)
+            for position, token in enumerate([*sequence.tokens, *guesses][len(sequence.path) :], len(sequence.path)):
+                if position < known - 1 and (room := room - 1) < 0:
+                    break
+                node = self._tree.acquire(sequence.path[-1] if sequence.path else self._tree.root, token)
                 sequence.path.append(node)
                 rows.setdefault(node, (sequence, position))
-        ready = [sequence for sequence in self._live if len(sequence.path) == len(sequence.tokens)]
-        logits = self._forward(rows, [sequence.path[-1] for sequence in ready])
-        for sequence, scores in zip(ready, logits, strict=True):
-            if reason := sequence.advance(scores):
-                self._live.remove(sequence)
-                self._tree.release(sequence.path)
-                sequence.finished.set_result(reason)
+            if len(sequence.path) >= known:
+                wanted[sequence] = sequence.path[known - 1 :]
+        logits = self._forward(rows, [node for nodes in wanted.values() for node in nodes])
+        for (sequence, nodes), scores in zip(
+            wanted.items(), logits.split([*map(len, wanted.values())]) if wanted else (), strict=True
+        ):
+            self._advance(sequence, nodes, scores)
+
+    def _advance(self, sequence: Sequence, nodes: list[Node], logits: torch.Tensor) -> None:
+        for scores, guess in zip(logits, [*nodes[1:], None], strict=True):
+            if (reason := sequence.advance(scores)) or not guess or guess.token != sequence.tokens[-1]:
+                break
+        kept = 0 if reason else len(sequence.tokens) - 1
+        self._tree.release(sequence.path[kept:])
+        del sequence.path[kept:]
+        if reason:
+            self._live.remove(sequence)
+            sequence.finished.set_result(reason)
 
     @torch.inference_mode()
     def _forward(self, rows: dict[Node, tuple[Sequence, int]], wanted: list[Node]) -> torch.Tensor:
         """Compute the nodes in `rows`, and return the logits after each of `wanted`."""
-        slots = {sequence: np.array([node.slot for node in sequence.path]) for sequence in dict(rows.values())}
-        read = np.unique(np.concatenate(list(slots.values())))
-        columns = {sequence: np.searchsorted(read, own) for sequence, own in slots.items()}
-        mask = np.zeros((len(rows), len(read)), dtype=bool)
-        for row, (sequence, position) in enumerate(rows.values()):
-            mask[row, columns[sequence][: position + 1]] = True
+        spans = [
+            Span([position for _, position in own], np.array([node.slot for node in sequence.path]))
+            for sequence, own in groupby(rows.values(), key=lambda row: row[0])
+        ]
 
         def tensor(values: Any) -> torch.Tensor:
             return torch.as_tensor(values, dtype=torch.long, device=self.model.device)
 
         row_of = {node: row for row, node in enumerate(rows)}
-        self._cache.write, self._cache.read = tensor([node.slot for node in rows]), tensor(read)
+        self._cache.write = tensor([node.slot for node in rows])
         self.steps += 1
         self.tokens_computed += len(rows)
         output = self.model(
             input_ids=tensor([[node.token for node in rows]]),
             position_ids=tensor([[position for _, position in rows.values()]]),
-            attention_mask=torch.as_tensor(mask, device=self.model.device)[None, None],
+            attention_mask=torch.empty(1, 1, 0, 0, device=self.model.device),  # Each group has its own.
             cache=self._cache,
+            groups=group(spans, self.model.device),
             logits_to_keep=tensor([row_of[node] for node in wanted] or [0]),
         )
         return output.logits[0, : len(wanted)].float().cpu()

@@ -2,6 +2,7 @@
 
 import threading
 from functools import cache
+from typing import Any
 
 import transformers
 from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, UnsupportedFeatureError, Usage
@@ -10,17 +11,21 @@ from dspy_thoughts.lm.embedded.batcher import Batcher
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.weights import load_model
 
+CACHE_BYTES = 1_500_000_000
+LEAST_CACHE_TOKENS = 8192
+
 _loading = threading.Lock()
 
 
 class ChatModel:
-    def __init__(self, name: str, cache_tokens: int) -> None:
+    def __init__(self, name: str, cache_tokens: int | None) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         if not self.tokenizer.chat_template:
             raise ValueError("it has no chat template; use an instruction-tuned model")
         config = transformers.AutoConfig.from_pretrained(name).get_text_config()
         if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise ValueError(f"it has {', '.join(sorted(other))} layers, and only attention layers can share a cache")
+        cache_tokens = cache_tokens or max(LEAST_CACHE_TOKENS, CACHE_BYTES // _bytes_a_token(config))
         # Within its window, sliding attention is full attention, which is all that the batcher's mask expresses.
         window = getattr(config, "sliding_window", None) or cache_tokens
         self.context = min(config.max_position_embeddings, window, cache_tokens)
@@ -59,10 +64,21 @@ class ChatModel:
         return self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
 
 
+def _bytes_a_token(config: Any) -> int:
+    """Of keys and values, in float32."""
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return (
+        8
+        * config.num_hidden_layers
+        * (getattr(config, "num_key_value_heads", None) or config.num_attention_heads)
+        * width
+    )
+
+
 _load = cache(ChatModel)
 
 
-def chat_model(name: str, cache_tokens: int) -> ChatModel:
+def chat_model(name: str, cache_tokens: int | None) -> ChatModel:
     """The one copy of these weights in this process."""
     with _loading:
         return _load(name, cache_tokens)

@@ -2,12 +2,15 @@
 
 import hashlib
 from concurrent.futures import Future
+from itertools import cycle, islice
 from typing import Any
 
 import torch
 from dspy.lm15 import Config, TokenLogprob, TopLogprob
 
 from dspy_thoughts.lm.embedded.prefixes import Node
+
+LONGEST_MATCH = 16
 
 
 class Sequence:
@@ -54,6 +57,20 @@ class Sequence:
             return "stop"
         return "length" if len(self.tokens) >= self.limit else None
 
+    def guess(self, most: int) -> list[int]:
+        """What followed the last time that the text ended as it does now. A longer match earns a longer guess."""
+        tokens = self.tokens
+        if (most := min(most, self.limit - len(tokens) - 1)) < 1 or self._choices:
+            return []
+        length, start = 0, 0
+        for end in range(len(tokens) - 1, 0, -1):
+            match = 0
+            while match < min(end, LONGEST_MATCH) and tokens[end - 1 - match] == tokens[-1 - match]:
+                match += 1
+            if match > length:
+                length, start = match, end
+        return list(islice(cycle(tokens[start:]), min(most, length)))
+
     def _allowed(self) -> list[int]:
         return list(dict.fromkeys(rest[0] for rest in self._choices.values()))
 
@@ -65,8 +82,14 @@ class Sequence:
         if config.top_k or config.top_p:
             best, order = probabilities.topk(min(config.top_k or len(logits), len(logits)))
             best[best.cumsum(0) - best >= (config.top_p or 1.0) * best.sum()] = 0
-            return int(order[torch.multinomial(best, 1, generator=self._random)])
-        return int(torch.multinomial(probabilities, 1, generator=self._random))
+            return int(order[self._draw(best)])
+        return self._draw(probabilities)
+
+    def _draw(self, weights: torch.Tensor) -> int:
+        # `torch.multinomial` would draw a random number for every word of the vocabulary.
+        totals = weights.cumsum(0, dtype=torch.float64)
+        point = torch.rand((), generator=self._random, dtype=torch.float64) * totals[-1]
+        return int(torch.searchsorted(totals, point, right=True))
 
     def _logprob(self, logprobs: torch.Tensor, token: int, top: int) -> TokenLogprob:
         """The model's own log-probabilities, before temperature. Every choice is listed, however unlikely."""

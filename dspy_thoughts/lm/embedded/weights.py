@@ -1,6 +1,5 @@
 """Load a causal language model in the form that runs fastest on this machine."""
 
-import platform
 from typing import Any
 
 import torch
@@ -10,18 +9,18 @@ from dspy_thoughts.lm.embedded import attention
 
 
 class PackedLinear(torch.nn.Module):
-    """A float32 linear layer whose weights oneDNN has laid out once, not at every call.
+    """A linear layer that keeps its weights in 16 bits, laid out once, and computes in float32.
 
-    At the 4 to 128 rows of a decoding step this is 1.5 to 3 times as fast as `torch.nn.Linear` on an AVX2 core.
+    A decoding step waits on memory, so half the bytes make it faster. Weights of 16 bits lose only what is below 1e-7.
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().float(), 64)
-        self.offset = None if linear.bias is None else linear.bias.detach().float()
+        bias = None if linear.bias is None else linear.bias.detach().float()
+        self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
 
 
 def load_model(name: str) -> Any:
@@ -32,7 +31,7 @@ def load_model(name: str) -> Any:
     ).eval()
     if torch.cuda.is_available():
         return model.cuda()
-    if torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64"):
+    if model.dtype.itemsize == 2 and torch.backends.quantized.engine in ("x86", "fbgemm"):
         # One layer at a time, so that the weights are never held twice.
         for path in [path for path, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
             model.set_submodule(path, PackedLinear(model.get_submodule(path)))

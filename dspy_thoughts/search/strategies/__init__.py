@@ -6,12 +6,14 @@ from dspy_thoughts.search.strategies.beam import beam_search
 from dspy_thoughts.search.strategies.best_first import best_first_search
 from dspy_thoughts.search.strategies.depth_first import depth_first_search
 from dspy_thoughts.search.strategies.monte_carlo import monte_carlo_tree_search
+from dspy_thoughts.search.strategies.widening import widening_search
 from dspy_thoughts.search.tree import Tree
 
 Strategy = Callable[[Tree], None]
 
 STRATEGIES: dict[str, Strategy] = {
     "beam": beam_search,
+    "widening": widening_search,
     "dfs": depth_first_search,
     "best_first": best_first_search,
     "mcts": monte_carlo_tree_search,

@@ -4,6 +4,6 @@ from dspy_thoughts.search.tree import Tree
 
 
 def beam_search(tree: Tree) -> None:
-    beam = [tree.root]
+    beam, width = [tree.root], tree.settings.beam_width
     while beam:
-        beam = tree.keep_best(tree.expand(beam), tree.settings.beam_width)
+        beam = tree.keep_best(tree.expand(beam, to_keep=width), width)

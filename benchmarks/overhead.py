@@ -1,0 +1,97 @@
+"""What a search costs beyond its model, on a SIMULATED engine that answers at once.
+
+python benchmarks/overhead.py [--json]
+"""
+
+import gc
+import json
+import math
+import time
+import tracemalloc
+import zlib
+
+import dspy
+import typer
+from dspy.lm15 import Message, Response, TokenLogprob, TopLogprob, Usage
+from rich.console import Console
+
+from dspy_thoughts import Budget, CompactAdapter, TreeOfThoughts
+from dspy_thoughts.eval.tables import table
+
+BRANCHING, WIDTH, ROUNDS = 5, 5, 5
+
+
+class Instant:
+    def complete(self, request):
+        mark = zlib.crc32(f"{request.config.seed} {request.messages[-1].parts[0].text}".encode())
+        text, logprobs = f"{mark:x}", None
+        if request.config.logprobs is not None:
+            yes = (mark % 998 + 1) / 1000
+            top = (TopLogprob("Yes", math.log(yes)), TopLogprob("No", math.log(1 - yes)))
+            text, logprobs = "Yes", (TokenLogprob("Yes", top[0].logprob, top=top),)
+        return Response(None, request.model, Message.assistant(text), "stop", Usage(10, 1), logprobs)
+
+
+LM = dspy.LM("simulated/instant", engine=Instant(), cache=False, seed=0)
+
+
+def tree(thoughts, depth=9):
+    """It grows by width, since a deeper tree would also have longer prompts."""
+    width = max(1, thoughts // (BRANCHING * (depth - 3)))
+    settings = {"branching": BRANCHING, "beam_width": width, "max_depth": depth, "scoring": "logprob"}
+    return TreeOfThoughts("question -> answer", lm=LM, budget=Budget(), **settings)
+
+
+def cpu(work):
+    gc.collect()
+    start = time.process_time()
+    count = work()
+    return (time.process_time() - start) / count
+
+
+def bare(calls=500):
+    """The same two kinds of call as the search makes, with the same signatures."""
+    roles = tree(100)
+    for n in range(calls // 2):
+        roles.generator(question="Why?", state=f"{n:x}")
+        roles.evaluator(question="Why?", state="a", candidate=f"{n:x}", config={"logprobs": True, "top_logprobs": 5})
+    return calls
+
+
+def memory(thoughts):
+    """Bytes a thought at the run's peak, beyond the text of its step and its state."""
+    program = tree(thoughts)
+    with dspy.context(disable_history=True):  # DSPy's log of the last 10,000 calls is its own, and is bounded.
+        tracemalloc.start()
+        graph = program(question="Why?").search.graph
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    return (peak - sum(len(thought.text) + len(str(thought.state)) for thought in graph.thoughts)) / len(graph)
+
+
+def main(as_json: bool = typer.Option(False, "--json")):
+    with dspy.context(lm=LM, adapter=CompactAdapter()):
+        usual, small, large = tree(WIDTH * BRANCHING * 6), tree(1_000), tree(10_000)
+        usual(question="Why?")
+        # In turn, and the least of each, since a shared machine's speed drifts.
+        pairs = [(cpu(bare), cpu(lambda: usual(question="Why?").search.calls)) for _ in range(ROUNDS)]
+        predict, search = map(min, zip(*pairs, strict=True))
+        each = [
+            cpu(lambda program=program: len(program(question="Why?").search.graph)) for program in (small, large, small)
+        ]
+        found = {
+            "predict_ms": 1000 * predict,
+            "search_ms": 1000 * search,
+            "over_predict": search / predict,
+            "growth": 10 * each[1] / min(each[0], each[2]),
+            "kb_a_thought_at_1000": memory(1_000) / 1000,
+            "kb_a_thought": memory(10_000) / 1000,
+        }
+    if as_json:
+        print(json.dumps({"model": "simulated", **found}))
+    else:
+        Console().print(table("Simulated instant engine", ["figure", "value"], found.items()))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,38 @@
+"""How much of a 30-trial tuning is really sent, from an empty cache, on SCRIPTED models. Labels and the test count too.
+
+python benchmarks/reuse.py [--json]
+"""
+
+import contextlib
+import json
+import tempfile
+
+import typer
+from rich.console import Console
+
+from dspy_thoughts import ThoughtTuner, TreeOfThoughts, invent_examples
+from dspy_thoughts.eval.tables import table
+from dspy_thoughts.tasks import Game24
+from players import adds_up, plays_24, sums
+from scripted import build
+
+
+def measure(student, problems, trials):
+    report = ThoughtTuner(trials=trials, candidates=2, baselines=False).compile(student, trainset=problems).report
+    sent = len(student.lm.engine.calls)
+    return {"trials": len(report.trials), "counted": report.calls, "sent": sent, "spent_share": sent / report.calls}
+
+
+def main(trials: int = 30, as_json: bool = typer.Option(False, "--json")):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for the tunings' MLflow runs
+        game = measure(build(TreeOfThoughts, Game24(), plays_24(0.4, 0.2)), invent_examples(Game24(), 60), trials)
+        plain = measure(build(TreeOfThoughts, "question -> answer: int", adds_up(0.4, 0.2)), sums(60), trials)
+    if as_json:
+        print(json.dumps({"model": "scripted", **game, "plain_signature": plain}))
+    else:
+        rows = [["game24", *game.values()], ["a plain signature", *plain.values()]]
+        Console().print(table("Scripted models, the default space", ["task", *game], rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,127 @@
+"""A chat-completions server on loopback for a SCRIPTED model, with a fixed delay and faults on demand."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import dspy
+from dspy.lm15 import Config, Message, Request
+
+from scripted import Engine
+
+
+class Fault(Exception):
+    """An error reply. With status 0 the connection is dropped."""
+
+    def __init__(self, status, message="", code=None, **headers):
+        self.status, self.message, self.code = status, message, code
+        self.headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+
+
+class Server(ThreadingHTTPServer):
+    """`before(body, headers)` sees each request, and may raise a `Fault` or wait. It serves within a `with` block."""
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, script, *, delay=0.0, before=None, logprobs=True, most_choices=128):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.engine, self.delay, self.before = Engine(script, logprobs, 0), delay, before
+        self.most_choices = most_choices
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests, self.prompt_tokens, self.reply_tokens = [], 0, 0
+        self.lock = threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def lm(self, name="scripted", **options):
+        return dspy.LM(f"hosted_vllm/{name}", api_base=self.url, **{"cache": False, "seed": 0, **options})
+
+    def complete(self, body):
+        turns = [(turn["role"], _text(turn["content"])) for turn in body["messages"]]
+        system = "".join(text for role, text in turns if role in ("system", "developer"))
+        messages = tuple(getattr(Message, role)(text) for role, text in turns if role in ("user", "assistant"))
+        replies = []
+        for index in range(min(body.get("n") or 1, self.most_choices)):
+            logprobs = (body.get("top_logprobs") or 0) if body.get("logprobs") else None
+            config = Config(
+                seed=(body.get("seed") or 0) + index, temperature=body.get("temperature"), logprobs=logprobs
+            )
+            replies.append(self.engine.complete(Request(body["model"], messages, system=system or " ", config=config)))
+        prompt, reply = replies[0].usage.input_tokens, sum(reply.usage.output_tokens for reply in replies)
+        with self.lock:
+            self.prompt_tokens += prompt
+            self.reply_tokens += reply
+        return {
+            "id": "scripted",
+            "object": "chat.completion",
+            "model": body["model"],
+            "choices": [_choice(index, reply) for index, reply in enumerate(replies)],
+            "usage": {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply},
+        }
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        server, due = self.server, time.monotonic() + self.server.delay
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.requests.append(body)
+        try:
+            if server.before:
+                server.before(body, self.headers)
+            status, reply, headers = 200, server.complete(body), {}
+        except Fault as fault:
+            if not fault.status:
+                self.close_connection = True
+                return self.connection.shutdown(socket.SHUT_RDWR)
+            status, headers = fault.status, fault.headers
+            reply = {"error": {"message": fault.message, "type": fault.code, "code": fault.code}}
+        content = json.dumps(reply).encode()
+        time.sleep(max(0, due - time.monotonic()))
+        with suppress(OSError):  # The client may have given up.
+            self.send_response(status)
+            for name, value in {"Content-Type": "application/json", "Content-Length": len(content), **headers}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(content)
+        return None
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+def _text(content):
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _choice(index, reply):
+    tokens = [
+        {
+            "token": t.token,
+            "logprob": t.logprob,
+            "top_logprobs": [{"token": r.token, "logprob": r.logprob} for r in t.top],
+        }
+        for t in reply.logprobs or ()
+    ]
+    return {
+        "index": index,
+        "message": {"role": "assistant", "content": reply.message.parts[0].text},
+        "finish_reason": reply.finish_reason,
+        "logprobs": {"content": tokens} if tokens else None,
+    }

@@ -1,0 +1,136 @@
+"""`thoughts optimize`."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from shutil import which
+from typing import Annotated, Any
+
+from typer import Option
+
+from dspy_thoughts.cli import options as o
+from dspy_thoughts.cli.output import show, show_json, working
+
+DEFAULT_STORAGE = Path("mlruns/studies.db")
+
+
+def optimize(
+    task: o.TaskName,
+    data: o.Data = None,
+    states: Annotated[str | None, Option(help="Your own labels: a file from `thoughts label`, or traces.")] = None,
+    out: Annotated[Path, Option(help="Where to save the tuned program.")] = Path("tuned.json"),
+    metric: o.MetricName = None,
+    caps: o.Caps = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Estimate the cost by stage, and call no model.")] = False,
+    trials: Annotated[int, Option(help="Optuna trials, the untuned program included.")] = 10,
+    space: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=A,B", help="Values to try for a setting or for ROLE.lm, in place of the defaults."),
+    ] = None,
+    token_limit: Annotated[int | None, Option(help="The most tokens a problem for the tuned program.")] = None,
+    pareto: Annotated[bool, Option("--pareto", help="Find and save the best program for each cost.")] = False,
+    teleprompters: Annotated[
+        list[str] | None,
+        Option(
+            "--teleprompter",
+            metavar="[ROLE=]NAME",
+            help="labeled, bootstrap, random-search, copro, mipro, simba or gepa; or several, as in labeled+gepa.",
+        ),
+    ] = None,
+    demos: Annotated[int | None, Option(help="Demos in each compiled prompt. By default 8, or 4 long ones.")] = None,
+    candidates: Annotated[
+        int | None, Option(help="Prompts compiled for each role; 0 for none. By default 2 to 6.")
+    ] = None,
+    labels: o.Labels = "auto",
+    rollouts: o.Rollouts = 4,
+    baselines: Annotated[bool, Option(help="Tune and test chain of thought and self-consistency too.")] = True,
+    val: Annotated[int, Option(min=2, help="Use at most N validation problems.")] = 40,
+    test: Annotated[int, Option(min=2, help="Use at most N test problems.")] = 100,
+    method: o.Method = None,
+    model: o.Model = None,
+    role_models: o.RoleModels = None,
+    teacher_model: o.TeacherModel = None,
+    judge_model: o.JudgeModel = None,
+    api_base: o.ApiBase = None,
+    prices: o.Prices = None,
+    sets: o.Sets = None,
+    storage: Annotated[
+        str | None, Option(envvar="THOUGHTS_STORAGE", help=f"An Optuna database URL. By default, {DEFAULT_STORAGE}.")
+    ] = None,
+    study: Annotated[str | None, Option(help="The study's name. A new one starts afresh.")] = None,
+    heartbeat: Annotated[int, Option(help="Seconds between a worker's signs of life.")] = 10,
+    experiment: Annotated[str, Option(help="The MLflow experiment.")] = "dspy-thoughts",
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Compile a search's roles, tune its settings, test it, and save it. What --set gives is held fixed.
+
+    The same command goes on after an interrupt, and joins in as a worker while another is running.
+    """
+    with working() as progress:
+        from dspy_thoughts.cli import resolve
+        from dspy_thoughts.data.splits import split
+        from dspy_thoughts.optimize.tuner import ThoughtTuner
+
+        resolve.check_writable(out, ".json")
+        student = resolve.program_for(task, method, sets)
+        parts = split(resolve.problems(student, data, seed, None, o.INVENTED))
+        parts.check_size()
+        own = student.settings.model_dump()
+        tuner = ThoughtTuner(
+            resolve.metric_named(metric),
+            trials=trials,
+            budget=resolve.budget_from(caps),
+            teleprompter=resolve.teleprompters_from(teleprompters),
+            teacher=resolve.side_model(teacher_model, api_base) if teacher_model else None,
+            demos=demos,
+            candidates=candidates,
+            labels=labels,
+            rollouts=rollouts,
+            space={n: [own[n]] for n in resolve.settings_from(sets) if n in own} | resolve.space_from(space, api_base),
+            token_limit=token_limit,
+            pareto=pareto,
+            baselines=baselines,
+            judge=resolve.side_model(judge_model, api_base) if judge_model else None,
+            storage=storage or f"sqlite:///{DEFAULT_STORAGE}",
+            study=study,
+            heartbeat=heartbeat,
+            experiment=experiment,
+            seed=seed,
+            progress=progress,
+        )
+        resolve.connect(student, model, role_models, api_base, prices)
+        given = {"trainset": parts.train, "valset": parts.val[:val], "testset": parts.test[:test], "states": states}
+        if dry_run:
+            forecast = tuner.estimate(student, **given)
+        else:
+            if not storage:
+                DEFAULT_STORAGE.parent.mkdir(exist_ok=True)
+            tuned = tuner.compile(student, **given)
+            tuned.save(out)
+            others = dict(_save_others(tuned.report, out, pareto))
+    if dry_run:
+        return show_json(forecast) if as_json else show(forecast)
+    report = tuned.report
+    if as_json:
+        gain = report.gain() if "tuned" in report.test else None
+        return show_json({**report.model_dump(), "gain": gain, "program": out, "other_programs": others})
+    mlflow = "mlflow" if which("mlflow") else str(Path(sys.executable).with_name("mlflow"))
+    viewer = shlex.join([mlflow, "ui", "--backend-store-uri", report.tracking_uri])
+    return show(
+        report,
+        *(f"Saved {name} to {path}." for name, path in {"the tuned program": out, **others}.items()),
+        f"Compare the runs in MLflow: {report.tracking_uri if report.tracking_uri.startswith('http') else viewer}",
+    )
+
+
+def _save_others(report: Any, out: Path, front: bool) -> Iterator[tuple[str, Path]]:
+    """The recommended baseline, and the programs of the front, so that choosing one takes no new run."""
+    wanted = {f"trial {trial.number}": trial for trial in report.front if front}
+    if report.recommended != "tuned":
+        wanted[report.recommended] = report.recommended
+    for name, which_one in wanted.items():
+        path = out.with_suffix(f".{name.replace(' ', '-') if name.startswith('trial') else 'baseline'}.json")
+        report.program(which_one).save(path)
+        yield name, path

@@ -1,0 +1,114 @@
+"""Read the user's labels: rows that `thoughts label` wrote and a person corrected, or step-labelled traces."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dspy
+from pydantic import ValidationError
+
+from dspy_thoughts.data.examples import FieldType, digest, plain_name
+from dspy_thoughts.data.files import read_rows
+from dspy_thoughts.data.states import OWN_SOURCES, LabelledState
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.search.record import ThoughtGraph
+from dspy_thoughts.search.settings import first_fault
+from dspy_thoughts.search.tasks import IllegalThought, Values
+from dspy_thoughts.signatures.scales import FIELD, read_value
+from dspy_thoughts.signatures.tree import generator_inputs, value_inputs
+
+# What traces call the problem, where a signature's lone input has another name.
+PROBLEM_COLUMNS = ("input", "question", "problem")
+_STEPS, _INDEX, _OBJECT = FieldType(list[str]), FieldType(int), FieldType(dict[str, Any])
+
+
+def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
+    """From a path, dicts or a `datasets.Dataset`. Of two labels for one state, a person's wins, or else the later."""
+    name, rows = (str(source), read_rows(source)) if isinstance(source, str | Path) else ("states", source)
+    searches = searches_in(program)
+    roles = {within(path, role): (s, role) for path, s in searches.items() for role in s.roles()}
+    states: dict[tuple[str, str], LabelledState] = {}
+    for number, row in enumerate(rows, 1):
+        row = {plain_name(column): cell for column, cell in dict(row).items()}
+        try:
+            found = list(_trace(row, searches)) if "steps" in row and "role" not in row else [_state(row, roles)]
+        except ValueError as error:
+            cause = first_fault(error) if isinstance(error, ValidationError) else error
+            raise ValueError(f"{name}, row {number}: {cause}") from None
+        for state in found:
+            earlier = states.get((state.problem_id, state.key))
+            if not earlier or earlier.source in OWN_SOURCES or state.source not in OWN_SOURCES:
+                states[state.problem_id, state.key] = state
+    if not states:
+        raise ValueError(f"{name} holds no states.")
+    return list(states.values())
+
+
+def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledState:
+    row = {column: cell for column, cell in row.items() if cell not in (None, "")}
+    if "role" not in row or "inputs" not in row:
+        raise ValueError("it needs role, inputs and label, or else steps and mistake_index.")
+    if row["role"] not in roles:
+        raise ValueError(f"there is no role {row['role']!r}. Choose from: {', '.join(roles)}.")
+    search, role = roles[row["role"]]
+    signature = search.roles()[role]
+    inputs = _typed(_OBJECT.read(row["inputs"], "inputs"), signature.input_fields, role)
+    outputs = _OBJECT.read(row.get("outputs", {}), "outputs")
+    if FIELD["logprob"] in signature.output_fields:
+        label, outputs = row.get("label", read_value({k: v for k, v in outputs.items() if v is not None})), {}
+    else:
+        label, outputs = row.get("label", 1), _typed(outputs, signature.output_fields, role, optional="reasoning")
+    if label is None:
+        raise ValueError("it has no label. Give it one from 0 to 1.")
+    problem = {name: inputs.get(name) for name in search.signature.input_fields}
+    id = str(row.get("problem_id") or digest(inputs if None in problem.values() else problem))
+    read = {"problem_id": id, "inputs": inputs, "outputs": outputs, "label": label}
+    own = {column: cell for column, cell in row.items() if column not in ("weight", "grade")}
+    return LabelledState.model_validate(own | read | {"group": str(row.get("group") or f"{id}/{row.get('depth', 0)}")})
+
+
+def _typed(values: Values, fields: dict[str, Any], role: str, optional: str = "") -> Values:
+    if missing := [name for name in fields if values.get(name) is None and name != optional]:
+        raise ValueError(f"the {role}'s fields are {', '.join(fields)}, and {missing[0]!r} is missing.")
+    given = {name: values[name] for name in fields if values.get(name) is not None}
+    return {name: FieldType(fields[name].annotation).read(value, name) for name, value in given.items()}
+
+
+def _trace(row: Values, searches: dict[str, SearchModule]) -> Iterator[LabelledState]:
+    """Steps before the first wrong one are good, and it is bad. Nobody judged those after it."""
+    trees = {path: search for path, search in searches.items() if isinstance(search, TreeOfThoughts)}
+    if len(trees) != 1 or next(iter(trees.values())).settings.evaluation != "value":
+        raise ValueError("traces label the steps of one tree search with evaluation=value.")
+    [(path, tree)] = trees.items()
+    if "mistake_index" not in row:
+        raise ValueError("it has no mistake_index: the first wrong step, counted from 0, or empty if there is none.")
+    steps = _STEPS.read(row["steps"], "steps")
+    wrong = None if row["mistake_index"] in (None, "", -1, "-1") else _INDEX.read(row["mistake_index"], "mistake_index")
+    if wrong is not None and not 0 <= wrong < len(steps):
+        raise ValueError(f"mistake_index counts from 0, and is {wrong} with {len(steps)} steps.")
+    task, problem, graph = tree.rules, _problem(row, tree), ThoughtGraph()
+    parent, id = graph.add("start", [], state=task.start(**problem)), digest(problem)
+    for index, step in enumerate(steps if wrong is None else steps[: wrong + 1]):
+        try:
+            child = graph.add("generate", [parent], text=step, state=task.step(parent.state, step))
+        except IllegalThought:
+            return  # Code rejects it, so no evaluator is asked.
+        common: Values = {"problem_id": id, "source": "trace", "label": float(index != wrong)}
+        inputs = value_inputs(task, problem, parent, child)
+        yield LabelledState(
+            role=within(path, "evaluator"), inputs=inputs, depth=child.depth, group=f"{id}/{child.depth}", **common
+        )
+        if wrong is None and tree.settings.generation == "sample":
+            inputs, role = generator_inputs(task, problem, parent.state, tree.settings), within(path, "generator")
+            yield LabelledState(role=role, inputs=inputs, outputs={"step": step}, depth=index, group=id, **common)
+        parent = child
+
+
+def _problem(row: Values, tree: SearchModule) -> Values:
+    fields = tree.signature.input_fields
+    values = {name: row.get(plain_name(name)) for name in fields}
+    if list(values.values()) == [None]:
+        values = dict.fromkeys(fields, next((row[column] for column in PROBLEM_COLUMNS if column in row), None))
+    return _typed(values, fields, "problem")

@@ -1,0 +1,106 @@
+"""Run a search or a pipeline on many problems under one concurrency limit, and count what each run costs."""
+
+import contextvars
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import dspy
+from dspy.utils.exceptions import AdapterParseError
+
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.pipelines import searches_in
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import Values
+
+T = TypeVar("T")
+
+
+class Visit(NamedTuple):
+    """One call of a search, within a run of the whole program."""
+
+    search: SearchModule
+    inputs: Values
+    pred: dspy.Prediction
+
+
+class Run(NamedTuple):
+    pred: dspy.Prediction | None
+    """None where a pipeline broke off on a bad reply, or on a search that had no answer."""
+    visits: list[Visit]
+    facts: Values
+
+
+def door_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> Door:
+    """A door with no cap, behind which the program's calls are written as they would be without it."""
+    if isinstance(program, SearchModule):
+        return Door(program.settings, lm=lm or program.default_lm(), **options)
+    concurrency = max((search.settings.concurrency for search in searches_in(program).values()), default=1)
+    configured = around.adapter if (around := Door.around()) else dspy.settings.adapter
+    return Door(Settings(concurrency=concurrency, adapter="auto" if configured else "xml"), lm=lm, **options)
+
+
+def is_timed(program: dspy.Module) -> bool:
+    """Such runs go one at a time, since those that queued for the model would use up each other's seconds."""
+    return any(search.budget.seconds for search in searches_in(program).values())
+
+
+def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) -> Run:
+    """With `given`, that search is not run on those inputs, and the rest of the program gets its prediction."""
+    visits: list[Visit] = []
+
+    def stand_in(search: SearchModule, values: Values, run: Callable[[Values], dspy.Prediction]) -> dspy.Prediction:
+        pred = given.pred if given and given.search is search and given.inputs == values else run(values)
+        visits.append(Visit(search, values, pred))
+        return pred
+
+    pred, unreadable = None, False
+    with door_for(program, stand_in=stand_in).open() as door:
+        try:
+            pred = program(**inputs)
+        except AdapterParseError:
+            unreadable = True
+        except (TypeError, AttributeError):  # What code does with an answer that is None.
+            if not any(visit.pred[name] is None for visit in visits for name in visit.search.signature.output_fields):
+                raise
+    searches, spent = [visit.pred.search for visit in visits], door.ledger.counted
+    reasons = [search.stop_reason for search in searches if search.stop_reason != "completed"]
+    facts = {
+        "calls": spent.calls + door.ledger.calls_in_flight,
+        "tokens": spent.tokens,
+        "cost": spent.dollars if door.ledger.priced else None,
+        "calls_by_role": dict(sum((Counter(search.calls_by_role) for search in searches), Counter())),
+        "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
+        "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
+        "by_code": sorted({job for search in searches for job in search.by_code}),
+    }
+    return Run(pred, visits, facts)
+
+
+def run_many(
+    program: dspy.Module, examples: Sequence[dspy.Example], count: Callable[[int], None] | None = None
+) -> list[Run]:
+    """The runs, in input order. `count` hears how many are done."""
+    jobs = [partial(run_one, program, dict(example.inputs().items())) for example in examples]
+    return do_all(door_for(program), jobs, in_turn=is_timed(program), count=count)
+
+
+def do_all(
+    door: Door, jobs: Sequence[Callable[[], T]], *, in_turn: bool = False, count: Callable[[int], None] | None = None
+) -> list[T]:
+    """The jobs' results in order, with the door's limit on concurrency over all of them."""
+    count = count or (lambda done: None)
+    count(0)
+    pool = ThreadPoolExecutor(1 if in_turn else door.settings.concurrency, thread_name_prefix="thoughts-problem")
+    try:
+        with door.open(), dspy.context(trace=None):
+            futures = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                count(done)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return [future.result() for future in futures]

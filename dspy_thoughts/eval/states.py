@@ -1,0 +1,103 @@
+"""Measure an evaluator on labelled states, with no search and no tuning."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any
+
+import dspy
+import numpy as np
+from pydantic import BaseModel
+from rich.console import RenderableType
+from rich.text import Text
+
+from dspy_thoughts.data.given_states import read_states
+from dspy_thoughts.data.states import LabelledState, group_by
+from dspy_thoughts.eval.evaluation import Progress, no_progress
+from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, report_by_depth
+from dspy_thoughts.eval.intervals import Estimate
+from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.eval.tables import plain_text, table
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.judge import Judge
+from dspy_thoughts.modules.valuing import value
+
+RESAMPLES = 200
+STATES_AT_ONCE = 64
+
+
+class EvaluatorReport(BaseModel):
+    """How well an evaluator's values separate the states that are labelled good from the rest."""
+
+    problems: int
+    states: int
+    winners: int
+    auroc: Estimate | None
+    """Its interval is from resampling whole problems. None where all states have one label."""
+    auroc_by_position: float | None
+    """That of guessing by depth alone, the shallower the better. An evaluator has to beat it."""
+    depths: list[DepthReport]
+    calls: int
+    tokens: int
+    bad_replies: int
+
+    def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
+        rows: list[list[Any]] = [[d.depth, d.states, d.winners, d.auroc, d.calibration_error] for d in self.depths]
+        rows.append(["all", self.states, self.winners, self.auroc, None])
+        columns = ["depth", "states", "good ones", "AUROC", "calibration error"]
+        yield table(f"The evaluator on {self.problems} problems, with a 95% interval", columns, rows)
+        if self.auroc_by_position is not None:
+            yield Text(f"A guess from the depth alone has AUROC {self.auroc_by_position:.2f}.")
+        yield Text(f"{self.calls:,} calls, {self.tokens:,} tokens, {self.bad_replies} bad replies.")
+
+    def __str__(self) -> str:
+        return plain_text(self)
+
+
+def evaluate_states(
+    program: SearchModule, states: Any, *, limit: int | None = None, progress: Progress = no_progress
+) -> EvaluatorReport:
+    """Measure the program's evaluator on labelled states or step-labelled traces, of the first `limit` problems.
+
+    Example:
+        print(evaluate_states(TreeOfThoughts("question -> answer"), "traces.jsonl").auroc)
+    """
+    values = [state for state in read_states(states, program) if state.is_value]
+    problems = list(group_by(values, lambda state: state.problem_id).values())[:limit]
+    if not (chosen := [state for problem in problems for state in problem]):
+        raise ValueError("None of the states is a value for the evaluator.")
+    valued: list[Valued] = []
+    with door_for(program).open() as door:
+        judge = Judge(door, program.evaluator, program.tuning.calibration)
+        for start in range(0, len(chosen), STATES_AT_ONCE):
+            progress("Valuing states", start, len(chosen))
+            batch = raw_values(door, program.evaluator, chosen[start : start + STATES_AT_ONCE])
+            valued += [(state, judge.calibrated(raw, state.depth)) for state, raw in batch]
+    return EvaluatorReport(
+        problems=len(problems),
+        states=len(chosen),
+        winners=sum(state.wins for state in chosen),
+        auroc=auroc_estimate(valued),
+        auroc_by_position=auroc([(state, -state.depth) for state in chosen]),
+        depths=report_by_depth(valued, None, None),
+        calls=door.ledger.counted.calls,
+        tokens=door.ledger.counted.tokens,
+        bad_replies=door.bad_replies.total(),
+    )
+
+
+def raw_values(door: Door, evaluator: dspy.Module, states: Sequence[LabelledState]) -> list[Valued]:
+    found = value(door, evaluator, [state.inputs for state in states])
+    return [(state, valuation.value or 0.0) for state, valuation in zip(states, found, strict=True)]
+
+
+def auroc_estimate(valued: Sequence[Valued]) -> Estimate | None:
+    if (mean := auroc(valued)) is None:
+        return None
+    problems: dict[str, list[Valued]] = {}
+    for state, found in valued:
+        problems.setdefault(state.problem_id, []).append((state, found))
+    rng, groups = Random(0), list(problems.values())
+    draws = (auroc([pair for group in rng.choices(groups, k=len(groups)) for pair in group]) for _ in range(RESAMPLES))
+    low, high = np.percentile([draw for draw in draws if draw is not None], [2.5, 97.5]) if groups[1:] else (None, None)
+    return Estimate(mean=mean, low=low, high=high, n=len(groups))

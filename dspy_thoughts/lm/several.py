@@ -1,0 +1,67 @@
+"""Several samples in one chat-completions request, so that their prompt is paid for once.
+
+DSPy's `n` makes a request for each, and its engines refuse to pass `n` on. So this borrows the model's own connection,
+which is not public in DSPy; `tests/modules/test_savings.py` fails if that moves.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dspy
+from dspy.clients import execution
+from dspy.lm15 import LM15Error, Message, Request, Response
+from dspy.utils.exceptions import LMError
+
+from dspy_thoughts.lm.models import server_of
+
+# By model and server. One that refuses `n`, or sends fewer than it is asked for, is not asked again.
+_gives_several: dict[tuple[str, str | None], bool] = {}
+
+
+def gives_several(lm: dspy.BaseLM) -> bool:
+    if not isinstance(lm.engine, str):
+        return False
+    if (key := (lm.model, server_of(lm))) not in _gives_several:
+        with suppress(LMError, LM15Error):  # A missing key is for the real request to report.
+            _gives_several[key] = _connection(lm, Request(lm.model, (Message.user("."),))) is not None
+    return _gives_several.get(key, False)
+
+
+def note_one_only(lm: dspy.BaseLM) -> None:
+    _gives_several[lm.model, server_of(lm)] = False
+
+
+def several(lm: dspy.BaseLM, count: int) -> dspy.LM:
+    """A model whose one reply holds `count` of `lm`'s, so that DSPy caches and retries them together."""
+    return dspy.LM(lm.model, engine=_Several(lm, count), cache=lm.cache, num_retries=lm.num_retries)
+
+
+def unpack(response: Response) -> list[Response]:
+    choices = json.loads(response.text or "[]")
+    return [replace(response, message=Message.assistant(text), finish_reason=reason) for text, reason in choices]
+
+
+@dataclass(frozen=True)
+class _Several:
+    lm: dspy.BaseLM
+    count: int
+
+    def complete(self, request: Request) -> Response:
+        provider, routed = _connection(self.lm, request)
+        wire, _ = provider._build(routed, stream=False)
+        reply = provider._send(replace(wire, body=json.dumps(json.loads(wire.body) | {"n": self.count}).encode()))
+        if reply.status >= 400:
+            raise provider._http_error(reply)
+        body = reply.json()
+        choices = [provider.response_from_openai_chat(body, choice=n) for n in range(len(body.get("choices") or [0]))]
+        packed = json.dumps([[choice.text or "", choice.finish_reason] for choice in choices])
+        return replace(choices[0], message=Message.assistant(packed), finish_reason="stop")
+
+
+def _connection(lm: dspy.BaseLM, request: Request) -> Any:
+    """The provider and the request as it takes it, or None if it does not speak chat completions."""
+    engine, _ = execution._engine(lm, execution.prepare(lm, request, {}), False)
+    found = engine._target(request) if hasattr(engine, "_target") else None
+    return found if found and hasattr(found[0], "response_from_openai_chat") else None

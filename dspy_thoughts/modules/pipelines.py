@@ -1,0 +1,52 @@
+"""Find and replace the searches in a program, which is a lone search or any DSPy module that holds some."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import dspy
+
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.valuing import model_of
+
+Program = TypeVar("Program", bound=dspy.Module)
+
+
+def searches_in(program: dspy.Module) -> dict[str, SearchModule]:
+    """By attribute path, which is empty for a lone search. Frozen ones, and roles of another, are left out."""
+    if isinstance(program, SearchModule):
+        return {"": program}
+    open_to_tuning = {id(parameter) for parameter in program.parameters()}
+    found: dict[str, SearchModule] = {}
+    for name, search in program.named_sub_modules(SearchModule):
+        path = name.removeprefix("self.")
+        if id(search.tuning) in open_to_tuning and not path.startswith(tuple(f"{outer}." for outer in found)):
+            found[path] = search
+    return found
+
+
+def with_searches(program: Program, searches: Mapping[str, SearchModule]) -> Program:
+    """A copy that holds these in the place of its own."""
+    own = searches_in(program)
+    return copy_of(program, {id(own[path]): search for path, search in searches.items()})
+
+
+def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> Program:
+    """A deep copy that shares the models, which hold connections and a long history."""
+    parts = [part for _, part in module.named_sub_modules()]
+    models = {id(lm): lm for part in parts for lm in vars(part).values() if isinstance(lm, dspy.BaseLM)}
+    return copy.deepcopy(module, {**models, **(replacements or {})})
+
+
+def models_in(program: dspy.Module) -> dict[str, dspy.BaseLM | None]:
+    """The model that serves each predictor, by the predictor's path."""
+    found = {name: predictor.lm or dspy.settings.lm for name, predictor in program.named_predictors()}
+    for path, search in program.named_sub_modules(SearchModule):
+        for name, predictor in search.named_predictors():
+            found[f"{path}.{name}".removeprefix("self.")] = model_of(predictor, search.default_lm())
+    return found
+
+
+def within(path: str, name: str) -> str:
+    """The name of a search's role or setting, as seen from the whole program."""
+    return f"{path}.{name}" if path else name

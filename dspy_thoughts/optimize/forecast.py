@@ -1,0 +1,155 @@
+"""What a tuning would cost, worked out from its settings and data with no call to a model."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel, computed_field
+from rich.console import RenderableType
+from rich.text import Text
+
+from dspy_thoughts.eval.tables import plain_text, table
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.models import price_of
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.optimize import baselines
+from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
+from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.roles import RACE_STATES, TELEPROMPTER_STATES, VALUE_RACE_STATES
+from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.search.tree import lists_moves
+
+CHARACTERS_A_TOKEN = 3.5
+# Tokens of an adapter's own wording, of a step or short answer, and of a chain of thought.
+COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
+# The share of the calls that its settings allow which a search is taken to make.
+TYPICAL = 0.5
+# Passes over its states that a teleprompter makes, where it is more than a choice of demos.
+PASSES = 8
+
+
+class StageCost(BaseModel):
+    calls: int
+    tokens: int
+    dollars: float | None
+
+
+class Forecast(BaseModel):
+    """What `ThoughtTuner.estimate` returns. It assumes an empty cache and no cap."""
+
+    stages: dict[str, StageCost]
+    budget: Budget
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total(self) -> StageCost:
+        calls, tokens, dollars = zip(*((s.calls, s.tokens, s.dollars) for s in self.stages.values()), strict=True)
+        return StageCost(calls=sum(calls), tokens=sum(tokens), dollars=None if None in dollars else sum(dollars))
+
+    def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
+        rows = [
+            [name, f"{cost.calls:,}", f"{cost.tokens:,}", None if cost.dollars is None else f"{cost.dollars:.3f}"]
+            for name, cost in {**self.stages, "total": self.total}.items()
+        ]
+        yield table("Estimate, from the settings alone", ["stage", "calls", "tokens", "dollars"], rows)
+        yield Text("Replies may be longer or shorter than assumed, so allow a factor of two either way.")
+        if self.total.dollars is None:
+            yield Text("A model has no known price. Give it with set_price() or --price.")
+        for name, estimate in self.total.model_dump().items():
+            if (cap := getattr(self.budget, name)) is not None and estimate and estimate > cap:
+                yield Text(f"The cap of {cap:,} {name} is below this, so expect the stages to be cut short.")
+
+    def __str__(self) -> str:
+        return plain_text(self)
+
+
+class _Sizes:
+    """Of one search on an average problem."""
+
+    def __init__(self, search: SearchModule, problems: list[Values]) -> None:
+        fields = search.signature.input_fields
+        own = [inputs for inputs in problems if inputs.keys() == fields.keys()]
+        self.calls = fmean(_calls(search, inputs) for inputs in own or [{}])
+        self.one_path = fmean(_calls(Site(search, "").narrowed().search, inputs, 1) for inputs in own or [{}])
+        self.problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_A_TOKEN
+        lm, adapter = search.default_lm(), search.settings.adapter
+        compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
+        self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
+        self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
+        self.reply = self.chain if getattr(search.settings, "reasoning", False) else STEP
+        is_graph = isinstance(search, GraphOfThoughts)
+        self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
+
+    def of_search(self, calls: float, demos: int = 0) -> tuple[float, float, float]:
+        """Calls, prompt tokens and reply tokens."""
+        return calls, calls * (self.frame + (1 + demos) * self.example - self.reply), calls * self.reply
+
+    def of_chains(self, calls: float, demos: int = 0) -> tuple[float, float, float]:
+        return calls, calls * (self.frame + self.problem + demos * (self.problem + self.chain)), calls * self.chain
+
+
+def forecast(plan: Plan) -> Forecast:
+    train, val, test = map(len, plan.data)
+    demos, candidates, rollouts = plan.recipe.demos, plan.recipe.candidates, plan.labeller.policy.rollouts
+    problems = [example.inputs().toDict() for example in plan.data.train[:20]]
+    # Labelling stops once it has enough, which takes about as many problems as there are demos.
+    labelled, raced = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
+    parts: dict[str, list[tuple[float, float, float]]] = {}
+    for path, search in searches_in(plan.student).items():
+        size, site = _Sizes(search, problems), Site(plan.student, path)
+        for role in (role for own, role in plan.roles() if own == path):
+            is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(site, role)
+            searched = labelled + (val if role != "generator" else 0)
+            found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
+            if not by_oracle and isinstance(search, TreeOfThoughts):
+                found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
+            elif not by_oracle and not is_value:
+                found.append(size.of_search(searched * rollouts * size.one_path))
+            parts[f"label: {within(path, role)}"] = found
+            states = min(
+                VALUE_RACE_STATES if is_value else RACE_STATES, val * (size.calls / 2 if is_value else size.one_path)
+            )
+            stock = [choice for choice in plan.recipe.teleprompters.get(role, ()) if choice != "labeled"]
+            tries = raced * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
+            parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
+        shown = demos if candidates else 0
+        # Pruning and shared samples are taken to save a third of each trial.
+        trials = [
+            size.of_search(val * size.calls),
+            size.of_search(2 / 3 * (plan.goal.trials - 1) * val * size.calls, shown),
+        ]
+        tests = [size.of_search(test * size.calls), size.of_search(test * (size.calls + 2 * size.one_path), shown)]
+        if plan.baselines:
+            few = min(shown, baselines.DEMOS)
+            tuning = [size.of_chains(labelled * rollouts), size.of_chains(val * (baselines.CANDIDATES + 3), few)]
+            parts.setdefault("baselines", []).extend(tuning)
+            tests += [size.of_chains(2 * test), size.of_chains(3 * test, few)]
+        parts.setdefault("study", []).extend(trials)
+        parts.setdefault("test", []).extend(tests)
+        if judged := search.task.judge_calls or bool(plan.labeller.scorer.judge):
+            answers = labelled * rollouts + val * plan.goal.trials + test * (2 + 4 * plan.baselines)
+            parts.setdefault("judge", []).append(size.of_chains(judged * answers))
+    ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "test", "judge"))
+    return Forecast(stages={stage: _cost(parts[stage], plan) for stage in ordered}, budget=plan.budget)
+
+
+def _calls(search: SearchModule, inputs: Values, share: float = TYPICAL) -> float:
+    if isinstance(search, TreeOfThoughts) and inputs and lists_moves(search.rules, search.settings):
+        moves = len(set(search.rules.moves(search.rules.start(**inputs))))
+        return min(moves * (search.settings.beam_width or search.settings.branching), search.budget.calls or 10**9)
+    most = search.worst_case_calls(**inputs) or 100
+    return max(1, most * (1 if isinstance(search, GraphOfThoughts) and not search.settings.rounds else share))
+
+
+def _cost(parts: list[tuple[float, float, float]], plan: Plan) -> StageCost:
+    """At the price of the dearest model."""
+    calls, prompt, reply = map(sum, zip(*parts, strict=True))
+    dollars = [prompt * price.prompt + reply * price.reply for lm in plan.models() if (price := price_of(lm))]
+    return StageCost(
+        calls=round(calls), tokens=round(prompt + reply), dollars=max(dollars, default=0) if plan.is_priced else None
+    )

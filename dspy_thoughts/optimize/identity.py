@@ -1,0 +1,131 @@
+"""What makes two tunings the same one, so that one may go on from the other and nothing else is mixed in."""
+
+import inspect
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dspy
+from pydantic_core import to_jsonable_python
+
+from dspy_thoughts.data.examples import data_digest, digest
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import copy_of, models_in, searches_in
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.search.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+# The keywords of a model that change its replies. The others may hold a secret, and may differ between workers.
+MODEL_OPTIONS = (
+    "temperature",
+    "max_tokens",
+    "max_completion_tokens",
+    "top_p",
+    "seed",
+    "rollout_id",
+    "reasoning_effort",
+)
+
+
+def title_of(student: dspy.Module) -> str:
+    if not isinstance(student, SearchModule):
+        return type(student).__name__
+    return student.signature.signature if type(student.task) is Task else type(student.task).__name__
+
+
+def identify(
+    student: dspy.Module, data: Splits, states: Sequence[LabelledState], metric: Any, options: Any
+) -> dict[str, Any]:
+    """A digest of each thing that results depend on. The number of trials and the cap are not among them."""
+    bare = copy_of(student)
+    bare.set_lm(None)
+    searches = searches_in(student).values()
+    parts = {
+        "data": [data_digest(examples) for examples in data],
+        "labelled states": [state.model_dump() for state in states],
+        "task": [[_describe(search.task), search.signature.dump_state()] for search in searches],
+        "program": [_describe(type(student)), to_jsonable_python(bare.dump_state(), fallback=str)],
+        "model": _describe(models_in(student)),
+        "metric": _describe(metric),
+        "options": _describe(options),
+    }
+    return {"format": FORMAT, "title": title_of(student), "digests": {name: digest(v) for name, v in parts.items()}}
+
+
+def default_name(identity: dict[str, Any]) -> str:
+    return re.sub(r"\W+", "-", identity["title"]).lower()[:60] + "-" + digest(identity["digests"])[:8]
+
+
+def join(store: Store, identity: dict[str, Any]) -> None:
+    """Refuse a study that was begun with anything else, and say what is and is not being continued."""
+    is_new = not store.count("identity")
+    stored = store.once("identity", dict[str, Any], lambda: identity)
+    if stored["format"] > FORMAT:
+        raise ValueError(f"The study {store.study} has format {stored['format']}. Upgrade dspy-thoughts.")
+    if changed := _changes(stored, identity):
+        raise ValueError(f"The study {store.study} was begun with another {changed}. Give this one a new name.")
+    if not is_new:
+        spent = "{calls:,.0f} calls and {tokens:,.0f} tokens".format(**store.account())
+        logger.warning("Going on with the study %s, which has spent %s.", store.study, spent)
+        return
+    for name, other in store.others("identity", unless="report/").items():
+        if other["title"] == identity["title"] and (changed := _changes(other, identity)):
+            logger.warning("The unfinished study %s has another %s, so this one starts afresh.", name, changed)
+
+
+def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
+    names = [name for name, value in identity["digests"].items() if stored["digests"].get(name) != value]
+    return " and ".join(
+        {"data": "data set", "labelled states": "states file", "options": "set of options"}.get(n, n) for n in names
+    )
+
+
+def _describe(value: Any, depth: int = 3) -> Any:
+    """Plain data that is the same in every process. The user's code goes by its source, and a library's by name."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, dspy.BaseLM):
+        return [value.model, [value.kwargs.get(name) for name in MODEL_OPTIONS]]
+    if isinstance(value, dict):
+        return {str(key): _describe(item, depth) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_describe(item, depth) for item in value]
+    if inspect.isclass(value):
+        methods = [item for cls in value.__mro__ if _is_users(cls) for item in vars(cls).values()]
+        return [value.__qualname__, [_constant(item, depth) for item in methods]]
+    if inspect.isfunction(value := getattr(value, "__func__", value)):
+        return _function(value, depth) if _is_users(value) else value.__qualname__
+    held = {**getattr(value, "__dict__", {}), **getattr(value, "keywords", {}), "func": getattr(value, "func", None)}
+    return [_describe(type(value), depth), {name: _constant(item, depth) for name, item in held.items()}]
+
+
+def _function(function: Any, depth: int) -> Any:
+    source = function.__code__.co_code.hex()
+    with suppress(OSError):
+        source = inspect.getsource(function)
+    found = inspect.getclosurevars(function)
+    used: dict[Any, Any] = {**found.globals, **found.nonlocals, **dict(enumerate(function.__defaults__ or ()))}
+    return [source, {str(name): _constant(item, depth) for name, item in used.items()}]
+
+
+def _constant(value: Any, depth: int) -> Any:
+    """Lists and other objects are left out, since a counter or a log would make every run a new one."""
+    stable = isinstance(value, str | int | float | dspy.BaseLM) or inspect.isfunction(value)
+    return _describe(value, depth - 1) if stable and depth else None
+
+
+def _is_users(thing: Any) -> bool:
+    return (thing.__module__ or "").partition(".")[0] not in (
+        "dspy",
+        "dspy_thoughts",
+        "builtins",
+        "abc",
+        "typing",
+        "functools",
+    )

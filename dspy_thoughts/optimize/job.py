@@ -1,0 +1,174 @@
+"""One worker's way through a tuning. Each stage is done once, by whichever worker comes to it first."""
+
+from functools import partial
+
+import dspy
+import numpy as np
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.modules.baselines import ChainOfThought
+from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.modules.tuning import ModelName
+from dspy_thoughts.optimize.baselines import Baselines, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.held_out import compare_methods, describe_role, measure_role
+from dspy_thoughts.optimize.journal import Journal
+from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.prompts import with_prompt
+from dspy_thoughts.optimize.purse import Purse
+from dspy_thoughts.optimize.report import Report, RoleReport
+from dspy_thoughts.optimize.reserve import Reserve, cost_of
+from dspy_thoughts.optimize.roles import CompiledRole, RoleCompiler
+from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.space import Point
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.study import Study
+from dspy_thoughts.optimize.trials import Trial, best_trial
+
+PILOT_PROBLEMS = 3
+# Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
+PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.55, 0.25
+
+
+class Job:
+    def __init__(self, plan: Plan, store: Store, journal: Journal) -> None:
+        self._plan, self._store, self._journal = plan, store, journal
+        self._student, self._space, self._scorer = plan.student, plan.space, plan.labeller.scorer
+        self._purse = Purse(plan.budget, store)
+        self._reserve = Reserve(self._purse, len(plan.data.test))
+        self._compiler = RoleCompiler(plan.recipe, plan.labeller, self._purse, plan.data, plan.states)
+        self._roles: dict[tuple[str, str], CompiledRole] = {}
+        self._baselines: Baselines | None = None
+
+    def run(self) -> dspy.Module:
+        plan, store = self._plan, self._store
+        if self._purse.is_capped:
+            untuned, chain = store.once("pilot", list[list[float]], self._pilot)
+            self._reserve.guess(np.array(untuned), np.array(chain), plan.baselines)
+        self._compile_roles()
+        if plan.baselines:
+            self._tune_baselines()
+        record = self._journal.trial
+        study = Study(plan.goal, self._space, plan.data.val, self._scorer, store, self._purse, self._reserve, record)
+        trials = study.run()
+        best = best_trial(trials, plan.goal.token_limit)
+        # Where the cap allowed no trial of the compiled prompts, they are still the best so far: each won its race.
+        if not any(trial.point for trial in trials) and plan.goal.token_limit is None:
+            best = None
+        point = best.point if best else self._space.nearest()
+        tuned = self._finished(self._space.program(point))
+        name = "report/" + digest([point, len(trials), plan.budget])
+        tuned.report = store.once(name, Report, partial(self._report, tuned, point, best, trials, study.capped))
+        tuned.report._build = partial(self._build, point)
+        return tuned
+
+    def _pilot(self) -> list[list[float]]:
+        """What the dearest of a few problems costs the student and a chain of thought, or else the whole cap."""
+        costs = [np.nan_to_num(self._purse.cap, posinf=0) * [1, 1, 1, 0], np.zeros(4)]
+        programs = [self._student, *[in_place_of_searches(self._student, ChainOfThought)] * self._plan.baselines]
+        with self._purse.share("Measuring costs", PILOT_SHARE):
+            for index, program in enumerate(programs):
+                evaluation = self._scorer.evaluate(program, self._plan.data.val[:PILOT_PROBLEMS], "Measuring costs")
+                costs[index] = cost_of(evaluation, np.max)
+        return [cost.tolist() for cost in costs]
+
+    def _compile_roles(self) -> None:
+        program, todo = self._student, self._plan.roles()
+        with self._purse.share("Compiling", ROLES_SHARE, keep=self._reserve.amount()):
+            for done, (path, name) in enumerate(todo):
+                site = Site(program, path)
+                work = partial(self._compiler.compile, site, name, self._space.ways_to_value(path))
+                with self._purse.share("Compiling", 1 / (len(todo) - done)):
+                    self._roles[path, name] = role = self._store.once(f"role/{within(path, name)}", CompiledRole, work)
+                if role.finalists:
+                    self._space.add_prompts(path, name, role.finalists)
+                    program = site.holding(with_prompt(site.search, name, role.finalists[0])).program
+
+    def _tune_baselines(self) -> None:
+        with self._purse.share("Tuning the baselines", BASELINES_SHARE, keep=self._reserve.amount()):
+            work = partial(tune_baselines, self._student, self._compiler)
+            self._baselines = self._store.once("baselines", Baselines, work)
+            self._reserve.costs |= {name: np.array(cost) for name, cost in self._baselines.costs.items()}
+
+    def _methods(self, point: Point) -> dict[str, dspy.Module]:
+        baselines = self._baselines.programs(self._student) if self._baselines else {}
+        return baselines | {"untuned": self._space.program({}), "tuned": self._space.program(point)}
+
+    def _build(self, point: Point, which: str | Trial) -> dspy.Module:
+        if isinstance(which, Trial):
+            return self._finished(self._space.program(which.point))
+        if which not in (methods := self._methods(point)):
+            raise ValueError(f"There is no method {which!r}. Choose from: {', '.join(methods)}.")
+        return self._finished(methods[which])
+
+    def _finished(self, program: dspy.Module) -> dspy.Module:
+        """Each search remembers its model, which serves when no other is configured."""
+        for path, search in searches_in(program).items():
+            lm = search.lm or searches_in(self._student)[path].default_lm()
+            search.tuning.model = lm and ModelName.of(lm)
+        return program
+
+    def _report(
+        self, tuned: dspy.Module, point: Point, best: Trial | None, trials: list[Trial], capped: bool
+    ) -> Report:
+        plan, purse = self._plan, self._purse
+        test = compare_methods(self._methods(point), plan.data.test, self._scorer, purse, self._reserve)
+        called = {role for result in test["tuned"].results for role in result.calls_by_role} if test else set()
+        roles = {
+            within(path, name): self._role_report(Site(tuned, path), name, point, name in called)
+            for path, search in searches_in(tuned).items()
+            for name in search.roles()
+        }
+        account = self._store.account()
+        report = Report(
+            test=test,
+            roles=roles,
+            settings={name: value for name, value in point.items() if not name.endswith(".prompt")},
+            trials=trials,
+            best_trial=best.number if best else None,
+            problems={name: len(examples) for name, examples in plan.data._asdict().items()},
+            notes=list(self._notes(best, len(trials), capped, test["tuned"].score.n if test else 0)),
+            calls=round(account["counted_calls"]),
+            tokens=round(account["counted_tokens"]),
+            sent_calls=round(account["calls"]),
+            sent_tokens=round(account["tokens"]),
+            sent_dollars=account["dollars"] if plan.is_priced else None,
+            seconds=purse.spent()[3],
+            study=self._store.study,
+            run_id=self._journal.run.id,
+            tracking_uri=self._journal.run.tracking_uri,
+        )
+        self._journal.result(tuned, point, report)
+        return report
+
+    def _role_report(self, site: Site, name: str, point: Point, is_called: bool) -> RoleReport:
+        student = searches_in(self._student)[site.path]
+        role = self._roles.get((site.path, name)) or CompiledRole(note=self._plan.why_not(site.path, name))
+        report = describe_role(student, site.search, name, role, self._space.prompt(site.path, name, point))
+        if role.finalists and not is_called:
+            report.note = "the tuned program never called it in the test"
+        elif role.finalists:
+            cuts = len(self._purse.cut_short)
+            with self._purse.share(f"Testing the {name}"):
+                measure_role(report, self._compiler, student, site, name, role)
+            if report.after is None and len(self._purse.cut_short) > cuts:
+                report.note = "the cap left no room for that"
+        return report
+
+    def _notes(self, best: Trial | None, trials: int, capped: bool, tested: int) -> list[str]:
+        goal, notes = self._plan.goal, []
+        cut = [f"the {within(*key)}" for key, role in self._roles.items() if role.cut_short]
+        cut += ["the baselines"] * bool(self._baselines and self._baselines.cut_short)
+        if cut:
+            notes.append(f"The cap cut short the tuning of {', '.join(cut)}.")
+        if trials < goal.trials:
+            why = "The cap ended the study" if capped else "The study found no new point to try"
+            notes.append(f"{why} after {trials} of {goal.trials} trials. This is the best program so far.")
+        if tested < len(self._plan.data.test):
+            notes.append(f"The cap paid for {tested} of the {len(self._plan.data.test)} test problems.")
+        if goal.token_limit is not None and not (
+            best and not best.pruned and best.evaluation.tokens <= goal.token_limit
+        ):
+            notes.append(f"No trial kept within {goal.token_limit:,} tokens a problem. This is the cheapest.")
+        if earlier := self._store.count("report/"):
+            notes.append(f"This study's test problems have been used {earlier + 1} times, as it was extended.")
+        return notes

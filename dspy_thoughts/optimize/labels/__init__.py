@@ -1,0 +1,1 @@
+"""Labelled states for each role: from an oracle, from rollouts against the final metric, or from the user."""

@@ -1,0 +1,34 @@
+"""Label every role's states on some problems, for a person to read and correct."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import dspy
+
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE, ROLE_ORDER, Labeller
+from dspy_thoughts.optimize.labels.rollouts import Labels
+from dspy_thoughts.optimize.purse import Purse
+from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.search.budget import Budget
+
+
+def label_all(
+    search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, budget: Budget
+) -> tuple[list[LabelledState], list[str]]:
+    """The states, problem by problem so that a cap leaves each role some, and what the user should know of them."""
+    found: dict[str, list[Labels]] = {role: [] for role in ROLE_ORDER if role in search.roles()}
+    with closing(Store(None, "labels")) as store:
+        purse = Purse(budget, store)
+        with purse.share("Labelling"):
+            for start in range(0, len(examples), PROBLEMS_AT_ONCE):
+                labeller.scorer.progress("Labelling", start, len(examples))
+                for role, labels in found.items():
+                    labels.append(labeller.label(Site(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE]))
+    totals = {role: Labels.sum(labels) for role, labels in found.items()}
+    notes = [f"For the {role}, {labels.flaw}." for role, labels in totals.items() if labels.flaw]
+    if purse.cut_short:
+        notes.append(f"The cap ended the labelling after {start} of {len(examples)} problems.")
+    return [state for labels in totals.values() for state in labels.states], notes

@@ -1,0 +1,44 @@
+"""Label the problems and answers of a finished graph search with the task's oracle."""
+
+from functools import partial
+
+import dspy
+
+from dspy_thoughts.data.examples import problem_id
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.eval.metrics import Metric, score_of
+from dspy_thoughts.modules.answers import show
+from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.optimize.labels.graph_questions import questions, remarks
+from dspy_thoughts.search.record import ThoughtGraph
+from dspy_thoughts.search.tasks import Values
+
+
+def label_graph(
+    program: GraphOfThoughts, role: str, example: dspy.Example, graph: ThoughtGraph, metric: Metric
+) -> list[LabelledState]:
+    """The oracle's outputs are the target for every role that writes, and the metric against them grades a reply."""
+
+    def grade(inputs: Values, problem: Values, truth: Values, reply: Values) -> Grade:
+        pred = dspy.Prediction(**dict.fromkeys(truth) | reply)
+        score = score_of(metric, example.copy(**problem, **truth), pred)
+        wrong = f"{remarks(program, inputs, reply)} The right answer is:\n{show(truth)}".strip()
+        return Grade(score, "That is right." if score == 1 else wrong)
+
+    states = {}
+    for inputs, thought in questions(program, role, graph):
+        truth = program.rules.oracle(thought.inputs, example)
+        grader = partial(grade, inputs, thought.inputs, truth)
+        state = LabelledState(
+            problem_id=problem_id(example),
+            role=role,
+            inputs=inputs,
+            outputs={} if role == "evaluator" else truth,
+            label=float(role != "evaluator" or grader(thought.outputs).score == 1),
+            source="oracle",
+            depth=thought.depth,
+            group=f"{problem_id(example)}/{thought.id if thought.problem is None else thought.problem}",
+            grade=None if role == "evaluator" else grader,
+        )
+        states[state.key] = state
+    return list(states.values())

@@ -1,0 +1,156 @@
+"""Label a graph's states by the final metric: put another answer in one place, merge upward, and score the whole."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.modules.door import Ask
+from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
+from dspy_thoughts.optimize.labels.playouts import taught
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer
+from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.graph import aggregate_inputs, score_inputs
+
+
+@dataclass
+class Contest:
+    """Rival replies to one question, and the final score that each leads to."""
+
+    problem: Thought
+    inputs: Values
+    depth: int
+    replies: list[Values] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+
+    @property
+    def best(self) -> Values:
+        """Of equals the shortest, since a demo is paid for at every call."""
+        return min(zip(self.scores, self.replies, strict=True), key=lambda pair: (-pair[0], len(str(pair[1]))))[1]
+
+    @property
+    def won(self) -> int:
+        return sum(0 < score == max(self.scores) for score in self.scores)
+
+
+class GraphRollouts:
+    def __init__(self, program: GraphOfThoughts, case: Case, policy: Policy) -> None:
+        self._program, self._case, self._policy = program, case, policy
+        search = case.visit.pred.search
+        self._graph, self._names = search.graph, list(program.signature.output_fields)
+        self._parts: defaultdict[Thought, list[Thought]] = defaultdict(list)
+        for thought in self._graph.thoughts:
+            if thought.operation == "split":
+                self._parts[self._graph[thought.parents[0]]].append(thought)
+        on_path = (self._graph[id] for id in search.path)
+        self._held = {self._graph[answer.problem]: answer.outputs for answer in on_path if answer.problem is not None}
+
+    def label(self, role: str) -> Labels:
+        contests = self._contests(role)
+        # Each problem in turn takes its best answer. Where that is free, a second round sees each among better others.
+        for _ in range(2 if self._parts and merges_by_code(self._program) and self._case.scores_for_free else 1):
+            for contest in contests:
+                contest.scores = self._finals(contest.problem, contest.replies)
+                if max(contest.scores):
+                    self._held |= self._upward(contest.problem, [contest.best])[0]
+        states = self._values(contests) if role == "evaluator" else self._targets(role, contests)
+        won = sum(contest.won for contest in contests)
+        return Labels(list(states), won, sum(len(contest.scores) for contest in contests) - won)
+
+    def _contests(self, role: str) -> list[Contest]:
+        found: dict[object, Contest] = {}
+        for inputs, thought in questions(self._program, role, self._graph):
+            problem = thought if thought.problem is None else self._graph[thought.problem]
+            if self._is_part_of_root(problem):
+                key = problem.id if role == "evaluator" else digest(inputs)
+                contest = found.setdefault(key, Contest(problem, inputs, thought.depth))
+                contest.replies += [thought.outputs] * (role == "evaluator")
+        if role != "evaluator":
+            # The search has drawn the first of these samples already, so those come from the cache.
+            module, samples = taught(getattr(self._program, role), self._policy.teacher), range(self._policy.rollouts)
+            roles = [(module, n) for n in samples] + [(getattr(self._program, role), 0)] * bool(self._policy.teacher)
+            with door_for(self._program).open() as door:
+                replies = iter(door.ask([Ask(role, m, c.inputs, n) for c in found.values() for m, n in roles]))
+            for contest in found.values():
+                contest.replies = [{} if (reply := next(replies)).fault else reply.outputs for _ in roles]
+        return list(found.values())
+
+    def _targets(self, role: str, contests: list[Contest]) -> Iterator[LabelledState]:
+        top = max((score for contest in contests for score in contest.scores), default=0)
+        for contest in contests:
+            outputs, best = contest.best, max(contest.scores)
+            # The user's own answer to the whole problem is a better demo than any sample, if no working is wanted.
+            if gold := not contest.problem.parents and not self._program.settings.reasoning and self._gold():
+                outputs, best = gold, max(best, self._case.score(gold))
+            elif not best:
+                continue
+            quality = max(top, best) / (2 if remarks(self._program, contest.inputs, outputs) else 1)
+            grade = partial(self._grade, contest, best, outputs)
+            facts: Values = self._facts(role, contest) | {"won": contest.won, "score": quality}
+            yield LabelledState(**facts, inputs=contest.inputs, outputs=outputs, label=1, grade=grade)
+
+    def _values(self, contests: list[Contest]) -> Iterator[LabelledState]:
+        for contest in contests:
+            best, whole = max(contest.scores), not contest.problem.parents
+            # Rivals that all lead to one score say nothing of each other, unless the score is plainly right or wrong.
+            if len(set(contest.scores)) > 1 or best == 1 or (whole and not best):
+                for outputs, score in zip(contest.replies, contest.scores, strict=True):
+                    if not scored_by_code(self._program, contest.problem.inputs, outputs):
+                        inputs, won = score_inputs(_answer(contest.problem, outputs)), int(0 < score == best)
+                        facts: Values = self._facts("evaluator", contest) | {"rollouts": 1, "won": won, "score": score}
+                        yield LabelledState(**facts, inputs=inputs, label=won)
+
+    def _grade(self, contest: Contest, best: float, best_outputs: Values, reply: Values) -> Grade:
+        # The other parts may have improved since, so the best reply is scored again beside this one.
+        score, best = self._finals(contest.problem, [reply, best_outputs])
+        grade = grade_answer(score, best, best_outputs)
+        return grade._replace(feedback=f"{remarks(self._program, contest.inputs, reply)} {grade.feedback}".strip())
+
+    def _finals(self, problem: Thought, replies: list[Values]) -> list[float]:
+        return self._case.scores([answers.get(self._graph[0], {}) for answers in self._upward(problem, replies)])
+
+    def _upward(self, problem: Thought, replies: list[Values]) -> list[dict[Thought, Values]]:
+        """For each reply, the answers that it makes from its own problem up to the root. A bad reply makes none."""
+        made = [{problem: outputs} if (outputs := self._outputs(reply)) else {} for reply in replies]
+        while problem.parents:
+            whole, going = self._graph[problem.parents[0]], [answers for answers in made if problem in answers]
+            parts = [[o for p in self._parts[whole] if (o := answers.get(p) or self._held.get(p))] for answers in going]
+            for answers, merged in zip(going, self._merge(whole, parts), strict=True):
+                answers |= {whole: merged} if merged else {}
+            problem = whole
+        return made
+
+    def _merge(self, whole: Thought, each: list[list[Values]]) -> list[Values]:
+        if merges_by_code(self._program):
+            return [self._program.rules.merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
+        aggregator = taught(self._program.aggregator, self._policy.teacher)
+        inputs = [aggregate_inputs(whole, [_answer(whole, part) for part in parts]) for parts in each]
+        with door_for(self._program).open() as door:
+            replies = door.ask([Ask("aggregator", aggregator, values) for values in inputs])
+        return [{} if reply.fault else self._outputs(reply.outputs) for reply in replies]
+
+    def _is_part_of_root(self, problem: Thought) -> bool:
+        """A problem that a plan posed itself reaches the root only by the plan's own code."""
+        return all(thought.operation in ("start", "split") for thought in self._graph.lineage(problem))
+
+    def _outputs(self, reply: Values) -> Values:
+        outputs = {name: reply.get(name) for name in self._names}
+        return {} if any(value is None for value in outputs.values()) else outputs
+
+    def _gold(self) -> Values:
+        return {} if self._case.site.path else self._outputs(dict(self._case.example.items()))
+
+    def _facts(self, role: str, contest: Contest) -> Values:
+        id = self._case.problem_id
+        place = {"problem_id": id, "role": role, "depth": contest.depth, "group": f"{id}/{contest.problem.id}"}
+        return place | {"source": "rollouts", "rollouts": len(contest.scores)}
+
+
+def _answer(problem: Thought, outputs: Values) -> Thought:
+    return Thought(id=0, operation="add", inputs=problem.inputs, outputs=outputs)

@@ -1,0 +1,55 @@
+"""What the labellers that go by the final metric have in common."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import dspy
+
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.modules.answers import show
+from dspy_thoughts.search.tasks import Values
+
+# Under a graded metric, a rollout wins if it comes this near to the best that the problem has seen.
+NEAR = 0.9
+
+
+class Policy(NamedTuple):
+    rollouts: int
+    """For each state that is probed."""
+    teacher: dspy.BaseLM | None
+
+
+class Labels(NamedTuple):
+    states: list[LabelledState]
+    won: int = 0
+    lost: int = 0
+    """Rollouts, over all the states."""
+
+    @classmethod
+    def sum(cls, parts: Iterable["Labels"]) -> "Labels":
+        parts = list(parts)
+        states = [state for part in parts for state in part.states]
+        return cls(states, sum(part.won for part in parts), sum(part.lost for part in parts))
+
+    @property
+    def flaw(self) -> str | None:
+        """Why the rollouts cannot tell a good state from a bad one."""
+        if self.lost and not self.won:
+            return f"every one of {self.lost} rollouts failed; try a stronger teacher or a metric with partial credit"
+        return (
+            f"every one of {self.won} rollouts won, so there is nothing to learn"
+            if self.won and not self.lost
+            else None
+        )
+
+
+def is_win(score: float, top: float) -> bool:
+    return score > 0 and score >= NEAR * top
+
+
+def grade_answer(score: float, best: float, best_outputs: Values) -> Grade:
+    """A reply that leads to `score`, against the best one that is known."""
+    if score >= best:
+        return Grade(1.0, f"This answer leads to a final score of {score:.2f}, the best that is known.")
+    answer = show({name: value for name, value in best_outputs.items() if name != "reasoning"})
+    return Grade(score / best, f"This answer leads to a final score of {score:.2f}. For {best:.2f}, give:\n{answer}")

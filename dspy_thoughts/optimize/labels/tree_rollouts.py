@@ -1,0 +1,197 @@
+"""Label a tree's states by how the paths through them end (Wang et al., 2024; bisection as in Luo et al., 2024)."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice, pairwise
+from random import Random
+from typing import Any
+
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.optimize.labels.playouts import Playout, Playouts, legal_children
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
+from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
+from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tree import lists_moves
+from dspy_thoughts.signatures.tree import generator_inputs
+
+# How many times more rollouts a state gets where code lists the moves, answers and scores.
+FREE_FACTOR = 64
+
+
+class TreeRollouts:
+    """All the paths known for one problem. A path's score counts for every state on it, whoever walked it."""
+
+    def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
+        self._tree, self._task, self._case, self._policy = tree, tree.rules, case, policy
+        self._listed = lists_moves(self._task, tree.settings)
+        self._free = self._listed and defines(self._task, "answer") and case.scores_for_free
+        self._graph = ThoughtGraph()
+        self._root = self._graph.add("start", [], state=case.visit.pred.search.graph[0].state)
+        self._children: defaultdict[Thought, dict[Any, Thought]] = defaultdict(dict)
+        self._scores: defaultdict[Thought, list[float]] = defaultdict(list)
+        self._ends: dict[Thought, tuple[float, Values]] = {}
+        self._samples: defaultdict[Thought, int] = defaultdict(int)
+        self._top = 0.0
+
+    def label(self, role: str) -> Labels:
+        searched, count = self._take_search(), self._policy.rollouts
+        if self._free:
+            for thought in reversed(searched):  # Deepest first, since a win below settles all above it.
+                self._roll_out(thought, count * FREE_FACTOR)
+        else:
+            # Half at first, and on to twice the number only while none has won.
+            searched_paths, half = len(self._scores[self._root]), -(-count // 2)
+            for more in (half, count, 2 * count):
+                if more == half or not self._top:
+                    self._roll_out(self._root, searched_paths + more)
+        won = self._wins(self._root)
+        lost = len(self._scores[self._root]) - won
+        # With no path that wins, a bad step cannot be told from a weak generator.
+        if not won and not self._free:
+            return Labels([], won, lost)
+        states = self._values(searched) if role == "evaluator" else self._steps() if role == "generator" else None
+        return Labels(list(self._answers() if states is None else states), won, lost)
+
+    def _take_search(self) -> list[Thought]:
+        """Copy the searched thoughts, and score the paths among them that are finished."""
+        search, own = self._case.visit.pred.search, {0: self._root}
+        for thought in search.graph.thoughts[1:]:
+            if thought.status in ("open", "pruned", "solved") and thought.parents[0] in own:
+                own[thought.id] = self._child(own[thought.parents[0]], thought.text, thought.state)
+        chosen = own[search.path[-1]]
+        if chosen is not self._root:
+            self._record(chosen, [Playout(chosen.state, outputs=self._outputs())])
+        leaves = [thought for thought in own.values() if self._is_leaf(thought) and thought is not chosen]
+        with door_for(self._tree).open() as door:
+            answers = self._playouts(door).answered([Playout(leaf.state) for leaf in leaves])
+        for leaf, playout in zip(leaves, answers, strict=True):
+            self._record(leaf, [playout])
+        return [thought for thought in own.values() if needs_evaluator(self._tree, thought)]
+
+    def _roll_out(self, thought: Thought, count: int) -> None:
+        """Bring the paths through a thought up to `count`."""
+        if (missing := count - len(self._scores[thought])) <= 0 or (self._is_leaf(thought) and self._scores[thought]):
+            return
+        samples = range(self._samples[thought], self._samples[thought] + missing)
+        self._samples[thought] = samples.stop
+        with door_for(self._tree).open() as door:
+            playouts, rng = self._playouts(door), Random(f"{thought.state} {samples.start}")
+            paths = islice(playouts.by_moves(thought.state, thought.depth, rng), missing)
+            if self._free:
+                while 1 not in self._scores[thought] and (path := next(paths, None)):
+                    self._record(thought, playouts.answered([path]))
+            elif self._listed:
+                self._record(thought, playouts.answered(list(paths)))
+            else:
+                self._record(thought, playouts.by_model(thought.state, thought.depth, samples))
+
+    def _record(self, start: Thought, playouts: list[Playout]) -> None:
+        for playout, score in zip(playouts, self._case.scores([p.outputs for p in playouts]), strict=True):
+            end = start
+            for step, others in zip(playout.steps, playout.passed_over or [[]] * len(playout.steps), strict=True):
+                for other, state in legal_children(self._task, end.state, others).items():
+                    self._child(end, other, state)
+                end = self._child(end, step, self._task.step(end.state, step))
+            self._top = max(self._top, score)
+            if end not in self._ends or score > self._ends[end][0]:
+                self._ends[end] = score, playout.outputs
+            for thought in self._graph.lineage(end):
+                self._scores[thought].append(score)
+
+    def _values(self, searched: list[Thought]) -> Iterator[LabelledState]:
+        # The search's own failures have the lowest numbers. They are the ones that the evaluator has to prevent.
+        if not self._free and (failed := [end for end in self._ends if not self._label(end)]):
+            self._bisect(self._graph.lineage(min(failed, key=lambda end: end.id)))
+        met = searched if self._free else [t for t in self._graph.thoughts if needs_evaluator(self._tree, t)]
+        labels = {t: {"label": self._label(t), **self._evidence(t)} for t in met if self._free or self._is_settled(t)}
+        return evaluator_states(self._tree, self._case.visit.inputs, self._case.problem_id, self._graph, labels)
+
+    def _bisect(self, path: list[Thought]) -> None:
+        """Find the first bad step of a failed path, with rollouts from as few of its states as that takes."""
+        good = max(depth for depth, thought in enumerate(path) if self._label(thought) >= 0.5)
+        bad = len(path) - self._is_leaf(path[-1])
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            self._roll_out(path[middle], self._policy.rollouts // 2 + 1)
+            if self._label(path[middle]) < 0.5:
+                self._roll_out(path[middle], self._policy.rollouts)
+            good, bad = (middle, bad) if self._label(path[middle]) >= 0.5 else (good, middle)
+
+    def _steps(self) -> Iterator[LabelledState]:
+        settings, problem = self._tree.settings, self._case.visit.inputs
+        for parent, child in pairwise(self._graph.lineage(self._best_end())):
+            inputs, steps = generator_inputs(self._task, problem, parent.state, settings), [child.text]
+            if settings.generation == "propose":
+                rivals = sorted(self._children[parent].values(), key=lambda rival: -self._wins(rival))
+                steps = list(dict.fromkeys([*steps, *(rival.text for rival in rivals)]))[: settings.branching]
+                inputs["alternatives"] = len(steps)
+            outputs = {"steps": steps} if settings.generation == "propose" else {"step": child.text}
+            grade = partial(grade_steps, self._task, parent.state, len(steps), partial(self._can_win, parent))
+            yield self._state("generator", parent, inputs, outputs, self._evidence(child), grade)
+
+    def _answers(self) -> Iterator[LabelledState]:
+        end = self._best_end()
+        best, outputs = self._ends[end]
+        outputs = {name: outputs[name] for name in self._tree.signature.output_fields}
+
+        def grade(reply: Values) -> Grade:
+            return grade_answer(self._case.score(reply), best, outputs)
+
+        inputs = {**self._case.visit.inputs, "state": str(end.state)}
+        yield self._state("answerer", end, inputs, outputs, self._evidence(end), grade)
+
+    def _state(
+        self, role: str, at: Thought, inputs: Values, outputs: Values, facts: Values, grade: Any
+    ) -> LabelledState:
+        id = self._case.problem_id
+        place: Values = {"problem_id": id, "role": role, "depth": at.depth, "group": f"{id}/{at.id}"}
+        return LabelledState(**place, **facts, inputs=inputs, outputs=outputs, label=1, score=self._top, grade=grade)
+
+    def _best_end(self) -> Thought:
+        """Of the best paths, the tersest one that shows its working. A lone step may be a lucky guess."""
+        return min(self._ends, key=lambda end: (-self._ends[end][0], end.depth < 2, len(str(end.state))))
+
+    def _can_win(self, parent: Thought, step: str, state: Any) -> bool:
+        child = self._child(parent, step, state)
+        self._roll_out(child, 1)
+        if not self._wins(child):
+            self._roll_out(child, 2)
+        return bool(self._wins(child))
+
+    def _label(self, thought: Thought) -> float:
+        """How much of the problem's chance of a win is left. All, if a win is proved and no lucky guess."""
+        if not (wins := self._wins(thought)) or self._free or defines(self._task, "solved"):
+            return float(bool(wins))
+        at_start = self._wins(self._root) / len(self._scores[self._root])
+        return round(min(1.0, wins / len(self._scores[thought]) / at_start), 3)
+
+    def _is_settled(self, thought: Thought) -> bool:
+        seen = len(self._scores[thought])
+        return self._label(thought) >= 0.5 or seen >= (1 if self._is_leaf(thought) else self._policy.rollouts)
+
+    def _evidence(self, thought: Thought) -> Values:
+        return {"source": "rollouts", "rollouts": len(self._scores[thought]), "won": self._wins(thought)}
+
+    def _wins(self, thought: Thought) -> int:
+        return sum(is_win(score, self._top) for score in self._scores[thought])
+
+    def _is_leaf(self, thought: Thought) -> bool:
+        state = thought.state
+        return thought.depth >= self._tree.settings.max_depth or self._task.done(state) or self._task.solved(state)
+
+    def _child(self, parent: Thought, step: str, state: Any) -> Thought:
+        if (key := self._task.key(state)) not in self._children[parent]:
+            self._children[parent][key] = self._graph.add("generate", [parent], text=step, state=state)
+        return self._children[parent][key]
+
+    def _outputs(self) -> Values:
+        return {name: self._case.visit.pred[name] for name in self._tree.signature.output_fields}
+
+    def _playouts(self, door: Door) -> Playouts:
+        return Playouts(self._tree, self._case.visit.inputs, door, self._policy.teacher)

@@ -1,0 +1,60 @@
+"""What a tree's roles are to learn, once it is known which thoughts can win."""
+
+from collections.abc import Callable, Iterator, Mapping
+from random import Random
+from typing import Any
+
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
+from dspy_thoughts.signatures.tree import value_inputs, vote_inputs
+
+
+def needs_evaluator(tree: TreeOfThoughts, thought: Thought) -> bool:
+    task, state = tree.rules, thought.state
+    if not thought.depth or thought.status not in ("open", "pruned"):
+        return False
+    proved = task.solved(state) or (defines(task, "solved") and task.done(state))
+    return not proved and not (tree.settings.use_score and task.score(state) is not None)
+
+
+def evaluator_states(
+    tree: TreeOfThoughts, problem: Values, id: str, graph: ThoughtGraph, labels: Mapping[Thought, Values]
+) -> Iterator[LabelledState]:
+    """A state for each thought or, for votes, a ballot for each depth. `labels` has each one's label and its source."""
+    for depth in sorted({thought.depth for thought in labels}):
+        beam = {thought: facts["label"] for thought, facts in labels.items() if thought.depth == depth}
+        row: Values = {"problem_id": id, "role": "evaluator", "depth": depth, "group": f"{id}/{depth}"}
+        if tree.settings.evaluation == "value":
+            for thought in beam:
+                inputs = value_inputs(tree.rules, problem, graph[thought.parents[0]], thought)
+                yield LabelledState(**row, **labels[thought], inputs=inputs)
+        elif len(set(beam.values())) > 1:
+            rng, best = Random(row["group"]), max(beam, key=beam.__getitem__)
+            worse = [thought for thought in beam if beam[thought] < beam[best]]
+            ballot = rng.sample(worse, min(len(worse), tree.settings.ballot_size - 1))
+            ballot.insert(rng.randint(0, len(ballot)), best)
+            vote = {"inputs": vote_inputs(tree.rules, problem, ballot), "outputs": {"best": ballot.index(best) + 1}}
+            yield LabelledState.model_validate(row | labels[best] | vote | {"label": 1})
+
+
+def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str, Any], bool], reply: Values) -> Grade:
+    """Half for proposing legal, distinct steps, and half for a winner among those that a search would take."""
+    steps, wanted = (reply["steps"], wanted) if "steps" in reply else ([reply.get("step", "")], 1)
+    children: dict[Any, bool] = {}
+    remarks = []
+    for step in filter(None, steps or ()):
+        if len(children) == wanted:
+            break
+        try:
+            child = task.step(state, step)
+        except IllegalThought as why:
+            remarks.append(f"{step!r} is illegal: {why}.")
+            continue
+        if (key := task.key(child)) in children:
+            remarks.append(f"{step!r} leads to the same state as an earlier step.")
+        else:
+            children[key] = can_win(step, child)
+            remarks.append(f"{step!r} {'can lead' if children[key] else 'does not lead'} to a right answer.")
+    return Grade((len(children) / wanted + any(children.values())) / 2, " ".join(remarks) or "The reply has no step.")

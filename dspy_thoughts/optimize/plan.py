@@ -1,0 +1,61 @@
+"""A tuning's inputs, checked before anything is spent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dspy
+
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.lm.models import price_of
+from dspy_thoughts.modules.pipelines import models_in, searches_in
+from dspy_thoughts.optimize.labels.collect import ROLE_ORDER, Labeller, has_job
+from dspy_thoughts.optimize.roles import Recipe
+from dspy_thoughts.optimize.space import Space
+from dspy_thoughts.optimize.study import Goal
+from dspy_thoughts.search.budget import Budget
+
+
+@dataclass(frozen=True)
+class Plan:
+    student: dspy.Module
+    data: Splits
+    states: Sequence[LabelledState]
+    labeller: Labeller
+    recipe: Recipe
+    space: Space
+    goal: Goal
+    budget: Budget
+    baselines: bool
+
+    def roles(self) -> list[tuple[str, str]]:
+        """Those to compile, in order, each after its search's path."""
+        searches = searches_in(self.student).items()
+        pairs = [(path, name) for path, search in searches for name in ROLE_ORDER if name in search.roles()]
+        return [pair for pair in pairs if not self.why_not(*pair)]
+
+    def why_not(self, path: str, role: str) -> str | None:
+        """Why a role is not to be compiled."""
+        if role not in ROLE_ORDER:
+            return "no label says what it should write"
+        if not self.recipe.candidates or self.space.keeps_prompt(path, role):
+            return "that was asked for"
+        if not has_job(searches_in(self.student)[path], role):
+            return "code does its job"
+        return "the space has no settings that call it" if self.space.rules_out(path, role) else None
+
+    def models(self) -> list[dspy.BaseLM]:
+        """All that the tuning is known to call."""
+        held = [
+            value
+            for choices in self.recipe.teleprompters.values()
+            for c in choices
+            for value in getattr(c, "__dict__", {}).values()
+        ]
+        held += [setting.get("lm") for setting in held if isinstance(setting, dict)]
+        others = [*self.space.models.values(), self.labeller.scorer.judge, self.labeller.policy.teacher, *held]
+        return [lm for lm in (*models_in(self.student).values(), *others) if isinstance(lm, dspy.BaseLM)]
+
+    @property
+    def is_priced(self) -> bool:
+        return all(price_of(lm) is not None for lm in self.models())

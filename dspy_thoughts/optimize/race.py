@@ -1,0 +1,109 @@
+"""Find a role's best prompts by successive halving, on labelled states or on whole problems."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+from typing import Any, Protocol
+
+import dspy
+
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.evaluation import Progress, Scorer, counting
+from dspy_thoughts.eval.evaluator import rival_ranking
+from dspy_thoughts.eval.running import do_all, door_for
+from dspy_thoughts.eval.states import raw_values
+from dspy_thoughts.modules.door import Ask
+from dspy_thoughts.optimize.prompts import Prompt, with_prompt
+from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.teleprompters import grade
+
+FINALISTS = 2
+# A first heat on fewer items than this would drop prompts by chance.
+FEWEST = 4
+
+Tried = list[tuple[Any, float]]
+
+
+class Course(Protocol):
+    site: Site
+    legs: Sequence[Sequence[Any]]
+    """Items that belong together, such as the states of one beam."""
+
+    def run(self, prompt: Prompt, items: Sequence[Any]) -> Tried: ...
+
+    def score(self, tried: Tried) -> float: ...
+
+
+@dataclass
+class OnStates:
+    """One call for each state. An evaluator of values goes by how it ranks rivals, and others by their mean grade."""
+
+    site: Site
+    role: str
+    legs: Sequence[Sequence[LabelledState]]
+
+    def run(self, prompt: Prompt, items: Sequence[LabelledState]) -> Tried:
+        search = self.site.search
+        role = prompt.on(getattr(search, self.role))
+        with door_for(search).open() as door:
+            if all(state.is_value for state in items):
+                return raw_values(door, role, items)
+            replies = door.ask([Ask(self.role, role, state.inputs) for state in items])
+        pairs = zip(items, replies, strict=True)
+        jobs = [
+            lambda state=state, reply=reply: grade(state, {} if reply.fault else reply.outputs)
+            for state, reply in pairs
+        ]
+        grades = do_all(door_for(search), jobs, in_turn=all(state.source != "rollouts" for state in items))
+        return [(state, found.score) for state, found in zip(items, grades, strict=True)]
+
+    def score(self, tried: Tried) -> float:
+        return rival_ranking(tried) if tried[0][0].is_value else fmean(found for _, found in tried)
+
+
+@dataclass
+class OnProblems:
+    """The final metric, for a role whose replies cannot be graded one by one for less."""
+
+    site: Site
+    role: str
+    legs: Sequence[Sequence[dspy.Example]]
+    scorer: Scorer
+
+    def run(self, prompt: Prompt, items: Sequence[dspy.Example]) -> Tried:
+        program = self.site.holding(with_prompt(self.site.search, self.role, prompt)).program
+        return list(zip(items, self.scorer.evaluate(program, items).scores, strict=True))
+
+    def score(self, tried: Tried) -> float:
+        return fmean(found for _, found in tried)
+
+
+@dataclass
+class Race:
+    """All get a quarter of the course, the better half gets half, and so on. It can be broken off at any point."""
+
+    course: Course
+    prompts: list[Prompt]
+    tried: dict[str, Tried] = field(default_factory=dict)
+
+    def run(self, role: str, progress: Progress, in_turn: bool) -> None:
+        """Under a cap the prompts run `in_turn`, so that some of them finish a heat that is broken off."""
+        legs, start = self.course.legs, 0
+        for heat, share in enumerate((4, 2, 1), 1):
+            end = max(-(-len(legs) // share), min(FEWEST, len(legs)))
+            if not (items := [item for leg in legs[start:end] for item in leg]):
+                continue
+            jobs = [partial(self._try, prompt, items) for prompt in self.prompts]
+            count = counting(progress, f"Trying {role} prompts, heat {heat}", len(jobs))
+            do_all(door_for(self.course.site.program), jobs, in_turn=in_turn, count=count)
+            self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
+
+    def _try(self, prompt: Prompt, items: list[Any]) -> None:
+        self.tried[prompt.name] = self.tried.get(prompt.name, []) + self.course.run(prompt, items)
+
+    def ranked(self) -> list[Prompt]:
+        """Those that have been tried, best first, on the items that all of them have had."""
+        started = [prompt for prompt in self.prompts if prompt.name in self.tried]
+        common = min((len(self.tried[prompt.name]) for prompt in started), default=0)
+        return sorted(started, key=lambda prompt: -self.course.score(self.tried[prompt.name][:common]))

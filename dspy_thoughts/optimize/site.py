@@ -1,0 +1,83 @@
+"""One search in the program around it, and the problems that the program gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import dspy
+
+from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.running import Run, Visit, do_all, door_for, run_many, run_one
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.pipelines import searches_in, with_searches
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.search.tasks import Values
+
+
+class Site(NamedTuple):
+    program: dspy.Module
+    path: str
+
+    @property
+    def search(self) -> SearchModule:
+        return searches_in(self.program)[self.path]
+
+    def holding(self, search: SearchModule) -> "Site":
+        return Site(with_searches(self.program, {self.path: search}), self.path)
+
+    def narrowed(self) -> "Site":
+        """With the search following one path, which is the cheapest way to see what its generator is worth."""
+        search = self.search
+        if isinstance(search, TreeOfThoughts):
+            settings = search.settings
+            one = {"branching": 1} if settings.generation == "sample" else {}
+            first = {"strategy": "dfs", "order": "proposal", "max_expansions": settings.max_depth}
+            return self.holding(search.replace(**one, **first, threshold=None))
+        if isinstance(search, GraphOfThoughts):
+            return self.holding(search.replace(samples=1, keep=1, rounds=0))
+        return self
+
+    def cases(self, scorer: Scorer, examples: Sequence[dspy.Example]) -> list["Case"]:
+        runs, search = run_many(self.program, examples), self.search
+        pairs = zip(examples, runs, strict=True)
+        return [Case(self, scorer, example, v) for example, run in pairs for v in run.visits if v.search is search]
+
+
+@dataclass
+class Case:
+    """One call of the search, with the means to ask what the whole program would score on another answer."""
+
+    site: Site
+    scorer: Scorer
+    example: dspy.Example
+    visit: Visit
+    _scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def problem_id(self) -> str:
+        return problem_id(self.example)
+
+    @property
+    def scores_for_free(self) -> bool:
+        return not self.site.path and not self.scorer.asks_a_judge(self.site.program)
+
+    def score(self, outputs: Values) -> float:
+        names = self.visit.search.signature.output_fields
+        answer = {name: outputs.get(name) for name in names}
+        if all(value is None for value in answer.values()):
+            return 0.0
+        if (key := digest(answer)) not in self._scores:
+            pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=self.visit.pred.search)
+            program, run = self.site.program, Run(pred, [], {})
+            if self.site.path:
+                run = run_one(program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
+            self._scores[key] = self.scorer.score(program, self.example, run).score
+        return self._scores[key]
+
+    def scores(self, answers: Sequence[Values]) -> list[float]:
+        if self.scores_for_free:
+            return [self.score(outputs) for outputs in answers]
+        return do_all(door_for(self.site.program), [partial(self.score, outputs) for outputs in answers])

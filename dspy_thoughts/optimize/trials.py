@@ -1,0 +1,58 @@
+"""The results of a study, and the choice among them."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import fmean, stdev
+from typing import Any
+
+from pydantic import BaseModel
+
+from dspy_thoughts.eval.evaluation import Evaluation
+
+
+class Trial(BaseModel):
+    """One point of the study, on the validation problems. A pruned trial stopped before the last of them."""
+
+    number: int
+    """Optuna's, so a repeated or retried point leaves a gap."""
+    point: dict[str, Any]
+    """What it changed in the student: settings, `ROLE.prompt` and `ROLE.lm`. Empty for the untuned program."""
+    pruned: bool
+    evaluation: Evaluation
+
+
+def expense(evaluation: Evaluation) -> tuple[float, float]:
+    """Dollars where they are known, and then tokens."""
+    return evaluation.cost or 0.0, evaluation.tokens
+
+
+def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Trial | None:
+    """The cheapest trial within one standard error of the highest score, paired by problem, within the limit.
+
+    On a few validation problems the top score is often luck, and would be paid for at every call ever after.
+    """
+    finished = [trial for trial in trials if not trial.pruned]
+    if not (finished := [trial for trial in finished if token_limit is None or trial.evaluation.tokens <= token_limit]):
+        return min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
+    top = max(finished, key=lambda trial: (round(trial.evaluation.score.mean, 9), -trial.evaluation.tokens))
+
+    def is_close(trial: Trial) -> bool:
+        gaps = [a - b for a, b in zip(top.evaluation.scores, trial.evaluation.scores, strict=True)]
+        # A lead on a single problem is exactly one standard error, and counts as a lead.
+        return fmean(gaps) < 1e-9 or fmean(gaps) < stdev(gaps) / sqrt(len(gaps)) - 1e-9
+
+    return _cheapest_first(list(filter(is_close, finished)))[0]
+
+
+def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
+    """The finished trials that no other beats in both score and cost, cheapest first."""
+    front: list[Trial] = []
+    for trial in _cheapest_first([trial for trial in trials if not trial.pruned]):
+        if not front or trial.evaluation.score.mean > front[-1].evaluation.score.mean + 1e-9:
+            front.append(trial)
+    return front
+
+
+def _cheapest_first(trials: list[Trial]) -> list[Trial]:
+    priced = all(trial.evaluation.cost is not None for trial in trials)
+    return sorted(trials, key=lambda t: (expense(t.evaluation)[not priced :], -t.evaluation.score.mean))

@@ -1,0 +1,68 @@
+import logging
+
+import pytest
+
+from dspy_thoughts import Budget, ThoughtTuner, TreeOfThoughts
+from players import adds_up, sums
+from scripted import build
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+ROWS = sums(24)
+
+
+@pytest.fixture
+def tune(tmp_path):
+    def run(student, rows=ROWS, stop_at=None, **options):
+        stages = []
+
+        def progress(stage, done, total):
+            stages.append(stage)
+            if stop_at and stage.startswith(stop_at):
+                raise KeyboardInterrupt
+
+        defaults = {"trials": 4, "candidates": 1, "demos": 2, "rollouts": 2, "baselines": False}
+        tuner = ThoughtTuner(storage=f"sqlite:///{tmp_path}/studies.db", progress=progress, **defaults | options)
+        return tuner.compile(student, trainset=rows), stages
+
+    return run
+
+
+def student(**settings):
+    return build(TreeOfThoughts, "question -> answer: int", adds_up(0.4, 0.05), branching=2, **settings)
+
+
+def test_an_interrupted_tuning_goes_on_remembers_its_spending_and_is_not_run_a_third_time(tune, caplog):
+    tree, cap = student(), Budget(calls=2500)
+    for stage in ("Trying generator", "Trial 3"):
+        with pytest.raises(KeyboardInterrupt):
+            tune(tree, stop_at=stage, budget=cap)
+    tuned, stages = tune(tree, budget=cap)
+    assert stages[0] == "Trial 3 of 4" and "Going on with the study" in caplog.text
+    assert len(tuned.report.trials) == 4 and tuned.report.sent_calls == len(tree.lm.engine.calls)
+
+    again, stages = tune(tree, budget=cap)
+    assert not stages and again.dump_state() == tuned.dump_state() and str(again.report) == str(tuned.report)
+
+    longer, stages = tune(tree, trials=5)
+    assert stages[0] == "Trial 5 of 5" and "used 2 times" in str(longer.report)
+
+
+def test_other_data_or_another_model_task_or_metric_is_noticed_and_not_mixed_in(tune, caplog):
+    tree = student()
+    with pytest.raises(KeyboardInterrupt):
+        tune(tree, stop_at="Labelling", study="mine")
+    changed_answer = [ROWS[0] | {"answer": 0}, *ROWS[1:]]
+    other_task = TreeOfThoughts("question -> answer: float", lm=tree.lm)
+    for what, program, rows, options in [
+        ("data set", tree, changed_answer, {}),
+        ("model", student(), ROWS, {}),
+        ("task", other_task, ROWS, {}),
+        ("program", tree.replace(beam_width=3), ROWS, {}),
+        ("metric", tree, ROWS, {"metric": lambda example, pred: 1}),
+    ]:
+        with pytest.raises(ValueError, match=f"mine was begun with another .*{what}"):
+            tune(program, rows, study="mine", **options)
+    with caplog.at_level(logging.WARNING), pytest.raises(KeyboardInterrupt):
+        tune(tree, changed_answer, stop_at="Labelling")
+    assert "The unfinished study mine has another data set" in caplog.text
