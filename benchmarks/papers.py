@@ -1,4 +1,4 @@
-"""Run the papers' own packages against a server, and print the seconds taken. `latency.py` calls it in their environment.
+"""Run the papers' own packages against a server, and print the seconds. `latency.py` calls it in their environment.
 
 python papers.py tot URL PUZZLE
 python papers.py got URL NUMBERS SAMPLES

@@ -70,6 +70,8 @@ def optimize(
     """
     with working() as progress:
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.data.examples import problem_id
+        from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.data.splits import split
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
@@ -77,7 +79,7 @@ def optimize(
         student = resolve.program_for(task, method, sets)
         parts = split(resolve.problems(student, data, seed, None, o.INVENTED))
         parts.check_size()
-        own = student.settings.model_dump()
+        own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
             resolve.metric_named(metric),
             trials=trials,
@@ -101,7 +103,17 @@ def optimize(
             progress=progress,
         )
         resolve.connect(student, model, role_models, api_base, prices)
-        given = {"trainset": parts.train, "valset": parts.val[:val], "testset": parts.test[:test], "states": states}
+        given: dict[str, Any] = {
+            "trainset": parts.train,
+            "valset": parts.val[:val],
+            "testset": parts.test[:test],
+            "states": None,
+        }
+        if states:
+            # The tuner does not know of the test problems that --test leaves out, and would train on them.
+            unused = set(map(problem_id, parts.test[test:]))
+            rows = [state.model_dump() for state in read_states(states, student) if state.problem_id not in unused]
+            given["states"] = rows
         if dry_run:
             forecast = tuner.estimate(student, **given)
         else:

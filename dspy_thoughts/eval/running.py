@@ -39,7 +39,7 @@ def door_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any
     if isinstance(program, SearchModule):
         return Door(program.settings, lm=lm or program.default_lm(), **options)
     concurrency = max((search.settings.concurrency for search in searches_in(program).values()), default=1)
-    configured = around.adapter if (around := Door.around()) else dspy.settings.adapter
+    configured = Door(Settings()).adapter
     return Door(Settings(concurrency=concurrency, adapter="auto" if configured else "xml"), lm=lm, **options)
 
 

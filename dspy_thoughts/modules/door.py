@@ -32,6 +32,8 @@ from dspy_thoughts.search.tasks import Values
 
 NOT_SENT = "not_sent"
 REFUSED = "refused"
+# A DSPy setting that holds the meter too, so that a search finds its parent under an adapter of the user's.
+METER = "thoughts_meter"
 
 cancellation: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("cancellation", default=None)
 passing = contextvars.ContextVar("passing", default=False)
@@ -104,11 +106,11 @@ class Door:
     ) -> None:
         """`stand_in` takes the place of each search directly within. It gets the search, its inputs and its run."""
         around = dspy.settings.adapter
-        self._outer: _Meter | None = around if isinstance(around, _Meter) else None
+        self._outer: _Meter | None = dspy.settings.get(METER)
         parent = self._outer.door if self._outer else None
         self.settings = settings
         self.lm = lm or dspy.settings.lm
-        self.adapter: Any = parent.adapter if parent else around
+        self.adapter: Any = around.door.adapter if isinstance(around, _Meter) else around
         self.ledger: Ledger = Ledger(budget, parent.ledger if parent else None)
         self.cap: Cap | None = None
         self.bad_replies: Counter[str] = Counter()
@@ -134,7 +136,7 @@ class Door:
 
     @staticmethod
     def around() -> "Door | None":
-        return meter.door if isinstance(meter := dspy.settings.adapter, _Meter) else None
+        return meter.door if (meter := dspy.settings.get(METER)) else None
 
     @contextmanager
     def open(self) -> Iterator["Door"]:
@@ -142,7 +144,8 @@ class Door:
         if self._outer:
             self._outer.pass_turn()
         try:
-            with dspy.context(adapter=_Meter(self, Ask("other", dspy.Module, {})), lm=self.lm):
+            meter = _Meter(self, Ask("other", dspy.Module, {}))
+            with dspy.context(adapter=meter, lm=self.lm, **{METER: meter}):
                 yield self
         except BaseException as error:
             failure, self._failure = self._failure, self._failure or Cancelled()
@@ -223,7 +226,7 @@ class Door:
         reply = meter.reply
         try:
             plain = {"callbacks": self._callbacks} if type(meter.ask.module) is dspy.Predict else {}
-            with dspy.context(adapter=meter, lm=self.lm, trace=reply.trace, **plain):
+            with dspy.context(adapter=meter, lm=self.lm, trace=reply.trace, **{METER: meter}, **plain):
                 reply.outputs = dict(meter.ask.module(**meter.ask.inputs).items())
         except OutOfBudget:
             reply.fault = NOT_SENT

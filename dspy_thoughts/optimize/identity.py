@@ -14,8 +14,10 @@ from dspy_thoughts.data.examples import data_digest, digest
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.pipelines import copy_of, models_in, searches_in
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.pipelines import copy_of, models_in
 from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -44,14 +46,19 @@ def identify(
 ) -> dict[str, Any]:
     """A digest of each thing that results depend on. The number of trials and the cap are not among them."""
     bare = copy_of(student)
-    bare.set_lm(None)
-    searches = searches_in(student).values()
+    parts_of = [part for _, part in bare.named_sub_modules()]
+    searches = [part for part in parts_of if isinstance(part, SearchModule)]
+    for search in searches:  # Concurrency changes no result, and is what one lowers before going on.
+        search.tuning.settings = search.settings.model_copy(update={"concurrency": 1})
+    for predictor in parts_of:
+        predictor.lm = None
+    code = [_describe(part) for part in parts_of if _is_users(type(part))]
     parts = {
         "data": [data_digest(examples) for examples in data],
         "labelled states": [state.model_dump() for state in states],
         "task": [[_describe(search.task), search.signature.dump_state()] for search in searches],
-        "program": [_describe(type(student)), to_jsonable_python(bare.dump_state(), fallback=str)],
-        "model": _describe(models_in(student)),
+        "program": [code, type(student).__name__, to_jsonable_python(bare.dump_state(), fallback=str)],
+        "model": [_describe(models_in(student)), type(Door(Settings()).adapter).__name__],
         "metric": _describe(metric),
         "options": _describe(options),
     }
@@ -106,16 +113,22 @@ def _describe(value: Any, depth: int = 3) -> Any:
 
 
 def _function(function: Any, depth: int) -> Any:
-    source = function.__code__.co_code.hex()
+    codes = [function.__code__]
+    for code in codes:  # Comprehensions and lambdas have code of their own.
+        codes += filter(inspect.iscode, code.co_consts)
+    source: Any = [[code.co_code.hex(), code.co_names, [_constant(c, 1) for c in code.co_consts]] for code in codes]
     with suppress(OSError):
         source = inspect.getsource(function)
-    found = inspect.getclosurevars(function)
-    used: dict[Any, Any] = {**found.globals, **found.nonlocals, **dict(enumerate(function.__defaults__ or ()))}
-    return [source, {str(name): _constant(item, depth) for name, item in used.items()}]
+    named = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
+    used = {**named, **inspect.getclosurevars(function).nonlocals}
+    used |= {f"default {n}": default for n, default in enumerate(function.__defaults__ or ())}
+    return [source, {str(name): found for name, item in used.items() if (found := _constant(item, depth)) is not None}]
 
 
 def _constant(value: Any, depth: int) -> Any:
     """Lists and other objects are left out, since a counter or a log would make every run a new one."""
+    if isinstance(value, staticmethod | classmethod | property):
+        value = getattr(value, "__func__", None) or getattr(value, "fget", None)
     stable = isinstance(value, str | int | float | dspy.BaseLM) or inspect.isfunction(value)
     return _describe(value, depth - 1) if stable and depth else None
 

@@ -1,6 +1,8 @@
 """One worker's way through a tuning. Each stage is done once, by whichever worker comes to it first."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import dspy
 import numpy as np
@@ -42,24 +44,38 @@ class Job:
     def run(self) -> dspy.Module:
         plan, store = self._plan, self._store
         if self._purse.is_capped:
-            untuned, chain = store.once("pilot", list[list[float]], self._pilot)
+            untuned, chain = self._stage("pilot", list[list[float]], self._pilot)
             self._reserve.guess(np.array(untuned), np.array(chain), plan.baselines)
         self._compile_roles()
         if plan.baselines:
             self._tune_baselines()
         record = self._journal.trial
         study = Study(plan.goal, self._space, plan.data.val, self._scorer, store, self._purse, self._reserve, record)
-        trials = study.run()
+        trials, capped = study.run(digest(plan.budget))
         best = best_trial(trials, plan.goal.token_limit)
         # Where the cap allowed no trial of the compiled prompts, they are still the best so far: each won its race.
         if not any(trial.point for trial in trials) and plan.goal.token_limit is None:
             best = None
         point = best.point if best else self._space.nearest()
         tuned = self._finished(self._space.program(point))
-        name = "report/" + digest([point, len(trials), plan.budget])
-        tuned.report = store.once(name, Report, partial(self._report, tuned, point, best, trials, study.capped))
+        name = "report/" + digest([self._space.edition, point, len(trials), plan.budget])
+        tuned.report = store.once(name, Report, partial(self._report, tuned, point, best, trials, capped))
         tuned.report._build = partial(self._build, point)
         return tuned
+
+    def _stage(self, name: str, kind: Any, work: Callable[[], Any]) -> Any:
+        """A stage that a cap cut short is done again under a higher one."""
+        cap, entry = self._purse.cap.tolist(), tuple[list[float], bool, kind]
+        stored = sorted(self._store.all(f"{name}/", entry), key=lambda found: (found[1], [-most for most in found[0]]))
+        for old_cap, was_cut, result in stored:
+            if not was_cut or all(old >= new for old, new in zip(old_cap, cap, strict=True)):
+                return result
+
+        def noted() -> Any:
+            cuts, result = len(self._purse.cut_short), work()
+            return cap, len(self._purse.cut_short) > cuts, result
+
+        return self._store.once(f"{name}/{digest(self._plan.budget)}", entry, noted)[2]
 
     def _pilot(self) -> list[list[float]]:
         """What the dearest of a few problems costs the student and a chain of thought, or else the whole cap."""
@@ -78,7 +94,7 @@ class Job:
                 site = Site(program, path)
                 work = partial(self._compiler.compile, site, name, self._space.ways_to_value(path))
                 with self._purse.share("Compiling", 1 / (len(todo) - done)):
-                    self._roles[path, name] = role = self._store.once(f"role/{within(path, name)}", CompiledRole, work)
+                    self._roles[path, name] = role = self._stage(f"role/{within(path, name)}", CompiledRole, work)
                 if role.finalists:
                     self._space.add_prompts(path, name, role.finalists)
                     program = site.holding(with_prompt(site.search, name, role.finalists[0])).program
@@ -86,7 +102,7 @@ class Job:
     def _tune_baselines(self) -> None:
         with self._purse.share("Tuning the baselines", BASELINES_SHARE, keep=self._reserve.amount()):
             work = partial(tune_baselines, self._student, self._compiler)
-            self._baselines = self._store.once("baselines", Baselines, work)
+            self._baselines = self._stage("baselines", Baselines, work)
             self._reserve.costs |= {name: np.array(cost) for name, cost in self._baselines.costs.items()}
 
     def _methods(self, point: Point) -> dict[str, dspy.Module]:
@@ -169,6 +185,6 @@ class Job:
             best and not best.pruned and best.evaluation.tokens <= goal.token_limit
         ):
             notes.append(f"No trial kept within {goal.token_limit:,} tokens a problem. This is the cheapest.")
-        if earlier := self._store.count("report/"):
+        if earlier := sum(bool(report.test) for report in self._store.all("report/", Report)):
             notes.append(f"This study's test problems have been used {earlier + 1} times, as it was extended.")
         return notes

@@ -187,12 +187,17 @@ class RoleCompiler:
     def given_for(self, site: Site, name: str) -> dict[str, list[LabelledState]]:
         """The user's states by split. Those of test problems are dropped, and those of unknown ones shared out."""
         homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
+        tested = [list(map(str, example.inputs().values())) for example in self.data.test]
         found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
         for state in self.given:
             if state.role == within(site.path, name):
                 problem = {field: state.inputs.get(field) for field in site.search.signature.input_fields}
                 by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
-                home = homes.get(digest(problem)) or homes.get(state.problem_id, by_lot)
+                home = homes.get(digest(problem)) or homes.get(state.problem_id)
+                if not home:
+                    # A pipeline may rename or add to a problem's inputs, so its search's rows are known by their text.
+                    text = " ".join(map(str, state.inputs.values()))
+                    home = "test" if site.path and any(all(v in text for v in own) for own in tested) else by_lot
                 found[home].append(state.model_copy(update={"role": name}))
         return found
 

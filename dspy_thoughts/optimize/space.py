@@ -6,10 +6,12 @@ from typing import Any
 
 import dspy
 
+from dspy_thoughts.data.examples import digest
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.tuning import STRUCTURAL
+from dspy_thoughts.modules.valuing import model_of
 from dspy_thoughts.optimize.default_space import CHEAPEST, default_space, matters
 from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompt
 
@@ -33,6 +35,24 @@ class Space:
             for path, own in self._homes(name).items():
                 self._axes[path][own] = self._checked(self._searches[path], own, values)
                 self._chosen.add(within(path, own))
+
+    @property
+    def holds_student(self) -> bool:
+        """Whether the student as it came has one of the user's values on each axis that the user gave."""
+        for path, search in self._searches.items():
+            own = search.settings.model_dump()
+            for role in search.roles():
+                lm = model_of(getattr(search, role), search.default_lm())
+                own[f"{role}.lm"] = next((name for name in self.models if lm and name == lm.model), None)
+            chosen = [name for name in self._axes[path] if within(path, name) in self._chosen and name in own]
+            if any(own[name] not in self._axes[path][name] for name in chosen):
+                return False
+        return True
+
+    @property
+    def edition(self) -> str:
+        """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
+        return digest({role: [p.model_dump() for p in prompts.values()] for role, prompts in self._prompts.items()})
 
     def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
         """Each model and `value_batch` that a point may give the evaluator. None is its own model."""

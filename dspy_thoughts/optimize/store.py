@@ -59,20 +59,24 @@ class Store:
 
     def once(self, name: str, kind: type[T], work: Callable[[], T]) -> T:
         """A stage's result: the stored one, or another worker's when that is done, or else what `work` returns."""
-        while (stored := self._results(_stages.c.name == name)) == [] and not self._claim(name):
-            time.sleep(POLL_SECONDS)
-        if stored:
-            return TypeAdapter(kind).validate_json(stored[0])
-        with self._holding(name) as mine:
-            result = work()
-            self._do(sql.update(_stages).where(mine).values(result=to_json(result, fallback=str).decode()))
-        return result
+        while not (stored := self._results(_stages.c.name == name)):
+            if not self._claim(name):
+                time.sleep(POLL_SECONDS)
+                continue
+            with self._holding(name) as mine:
+                result = work()
+                # A worker that was taken for dead has lost the stage, and goes by the other's result.
+                if self._do(sql.update(_stages).where(mine).values(result=to_json(result, fallback=str).decode())):
+                    return result
+        return TypeAdapter(kind).validate_json(stored[0])
 
     def all(self, prefix: str, kind: type[T]) -> list[T]:
-        return list(map(TypeAdapter(kind).validate_json, self._results(_stages.c.name.startswith(prefix))))
+        return list(
+            map(TypeAdapter(kind).validate_json, self._results(_stages.c.name.startswith(prefix, autoescape=True)))
+        )
 
     def count(self, prefix: str) -> int:
-        done = self._own(_stages) & _stages.c.name.startswith(prefix) & _stages.c.result.is_not(None)
+        done = self._own(_stages) & _stages.c.name.startswith(prefix, autoescape=True) & _stages.c.result.is_not(None)
         return self._do(sql.select(sql.func.count()).where(done))[0][0]
 
     def others(self, name: str, unless: str) -> dict[str, Any]:

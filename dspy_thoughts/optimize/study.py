@@ -57,30 +57,35 @@ class Study:
         self._goal, self._space, self._val, self._scorer = goal, space, val, scorer
         self._store, self._purse, self._reserve, self._record = store, purse, reserve, record
         self._repeats = 0
-        self.capped = False
+        self._capped = False
 
-    def run(self) -> list[Trial]:
-        self._store.once("study", bool, self._create)
+    def run(self, cap: str) -> tuple[list[Trial], bool]:
+        """The trials, which are the same for every worker, and whether the cap ended them."""
+        edition, closed = self._space.edition, f"closed/{self._space.edition}/{self._goal.trials}/{cap}"
+        is_first = self._store.once("edition", str, lambda: edition) == edition
+        self._name, self._prefix = self._store.study + ("" if is_first else f"-{edition}"), f"trial/{edition}/"
+        self._store.once(f"study/{edition}", bool, self._create)
         pruner = optuna.pruners.WilcoxonPruner()
-        self._study = optuna.load_study(study_name=self._store.study, storage=self._store.optuna, pruner=pruner)
-        while True:
+        self._study = optuna.load_study(study_name=self._name, storage=self._store.optuna, pruner=pruner)
+        while not self._store.count(closed):
             optuna.storages.fail_stale_trials(self._study)
             running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
-            wanted = self._store.count("trial/") + len(running) < self._goal.trials
-            if wanted and not self.capped and self._repeats < REPEATS:
+            wanted = self._store.count(self._prefix) + len(running) < self._goal.trials
+            if wanted and not self._capped and self._repeats < REPEATS:
                 self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
             elif running:
                 self._scorer.progress("Waiting for other workers", 0, len(running))
                 time.sleep(POLL_SECONDS)
             else:
-                return self.trials()
+                break
+        return self._store.once(closed, tuple[list[Trial], bool], lambda: (self.trials(), self._capped))
 
     def trials(self) -> list[Trial]:
-        return sorted(self._store.all("trial/", Trial), key=lambda trial: trial.number)
+        return sorted(self._store.all(self._prefix, Trial), key=lambda trial: trial.number)
 
     def _create(self) -> bool:
         directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
-        where: dict[str, Any] = {"study_name": self._store.study, "storage": self._store.optuna}
+        where: dict[str, Any] = {"study_name": self._name, "storage": self._store.optuna}
         study = optuna.create_study(**where, directions=directions, load_if_exists=True)
         study.enqueue_trial({}, user_attrs={"untuned": True})
         study.enqueue_trial(self._space.nearest(), user_attrs={"whole": True})
@@ -104,7 +109,7 @@ class Study:
             # Whoever comes next takes it up again.
             kept = {name: mark for name, mark in trial.user_attrs.items() if name != "point"}
             self._study.enqueue_trial(trial.params, user_attrs=kept)
-            self.capped |= isinstance(error, _Unfinished)
+            self._capped |= isinstance(error, _Unfinished)
             raise
         self._repeats = 0 if found.number == trial.number else self._repeats + 1
         if self._goal.token_limit is not None:
@@ -129,7 +134,7 @@ class Study:
             trial.set_user_attr("point", None)
             raise optuna.TrialPruned
         stage = f"Trial {len(earlier) + 1} of {self._goal.trials}"
-        return self._store.once(f"trial/{key}", Trial, partial(self._evaluate, trial, point, program, stage))
+        return self._store.once(self._prefix + key, Trial, partial(self._evaluate, trial, point, program, stage))
 
     def _evaluate(self, trial: optuna.Trial, point: Point, program: dspy.Module, stage: str) -> Trial:
         val, results = self._val, list[Result]()
@@ -156,6 +161,7 @@ class Study:
             number=trial.number, point=point, pruned=len(results) < len(val), evaluation=Evaluation.of(results)
         )
         if not point:
+            found.in_space = self._space.holds_student
             self._reserve.costs["untuned"] = cost_of(found.evaluation)
         self._record(found, program)
         return found

@@ -18,6 +18,8 @@ class Trial(BaseModel):
     point: dict[str, Any]
     """What it changed in the student: settings, `ROLE.prompt` and `ROLE.lm`. Empty for the untuned program."""
     pruned: bool
+    in_space: bool = True
+    """False for an untuned program that lies outside the user's `space`, and so cannot be chosen."""
     evaluation: Evaluation
 
 
@@ -31,6 +33,7 @@ def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Tri
 
     On a few validation problems the top score is often luck, and would be paid for at every call ever after.
     """
+    trials = [trial for trial in trials if trial.in_space]
     finished = [trial for trial in trials if not trial.pruned]
     if not (finished := [trial for trial in finished if token_limit is None or trial.evaluation.tokens <= token_limit]):
         return min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
@@ -47,7 +50,7 @@ def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Tri
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
     """The finished trials that no other beats in both score and cost, cheapest first."""
     front: list[Trial] = []
-    for trial in _cheapest_first([trial for trial in trials if not trial.pruned]):
+    for trial in _cheapest_first([trial for trial in trials if trial.in_space and not trial.pruned]):
         if not front or trial.evaluation.score.mean > front[-1].evaluation.score.mean + 1e-9:
             front.append(trial)
     return front

@@ -1,5 +1,6 @@
 import dspy
 import pytest
+from dspy.lm15 import Message, Request
 
 from dspy_thoughts import Budget, ThoughtTuner, TreeOfThoughts, exact_match, set_price
 from dspy_thoughts.eval.intervals import is_clear
@@ -61,3 +62,18 @@ def test_a_teacher_with_no_price_is_refused_under_a_cap_in_dollars():
 @pytest.mark.parametrize(("wins", "ties", "clear"), [(2, 0, False), (4, 6, False), (6, 4, True), (0, 9, False)])
 def test_a_gain_is_clear_only_where_enough_problems_differ(wins, ties, clear):
     assert is_clear([1] * wins + [0] * ties, [0] * (wins + ties)) == clear
+
+
+def test_the_cap_holds_for_a_search_under_the_users_own_adapter_and_for_a_direct_call():
+    class Pipeline(dspy.Module):
+        def __init__(self):
+            self.solver = student()
+
+        def forward(self, question):
+            self.solver.lm(Request(self.solver.lm.model, (Message.user(question),), "Add."))
+            with dspy.context(adapter=dspy.ChatAdapter()):
+                return self.solver(question=question)
+
+    pipeline = Pipeline()
+    report = ThoughtTuner(budget=Budget(calls=60), baselines=False).compile(pipeline, trainset=ROWS).report
+    assert 0 < len(pipeline.solver.lm.engine.calls) == report.sent_calls <= 60

@@ -1,8 +1,11 @@
 import logging
 
+import dspy
 import pytest
 
 from dspy_thoughts import Budget, ThoughtTuner, TreeOfThoughts
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.optimize.identity import identify
 from players import adds_up, sums
 from scripted import build
 
@@ -66,3 +69,24 @@ def test_other_data_or_another_model_task_or_metric_is_noticed_and_not_mixed_in(
     with caplog.at_level(logging.WARNING), pytest.raises(KeyboardInterrupt):
         tune(tree, changed_answer, stop_at="Labelling")
     assert "The unfinished study mine has another data set" in caplog.text
+
+
+def test_a_higher_cap_compiles_what_a_lower_one_cut_short_and_concurrency_may_change(tune):
+    tree = student()
+    assert not tune(tree, budget=Budget(calls=10))[0].generator.demos
+    tuned, _ = tune(tree.replace(concurrency=2), trials=2)
+    assert tuned.generator.demos and tuned.report.sent_calls == len(tree.lm.engine.calls) and not tuned.report.notes
+
+
+class Pipeline(dspy.Module):
+    def __init__(self, tries):
+        self.solver, self.tries = TreeOfThoughts("question -> answer"), tries
+
+
+@pytest.mark.parametrize(("tries", "tolerance", "changed"), [(1, 1, []), (2, 1, ["program"]), (1, 2, ["metric"])])
+def test_a_pipelines_attribute_and_a_constant_deep_in_a_metric_are_part_of_a_study(tries, tolerance, changed):
+    def digests(tries, tolerance):
+        metric = eval("lambda a, b: all(abs(x - y) < TOLERANCE for x, y in zip(a, b))", {"TOLERANCE": tolerance})
+        return identify(Pipeline(tries), Splits([], [], []), [], metric, [])["digests"]
+
+    assert [name for name, digest in digests(tries, tolerance).items() if digest != digests(1, 1)[name]] == changed

@@ -86,3 +86,8 @@ def test_a_roles_model_is_chosen_and_its_evaluator_is_calibrated_for_it(workdir,
     tuned = tuner.compile(student, trainset=sums(40))
     assert tuned.evaluator.lm is strong and tuned.report.settings["evaluator.lm"] == strong.model
     assert tuned.tuning.calibration and not [found for found in recwarn if "calibrated" in str(found.message)]
+
+
+def test_a_value_that_the_space_fixes_holds_even_where_the_untuned_program_is_as_good(workdir):
+    tuned = tune(build(SelfConsistency, SUM, adds_up(0), samples=1), trials=2, space={"samples": [3]})
+    assert tuned.settings.samples == tuned.report.pick().settings.samples == 3
