@@ -33,7 +33,8 @@ SPACE = {
     "branching": [EVERY_PROPOSAL],
     "beam_width": [5],
     "max_expansions": [None, 12],
-    "order": ["value"],
+    "order": ["value", "proposal"],
+    "try_last": [False, True],
     "sure": [None, 0.5],
     "threshold": [None, 0.01, 0.05],
     "generator.prompt": ["untuned"],
@@ -105,7 +106,7 @@ def main(file: Path, trials: int = 20, as_json: bool = typer.Option(False, "--js
     puzzles = [dspy.Example(numbers=puzzle["steps"][0]["x"]).with_inputs("numbers") for puzzle in recording]
     lm = dspy.LM("replayed/gpt-4", engine=Replay(recording), cache=False)
     settings = {"lm": lm, "adapter": "compact", "scoring": "logprob", "branching": EVERY_PROPOSAL, "eager": False}
-    beam = TreeOfThoughts(ByPuzzle(), beam_width=5, max_depth=3, **settings).replace(calls=1000)
+    beam = TreeOfThoughts(ByPuzzle(), beam_width=5, **settings).replace(calls=1000)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for the tunings' MLflow runs
         tuned, halves = tune(beam, puzzles, trials), (puzzles[::2], puzzles[1::2])
         folds = [score(tune(beam, own, trials), other) for own, other in (halves, halves[::-1])]

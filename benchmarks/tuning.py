@@ -54,10 +54,10 @@ def stock(student, train, val, budget, seed):
     def metric(example, pred, trace=None):
         return student.task.metric(example, pred)
 
-    search = dspy.BootstrapFewShotWithRandomSearch(
-        metric, max_labeled_demos=4, num_candidate_programs=DRAWS, metric_threshold=0.5, num_threads=8
-    )
     with purse.share("stock"), contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        search = dspy.BootstrapFewShotWithRandomSearch(
+            metric, max_labeled_demos=4, num_candidate_programs=DRAWS, metric_threshold=0.5, num_threads=8
+        )
         for draw in range(-3, DRAWS):
             found = search.compile(student, trainset=train, valset=val, restrict=[draw])
             if (score := found.candidate_programs[0]["score"]) > top:

@@ -18,6 +18,7 @@ TEMPERATURES = [0.5, 0.8, 1.0]
 STRATEGIES_OF = {
     "beam_width": ["beam", "widening"],
     "order": ["dfs"],
+    "try_last": ["dfs"],
     "sure": ["dfs", "widening"],
     "iterations": ["mcts"],
     "exploration": ["mcts"],
@@ -89,6 +90,7 @@ def _tree(tree: TreeOfThoughts) -> Axes:
     if settings.strategy in BUILT_IN:
         axes |= {"beam_width": [1, 2, 3, 5], "order": ["value", "proposal"], "max_expansions": [4, 8, 16]}
         axes |= {"iterations": [4, 8, 16], "exploration": [0.2, 0.5, 1.0]}
+        axes |= {"try_last": [False, True]} if defines(tree.rules, "solved") else {}
     if by_value:
         axes |= {"threshold": [None, 0.01, 0.05, 0.2], "sure": [None, 0.8]}
     if not by_value or settings.scoring in ("verdict", "rating"):

@@ -56,6 +56,7 @@ class TreeSettings(Settings):
     # Depth first
     order: Literal["value", "proposal"] = "value"
     sure: Probability | None = None
+    try_last: bool = False
     # MCTS
     iterations: PositiveInt = 16
     exploration: Annotated[float, Field(ge=0)] = 0.5

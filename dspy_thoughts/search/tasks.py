@@ -74,6 +74,10 @@ class TreeTask(Task, ABC, Generic[State]):
         """Proof of a solution, which ends the search. With it, any other leaf is a dead end."""
         return False
 
+    def one_step_left(self, state: State) -> bool:
+        """Whether every next step makes a leaf. With `solved`, a search then knows that a proof may be one call away."""
+        return False
+
     def key(self, state: State) -> Hashable:
         """States with equal keys are merged."""
         return state

@@ -73,6 +73,10 @@ class Tree:
     def is_leaf(self, thought: Thought) -> bool:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
 
+    def is_near_proof(self, thought: Thought) -> bool:
+        """Whether expanding the thought settles it: each child will be a solution or a dead end."""
+        return self.provable and (thought.depth + 1 == self.settings.max_depth or self.task.one_step_left(thought.state))
+
     def expand(self, parents: Sequence[Thought], to_keep: int | None = None) -> list[Thought]:
         """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once.
 

@@ -78,6 +78,9 @@ class Game24(TreeTask[Numbers]):
     def done(self, state: Numbers) -> bool:
         return len(state.left) == 1
 
+    def one_step_left(self, state: Numbers) -> bool:
+        return len(state.left) == 2
+
     def solved(self, state: Numbers) -> bool:
         return state.left == (24,)
 

@@ -17,6 +17,9 @@ def depth_first_search(tree: Tree) -> None:
 
 def _in_turn(tree: Tree, children: list[Thought]) -> Iterator[Thought]:
     """The children worth a descent, in order. Each is valued only when the search has come back for it."""
+    if tree.settings.try_last and all(map(tree.is_near_proof, children)):
+        yield from children  # To value one takes a call, and so does the proof.
+        return
     if tree.settings.order == "proposal" or len(children) == 1:
         for child in children:
             yield from tree.keep_best([child], 1)
