@@ -22,7 +22,6 @@ from dspy_thoughts import ThoughtTuner, TreeOfThoughts, evaluate
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import Numbers
-from floor import PairsByCode
 from scripted import Call
 
 # Three verdicts of "sure".
@@ -45,10 +44,6 @@ class ByPuzzle(Game24):
     """Its prompts name the puzzle, so that no recording and no cached reply serves another."""
 
     self_contained = False
-
-
-class ByPuzzleWithPairsByCode(PairsByCode, ByPuzzle):
-    pass
 
 
 def rounded(numbers):
@@ -110,13 +105,10 @@ def main(file: Path, trials: int = 20, as_json: bool = typer.Option(False, "--js
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for the tunings' MLflow runs
         tuned, halves = tune(beam, puzzles, trials), (puzzles[::2], puzzles[1::2])
         folds = [score(tune(beam, own, trials), other) for own, other in (halves, halves[::-1])]
-    with_code = tuned.deepcopy()
-    with_code.task = ByPuzzleWithPairsByCode()
     found = {
         "beam": score(beam, puzzles),
         "tuned": score(tuned, puzzles) | {"settings": tuned.report.settings},
         "cross_validated": {key: sum(fold[key] for fold in folds) for key in folds[0]},
-        "tuned_with_pairs_by_code": score(with_code, puzzles),
     }
     if as_json:
         print(json.dumps({"model": "replayed", **found}))

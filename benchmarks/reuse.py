@@ -1,4 +1,6 @@
-"""How much of a 30-trial tuning is really sent, from an empty cache, on SCRIPTED models. Labels and the test count too.
+"""How much of a 30-trial study is really sent, from an empty cache, on SCRIPTED models.
+
+`spent_share` is for the study's trials. `whole_share` adds the labels, the races and the test.
 
 python benchmarks/reuse.py [--json]
 """
@@ -18,9 +20,17 @@ from scripted import build
 
 
 def measure(student, problems, trials):
-    report = ThoughtTuner(trials=trials, candidates=2, baselines=False).compile(student, trainset=problems).report
-    sent = len(student.lm.engine.calls)
-    return {"trials": len(report.trials), "counted": report.calls, "sent": sent, "spent_share": sent / report.calls}
+    calls, sent_by = student.lm.engine.calls, {}
+
+    def progress(status):
+        sent_by.setdefault(status.stage.split()[0], len(calls))
+
+    tuner = ThoughtTuner(trials=trials, candidates=2, baselines=False, progress=progress)
+    report = tuner.compile(student, trainset=problems).report
+    counted = sum(result.calls for trial in report.trials for result in trial.evaluation.results)
+    sent = sent_by["Testing"] - sent_by["Trial"]
+    shares = {"spent_share": sent / counted, "whole_share": len(calls) / report.calls}
+    return {"trials": len(report.trials), "counted": counted, "sent": sent, **shares}
 
 
 def main(trials: int = 30, as_json: bool = typer.Option(False, "--json")):

@@ -2,7 +2,7 @@
 
 Every way gets the same cap, an empty cache and the same problems. All are then tested on problems that none has seen.
 
-    python benchmarks/tuning.py --model local/HuggingFaceTB/SmolLM2-135M-Instruct
+    python benchmarks/tuning.py [--json]
 """
 
 import contextlib
@@ -30,6 +30,8 @@ from dspy_thoughts.tasks import TASKS
 ROLLOUTS = "roles on rollout labels"
 # Draws of demos for the stock teleprompter. The cap ends it before they run out.
 DRAWS = 40
+# The tuner's shares of a cap were chosen on the problems of seed 1, so those are not used here.
+FIRST_SEED = 101
 
 
 class Remembering:
@@ -86,7 +88,7 @@ def compare(name, lm, seeds, tokens, test_size, max_tokens):
     """By way, a row for each seed. Each seed has its own problems."""
     rows = {way: [] for way in WAYS}
     for seed in range(seeds):
-        problems = dt.invent_examples(TASKS[name](), 28 + test_size, seed + 1)
+        problems = dt.invent_examples(TASKS[name](), 28 + test_size, FIRST_SEED + seed)
         train, val, test = problems[:20], problems[20:28], problems[28:]
         student = dt.GraphOfThoughts(TASKS[name](), lm=lm, adapter="compact", max_tokens=max_tokens)
         for way, tune in WAYS.items():
@@ -113,12 +115,12 @@ def summary(rows):
 
 
 def main(
-    model: str = "local/HuggingFaceTB/SmolLM2-135M-Instruct",
+    model: str = "local/HuggingFaceTB/SmolLM2-360M-Instruct",
     tasks: str = "keywords,sorting",
     seeds: int = 3,
-    tokens: int = 100_000,
-    test: int = 20,
-    max_tokens: int = 32,
+    tokens: int = 40_000,
+    test: int = 16,
+    max_tokens: int = 24,
     as_json: bool = typer.Option(False, "--json"),
 ):
     logging.getLogger("dspy").setLevel(logging.CRITICAL)

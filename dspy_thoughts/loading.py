@@ -20,6 +20,7 @@ def load(
     task: Any = None,
     into: SearchModule | type[SearchModule] | None = None,
     lm: dspy.BaseLM | None = None,
+    api_base: str | None = None,
 ) -> Any:
     """Load a program that `save` wrote.
 
@@ -29,6 +30,7 @@ def load(
         into: Your own subclass, or an instance with replaced roles. An instance is left unchanged.
         lm: The model for every role. Without it, a role that had its own gets that again, and the others use DSPy's
             configured model or, with none, the one that the program was tuned with.
+        api_base: The address of the server that the program was tuned against, which is never saved.
 
     Example:
         tot = load("game24.json")
@@ -40,7 +42,7 @@ def load(
         if version <= FORMAT:
             saved = Manifest(**state["metadata"]["dspy_thoughts"])
             settings = dict(state["tuning"]["settings"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise ValueError(f"{path} is damaged, or is not a program saved by dspy-thoughts.") from None
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade dspy-thoughts.")
@@ -55,9 +57,11 @@ def load(
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}") from None
     program.lm = lm or program.lm
+    if api_base and not lm and program.tuning.model:
+        program.lm = program.tuning.model.connect(api_base)
     for name, role in program.named_predictors():
         model = saved.role_models.get(name)
-        role.lm = None if lm else own_models[name] or (model and model.connect())
+        role.lm = None if lm else own_models[name] or (model and model.connect(api_base))
     return program
 
 

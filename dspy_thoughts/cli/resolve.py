@@ -11,7 +11,8 @@ import dspy
 from pydantic import ValidationError
 
 from dspy_thoughts.cli.output import errors
-from dspy_thoughts.data.examples import FieldType, invent_examples, read_examples
+from dspy_thoughts.data.cells import FieldType
+from dspy_thoughts.data.examples import invent_examples, read_examples
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX

@@ -1,1 +1,1 @@
-"""Data files as `datasets`, rows as typed examples, splits, and labelled states."""
+"""Data files as rows, rows as typed examples, splits, and labelled states."""

@@ -3,32 +3,40 @@
 import hashlib
 import inspect
 import json
-import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
-from typing import Any, get_origin
+from typing import Any
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
-from pydantic import TypeAdapter, ValidationError
 
+from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.files import read_rows
-from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.data.tables import is_empty, plain_name
+from dspy_thoughts.modules.base import SearchModule, as_task
+from dspy_thoughts.search.limits import check_size
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import signature_of
-from dspy_thoughts.signatures.types import type_name
 
 
-def read_examples(path: str | Path, task: Task) -> list[dspy.Example]:
-    """The problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for the task."""
-    return to_examples(read_rows(path), task, str(path))
+def read_examples(path: str | Path, task: Any, *, columns: Mapping[str, str] | None = None) -> list[dspy.Example]:
+    """The problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task or signature.
+
+    `columns` says, by field, which column holds it, where that has another name.
+
+    Example:
+        examples = read_examples("mine.xlsx", "question -> answer: int", columns={"answer": "Right answer"})
+    """
+    task, columns = as_task(task), columns or {}
+    wanted = [columns.get(name, name) for name in signature_of(task).input_fields]
+    return to_examples(read_rows(path, [*wanted, *columns.values()]), task, str(path), columns)
 
 
-def invent_examples(task: Task, count: int, seed: int = 0) -> list[dspy.Example]:
+def invent_examples(task: Task | type[Task], count: int, seed: int = 0) -> list[dspy.Example]:
     """Up to `count` distinct problems from the task's `invent`."""
-    if not defines(task, "invent"):
+    if not defines(task := as_task(task), "invent"):
         raise ValueError("This task cannot make its own problems. Give it a data file.")
     rng = Random(seed)
     inputs = signature_of(task).input_fields
@@ -63,29 +71,58 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
     return examples
 
 
-def to_examples(rows: Iterable[Any], task: Task, source: str = "the data") -> list[dspy.Example]:
+def to_examples(
+    rows: Iterable[Any], task: Task, source: str = "the data", columns: Mapping[str, str] | None = None
+) -> list[dspy.Example]:
     """Examples from dicts or a `datasets.Dataset`. Rows that are examples already pass through."""
     signature = signature_of(task)
-    types = {name: FieldType(field.annotation) for name, field in signature.fields.items()}
-    needed = [name for name, field in signature.input_fields.items() if field.is_required()]
-    examples = []
+    inputs, types = signature.input_fields, {name: FieldType(f.annotation) for name, f in signature.fields.items()}
+    needed = [name for name, field in inputs.items() if field.is_required()]
+    spelling, read = {plain_name(name): name for name in types}, {}
     for number, row in enumerate(rows, 1):
-        if not isinstance(row, dspy.Example):
-            try:
-                row = dspy.Example(**_fields(row, task, types, needed))
-                if isinstance(task, TreeTask) and all(name in row for name in signature.input_fields):
-                    task.start(**{name: row[name] for name in signature.input_fields})  # It refuses bad inputs.
-            except ValueError as error:
-                raise ValueError(f"{source}, problem {number}: {error}") from None
-        examples.append(row.with_inputs(*(name for name in signature.input_fields if name in row)))
-    if not examples:
+        with _at(place := f"{source}, {getattr(row, 'place', f'row {number}')}"):
+            if isinstance(row, dspy.Example):
+                read[place] = row
+            elif not isinstance(row, Mapping):
+                raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
+            elif not all(map(is_empty, row.values())):
+                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed)
+    if not read:
         raise ValueError(f"{source} holds no problems.")
+    for name, kind in types.items():
+        kind.study((fields.get(name) for fields in read.values()), getattr(row, "separator", None) == ";")
+    examples = []
+    for place, fields in read.items():
+        if not isinstance(fields, dspy.Example):
+            with _at(place):
+                fields = dspy.Example(_typed(fields, types, needed))
+                if isinstance(task, TreeTask) and all(name in fields for name in inputs):
+                    task.start(**{name: fields[name] for name in inputs})  # It refuses bad inputs.
+        examples.append(fields.with_inputs(*(name for name in inputs if name in fields)))
     return examples
 
 
-def _fields(row: Values, task: Task, types: dict[str, "FieldType"], needed: list[str]) -> Values:
-    spelling = {plain_name(name): name for name in types}
-    row = {spelling.get(plain_name(name), plain_name(name)): value for name, value in row.items()}
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _renamed(row: Mapping[str, Any], spelling: Mapping[str, str], columns: Mapping[str, str]) -> Values:
+    plain = {plain_name(str(name)): value for name, value in row.items()}
+    if len(plain) < len(row):
+        names = [plain_name(str(name)) for name in row]
+        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}.")
+    if missing := [column for column in columns.values() if plain_name(column) not in plain]:
+        raise ValueError(f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}.")
+    moved = set(map(plain_name, columns.values()))
+    kept = {spelling.get(name, name): value for name, value in plain.items() if name not in moved}
+    return kept | {field: plain[plain_name(column)] for field, column in columns.items()}
+
+
+def _fields(row: Values, task: Task, needed: list[str]) -> Values:
     missing = [name for name in needed if name not in row]
     try:
         fields = {"split": row.get("split"), **task.read(row)}
@@ -94,41 +131,22 @@ def _fields(row: Values, task: Task, types: dict[str, "FieldType"], needed: list
         # Not the layout of the task's public file. Columns named after the fields will do.
         fields, missing = row, missing and [column.args[0]]
     if missing:
-        raise ValueError(f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}.")
+        raise ValueError(
+            f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}. "
+            f"Name the one to use, as in --column {missing[0]}=NAME or columns=."
+        )
+    return fields
+
+
+def _typed(fields: Values, types: dict[str, FieldType], needed: list[str]) -> Values:
     typed = {}
     for name, value in fields.items():
-        if value is None or (isinstance(value, str) and not value.strip()):
-            if name in needed:
-                raise ValueError(f"{name!r} is empty.")
-        else:
+        check_size(name, value)
+        if not is_empty(value):
             typed[name] = types[name].read(value, name) if name in types else value
+        elif name in needed:
+            raise ValueError(f"{name!r} is empty.")
     return {name: value for name, value in typed.items() if name not in ("self", "base")}
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"\W+", "_", name.strip().lower())
-
-
-class FieldType:
-    """Reads a cell, or an argument on the command line, as one field's type."""
-
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
-        self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-
-    def read(self, value: Any, name: str) -> Any:
-        if self._annotation is str and isinstance(value, str | int | float):
-            return str(value).strip()
-        with suppress(ValidationError):
-            return self._adapter.validate_python(value.strip() if isinstance(value, str) else value)
-        if isinstance(value, str):
-            with suppress(ValidationError):
-                return self._adapter.validate_json(value)
-            # A list of numbers as people type it: 3 1 2, or 3, 1, 2
-            with suppress(ValidationError):
-                return self._adapter.validate_json(f"[{','.join(value.replace(', ', ' ').split())}]")
-        as_json = ", written as JSON" if get_origin(self._annotation) in (list, set, dict, tuple) else ""
-        raise ValueError(f"{name!r} must be {type_name(self._annotation)}{as_json}, and is {repr(value)[:60]}.")
 
 
 def digest(value: Any) -> str:

@@ -7,9 +7,11 @@ from typing import Any
 import dspy
 from pydantic import ValidationError
 
-from dspy_thoughts.data.examples import FieldType, digest, plain_name
+from dspy_thoughts.data.cells import FieldType
+from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.files import read_rows
-from dspy_thoughts.data.states import OWN_SOURCES, LabelledState
+from dspy_thoughts.data.states import FORMAT, OWN_SOURCES, LabelledState
+from dspy_thoughts.data.tables import plain_name
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
@@ -22,6 +24,7 @@ from dspy_thoughts.signatures.tree import generator_inputs, value_inputs
 # What traces call the problem, where a signature's lone input has another name.
 PROBLEM_COLUMNS = ("input", "question", "problem")
 _STEPS, _INDEX, _OBJECT = FieldType(list[str]), FieldType(int), FieldType(dict[str, Any])
+_LABEL = FieldType(float)
 
 
 def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
@@ -31,12 +34,13 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
     roles = {within(path, role): (s, role) for path, s in searches.items() for role in s.roles()}
     states: dict[tuple[str, str], LabelledState] = {}
     for number, row in enumerate(rows, 1):
+        place = getattr(row, "place", f"row {number}")
         row = {plain_name(column): cell for column, cell in dict(row).items()}
         try:
             found = list(_trace(row, searches)) if "steps" in row and "role" not in row else [_state(row, roles)]
         except ValueError as error:
             cause = first_fault(error) if isinstance(error, ValidationError) else error
-            raise ValueError(f"{name}, row {number}: {cause}") from None
+            raise ValueError(f"{name}, {place}: {cause}") from None
         for state in found:
             earlier = states.get((state.problem_id, state.key))
             if not earlier or earlier.source in OWN_SOURCES or state.source not in OWN_SOURCES:
@@ -48,6 +52,8 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
 
 def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledState:
     row = {column: cell for column, cell in row.items() if cell not in (None, "")}
+    if _INDEX.read(row.pop("format", FORMAT), "format") > FORMAT:
+        raise ValueError(f"it has a format newer than {FORMAT}. Upgrade dspy-thoughts.")
     if "role" not in row or "inputs" not in row:
         raise ValueError("it needs role, inputs and label, or else steps and mistake_index.")
     if row["role"] not in roles:
@@ -64,7 +70,7 @@ def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledS
         raise ValueError("it has no label. Give it one from 0 to 1.")
     problem = {name: inputs.get(name) for name in search.signature.input_fields}
     id = str(row.get("problem_id") or digest(inputs if None in problem.values() else problem))
-    read = {"problem_id": id, "inputs": inputs, "outputs": outputs, "label": label}
+    read = {"problem_id": id, "inputs": inputs, "outputs": outputs, "label": _LABEL.read(label, "label")}
     own = {column: cell for column, cell in row.items() if column not in ("weight", "grade")}
     return LabelledState.model_validate(own | read | {"group": str(row.get("group") or f"{id}/{row.get('depth', 0)}")})
 

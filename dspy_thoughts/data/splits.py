@@ -20,7 +20,10 @@ class Splits(NamedTuple):
     def check_size(self) -> None:
         if min(map(len, self)) < FEWEST:
             sizes = ", ".join(f"{len(examples)} {name}" for name, examples in self._asdict().items())
-            raise ValueError(f"Too few distinct problems to tune ({sizes}). Each needs {FEWEST}; start with 30 in all.")
+            raise ValueError(
+                f"Too few distinct problems to tune ({sizes}). Each split needs {FEWEST}, which takes about 30 rows, "
+                f"or {FEWEST * len(self)} with a split column."
+            )
 
 
 def split(
@@ -30,7 +33,8 @@ def split(
 ) -> Splits:
     """Fill each split that is neither given nor named in a `split` field with its share of the other examples.
 
-    A problem is used once. If it is given twice, test wins over val, and val over train.
+    A problem is used once. If it is given twice, test wins over val, and val over train. Problems that differ
+    only in letter case or spacing are all kept, in one split.
     """
     given: dict[str, list[dspy.Example]] = {"test": list(test or []), "val": list(val or []), "train": []}
     free: list[dspy.Example] = []
@@ -42,7 +46,9 @@ def split(
     for example in sorted(free, key=problem_id):
         given[lots[int(problem_id(example), 16) % len(lots)]].append(example)
     homes: dict[str, tuple[str, dspy.Example]] = {}
+    kin: dict[str, str] = {}
     for name, members in given.items():
         for example in members:
-            homes.setdefault(problem_id(example), (name, example))
+            gist = " ".join(repr(sorted(example.inputs().items())).replace("\\n", " ").casefold().split())
+            homes.setdefault(problem_id(example), (kin.setdefault(gist, name), example))
     return Splits(*([example for home, example in homes.values() if home == name] for name in SHARES))

@@ -1,7 +1,7 @@
 """The labelled state: one example for one role."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import dspy
 from pydantic import BaseModel, Field, NonNegativeInt
@@ -11,6 +11,7 @@ from dspy_thoughts.search.settings import Probability
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import write_value
 
+FORMAT = 1
 # Any other source is taken for a person.
 OWN_SOURCES = ("oracle", "rollouts")
 
@@ -24,7 +25,7 @@ class Grade(NamedTuple):
 class LabelledState(BaseModel):
     """A row of a states file."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
     problem_id: str
     role: str
     inputs: Values

@@ -1,9 +1,8 @@
 """Run a search or a pipeline on many problems under one concurrency limit, and count what each run costs."""
 
-import contextvars
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.crew import Crew
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.search.settings import Settings
@@ -92,15 +92,18 @@ def do_all(
     door: Door, jobs: Sequence[Callable[[], T]], *, in_turn: bool = False, count: Callable[[int], None] | None = None
 ) -> list[T]:
     """The jobs' results in order, with the door's limit on concurrency over all of them."""
-    count = count or (lambda done: None)
-    count(0)
-    pool = ThreadPoolExecutor(1 if in_turn else door.settings.concurrency, thread_name_prefix="thoughts-problem")
-    try:
-        with door.open(), dspy.context(trace=None):
-            futures = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                count(done)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return [future.result() for future in futures]
+    results: dict[int, T] = {}
+    counting = threading.Lock()
+
+    def work(position: int) -> None:
+        result = jobs[position]()
+        with counting:
+            results[position] = result
+            if count:
+                count(len(results))
+
+    with door.open(), dspy.context(trace=None):
+        if count:
+            count(0)
+        Crew([partial(work, n) for n in range(len(jobs))], 1 if in_turn else door.settings.concurrency).run()
+    return [results[position] for position in range(len(jobs))]

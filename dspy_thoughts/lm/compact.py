@@ -64,7 +64,7 @@ class CompactAdapter(dspy.Adapter):
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
         fields = signature.output_fields
-        texts = _sections(list(fields), completion.strip())
+        texts = _sections(list(fields), completion.rpartition("</think>")[2].strip())
         try:
             return {name: _read(field, texts[name]) for name, field in fields.items()}
         except (KeyError, ValueError) as error:
@@ -119,6 +119,10 @@ def _write(fields: dict[str, FieldInfo], values: Any) -> str:
     texts = {name: _text(serialize_for_json(values[name]), _lines(fields[name])) for name in fields if name in values}
     if len(fields) == 1:
         return "".join(texts.values()) or EMPTY
+    if any("\n" in text for text in texts.values()):
+        # A line of a value that reads like the start of another field is indented, and so stays part of the value.
+        label = re.compile(rf"\n(?=(?:{'|'.join(map(_label, fields))}):)", re.IGNORECASE)
+        texts = {name: label.sub("\n  ", text) for name, text in texts.items()}
     separators = {name: "\n" if "\n" in text else " " for name, text in texts.items()}
     return "\n".join(f"{_label(name)}:{separators[name]}{text or EMPTY}" for name, text in texts.items())
 

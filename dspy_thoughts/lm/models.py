@@ -1,6 +1,8 @@
 """Model strings, and what a model charges."""
 
 import math
+import os
+import re
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -58,7 +60,16 @@ def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
 
 
 def server_of(lm: dspy.BaseLM) -> str | None:
-    return lm.kwargs.get("api_base") or lm.kwargs.get("base_url")
+    """Its address, where that is not the provider's own. DSPy also takes one from the environment."""
+    if (address := lm.kwargs.get("api_base") or lm.kwargs.get("base_url")) or not isinstance(lm.engine, str):
+        return address
+    prefix = re.split("[/:]", lm.model)[0].upper() if re.search("[/:]", lm.model) else "OPENAI"
+    return os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
+
+
+def is_private(lm: dspy.BaseLM) -> bool:
+    """Whether its name alone would not lead back to it, but perhaps to a public provider."""
+    return bool(server_of(lm)) if isinstance(lm.engine, str) else not is_local(lm)
 
 
 def price_of(lm: dspy.BaseLM) -> Price | None:

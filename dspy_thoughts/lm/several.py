@@ -14,28 +14,28 @@ from dspy.clients import execution
 from dspy.lm15 import LM15Error, Message, Request, Response
 from dspy.utils.exceptions import LMError
 
-from dspy_thoughts.lm.models import server_of
-
-# By model and server. One that refuses `n`, or sends fewer than it is asked for, is not asked again.
-_gives_several: dict[tuple[str, str | None], bool] = {}
+from dspy_thoughts.lm.failures import finish_of
+from dspy_thoughts.lm.providers import provider_of
 
 
 def gives_several(lm: dspy.BaseLM) -> bool:
     if not isinstance(lm.engine, str):
         return False
-    if (key := (lm.model, server_of(lm))) not in _gives_several:
+    if (provider := provider_of(lm)).gives_several is None:
         with suppress(LMError, LM15Error):  # A missing key is for the real request to report.
-            _gives_several[key] = _connection(lm, Request(lm.model, (Message.user("."),))) is not None
-    return _gives_several.get(key, False)
+            provider.gives_several = _connection(lm, Request(lm.model, (Message.user("."),))) is not None
+    return bool(provider.gives_several)
 
 
 def note_one_only(lm: dspy.BaseLM) -> None:
-    _gives_several[lm.model, server_of(lm)] = False
+    """One that refuses `n`, or sends fewer than it is asked for, is not asked again."""
+    provider_of(lm).gives_several = False
+    provider_of(lm).say_once("n", "gives one sample a request, so each sample gets a request of its own.")
 
 
 def several(lm: dspy.BaseLM, count: int) -> dspy.LM:
-    """A model whose one reply holds `count` of `lm`'s, so that DSPy caches and retries them together."""
-    return dspy.LM(lm.model, engine=_Several(lm, count), cache=lm.cache, num_retries=lm.num_retries)
+    """A model whose one reply holds `count` of `lm`'s, so that DSPy caches them together."""
+    return dspy.LM(lm.model, engine=_Several(lm, count), cache=lm.cache, num_retries=0)
 
 
 def unpack(response: Response) -> list[Response]:
@@ -56,7 +56,7 @@ class _Several:
             raise provider._http_error(reply)
         body = reply.json()
         choices = [provider.response_from_openai_chat(body, choice=n) for n in range(len(body.get("choices") or [0]))]
-        packed = json.dumps([[choice.text or "", choice.finish_reason] for choice in choices])
+        packed = json.dumps([[choice.text or "", finish_of(choice)] for choice in choices])
         return replace(choices[0], message=Message.assistant(packed), finish_reason="stop")
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.answers import show
+from dspy_thoughts.modules.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.modules.consensus import normalise
-from dspy_thoughts.modules.door import NOT_SENT, REFUSED, Ask, Door, Reply
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.valuing import LOGPROBS, value
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.budget import Cap, OutOfBudget
@@ -130,7 +131,7 @@ class AdaptiveRun:
             if reply.logprobs:
                 goal.thought.score = 1 - uncertainty(reply.logprobs) if goal.draft else 0.0
                 goal.answer = None if self._is_hard(goal) else goal.draft
-            elif self._by_entropy and reply.fault in (None, REFUSED):
+            elif self._by_entropy and reply.fault in (None, UNSUPPORTED):
                 self._by_entropy = False
                 _say_once("The model gives no log-probabilities, so difficulty is judged by reflection.")
 
@@ -175,7 +176,7 @@ class AdaptiveRun:
         return {**self._inputs, "findings": [" ".join(finding.text.split()) for finding in goal.findings]}
 
     def _record(self, goal: Goal, reply: Reply) -> Thought | None:
-        if reply.fault in (NOT_SENT, REFUSED):
+        if reply.fault in (NOT_SENT, UNSUPPORTED):
             reply.charge(goal.thought)
             return None
         names = self._program.signature.output_fields if goal is self._root else ["finding"]

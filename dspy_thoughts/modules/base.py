@@ -16,8 +16,10 @@ from pydantic import ValidationError
 from dspy_thoughts.modules.door import Door, cancellation
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.saving import write_program
+from dspy_thoughts.modules.threads import in_background
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.limits import check_size
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Task, Values
@@ -66,7 +68,7 @@ class SearchModule(dspy.Module, Generic[S]):
         **settings: Any,
     ) -> None:
         super().__init__()
-        self.task = _as_task(task)
+        self.task = as_task(task)
         self.signature = signature_of(self.task)
         self.lm = lm
         self.report: Any = None
@@ -157,6 +159,8 @@ class SearchModule(dspy.Module, Generic[S]):
         lm = self.lm or dspy.settings.lm
         if lm is None and self.tuning.model and not all(role.lm for role in self.predictors()):
             return self.tuning.model.connect()
+        if lm and not self.lm and self.tuning.model:
+            self.tuning.model.check_stand_in(lm)
         return lm
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
@@ -185,7 +189,7 @@ class SearchModule(dspy.Module, Generic[S]):
             return type(self).forward(self, **inputs)
 
         try:
-            return await asyncio.to_thread(run)
+            return await asyncio.wrap_future(in_background(run))
         finally:
             cancelled.set()
 
@@ -206,10 +210,12 @@ class SearchModule(dspy.Module, Generic[S]):
         inputs = defaults | inputs
         if inputs.keys() != fields.keys():
             raise TypeError(f"{type(self).__name__} takes the inputs {list(fields)}, and got {list(inputs)}.")
+        for name, value in inputs.items():
+            check_size(name, value)
         return {name: inputs[name] for name in fields}
 
 
-def _as_task(task: Any) -> Task:
+def as_task(task: Any) -> Task:
     if isinstance(task, type) and issubclass(task, Task):
         return task()
     if isinstance(task, Task):
@@ -234,9 +240,11 @@ def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
         cost=ledger.counted.dollars if ledger.priced else None,
         sent_calls=ledger.sent.calls + ledger.calls_in_flight,
         sent_tokens=ledger.sent.tokens,
+        retries=ledger.in_vain.calls,
         cached_tokens=ledger.cached_tokens,
         seconds=time.monotonic() - ledger.started,
         calls_by_role=dict(sorted((+ledger.calls_by_role).items())),
+        calls_by_model=dict(sorted((+ledger.calls_by_model).items())),
         bad_replies=dict(sorted(door.bad_replies.items())),
         by_code=sorted(outcome.by_code),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import dspy
 
-from dspy_thoughts.modules.door import Ask, Reply
+from dspy_thoughts.modules.asks import Ask, Reply
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import (
     FIELD,

@@ -8,6 +8,7 @@ import dspy
 from dspy.lm15 import Response
 from dspy.utils.exceptions import LMInvalidRequestError
 
+from dspy_thoughts.lm.failures import is_unsupported
 from dspy_thoughts.lm.several import gives_several, note_one_only, unpack
 from dspy_thoughts.modules.crew import Turn
 
@@ -23,7 +24,7 @@ class Bundle:
         try:
             self._responses = unpack(send(self.size))
         except LMInvalidRequestError as error:
-            if isinstance(error, dspy.ContextWindowExceededError):
+            if not is_unsupported(error):
                 raise
         if len(self._responses) < self.size:
             note_one_only(lm)

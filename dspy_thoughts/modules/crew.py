@@ -4,16 +4,14 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+from dspy_thoughts.modules.threads import spawn
+
 T = TypeVar("T")
 Job = Callable[[], object]
-
-# Threads are reused, and made only when none is idle. Each crew has its own bound.
-_threads = ThreadPoolExecutor(2**15, thread_name_prefix="thoughts")
 
 
 class Crew:
@@ -62,7 +60,7 @@ class Crew:
                 try:
                     job()
                 except BaseException as error:
-                    self._error = self._error or error
+                    self._error = error if isinstance(error, KeyboardInterrupt) else self._error or error
                 finally:
                     self._changed.acquire()
                     self._busy -= 1
@@ -73,7 +71,7 @@ class Crew:
     def _call_another(self) -> None:
         if self._todo and not self._called and self._workers < self._most:
             self._called, self._workers = True, self._workers + 1
-            _threads.submit(self._context.copy().run, self._work)
+            spawn(partial(self._context.copy().run, self._work))
 
 
 class Turn:

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from dspy_thoughts.modules.answers import Answers, ranked
+from dspy_thoughts.modules.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.modules.consensus import majority
-from dspy_thoughts.modules.door import NOT_SENT, Ask, Door, Reply
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask, Values, checked_score, defines

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import dspy
 
+from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.calibration import Calibration, fingerprint
-from dspy_thoughts.modules.door import Ask, Door
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.valuing import certain_asks, value
 from dspy_thoughts.search.choice import Bounds, Choice
 from dspy_thoughts.search.record import Thought
@@ -47,10 +48,12 @@ class Judge:
 
         settles = undecided if choice and len(places) == len(thoughts) else None
         found = value(self._door, self._evaluator, [questions[index] for index in places], settles)
-        for index, (raw, replies) in zip(places, found, strict=True):
+        for index, (raw, replies, fault) in zip(places, found, strict=True):
             for reply in replies:
                 reply.charge(thoughts[index])
-            if raw is not None:
+            if fault == "too_long":  # Whatever follows it would be longer still.
+                thoughts[index].status, thoughts[index].reason = "pruned", fault
+            elif raw is not None:
                 self._known[keys[index]] = raw
         for thought, key in zip(thoughts, keys, strict=True):
             thought.score = self.calibrated(self._known[key], thought.depth) if key in self._known else None

@@ -11,12 +11,12 @@ from dspy.lm15 import Request, Response, TextPart
 from dspy_thoughts.lm.compact import CompactAdapter
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import Price, server_of
+from dspy_thoughts.lm.providers import REASONING_MAX_TOKENS, provider_of
 from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
 
 DEFAULT_MAX_TOKENS = 1024
-REASONING_MAX_TOKENS = 16_000
 # What a chat template may add to each turn, and what an image or other attachment is assumed to take at most.
 TURN_TOKENS = 16
 ATTACHMENT_TOKENS = 4096
@@ -51,7 +51,9 @@ def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...
     if rollout:
         identity = (lm.kwargs.get("rollout_id"), lm.kwargs.get("seed"), rollout)
         options["rollout_id"] = zlib.crc32(repr(identity).encode()) >> 1
-        if not reasons:
+        if reasons:
+            provider_of(lm).note_no_temperature()
+        else:
             options["temperature"] = settings.temperature
         if is_local(lm) or "seed" in lm.kwargs:
             options["seed"] = options["rollout_id"]

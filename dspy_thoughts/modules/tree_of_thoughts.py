@@ -3,8 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
+from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.base import Outcome, SearchModule
-from dspy_thoughts.modules.door import Ask, Door
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.tree_thinker import TreeThinker
 from dspy_thoughts.search.bounds import ANSWERING, tree_calls

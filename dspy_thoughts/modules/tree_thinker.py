@@ -8,7 +8,8 @@ import dspy
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.modules.door import NOT_SENT, Ask, Door, Reply
+from dspy_thoughts.modules.asks import NOT_SENT, Ask, Reply
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
 from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.valuing import model_of

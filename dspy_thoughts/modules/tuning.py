@@ -7,7 +7,8 @@ import dspy
 from dspy.predict.parameter import Parameter
 from pydantic import BaseModel
 
-from dspy_thoughts.lm.models import make_lm, server_of
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.models import is_private, make_lm
 from dspy_thoughts.modules.calibration import Calibration
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import Settings
@@ -26,7 +27,7 @@ class ModelName(BaseModel):
 
     @classmethod
     def of(cls, lm: dspy.BaseLM) -> "ModelName":
-        return cls(model=lm.model, own_server=bool(server_of(lm)))
+        return cls(model=lm.model, own_server=is_private(lm))
 
     def connect(self, api_base: str | None = None) -> dspy.LM:
         if self.own_server and not api_base:
@@ -34,7 +35,16 @@ class ModelName(BaseModel):
                 f"The program was made with {self.model} on a server whose address is not saved. "
                 "Give that server again, with lm= or --api-base."
             )
+        if "://" in self.model:  # Some of litellm's providers take their address from the model's name.
+            raise ValueError("The saved model's name holds an address, which is never used. Give lm= or --model.")
         return make_lm(self.model, api_base if self.own_server else None)
+
+    def check_stand_in(self, configured: dspy.BaseLM) -> None:
+        if self.own_server and not (is_private(configured) or is_local(configured)):
+            raise ValueError(
+                f"The program was made with {self.model} on a server of your own, and DSPy is configured with the "
+                f"public {configured.model}. To send its inputs there, give that as lm=."
+            )
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Ask an evaluator about candidates, and read a number from 0 to 1 for each."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,25 +10,23 @@ from typing import Any, NamedTuple
 import dspy
 
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.models import server_of
+from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.modules.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.modules.batch_valuing import batch_ask, batches, can_batch, read_batch
-from dspy_thoughts.modules.door import NOT_SENT, REFUSED, Ask, Door, Reply
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.search.choice import Bounds
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import FIELD, Scale, on_scale, read_value, write_value, yes_probability
 
-logger = logging.getLogger(__name__)
-
 LOGPROBS = {"logprobs": True, "top_logprobs": 5}
-
-# Learnt by asking, once a process: what providers declare about log-probabilities is unreliable.
-_gives_logprobs: dict[tuple[str, str | None], bool] = {}
 
 
 class Valuation(NamedTuple):
     value: float | None
     """None if the budget left the candidate unasked, and 0 if no reply could be read."""
     replies: list[Reply]
+    fault: str | None
+    """Why no reply could be read."""
 
 
 def model_of(role: dspy.Module, default: dspy.BaseLM | None) -> dspy.BaseLM | None:
@@ -77,21 +74,25 @@ class _Tally:
     values: list[float] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
     asked: bool = False
+    fault: str | None = None
 
     def add(self, door: Door, reply: Reply, found: float | None, bears_cost: bool = True) -> None:
         self.asked |= reply.fault != NOT_SENT
         self.replies += [reply] * bears_cost
+        self.fault = reply.fault or "unparseable"
         if found is not None:
             self.values.append(found)
         elif bears_cost and not reply.fault:
-            door.bad_replies["unparseable"] += 1
+            door.count_bad("unparseable", reply)
 
     def bounds(self, more: int) -> Bounds:
         total, count = sum(self.values), len(self.values) + more
         return total / count, (total + more) / count
 
     def valuation(self) -> Valuation:
-        return Valuation(fmean(self.values) if self.values else 0.0 if self.asked else None, self.replies)
+        if self.values:
+            return Valuation(fmean(self.values), self.replies, None)
+        return Valuation(0.0 if self.asked else None, self.replies, self.fault)
 
 
 def _sample(
@@ -126,23 +127,22 @@ def _known_scale(door: Door, evaluator: dspy.Module) -> Scale | None:
     if door.settings.scoring != "auto":
         return door.settings.scoring
     lm = model_of(evaluator, door.lm)
-    gives = True if lm is None or is_local(lm) else _gives_logprobs.get((lm.model, server_of(lm)))
+    gives = True if lm is None or is_local(lm) else provider_of(lm).gives_logprobs
     return None if gives is None else "logprob" if gives else "verdict"
 
 
 def _probe(door: Door, evaluator: dspy.Module, question: Values) -> tuple[Scale, list[Reply]]:
     """Find out the scale to ask on. If that valued the question too, its reply comes with it."""
-    lm: Any = model_of(evaluator, door.lm)
-    key = lm.model, server_of(lm)
+    provider = provider_of(model_of(evaluator, door.lm))
     [reply] = door.ask([Ask("evaluator", evaluator, question, config=LOGPROBS, tentative=True)])
     if reply.logprobs:
-        _gives_logprobs[key] = True
-    elif reply.fault in (None, REFUSED, "unparseable"):
-        _gives_logprobs[key] = False
-        logger.warning(
-            "%s gives no log-probabilities, so values come from sure/likely/impossible verdicts. "
+        provider.gives_logprobs = True
+    elif reply.fault in (None, UNSUPPORTED, "unparseable"):
+        provider.gives_logprobs = False
+        provider.say_once(
+            "logprobs",
+            "gives no log-probabilities, so values come from sure/likely/impossible verdicts. "
             "Set scoring=verdict to save the call that finds this out.",
-            lm.model,
         )
         return "verdict", []
     return "logprob", [reply]
@@ -159,5 +159,7 @@ def _asking_on(evaluator: dspy.Module, scale: Scale) -> Any:
 
 def _read(reply: Reply) -> float | None:
     # A module that computes its own `value` is taken at its word.
+    if reply.fault == "refused":
+        return None
     found = None if "value" in reply.outputs else yes_probability(reply.logprobs)
     return read_value(reply.outputs) if found is None else found

@@ -5,7 +5,8 @@ from random import Random
 
 import dspy
 
-from dspy_thoughts.modules.door import NOT_SENT, Ask, Door
+from dspy_thoughts.modules.asks import NOT_SENT, Ask
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
@@ -55,10 +56,10 @@ def _knock_outs(
         winners = [(sample, ballot[0]) for sample, ballot in ballots if len(ballot) == 1]
         for (sample, ballot), reply in zip(contested, replies, strict=True):
             reply.charge(ballot[0])
-            if (best := reply.outputs.get("best", 0)) in range(1, len(ballot) + 1):
+            if not reply.fault and (best := reply.outputs.get("best", 0)) in range(1, len(ballot) + 1):
                 winners.append((sample, ballot[best - 1]))
             elif not reply.fault:
-                door.bad_replies["unparseable"] += 1
+                door.count_bad("out_of_range", reply)
         if all(reply.fault == NOT_SENT for reply in replies) and rounds == 1:
             return []
         fields = {sample: [winner for own, winner in winners if own == sample] for sample in samples}

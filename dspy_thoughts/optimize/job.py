@@ -28,7 +28,9 @@ from dspy_thoughts.optimize.trials import Trial, best_trial
 
 PILOT_PROBLEMS = 3
 # Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
-PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.55, 0.25
+PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
+# A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.
+IDLE_ROLE_WEIGHT = 0.1
 
 
 class Job:
@@ -43,10 +45,11 @@ class Job:
 
     def run(self) -> dspy.Module:
         plan, store = self._plan, self._store
+        called: list[str] = []
         if self._purse.is_capped:
-            untuned, chain = self._stage("pilot", list[list[float]], self._pilot)
+            (untuned, chain), called = self._stage("pilot", tuple[list[list[float]], list[str]], self._pilot)
             self._reserve.guess(np.array(untuned), np.array(chain), plan.baselines)
-        self._compile_roles()
+        self._compile_roles(called)
         if plan.baselines:
             self._tune_baselines()
         record = self._journal.trial
@@ -77,23 +80,26 @@ class Job:
 
         return self._store.once(f"{name}/{digest(self._plan.budget)}", entry, noted)[2]
 
-    def _pilot(self) -> list[list[float]]:
-        """What the dearest of a few problems costs the student and a chain of thought, or else the whole cap."""
+    def _pilot(self) -> tuple[list[list[float]], list[str]]:
+        """What the dearest of a few problems costs the student and a chain of thought, and the roles that it calls."""
+        called: set[str] = set()
         costs = [np.nan_to_num(self._purse.cap, posinf=0) * [1, 1, 1, 0], np.zeros(4)]
         programs = [self._student, *[in_place_of_searches(self._student, ChainOfThought)] * self._plan.baselines]
         with self._purse.share("Measuring costs", PILOT_SHARE):
             for index, program in enumerate(programs):
                 evaluation = self._scorer.evaluate(program, self._plan.data.val[:PILOT_PROBLEMS], "Measuring costs")
                 costs[index] = cost_of(evaluation, np.max)
-        return [cost.tolist() for cost in costs]
+                called.update(role for result in evaluation.results for role in result.calls_by_role)
+        return [cost.tolist() for cost in costs], sorted(called)
 
-    def _compile_roles(self) -> None:
+    def _compile_roles(self, called: list[str]) -> None:
         program, todo = self._student, self._plan.roles()
+        weights = [1 if name in called else IDLE_ROLE_WEIGHT for _, name in todo]
         with self._purse.share("Compiling", ROLES_SHARE, keep=self._reserve.amount()):
             for done, (path, name) in enumerate(todo):
                 site = Site(program, path)
                 work = partial(self._compiler.compile, site, name, self._space.ways_to_value(path))
-                with self._purse.share("Compiling", 1 / (len(todo) - done)):
+                with self._purse.share("Compiling", weights[done] / sum(weights[done:])):
                     self._roles[path, name] = role = self._stage(f"role/{within(path, name)}", CompiledRole, work)
                 if role.finalists:
                     self._space.add_prompts(path, name, role.finalists)

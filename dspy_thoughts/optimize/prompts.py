@@ -35,6 +35,14 @@ class Prompt(BaseModel):
             wordings.append(Wording(signature=predictor.signature.dump_state(), demos=to_jsonable_python(demos)))
         return cls(name=name, wordings=wordings)
 
+    @property
+    def demos(self) -> int:
+        return max((len(wording.demos) for wording in self.wordings), default=0)
+
+    def with_demos(self, count: int) -> Self:
+        wordings = [Wording(signature=wording.signature, demos=wording.demos[:count]) for wording in self.wordings]
+        return self.model_copy(update={"wordings": wordings})
+
     def on(self, role: dspy.Module) -> dspy.Module:
         role = copy_of(role)
         if self.name != UNTUNED:

@@ -11,11 +11,12 @@ import numpy as np
 from dspy.lm15 import Response
 from numpy.typing import NDArray
 
-from dspy_thoughts.modules.door import CapReached, Door
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.sending import CapReached
 from dspy_thoughts.optimize.store import FIGURES, Store
 from dspy_thoughts.optimize.stray_calls import StrayCalls
 from dspy_thoughts.search.budget import Budget, Spend
-from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.settings import MOST_CONCURRENCY, Settings
 
 Amount = NDArray[np.float64]
 """Calls, tokens, dollars and seconds."""
@@ -56,7 +57,7 @@ class Purse:
         """Allow a part of what is left beyond `keep`. At the limit the block ends, and is noted in `cut_short`."""
         self._give_back()
         self._limits.append(self.spent() + part * np.maximum(self.left() - keep, 0))
-        door = Door(Settings(concurrency=2**16), payer=self)
+        door = Door(Settings(concurrency=MOST_CONCURRENCY), payer=self)
         try:
             callbacks = [callback for callback in dspy.settings.callbacks if not isinstance(callback, StrayCalls)]
             with door.open(), dspy.context(callbacks=[*callbacks, StrayCalls(self, door)]):
@@ -85,6 +86,10 @@ class Purse:
             self._in_hand += worst.minus(sent)
             self._in_flight -= 1
             self._changed.notify_all()
+
+    def check_time(self) -> None:
+        if self._seconds() >= self._limits[-1][3]:
+            raise CapReached("The tuning's time is up.")
 
     def _draw(self, needed: Amount) -> bool:
         if not (short := np.maximum(needed - self._in_hand, 0)).any():

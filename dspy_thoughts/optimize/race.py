@@ -13,8 +13,8 @@ from dspy_thoughts.eval.evaluation import Progress, Scorer, counting
 from dspy_thoughts.eval.evaluator import rival_ranking
 from dspy_thoughts.eval.running import do_all, door_for
 from dspy_thoughts.eval.states import raw_values
-from dspy_thoughts.modules.door import Ask
-from dspy_thoughts.optimize.prompts import Prompt, with_prompt
+from dspy_thoughts.modules.asks import Ask
+from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompt
 from dspy_thoughts.optimize.site import Site
 from dspy_thoughts.optimize.teleprompters import grade
 
@@ -100,7 +100,21 @@ class Race:
             self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
 
     def _try(self, prompt: Prompt, items: list[Any]) -> None:
-        self.tried[prompt.name] = self.tried.get(prompt.name, []) + self.course.run(prompt, items)
+        self.tried[prompt.name] = self.tried.get(prompt.name, []) + self._fitted(prompt, items)
+
+    def _fitted(self, prompt: Prompt, items: list[Any]) -> Tried:
+        """Halve the prompt's demos for as long as they make it outgrow the model's context."""
+        tried, overflows = self._run(prompt, items)
+        if overflows and prompt.name != UNTUNED:
+            _, unavoidable = self._run(prompt.with_demos(0), items)
+            while overflows > unavoidable and prompt.demos:
+                prompt.wordings = prompt.with_demos(prompt.demos // 2).wordings
+                tried, overflows = self._run(prompt, items)
+        return tried
+
+    def _run(self, prompt: Prompt, items: list[Any]) -> tuple[Tried, int]:
+        with door_for(self.course.site.program).open() as door:
+            return self.course.run(prompt, items), door.bad_replies["too_long"]
 
     def ranked(self) -> list[Prompt]:
         """Those that have been tried, best first, on the items that all of them have had."""

@@ -81,7 +81,9 @@ class RoleCompiler:
         if useful_count(given) < (enough or 2 * self.recipe.demos):
             stage = f"Labelling {'validation' if split == 'val' else split} states: {within(site.path, name)}"
             with self.purse.share(stage, part):
-                for batch in self.labeller.batches(site, name, getattr(self.data, split), stage, enough):
+                for batch in self.labeller.batches(
+                    site, name, getattr(self.data, split), stage, enough, self.purse.is_capped
+                ):
                     found.append(batch)
         labels = Labels.sum(found)
         return labels._replace(states=overruled([] if labels.flaw else labels.states, given))
@@ -101,7 +103,7 @@ class RoleCompiler:
             return CompiledRole(note="it has no prompt")
         given, demos, by_oracle = self.given_for(site, name), self.recipe.demos, self.labeller.by_oracle(site, name)
         enough = 2 * demos if by_oracle else demos  # An oracle's labels cost only the search.
-        labels = self.labels(site, name, "train", enough // 2 if name == "answerer" else enough, 0.35, given["train"])
+        labels = self.labels(site, name, "train", enough // 2 if name == "answerer" else enough, 0.4, given["train"])
         if not (train := worth_learning(labels.states, 2 * demos)):
             return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
         if train[0].is_value and len({state.wins for state in train}) == 1:
@@ -126,6 +128,8 @@ class RoleCompiler:
         finalists = race.ranked()[:FINALISTS]
         if train[0].is_value and val:
             self._calibrate(site, race, finalists, ways)
+        if len(finalists) < FINALISTS:  # The cap ended the race early, so the study is left to try a compiled prompt.
+            finalists = [prompt for prompt in prompts[1:] if prompt not in finalists][-1:] + finalists
         return CompiledRole(
             finalists=finalists,
             train_keys=[state.key for state in train],

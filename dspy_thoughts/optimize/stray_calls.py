@@ -5,11 +5,15 @@ from typing import Any
 import dspy
 from dspy.lm15 import Config, Message, Request, Response
 from dspy.utils.callback import BaseCallback
-from dspy.utils.exceptions import ContextWindowExceededError, LMError
+from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.failures import fault_of
 from dspy_thoughts.lm.models import price_of, unpriced
-from dspy_thoughts.modules.door import CapReached, Door, Payer, passing
-from dspy_thoughts.modules.requests import REASONING_MAX_TOKENS, actual_spend, worst_spend
+from dspy_thoughts.lm.providers import REASONING_MAX_TOKENS
+from dspy_thoughts.lm.secrets import scrub
+from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.requests import actual_spend, worst_spend
+from dspy_thoughts.modules.sending import CapReached, Payer, passing
 from dspy_thoughts.search.budget import Spend
 
 
@@ -43,10 +47,12 @@ class StrayCalls(BaseCallback):
         if call_id not in self._open:
             return
         lm, worst = self._open.pop(call_id)
-        if isinstance(exception, LMError) and not isinstance(exception, ContextWindowExceededError):
-            self._door.fail(exception)
+        if isinstance(exception, LMError):
+            scrub(exception, lm)
+            if not fault_of(exception):
+                self._door.fail(exception)
         # A call with a plain prompt returns only text, and leaves its response in the history.
         reply = next((entry["response"] for entry in reversed(lm.history) if entry["outputs"] is outputs), outputs)
         spend = actual_spend(reply, price_of(lm), worst) if isinstance(reply, Response) else worst
         self._payer.settle(worst, spent := Spend(calls=1) if exception else spend)
-        self._door.ledger.settle(Spend(), spent, role="other")
+        self._door.ledger.settle(Spend(), spent, role="other", model=lm.model)

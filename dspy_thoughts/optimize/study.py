@@ -1,5 +1,6 @@
 """The Optuna study over settings, prompts and models, for any number of workers."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,8 @@ RANDOM_TRIALS = 5
 BETWEEN_CHECKS = 4
 # After this many known points in a row, the space is taken to have no other.
 REPEATS = 12
+# Too little to outweigh any real difference in score, and enough to lead the sampler to the cheaper of equals.
+THRIFT = 1e-5
 
 
 class _Unfinished(Exception):
@@ -117,7 +120,7 @@ class Study:
         if found.pruned:
             raise optuna.TrialPruned
         score, (dollars, tokens) = found.evaluation.score.mean, expense(found.evaluation)
-        return (score, dollars or tokens) if self._goal.pareto else score
+        return (score, dollars or tokens) if self._goal.pareto else score - THRIFT * math.log1p(tokens)
 
     def _try(self, trial: optuna.Trial, point: Point) -> Trial:
         """The point's result, which is paid for once, whichever trial or worker comes to it."""

@@ -12,9 +12,10 @@ from dspy.utils.exceptions import AdapterParseError
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.modules.answers import show
+from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.consensus import normalise
-from dspy_thoughts.modules.door import Ask, Door
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import copy_of
 from dspy_thoughts.modules.valuing import model_of, value
 from dspy_thoughts.search.settings import Settings
@@ -62,7 +63,7 @@ class Role(dspy.Module):
             predictor.lm = pin or predictor.lm
         with Door(self.settings).open() as door:
             if self.gives_values:
-                [(found, [reply, *_])] = value(door, self.role, [inputs])
+                [(found, [reply, *_], _)] = value(door, self.role, [inputs])
             else:
                 [reply] = door.ask([Ask("other", self.role, inputs)])
         if dspy.settings.trace is not None and not reply.fault:

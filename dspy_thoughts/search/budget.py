@@ -57,7 +57,10 @@ class Ledger:
         self.budget = budget
         self.counted = Spend()
         self.sent = Spend()
+        self.in_vain = Spend()
+        """Attempts that failed and were made again. They count against the caps, and not as a result's cost."""
         self.calls_by_role: Counter[str] = Counter()
+        self.calls_by_model: Counter[str] = Counter()
         self.priced = True
         self.cached_tokens = 0
         self.started = time.monotonic()
@@ -91,7 +94,7 @@ class Ledger:
         with self._changed:
             each = self._largest._replace(calls=1)
             for ledger in self._chain:
-                used = ledger.counted.plus(ledger._reserved)
+                used = ledger._used()
                 for cap, limit, spent, size in zip(CAPS, ledger._limits, used, each, strict=True):
                     if limit is not None and size:
                         rooms.append(((limit - spent) // size - ledger.keep_room, cap))
@@ -124,7 +127,15 @@ class Ledger:
                 ledger._largest = _larger(ledger._largest, worst)
 
     def settle(
-        self, worst: Spend, actual: Spend, *, role: str, cached: bool = False, priced: bool = True, reused: int = 0
+        self,
+        worst: Spend,
+        actual: Spend,
+        *,
+        role: str,
+        model: str,
+        cached: bool = False,
+        priced: bool = True,
+        reused: int = 0,
     ) -> None:
         with self._changed:
             for ledger in self._chain:
@@ -132,12 +143,23 @@ class Ledger:
                 ledger.counted = ledger.counted.plus(actual)
                 ledger.sent = ledger.sent if cached else ledger.sent.plus(actual)
                 ledger.calls_by_role[role] += actual.calls
+                ledger.calls_by_model[model] += actual.calls
                 ledger.priced &= priced
                 ledger.cached_tokens += reused
             self._changed.notify_all()
 
+    def write_off(self, worst: Spend, lost: Spend) -> None:
+        with self._changed:
+            for ledger in self._chain:
+                ledger._reserved = ledger._reserved.minus(worst)
+                ledger.in_vain, ledger.sent = ledger.in_vain.plus(lost), ledger.sent.plus(lost)
+            self._changed.notify_all()
+
+    def _used(self) -> Spend:
+        return self.counted.plus(self._reserved).plus(self.in_vain)
+
     def _exceeded(self, worst: Spend) -> Cap | None:
-        total = self.counted.plus(self._reserved).plus(worst)
+        total = self._used().plus(worst)
         if self.keep_room:
             total = total.plus(_larger(self._largest, worst))
         limits = zip(CAPS, total, self._limits, strict=True)

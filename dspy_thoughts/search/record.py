@@ -11,6 +11,9 @@ Operation = Literal["start", "generate", "move", "split", "aggregate", "refine",
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
 StopReason = Literal["solved", "completed", "no_answer"] | Cap
 
+# Where code does the generator's job, no cap on calls ends a search.
+MOST_THOUGHTS = 200_000
+
 
 class Thought(BaseModel):
     """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
@@ -60,6 +63,8 @@ class ThoughtGraph(BaseModel):
         return [(parent, thought.id) for thought in self.thoughts for parent in thought.parents]
 
     def add(self, operation: Operation, parents: list[Thought], **fields: Any) -> Thought:
+        if len(self.thoughts) >= MOST_THOUGHTS:
+            raise ValueError(f"The search has reached the limit of {MOST_THOUGHTS:,} thoughts. Narrow it.")
         fields.setdefault("depth", max((parent.depth + 1 for parent in parents), default=0))
         thought = Thought(id=len(self), operation=operation, parents=[parent.id for parent in parents], **fields)
         self.thoughts.append(thought)
@@ -99,13 +104,15 @@ class Search(BaseModel):
     """In dollars, or None if a model has no known price."""
     sent_calls: int
     sent_tokens: int
-    """What really reached a model, after DSPy's cache."""
+    """What really reached a model, after DSPy's cache, with the attempts that failed."""
+    retries: int
     cached_tokens: int
     """Of the prompt tokens sent, those that the provider says it read from its prompt cache."""
     seconds: float
     calls_by_role: dict[str, int]
+    calls_by_model: dict[str, int]
     bad_replies: dict[str, int]
-    """Counts by kind: `empty`, `cut_off`, `unparseable`, `too_long`."""
+    """Counts by kind: `empty`, `cut_off`, `refused`, `unparseable`, `out_of_range`, `too_long`."""
     by_code: list[str]
     """Which of the task's `moves`, `score` and `merge` did a model's job in this run."""
 
@@ -113,6 +120,7 @@ class Search(BaseModel):
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
         facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
+        facts += [f"{self.retries} retries"] if self.retries else []
         facts += [f"${self.cost:.4f}"] if self.cost else []
         facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
         return ", ".join(facts) + (f"; by code: {', '.join(self.by_code)}" if self.by_code else "")

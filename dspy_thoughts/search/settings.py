@@ -6,14 +6,19 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    NonNegativeInt,
     PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
 )
 
+from dspy_thoughts.search.limits import MOST_NESTING
+
+MOST_CONCURRENCY = 1024
+
 Probability = Annotated[float, Field(ge=0, le=1)]
+# Of the settings that multiply a search's size.
+Size = Annotated[int, Field(ge=1, le=1000)]
 
 
 class Settings(BaseModel):
@@ -22,11 +27,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     scoring: Literal["auto", "logprob", "verdict", "rating"] = "auto"
-    value_samples: PositiveInt = 1
-    value_batch: PositiveInt = 1
+    value_samples: Size = 1
+    value_batch: Size = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
     max_tokens: PositiveInt | None = None
-    concurrency: PositiveInt = 64
+    concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
 
@@ -43,9 +48,9 @@ class Settings(BaseModel):
 
 class TreeSettings(Settings):
     strategy: str = "beam"
-    branching: PositiveInt = 3
+    branching: Size = 3
     beam_width: PositiveInt | None = 2
-    max_depth: PositiveInt = 4
+    max_depth: Size = 4
     threshold: Probability | None = None
     generation: Literal["sample", "propose"] = "sample"
     evaluation: Literal["value", "vote"] = "value"
@@ -80,11 +85,11 @@ class TreeSettings(Settings):
 
 
 class GraphSettings(Settings):
-    parts: Annotated[int, Field(ge=2)] = 2
-    max_depth: NonNegativeInt = 8
-    samples: PositiveInt = 3
+    parts: Annotated[Size, Field(ge=2)] = 2
+    max_depth: Annotated[int, Field(ge=0, le=MOST_NESTING)] = 8
+    samples: Size = 3
     keep: PositiveInt = 2
-    rounds: NonNegativeInt = 1
+    rounds: Annotated[int, Field(ge=0, le=1000)] = 1
     threshold: Probability = 0.9
     aggregation: Literal["merge", "select", "vote"] = "merge"
     reasoning: bool = False
@@ -94,8 +99,8 @@ class GraphSettings(Settings):
 class AdaptiveSettings(Settings):
     difficulty: Literal["reflection", "entropy"] = "reflection"
     threshold: Probability = 0.5
-    max_width: PositiveInt = 3
-    max_layers: PositiveInt = 3
+    max_width: Size = 3
+    max_layers: Size = 3
     max_nesting: Annotated[int, Field(ge=0, le=20)] = 1
 
 

@@ -75,7 +75,7 @@ class TreeTask(Task, ABC, Generic[State]):
         return False
 
     def one_step_left(self, state: State) -> bool:
-        """Whether every next step makes a leaf. With `solved`, a search then knows that a proof may be one call away."""
+        """Whether every next step makes a leaf, so that with `solved` a proof may be one call away."""
         return False
 
     def key(self, state: State) -> Hashable:

@@ -75,7 +75,9 @@ class Tree:
 
     def is_near_proof(self, thought: Thought) -> bool:
         """Whether expanding the thought settles it: each child will be a solution or a dead end."""
-        return self.provable and (thought.depth + 1 == self.settings.max_depth or self.task.one_step_left(thought.state))
+        return self.provable and (
+            thought.depth + 1 == self.settings.max_depth or self.task.one_step_left(thought.state)
+        )
 
     def expand(self, parents: Sequence[Thought], to_keep: int | None = None) -> list[Thought]:
         """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once.
@@ -111,7 +113,8 @@ class Tree:
         """Score the thoughts that have no score, prune those below the threshold, and return the rest, best first."""
         self._score(rivals)
         if (threshold := self._thinker.threshold()) is not None:
-            self.prune([thought for thought in rivals if (thought.score or 0) < threshold], "below the threshold")
+            low = [thought for thought in rivals if thought.status == "open" and (thought.score or 0) < threshold]
+            self.prune(low, "below the threshold")
         return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -(t.score or 0))
 
     def best_of(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:

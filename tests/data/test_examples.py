@@ -48,7 +48,7 @@ def test_parquet_gives_them_too(tmp_path):
     ("name", "text", "message"),
     [
         ("a.csv", "query,answer\nWhy?,1\n", "no column 'question'"),
-        ("a.csv", "question,answer\nWhy?,1\nHow?,many\n", "problem 2: 'answer' must be int, and is 'many'"),
+        ("a.csv", "question,answer\nWhy?,1\nHow?,many\n", "row 3: 'answer' must be int, and is 'many'"),
         ("a.csv", "question,answer\nWhy, then?,1\n", "row 2 has more cells"),
         ("a.csv", "question,answer\n,1\n", "'question' is empty"),
         ("a.csv", "question,question\n1,2\n", "two columns"),

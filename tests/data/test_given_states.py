@@ -57,7 +57,7 @@ def test_a_persons_label_wins_wherever_it_stands():
         (ROW | {"label": None}, "no label"),
         (ROW | {"role": "critic"}, "no role 'critic'"),
         (ROW | {"inputs": {"question": "1"}}, "'state' is missing"),
-        (ROW | {"format": 2}, "format=2"),
+        (ROW | {"format": 2}, "format newer"),
         (TRACES[0] | {"mistake_index": 3}, "counts from 0"),
         ({"input": "1", "steps": ["a"]}, "no mistake_index"),
         ({"question": "1", "answer": 1}, "needs role"),

@@ -91,7 +91,7 @@ index = st.integers(0, 15)
 
 
 def outcome(pred):
-    return {**pred.toDict(), "search": pred.search.model_dump(exclude={"seconds"})}
+    return {**pred.toDict(), "search": pred.search.model_dump(exclude={"seconds", "calls_by_model"})}
 
 
 @each_program

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import dspy
 import pytest
@@ -7,7 +8,7 @@ from dspy.lm15 import ContextLengthError
 
 from dspy_thoughts import Budget, Direct, SelfConsistency, TreeOfThoughts
 from dspy_thoughts.lm.models import Price
-from dspy_thoughts.modules import door
+from dspy_thoughts.modules import sending
 from players import reasons
 from scripted import build, scripted
 
@@ -68,7 +69,8 @@ def test_cancelling_acall_stops_new_requests():
         await asyncio.wait([task])
         release.set()
 
-    asyncio.run(cancel())  # Returns once the search's thread has ended.
+    asyncio.run(cancel())
+    time.sleep(0.2)  # for any request that should not come
     assert len(program.lm.engine.calls) == 1
 
 
@@ -77,7 +79,7 @@ def test_a_cap_in_dollars_holds_and_needs_a_price(monkeypatch):
     assert program(question="1 + 2").search.cost is None
     with pytest.raises(ValueError, match="no known price"):
         program.replace(dollars=1)(question="1 + 2")
-    monkeypatch.setattr(door, "price_of", lambda lm: Price(0.001, 0.001))
+    monkeypatch.setattr(sending, "price_of", lambda lm: Price(0.001, 0.001))
     search = program.replace(dollars=1)(question="1 + 2").search
     assert search.cost == pytest.approx(search.tokens * 0.001)
     assert 0.5 < search.cost <= 1 and search.stop_reason == "max_dollars"

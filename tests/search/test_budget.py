@@ -14,9 +14,9 @@ def test_a_call_waits_for_those_in_flight_before_it_is_refused():
     second.start()
     second.join(0.05)
     assert second.is_alive()
-    ledger.settle(worst, Spend(1, 30), role="generator")
+    ledger.settle(worst, Spend(1, 30), role="generator", model="m")
     second.join()
-    ledger.settle(worst, Spend(1, 30), role="generator")
+    ledger.settle(worst, Spend(1, 30), role="generator", model="m")
     with pytest.raises(OutOfBudget, match="max_tokens"):
         ledger.reserve(worst)
 
@@ -25,7 +25,7 @@ def test_a_child_is_held_to_its_parents_cap():
     parent = Ledger(Budget(dollars=1))
     child, worst = Ledger(Budget(calls=9), parent), Spend(1, 0, 0.6)
     child.reserve(worst)
-    child.settle(worst, worst, role="generator", cached=True)
+    child.settle(worst, worst, role="generator", model="m", cached=True)
     assert (parent.counted.dollars, parent.sent.calls) == (0.6, 0)
     with pytest.raises(OutOfBudget, match="max_dollars"):
         child.reserve(worst)

@@ -146,7 +146,7 @@ def test_a_copy_of_a_program_is_judged_once_too():
 
 
 def test_a_problem_that_the_task_cannot_start_is_refused_by_its_number():
-    with pytest.raises(ValueError, match="problem 2: A crossword has ten clues"):
+    with pytest.raises(ValueError, match="row 2: A crossword has ten clues"):
         to_examples([{"clues": CLUES}, {"clues": CLUES[:9]}], Crosswords())
 
 

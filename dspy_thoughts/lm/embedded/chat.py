@@ -19,10 +19,10 @@ _loading = threading.Lock()
 
 class ChatModel:
     def __init__(self, name: str, cache_tokens: int | None) -> None:
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if not self.tokenizer.chat_template:
             raise ValueError("it has no chat template; use an instruction-tuned model")
-        config = transformers.AutoConfig.from_pretrained(name).get_text_config()
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
         if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise ValueError(f"it has {', '.join(sorted(other))} layers, and only attention layers can share a cache")
         cache_tokens = cache_tokens or max(LEAST_CACHE_TOKENS, CACHE_BYTES // _bytes_a_token(config))

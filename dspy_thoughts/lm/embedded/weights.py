@@ -27,7 +27,7 @@ def load_model(name: str) -> Any:
     """The model on a GPU in its own precision, or else on the CPU in float32."""
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype="auto", attn_implementation=attention.NAME, use_safetensors=True
+        name, dtype="auto", attn_implementation=attention.NAME, use_safetensors=True, trust_remote_code=False
     ).eval()
     if torch.cuda.is_available():
         return model.cuda()

@@ -51,21 +51,26 @@ class Labeller:
         return self.use_oracle and has_oracle(site.program) and role != "answerer"
 
     def batches(
-        self, site: Site, role: str, examples: Sequence[dspy.Example], stage: str, enough: int | None = None
+        self, site: Site, role: str, examples: Sequence[dspy.Example], stage: str, enough: int | None, capped: bool
     ) -> Iterator[Labels]:
-        """The labels of a few problems at a time, until there are `enough` of each kind."""
+        """The labels of a few problems at a time, until there are `enough` of each kind.
+
+        A cap loses the batch in hand, so under one the batches are small.
+        """
         found = Labels([])
         # An evaluator's labels take a whole search and a bisection each, so it looks sooner whether there are enough.
-        step = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
+        fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
+        step = 2 if capped else fewest
         for start in range(0, len(examples), step):
             self.scorer.progress(stage, start, len(examples))
             batch = self.label(site, role, examples[start : start + step])
             yield batch
             found = Labels.sum([found, batch])
             # A role that the first few searches never needed is not worth searching on for.
-            if not (found.states or found.won or found.lost):
+            if start + step >= fewest and not (found.states or found.won or found.lost):
                 return
-            if enough and (start + step >= PATIENCE if found.flaw else useful_count(found.states) >= enough):
+            plenty = useful_count(found.states) >= (enough or 0) and start + step >= fewest
+            if enough and (start + step >= PATIENCE if found.flaw else plenty):
                 return
 
     def label(self, site: Site, role: str, examples: Sequence[dspy.Example]) -> Labels:

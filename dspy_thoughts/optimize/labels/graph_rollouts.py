@@ -8,7 +8,7 @@ from functools import partial
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import door_for
-from dspy_thoughts.modules.door import Ask
+from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
 from dspy_thoughts.optimize.labels.playouts import taught

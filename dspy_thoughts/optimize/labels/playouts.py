@@ -11,7 +11,8 @@ import dspy
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.answers import show
-from dspy_thoughts.modules.door import Ask, Door
+from dspy_thoughts.modules.asks import Ask
+from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import copy_of
 from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts

@@ -6,8 +6,8 @@ import dspy
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import Ask
 from dspy_thoughts.optimize.labels.playouts import taught
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
 from dspy_thoughts.optimize.site import Case

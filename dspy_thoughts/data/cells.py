@@ -1,0 +1,73 @@
+"""Read a cell, or an argument on the command line, as one field's type."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, get_args, get_origin
+
+from pydantic import TypeAdapter, ValidationError
+
+from dspy_thoughts.signatures.types import type_name
+
+# By decimal mark. The other mark, a space or an apostrophe may group the thousands.
+NUMBERS = {
+    mark: re.compile(rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}\s'\u2019]\d{{3}})+)(?:[{mark}]\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+class FieldType:
+    def __init__(self, annotation: Any) -> None:
+        self._annotation = annotation
+        self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
+        self._is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self._marks = ".,"
+        self._trusts_points = kinds != {int}
+
+    def study(self, column: Iterable[Any], semicolons: bool) -> None:
+        """Take the decimal mark from the cells that can be read only one way. Semicolons hint at commas."""
+        if self._is_number:
+            shown = {next(iter(ways)) for cell in column if isinstance(cell, str) and len(ways := _readings(cell)) == 1}
+            self._marks = shown.pop() if len(shown) == 1 else ".,"
+            self._trusts_points &= not semicolons
+
+    def read(self, value: Any, name: str) -> Any:
+        if self._is_text and isinstance(value, str | int | float | Decimal | date | time):
+            return str(value).strip()
+        if isinstance(value, str):
+            value = self._number(value.strip(), name) if self._is_number else value.strip()
+        with suppress(ValidationError):
+            if (found := self._adapter.validate_python(value)) == found:  # A NaN is not.
+                return found
+        if isinstance(value, str) and not self._is_number:
+            with suppress(ValidationError):
+                return self._adapter.validate_json(value)
+            # A list of numbers as people type it: 3 1 2, or 3, 1, 2
+            with suppress(ValidationError):
+                return self._adapter.validate_json(f"[{','.join(value.replace(', ', ' ').split())}]")
+        as_json = ", written as JSON" if get_origin(self._annotation) in (list, set, dict, tuple) else ""
+        raise ValueError(f"{name!r} must be {type_name(self._annotation)}{as_json}, and is {repr(value)[:60]}.")
+
+    def _number(self, text: str, name: str) -> str:
+        ways = _readings(text)
+        if len(set(ways.values())) > 1:
+            marks = "." if "." in self._marks and "." in text and self._trusts_points else self._marks
+            ways = {mark: plain for mark, plain in ways.items() if mark in marks and self._allows(plain)}
+            if len(ways) > 1:
+                raise ValueError(f"{name!r} is {text!r}, which may be {' or '.join(ways.values())}. Write it so.")
+        return next(iter(ways.values()), text)
+
+    def _allows(self, text: str) -> bool:
+        with suppress(ValidationError):
+            return self._adapter.validate_python(text) is not None
+        return False
+
+
+def _readings(text: str) -> dict[str, str]:
+    """The plain number that the text is under each decimal mark that fits it."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    fitting = [mark for mark, number in NUMBERS.items() if number.fullmatch(text)]
+    return {mark: re.sub(rf"[^-\d{mark}]", "", text).replace(mark, ".") for mark in fitting}

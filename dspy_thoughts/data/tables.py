@@ -1,0 +1,72 @@
+"""Find the header and the rows in a grid of cells, as a CSV file or a sheet holds them."""
+
+import re
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+HEADER_WITHIN = 20
+TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+Table = list[list[Any]]
+
+
+class Row(dict[str, Any]):
+    """Cells by column, and where in its file they stand."""
+
+    def __init__(self, cells: Mapping[str, Any], place: str, separator: str | None = None) -> None:
+        super().__init__(cells)
+        self.place, self.separator = place, separator
+
+
+class Header(NamedTuple):
+    """Of two readings of a file, the greater is the better."""
+
+    has_wanted: bool
+    fits: bool
+    """Whether it has several cells, and no row below it has fewer."""
+    height: int
+    width: int
+
+    @property
+    def index(self) -> int:  # type: ignore[override]
+        return -self.height
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip().lower())
+
+
+def is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip()) or (isinstance(cell, float) and cell != cell)
+
+
+def find_header(table: Table, wanted: Collection[str]) -> Header | None:
+    """The first row with the wanted names or else, since rows of one cell are titles, the first with several."""
+    names, found = set(map(plain_name, wanted)), []
+    for index, cells in enumerate(table[:HEADER_WITHIN]):
+        if own := [plain_name(str(cell)) for cell in cells if not is_empty(cell)]:
+            below = [row for row in table[index : 2 * HEADER_WITHIN] if not all(map(is_empty, row))]
+            fits = len(own) > 1 and all(len(row) >= len(own) for row in below) and (index == 0 or len(below) > 1)
+            found.append(Header(bool(names) and names <= set(own), fits, -index, len(own)))
+    return max(found, default=None)
+
+
+def rows_of(table: Table, top: int, separator: str | None = None) -> list[Row]:
+    names = [f"column_{n}" if is_empty(name) else str(name).strip() for n, name in enumerate(table[top], 1)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}.")
+    rows, first = [], ""
+    for number, cells in enumerate(table[top + 1 :], top + 2):
+        if not all(map(is_empty, cells[len(names) :])):
+            remedy = f" Quote any that hold {separator!r}." if separator else ""
+            raise ValueError(f"row {number} has more cells than the header.{remedy}")
+        if cells != table[top] and (filled := [cell for cell in cells if not is_empty(cell)]):
+            rows.append(Row(dict(zip(names, [*cells, *[None] * len(names)], strict=False)), f"row {number}", separator))
+            first = str(filled[0]).strip()
+    if TOTAL.fullmatch(first):
+        raise ValueError(
+            f"the last row, {rows[-1].place}, begins with {first!r}. Delete it, or move it up if it is a problem."
+        )
+    return rows

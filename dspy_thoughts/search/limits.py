@@ -1,0 +1,23 @@
+"""The largest input that a search takes."""
+
+from collections.abc import Mapping, ValuesView
+from typing import Any
+
+# About a million tokens, which is the longest context on offer.
+MOST_CHARACTERS = 4_000_000
+MOST_NESTING = 64
+
+
+def check_size(name: str, value: Any) -> None:
+    level, size = [value], 0
+    for _ in range(MOST_NESTING + 1):
+        size += sum(len(item) if isinstance(item, str) else 1 for item in level)
+        if size > MOST_CHARACTERS:
+            raise ValueError(f"{name!r} is longer than the limit of {MOST_CHARACTERS:,} characters.")
+        holders = (item.values() if isinstance(item, Mapping) else item for item in level)
+        if not (level := [item for held in holders if isinstance(held, _HOLDERS) for item in held]):
+            return
+    raise ValueError(f"{name!r} is nested more than {MOST_NESTING} deep.")
+
+
+_HOLDERS = (list, tuple, set, ValuesView)
