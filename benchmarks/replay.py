@@ -90,32 +90,47 @@ def score(program, puzzles):
     return {"solved": round(sum(r.score for r in results)), "requests": sum(r.calls for r in results)}
 
 
-def tune(beam, puzzles, trials):
+def tune(beam, puzzles, trials, space=SPACE):
     """Nearly all the puzzles validate. Prompts make no difference to a recording, but calibration does."""
-    tuner = ThoughtTuner(trials=trials, candidates=1, demos=2, space=SPACE, baselines=False)
+    tuner = ThoughtTuner(trials=trials, candidates=1, demos=2, space=space, baselines=False)
     return tuner.compile(beam, trainset=puzzles[2:4], valset=puzzles[4:], testset=puzzles[:2])
 
 
-def main(file: Path, trials: int = 20, as_json: bool = typer.Option(False, "--json")):
+def cross_validated(beam, puzzles, trials, space=SPACE):
+    """Each half of the puzzles is scored with the settings that the other half chose."""
+    halves = puzzles[::2], puzzles[1::2]
+    tuned = [tune(beam, half, trials, space) for half in halves]
+    folds = [score(program, other) for program, other in zip(tuned, halves[::-1], strict=True)]
+    return {key: sum(fold[key] for fold in folds) for key in folds[0]} | {
+        "settings": [p.report.settings for p in tuned]
+    }
+
+
+def recorded(file):
+    """The puzzles, and the paper's search on the recording."""
     recording = json.loads(file.read_text("utf-8-sig"))
     puzzles = [dspy.Example(numbers=puzzle["steps"][0]["x"]).with_inputs("numbers") for puzzle in recording]
     lm = dspy.LM("replayed/gpt-4", engine=Replay(recording), cache=False)
     settings = {"lm": lm, "adapter": "compact", "scoring": "logprob", "branching": EVERY_PROPOSAL, "eager": False}
-    beam = TreeOfThoughts(ByPuzzle(), beam_width=5, **settings).replace(calls=1000)
+    return puzzles, TreeOfThoughts(ByPuzzle(), beam_width=5, **settings).replace(calls=1000)
+
+
+def main(file: Path, trials: int = 20, as_json: bool = typer.Option(False, "--json")):
+    puzzles, beam = recorded(file)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for the tunings' MLflow runs
-        tuned, halves = tune(beam, puzzles, trials), (puzzles[::2], puzzles[1::2])
-        folds = [score(tune(beam, own, trials), other) for own, other in (halves, halves[::-1])]
-    found = {
-        "beam": score(beam, puzzles),
-        "tuned": score(tuned, puzzles) | {"settings": tuned.report.settings},
-        "cross_validated": {key: sum(fold[key] for fold in folds) for key in folds[0]},
-    }
+        tuned = tune(beam, puzzles, trials)
+        found = {
+            "beam": score(beam, puzzles),
+            "tuned": score(tuned, puzzles) | {"settings": tuned.report.settings},
+            "cross_validated": cross_validated(beam, puzzles, trials),
+        }
     if as_json:
         print(json.dumps({"model": "replayed", **found}))
     else:
-        rows = [[name, row["solved"], row["requests"]] for name, row in found.items()]
-        Console().print(table(f"GPT-4, replayed, on {len(puzzles)} puzzles", ["search", "solved", "requests"], rows))
-        print(tuned.report.settings)
+        rows = [[name, row["solved"], row["requests"], row.get("settings")] for name, row in found.items()]
+        Console().print(
+            table(f"GPT-4, replayed, on {len(puzzles)} puzzles", ["search", "solved", "requests", "settings"], rows)
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A chat-completions server on loopback for a SCRIPTED model, with a fixed delay and faults on demand."""
 
+import itertools
 import json
 import socket
 import threading
@@ -12,6 +13,8 @@ from dspy.lm15 import Config, Message, Request
 
 from scripted import Engine
 
+_names = itertools.count()
+
 
 class Fault(Exception):
     """An error reply. With status 0 the connection is dropped."""
@@ -22,15 +25,15 @@ class Fault(Exception):
 
 
 class Server(ThreadingHTTPServer):
-    """`before(body, headers)` sees each request, and may raise a `Fault` or wait. It serves within a `with` block."""
+    """`before(body, headers)` may raise a `Fault` or wait, and `after(body, reply)` may alter a reply."""
 
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, script, *, delay=0.0, before=None, logprobs=True, most_choices=128):
+    def __init__(self, script, *, delay=0.0, before=None, after=None, logprobs=True, most_choices=128):
         super().__init__(("127.0.0.1", 0), Handler)
         self.engine, self.delay, self.before = Engine(script, logprobs, 0), delay, before
-        self.most_choices = most_choices
+        self.most_choices, self.after = most_choices, after
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.prompt_tokens, self.reply_tokens = [], 0, 0
         self.lock = threading.Lock()
@@ -43,8 +46,10 @@ class Server(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def lm(self, name="scripted", **options):
-        return dspy.LM(f"hosted_vllm/{name}", api_base=self.url, **{"cache": False, "seed": 0, **options})
+    def lm(self, **options):
+        """With a name of its own, since a later server may get the same port."""
+        name = f"hosted_vllm/scripted-{next(_names)}"
+        return dspy.LM(name, **{"api_base": self.url, "cache": False, "seed": 0, **options})
 
     def complete(self, body):
         turns = [(turn["role"], _text(turn["content"])) for turn in body["messages"]]
@@ -82,6 +87,8 @@ class Handler(BaseHTTPRequestHandler):
             if server.before:
                 server.before(body, self.headers)
             status, reply, headers = 200, server.complete(body), {}
+            if server.after:
+                server.after(body, reply)
         except Fault as fault:
             if not fault.status:
                 self.close_connection = True

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dspy_thoughts.data.examples import invent_examples as invent_examples
     from dspy_thoughts.data.examples import read_examples as read_examples
+    from dspy_thoughts.eval.comparison import compare as compare
     from dspy_thoughts.eval.evaluation import evaluate as evaluate
     from dspy_thoughts.eval.metrics import exact_match as exact_match
+    from dspy_thoughts.eval.progress import Status as Status
     from dspy_thoughts.eval.states import evaluate_states as evaluate_states
     from dspy_thoughts.lm.compact import CompactAdapter as CompactAdapter
     from dspy_thoughts.lm.local import local_lm as local_lm
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts as GraphOfThoughts
     from dspy_thoughts.modules.graph_run import GraphRun as GraphRun
     from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts as TreeOfThoughts
+    from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer as EvaluatorTrainer
     from dspy_thoughts.optimize.tuner import ThoughtTuner as ThoughtTuner
     from dspy_thoughts.search.budget import Budget as Budget
     from dspy_thoughts.search.record import Search as Search
@@ -32,12 +35,17 @@ if TYPE_CHECKING:
     from dspy_thoughts.search.tasks import Task as Task
     from dspy_thoughts.search.tasks import TreeTask as TreeTask
     from dspy_thoughts.search.tree import Tree as Tree
+    from dspy_thoughts.search.watching import watch as watch
+    from dspy_thoughts.tracking.registry import register as register
+    from dspy_thoughts.tracking.traces import trace_searches as trace_searches
 
 # Imported on first use, so that running a program never loads MLflow, Optuna, datasets or torch.
 _HOMES = {
     "data.examples": ["invent_examples", "read_examples"],
+    "eval.comparison": ["compare"],
     "eval.evaluation": ["evaluate"],
     "eval.metrics": ["exact_match"],
+    "eval.progress": ["Status"],
     "eval.states": ["evaluate_states"],
     "lm.compact": ["CompactAdapter"],
     "lm.local": ["local_lm"],
@@ -48,12 +56,16 @@ _HOMES = {
     "modules.graph_of_thoughts": ["GraphOfThoughts"],
     "modules.graph_run": ["GraphRun"],
     "modules.tree_of_thoughts": ["TreeOfThoughts"],
+    "optimize.training.trainer": ["EvaluatorTrainer"],
     "optimize.tuner": ["ThoughtTuner"],
     "search.budget": ["Budget"],
     "search.record": ["Search", "Thought"],
     "search.strategies": ["register_strategy"],
     "search.tasks": ["GraphTask", "IllegalThought", "Task", "TreeTask"],
     "search.tree": ["Tree"],
+    "search.watching": ["watch"],
+    "tracking.registry": ["register"],
+    "tracking.traces": ["trace_searches"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

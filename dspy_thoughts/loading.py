@@ -1,6 +1,7 @@
 """A saved file becomes a working program. Nothing that the file names is imported or run."""
 
 import json
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.modules.saving import FORMAT, Manifest, class_name
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.tasks import TASKS
+
+REGISTRY = "models:/"
 
 
 def load(
@@ -25,7 +28,7 @@ def load(
     """Load a program that `save` wrote.
 
     Args:
-        path: The JSON file.
+        path: The JSON file, or a registered program: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
         task: Your own task, or your signature if it has types of your own. Built-in tasks need none.
         into: Your own subclass, or an instance with replaced roles. An instance is left unchanged.
         lm: The model for every role. Without it, a role that had its own gets that again, and the others use DSPy's
@@ -36,6 +39,11 @@ def load(
         tot = load("game24.json")
         print(tot(numbers="4 5 6 10").answer)
     """
+    if str(path).startswith(REGISTRY):
+        from dspy_thoughts.tracking.registry import download
+
+        with tempfile.TemporaryDirectory() as folder:
+            return load(download(str(path), folder), task=task, into=into, lm=lm, api_base=api_base)
     try:
         state = json.loads(Path(path).read_text("utf-8-sig"))
         version = state["metadata"]["dspy_thoughts"]["format"]
@@ -52,12 +60,16 @@ def load(
         own_models = {name: role.lm for name, role in program.named_predictors()}
         # DSPy would connect to whatever model a role's own state names.
         program.load_state({name: _without_model(part) for name, part in state.items()})
+        if (screen := program.tuning.screen) and screen.weights:
+            program.tuning.screen = screen.model_copy(update={"weights": screen.weights.read_from(Path(path).parent)})
+        elif screen and screen.model and api_base:
+            program.tuning.screen = screen.on(screen.model.connect(api_base))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}") from None
     program.lm = lm or program.lm
-    if api_base and not lm and program.tuning.model:
+    if api_base and not lm and program.tuning.model and program.tuning.model.own_server:
         program.lm = program.tuning.model.connect(api_base)
     for name, role in program.named_predictors():
         model = saved.role_models.get(name)

@@ -17,6 +17,11 @@ dspy.configure_cache(enable_disk_cache=False)
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr("dspy_thoughts.lm.retries.FIRST_PAUSE", 0.02)
+
+
 @pytest.fixture
 def public_data():
     if not PUBLIC_DATA.is_dir():

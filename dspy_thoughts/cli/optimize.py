@@ -18,6 +18,7 @@ DEFAULT_STORAGE = Path("mlruns/studies.db")
 def optimize(
     task: o.TaskName,
     data: o.Data = None,
+    columns: o.Columns = None,
     states: Annotated[str | None, Option(help="Your own labels: a file from `thoughts label`, or traces.")] = None,
     out: Annotated[Path, Option(help="Where to save the tuned program.")] = Path("tuned.json"),
     metric: o.MetricName = None,
@@ -35,7 +36,8 @@ def optimize(
         Option(
             "--teleprompter",
             metavar="[ROLE=]NAME",
-            help="labeled, bootstrap, random-search, copro, mipro, simba or gepa; or several, as in labeled+gepa.",
+            help="labeled, bootstrap, random-search, copro, mipro, simba or gepa; or several, as in labeled+gepa. "
+            "For the evaluator, head or finetune trains a small model.",
         ),
     ] = None,
     demos: Annotated[int | None, Option(help="Demos in each compiled prompt. By default 8, or 4 long ones.")] = None,
@@ -51,6 +53,7 @@ def optimize(
     model: o.Model = None,
     role_models: o.RoleModels = None,
     teacher_model: o.TeacherModel = None,
+    cheap_model: Annotated[str | None, Option(help="A smaller model that values states before the evaluator.")] = None,
     judge_model: o.JudgeModel = None,
     api_base: o.ApiBase = None,
     prices: o.Prices = None,
@@ -60,7 +63,8 @@ def optimize(
     ] = None,
     study: Annotated[str | None, Option(help="The study's name. A new one starts afresh.")] = None,
     heartbeat: Annotated[int, Option(help="Seconds between a worker's signs of life.")] = 10,
-    experiment: Annotated[str, Option(help="The MLflow experiment.")] = "dspy-thoughts",
+    experiment: o.Experiment = o.EXPERIMENT,
+    traces: Annotated[int, Option(help="Log this many of the tuned program's test searches as MLflow traces.")] = 0,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -77,7 +81,7 @@ def optimize(
 
         resolve.check_writable(out, ".json")
         student = resolve.program_for(task, method, sets)
-        parts = split(resolve.problems(student, data, seed, None, o.INVENTED))
+        parts = split(resolve.problems(student, data, columns, seed, None, o.INVENTED))
         parts.check_size()
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
@@ -86,6 +90,7 @@ def optimize(
             budget=resolve.budget_from(caps),
             teleprompter=resolve.teleprompters_from(teleprompters),
             teacher=resolve.side_model(teacher_model, api_base) if teacher_model else None,
+            cheap_lm=resolve.side_model(cheap_model, api_base) if cheap_model else None,
             demos=demos,
             candidates=candidates,
             labels=labels,
@@ -99,6 +104,7 @@ def optimize(
             study=study,
             heartbeat=heartbeat,
             experiment=experiment,
+            traces=traces,
             seed=seed,
             progress=progress,
         )
@@ -129,11 +135,14 @@ def optimize(
         gain = report.gain() if "tuned" in report.test else None
         return show_json({**report.model_dump(), "gain": gain, "program": out, "other_programs": others})
     mlflow = "mlflow" if which("mlflow") else str(Path(sys.executable).with_name("mlflow"))
+    on_server = report.tracking_uri.startswith("http")
     viewer = shlex.join([mlflow, "ui", "--backend-store-uri", report.tracking_uri])
     return show(
         report,
         *(f"Saved {name} to {path}." for name, path in {"the tuned program": out, **others}.items()),
-        f"Compare the runs in MLflow: {report.tracking_uri if report.tracking_uri.startswith('http') else viewer}",
+        f"Its MLflow run is {report.run_name}. See it with: {report.tracking_uri if on_server else viewer}"
+        if report.run_id
+        else "MLflow has no record of this. Once it is back, the same command logs the result at no cost.",
     )
 
 

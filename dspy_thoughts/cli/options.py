@@ -6,9 +6,12 @@ from typer import Argument, Option
 
 # How many problems a task makes when there is no --data.
 INVENTED = 60
+EXPERIMENT = "dspy-thoughts"
 
 TaskName = Annotated[str, Argument(metavar="TASK", help="A built-in task, file.py:Class, or a signature string.")]
-Target = Annotated[str, Argument(metavar="TARGET", help="A task as for optimize, or a saved program (.json).")]
+Target = Annotated[
+    str, Argument(metavar="TARGET", help="A task as for optimize, a saved program (.json), or models:/NAME@ALIAS.")
+]
 OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
 Method = Annotated[
     str | None,
@@ -39,3 +42,7 @@ Split = Annotated[str | None, Option(help="Only the train, val or test problems,
 MetricName = Annotated[str | None, Option("--metric", help="exact_match or file.py:function. By default, the task's.")]
 Seed = Annotated[int, Option(help="For made-up problems and the tuner's draws.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+Columns = Annotated[
+    list[str] | None, Option("--column", metavar="FIELD=COLUMN", help="The column of --data that holds a field.")
+]
+Experiment = Annotated[str, Option(help="The MLflow experiment.")]

@@ -7,73 +7,103 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from typing import Any
 
 import typer
 from pydantic_core import to_json
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from dspy_thoughts.search.views.text import as_text
+
+# Between lines of progress, where there is no terminal.
+LINE_SECONDS = 15
 
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def show(*renderables: Any) -> None:
-    from dspy_thoughts.eval.tables import as_text
-
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     for item in renderables:
         console.print(as_text(item) if isinstance(item, str) else item, soft_wrap=isinstance(item, str))
 
 
 def show_json(value: Any) -> None:
-    print(to_json(value, fallback=str).decode())
+    print(to_json(value, fallback=str, ensure_ascii=True).decode())
 
 
 class Stages:
-    """A progress bar for the stage in hand, and a line for each that is done. With no terminal, just the lines."""
+    """A bar for the stage in hand, and a line for each that is done. With no terminal, lines alone."""
 
     def __init__(self, bar: Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("Starting", total=None)
-        self._stage, self._since = "", time.monotonic()
+        self._bar, self._task = bar, bar.add_task("Starting", total=None, facts="")
+        self._status: Any = None
+        self._since = self._last_line = time.monotonic()
 
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage != self._stage:
-            self.finish()
-            self._stage, self._since = stage, time.monotonic()
-            self._bar.reset(self._task, description=stage)
-        self._bar.update(self._task, completed=done, total=total)
-        if not errors.is_terminal and total >= 20 and done and done % (total // 4) == 0 and done < total:
-            errors.print(f"{stage}: {done} of {total}")
+    def __call__(self, status: Any) -> None:
+        now = time.monotonic()
+        if not self._status or status.stage != self._status.stage:
+            self.finish(status)
+            self._since = self._last_line = now
+            self._bar.reset(self._task, description=status.stage)
+        self._status, facts = status, _facts(status)
+        if 0 < status.done < status.total:
+            left = (now - self._since) * (status.total - status.done) / status.done
+            facts.append(f"about {timedelta(seconds=round(left))} left in this stage")
+        self._bar.update(self._task, completed=status.done, total=status.total, facts="; ".join(facts))
+        if not errors.is_terminal and now - self._last_line > LINE_SECONDS:
+            self._last_line = now
+            errors.print("; ".join([f"{status.stage}: {status.done} of {status.total}", *facts]))
 
-    def finish(self) -> None:
-        if self._stage:
-            errors.print(f"{self._stage}: done in {time.monotonic() - self._since:.0f} s")
+    def finish(self, latest: Any = None) -> None:
+        if self._status:
+            done = f"{self._status.stage}: done in {time.monotonic() - self._since:.0f} s"
+            errors.print("; ".join([done, *_facts(latest or self._status)]))
+
+
+def _facts(status: Any) -> list[str]:
+    dollars = f", ${status.dollars:.2f}" if status.dollars else ""
+    best = [] if status.best is None else [f"best score {status.best:.2f}"]
+    return [*best, f"spent {status.calls:,} calls, {status.tokens:,} tokens{dollars}"]
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        errors.print(as_text(record.getMessage()))
 
 
 @contextmanager
 def working() -> Iterator[Stages]:
     """Keep stdout for the result, and turn a failure into one line and an exit status."""
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("TQDM_DISABLE", "1")
     # DSPy warns of each reply that is cut off, and its teleprompters log each call that a cap or a failure ends.
     for name in ("clients.lm", "teleprompt", "evaluate", "utils.parallelizer", "propose"):
         logging.getLogger(f"dspy.{name}").setLevel(logging.CRITICAL)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[facts]}")]
+    columns = texts[0], BarColumn(12), MofNCompleteColumn(), texts[1]
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
+    logging.getLogger("dspy_thoughts").addHandler(notices := _Notices())
     try:
         with bar, redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: errors.print(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: errors.print(as_text(f"Warning: {message}"))
             stages = Stages(bar)
             yield stages
             stages.finish()
+    except KeyboardInterrupt:
+        errors.print("Interrupted. The replies so far are cached, so the same command goes on from here.")
+        raise typer.Exit(130) from None
     except Exception as error:
         from dspy.utils.exceptions import LMError
 
-        from dspy_thoughts.eval.tables import as_text
+        from dspy_thoughts.lm.secrets import scrubbed
 
         # Anything else is a bug, in a task or here, and its traceback is the way to it.
         if not isinstance(error, ValueError | OSError | ImportError | LMError):
             raise
-        errors.print("Error: " + as_text(" ".join(str(error).split())))
+        errors.print("Error: " + as_text(scrubbed(" ".join(str(error).split()))))
         raise typer.Exit(1) from None
+    finally:
+        logging.getLogger("dspy_thoughts").removeHandler(notices)

@@ -1,8 +1,8 @@
 """Turn a command's arguments into a program, its problems and its metric, before anything is spent."""
 
 import json
-import os
 import runpy
+import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,9 @@ from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX
 from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm, set_price
-from dspy_thoughts.loading import load
+from dspy_thoughts.loading import REGISTRY, load
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
-from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.strategies import register_strategy
@@ -28,15 +27,17 @@ from dspy_thoughts.search.tasks import GraphTask, Values
 from dspy_thoughts.tasks import TASKS
 
 
-def program_for(target: str, method: str | None, sets: list[str] | None, own_task: str | None = None) -> SearchModule:
+def program_for(
+    target: str, method: str | None, sets: list[str] | None, own_task: str | None = None, api_base: str | None = None
+) -> SearchModule:
     settings = settings_from(sets)  # First, since it may register the strategy that a saved program names.
     module = _named(method, METHODS, "method") if method else None
     if module and not (isinstance(module, type) and issubclass(module, SearchModule)):
         raise ValueError(f"{method} is not a subclass of a search, such as GraphOfThoughts.")
-    if target.endswith(".json"):
+    if target.endswith(".json") or target.startswith(REGISTRY):
         if method in METHODS:
             raise ValueError("A saved program has its method already. Leave out --method.")
-        program = load(target, task=own_task and _task(own_task), into=module)
+        program = load(target, task=own_task and _task(own_task), into=module, api_base=api_base)
     else:
         task = _task(target)
         for_graph = isinstance(task, type) and issubclass(task, GraphTask)
@@ -68,8 +69,13 @@ def space_from(items: list[str] | None, api_base: str | None) -> dict[str, list[
 
 def teleprompters_from(items: list[str] | None) -> dict[str, list[str]]:
     """By role. One given for a role wins over one given for all."""
+    from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
+    from dspy_thoughts.optimize.training.trainer import METHODS as TRAINED
+
     chains = {role: text.split("+") for role, _, text in (item.rpartition("=") for item in items or [])}
-    return (dict.fromkeys(ROLE_ORDER, chains.pop("")) if "" in chains else {}) | chains
+    shared = chains.pop("", [])
+    for_prompts = [name for name in shared if name not in TRAINED]
+    return dict.fromkeys(ROLE_ORDER, for_prompts) | {"evaluator": shared} | chains
 
 
 def connect(
@@ -120,10 +126,15 @@ def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchM
     return program.replace(calls=max(0, calls - judging))
 
 
-def problems(program: SearchModule, data: str | None, seed: int, part: str | None, invented: int) -> list[dspy.Example]:
+def problems(
+    program: SearchModule, data: str | None, columns: list[str] | None, seed: int, part: str | None, invented: int
+) -> list[dspy.Example]:
     if part not in (None, "train", "val", "test"):
         raise ValueError(f"--split is train, val or test, not {part!r}.")
-    examples = read_examples(data, program.task) if data else invent_examples(program.task, invented, seed)
+    mapped = _pairs(columns, "--column takes FIELD=COLUMN")
+    examples = (
+        read_examples(data, program.task, columns=mapped) if data else invent_examples(program.task, invented, seed)
+    )
     if part and not (examples := getattr(split(examples), part)):
         raise ValueError(f"No problem falls in the {part} split.")
     return examples
@@ -150,8 +161,14 @@ def metric_named(name: str | None) -> Metric | None:
 def check_writable(path: Path | None, suffix: str | None = None) -> None:
     if path and suffix and path.suffix != suffix:
         raise ValueError(f"{path} must end in {suffix}.")
-    if path and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
-        raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists and can be written.")
+    if path and path.exists() and not path.is_file():
+        raise ValueError(f"Cannot write {path}: it is not a plain file.")
+    if path:
+        try:
+            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as probe:
+                probe.write(b"?")
+        except OSError as error:
+            raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _task(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Score a program on a data set."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from statistics import fmean
@@ -12,21 +12,11 @@ from pydantic import BaseModel
 
 from dspy_thoughts.data.examples import examples_for, problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
-from dspy_thoughts.eval.metrics import Metric, checked, choose_metric, score_of
+from dspy_thoughts.eval.metrics import Metric, checked, choose_metric, metric_name, score_of
+from dspy_thoughts.eval.progress import Listener, Progress, Reporter, counting
 from dspy_thoughts.eval.running import Run, do_all, door_for, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.tasks import Task, Values
-
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, and how many of how many items are done."""
-
-
-def no_progress(stage: str, done: int, total: int) -> None:
-    pass
-
-
-def counting(progress: Progress, stage: str, total: int) -> Callable[[int], None]:
-    return lambda done: progress(stage, done, total)
 
 
 class Result(BaseModel):
@@ -43,6 +33,7 @@ class Result(BaseModel):
     tokens: int = 0
     cost: float | None = 0.0
     calls_by_role: dict[str, int] = {}
+    calls_by_model: dict[str, int] = {}
     judge_calls: int = 0
     judge_tokens: int = 0
     judge_cost: float = 0.0
@@ -61,6 +52,7 @@ class Evaluation(BaseModel):
     calls: float
     tokens: float
     cost: float | None
+    calls_by_model: dict[str, float] = {}
     judge_calls: float
     bad_replies: float
     by_code: list[str]
@@ -80,6 +72,10 @@ class Evaluation(BaseModel):
             calls=fmean(result.calls for result in results),
             tokens=fmean(result.tokens for result in results),
             cost=fmean(costs) if len(costs) == len(results) else None,
+            calls_by_model={
+                model: fmean(result.calls_by_model.get(model, 0) for result in results)
+                for model in sorted({model for result in results for model in result.calls_by_model})
+            },
             judge_calls=fmean(result.judge_calls for result in results),
             bad_replies=fmean(result.bad_replies for result in results),
             by_code=sorted({job for result in results for job in result.by_code}),
@@ -94,8 +90,8 @@ class Evaluation(BaseModel):
 class Scorer:
     """Runs programs and scores their answers. A metric that asks a model gets `judge`, or else the program's model."""
 
-    def __init__(self, metric: Metric, judge: dspy.BaseLM | None = None, progress: Progress = no_progress) -> None:
-        self.metric, self.judge, self.progress = metric, judge, progress
+    def __init__(self, metric: Metric, judge: dspy.BaseLM | None = None, progress: Progress | None = None) -> None:
+        self.metric, self.judge, self.progress = metric, judge, progress or Reporter()
         self._alone = threading.Lock()
 
     def asks_a_judge(self, program: dspy.Module) -> bool:
@@ -136,15 +132,22 @@ def evaluate(
     metric: Metric | None = None,
     *,
     judge: dspy.BaseLM | None = None,
-    progress: Progress = no_progress,
+    experiment: str | None = None,
+    progress: Listener | None = None,
 ) -> Evaluation:
     """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
 
     Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
-    asks a model gets `judge`, or else the program's model.
+    asks a model gets `judge`, or else the program's model. With `experiment`, it is logged there as an MLflow run.
 
     Example:
         print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
     """
     examples = examples_for(program, examples)
-    return Scorer(choose_metric(program, metric, examples), judge, progress).evaluate(program, examples, "Evaluating")
+    metric = choose_metric(program, metric, examples)
+    evaluation = Scorer(metric, judge, Reporter(progress)).evaluate(program, examples, "Evaluating")
+    if experiment:
+        from dspy_thoughts.eval.logbook import log_evaluation
+
+        log_evaluation(program, examples, evaluation, experiment, {"metric": metric_name(metric)})
+    return evaluation

@@ -64,9 +64,15 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
 def calibration_error(valued: Sequence[Valued]) -> float:
     """The expected gap between value and win rate, over ten bins of equal width."""
+    return sum(share * abs(value - rate) for value, rate, share in reliability(valued))
+
+
+def reliability(valued: Sequence[Valued]) -> list[tuple[float, float, float]]:
+    """For each bin that has any states, their mean value, their win rate and their share of all."""
     values, labels, weights = np.array([(value, state.label, state.weight) for state, value in valued]).T
-    gaps = np.bincount(np.minimum((values * BINS).astype(int), BINS - 1), weights * (values - labels))
-    return float(np.abs(gaps).sum() / weights.sum())
+    bins = np.minimum((values * BINS).astype(int), BINS - 1)
+    sums = zip(*(np.bincount(bins, weights * each).tolist() for each in (values, labels, 1)), strict=True)
+    return [(value / size, wins / size, size / float(weights.sum())) for value, wins, size in sums if size]
 
 
 def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float | None) -> float | None:

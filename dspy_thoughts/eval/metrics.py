@@ -44,6 +44,10 @@ def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list
     return False
 
 
+def metric_name(metric: Metric) -> str:
+    return getattr(metric, "__qualname__", type(metric).__name__)
+
+
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
     return checked(float(metric(example, pred)))
 

@@ -12,15 +12,16 @@ from rich.text import Text
 
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.states import LabelledState, group_by
-from dspy_thoughts.eval.evaluation import Progress, no_progress
 from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, report_by_depth
 from dspy_thoughts.eval.intervals import Estimate
+from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.running import door_for
-from dspy_thoughts.eval.tables import plain_text, table
+from dspy_thoughts.eval.tables import table
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
 from dspy_thoughts.modules.valuing import value
+from dspy_thoughts.search.views.text import plain_text
 
 RESAMPLES = 200
 STATES_AT_ONCE = 64
@@ -55,7 +56,7 @@ class EvaluatorReport(BaseModel):
 
 
 def evaluate_states(
-    program: SearchModule, states: Any, *, limit: int | None = None, progress: Progress = no_progress
+    program: SearchModule, states: Any, *, limit: int | None = None, progress: Listener | None = None
 ) -> EvaluatorReport:
     """Measure the program's evaluator on labelled states or step-labelled traces, of the first `limit` problems.
 
@@ -68,11 +69,11 @@ def evaluate_states(
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
     with door_for(program).open() as door:
-        judge = Judge(door, program.evaluator, program.tuning.calibration)
+        judge = Judge(door, program.evaluator, program.tuning)
         for start in range(0, len(chosen), STATES_AT_ONCE):
-            progress("Valuing states", start, len(chosen))
-            batch = raw_values(door, program.evaluator, chosen[start : start + STATES_AT_ONCE])
-            valued += [(state, judge.calibrated(raw, state.depth)) for state, raw in batch]
+            Reporter(progress)("Valuing states", start, len(chosen))
+            batch = chosen[start : start + STATES_AT_ONCE]
+            valued += zip(batch, judge.values([s.inputs for s in batch], [s.depth for s in batch]), strict=True)
     return EvaluatorReport(
         problems=len(problems),
         states=len(chosen),

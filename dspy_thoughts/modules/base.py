@@ -23,6 +23,7 @@ from dspy_thoughts.search.limits import check_size
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.search.watching import announcer
 from dspy_thoughts.signatures.derive import Signature, signature_of
 
 DEFAULT_BUDGET = Budget(calls=500)
@@ -147,7 +148,7 @@ class SearchModule(dspy.Module, Generic[S]):
                 role.lm = getattr(getattr(self, name, None), "lm", None)
                 setattr(other, name, role)
                 if name == "evaluator":
-                    other.tuning.calibration = None
+                    other.tuning.calibration = other.tuning.screen = None
         return other
 
     def frozen(self) -> Frozen:
@@ -174,7 +175,10 @@ class SearchModule(dspy.Module, Generic[S]):
                 warnings.warn(doubt, stacklevel=1)
         graph = ThoughtGraph()
         with Door(self.settings, self.budget, self.default_lm()).open() as door:
+            door.before_asking = announce = announcer(graph)
             outcome = self.search(inputs, door, graph)
+        if announce:
+            announce()
         if (trace := dspy.settings.trace) is not None:
             trace += outcome.trace
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]

@@ -59,6 +59,7 @@ class Door:
         self.cap: Cap | None = None
         self.bad_replies: Counter[str] = Counter()
         self._chain: list[Door] = [self, *(parent._chain if parent else [])]
+        self.before_asking: Callable[[], None] | None = None
         self.stand_in, self.baton = stand_in, Baton()
         self._early: dict[str, Reply] = {}
         # A predictor's calls all come through here, and any callback makes each of them slower.
@@ -82,6 +83,11 @@ class Door:
     @staticmethod
     def around() -> "Door | None":
         return meter.door if (meter := dspy.settings.get(METER)) else None
+
+    @staticmethod
+    def sent_so_far() -> Spend:
+        """Through the outermost door that is open."""
+        return door._chain[-1].ledger.sent if (door := Door.around()) else Spend()
 
     @contextmanager
     def open(self) -> Iterator["Door"]:
@@ -108,6 +114,8 @@ class Door:
         `ahead` hears of each reply as it comes, with its position, and returns calls that are sure to be asked next.
         Those are made at once, and their replies kept until then.
         """
+        if self.before_asking:
+            self.before_asking()
         replies = [self._early.pop(ask.key, None) if self._early else None for ask in asks]
 
         def answer(position: int, meter: Meter) -> None:

@@ -41,7 +41,7 @@ class GraphRun:
         self._task: GraphTask = program.rules
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
         self._answers = Answers(self._task, graph, self.merges_by_code)
-        self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning.calibration)
+        self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
         self._branched = False

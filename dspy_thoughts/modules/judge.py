@@ -1,26 +1,47 @@
-"""One run's view of the evaluator: calibrated scores, and a threshold only while it means what it was tuned to."""
+"""One run's view of its evaluators: scores on one scale, and a threshold only while it means what it was tuned to."""
 
 import threading
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import dspy
 
 from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.calibration import Calibration, fingerprint
 from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.valuing import certain_asks, value
+from dspy_thoughts.modules.tuning import Tuning
+from dspy_thoughts.modules.valuing import Valuation, certain_asks, value
+from dspy_thoughts.search.cascade import unsure
 from dspy_thoughts.search.choice import Bounds, Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 
 
+class _Raw(NamedTuple):
+    """A value, and the calibration of the evaluator that gave it."""
+
+    found: Valuation
+    calibration: Calibration | None
+
+    def at(self, depth: int) -> float:
+        return _scaled(self.calibration, self.found.value or 0.0, depth)
+
+
+def _scaled(calibration: Calibration | None, raw: float, depth: int) -> float:
+    return calibration.probability(raw, depth) if calibration else raw
+
+
 class Judge:
-    def __init__(self, door: Door, evaluator: dspy.Module, calibration: Calibration | None) -> None:
-        self._door, self._evaluator = door, evaluator
+    def __init__(self, door: Door, evaluator: dspy.Module, tuning: Tuning) -> None:
+        self._door, self._evaluator, calibration = door, evaluator, tuning.calibration
+        self._screen = screen = tuning.screen if door.settings.band < 1 else None
         self.stale = bool(calibration and calibration.fingerprint != fingerprint(evaluator, door.settings, door.lm))
+        if screen and screen.calibration:
+            self.stale |= screen.calibration.fingerprint != screen.fingerprint(evaluator, door.settings)
         self._calibration = None if self.stale else calibration
-        self._known: dict[str, float] = {}
+        self._known: dict[str, _Raw] = {}
         self._lock = threading.Lock()
         if self.stale:
             warnings.warn(
@@ -29,37 +50,50 @@ class Judge:
                 stacklevel=1,
             )
 
-    def calibrated(self, raw: float, depth: int) -> float:
-        return self._calibration.probability(raw, depth) if self._calibration else raw
-
     def score(self, thoughts: Sequence[Thought], questions: Sequence[Values], choice: Choice | None = None) -> None:
         """A question that this run has put before is not put again."""
         keys = [repr(question) for question in questions]
-        new = {key: index for index, key in reversed(list(enumerate(keys))) if key not in self._known}
-        places = sorted(new.values())
-
-        def undecided(bounds: list[Bounds]) -> list[bool]:
-            depths = [thoughts[index].depth for index in places]
-            scaled = [
-                (self.calibrated(low, d), self.calibrated(high, d))
-                for (low, high), d in zip(bounds, depths, strict=True)
-            ]
-            return choice.undecided(scaled) if choice else []
-
-        settles = undecided if choice and len(places) == len(thoughts) else None
-        found = value(self._door, self._evaluator, [questions[index] for index in places], settles)
-        for index, (raw, replies, fault) in zip(places, found, strict=True):
-            for reply in replies:
+        places = sorted({key: n for n, key in reversed(list(enumerate(keys))) if key not in self._known}.values())
+        choice = choice if len(places) == len(thoughts) else None
+        found = self._raw([questions[n] for n in places], [thoughts[n].depth for n in places], choice)
+        for index, raw in zip(places, found, strict=True):
+            for reply in raw.found.replies:
                 reply.charge(thoughts[index])
-            if fault == "too_long":  # Whatever follows it would be longer still.
-                thoughts[index].status, thoughts[index].reason = "pruned", fault
-            elif raw is not None:
+            if raw.found.fault == "too_long":  # Whatever follows it would be longer still.
+                thoughts[index].status, thoughts[index].reason = "pruned", "too_long"
+            elif raw.found.value is not None:
                 self._known[keys[index]] = raw
         for thought, key in zip(thoughts, keys, strict=True):
-            thought.score = self.calibrated(self._known[key], thought.depth) if key in self._known else None
+            thought.score = self._known[key].at(thought.depth) if key in self._known else None
+
+    def values(self, questions: Sequence[Values], depths: Sequence[int]) -> list[float]:
+        return [raw.at(depth) for raw, depth in zip(self._raw(questions, depths, None), depths, strict=True)]
+
+    def _raw(self, questions: Sequence[Values], depths: Sequence[int], choice: Choice | None) -> list[_Raw]:
+        if not (screen := self._screen) or not questions:
+            return self._by_evaluator(questions, depths, choice)
+        found = [_Raw(cheap, screen.calibration) for cheap in screen.values(self._door, self._evaluator, questions)]
+        scaled = [None if raw.found.fault else raw.at(depth) for raw, depth in zip(found, depths, strict=True)]
+        passed = unsure(scaled, self._door.settings, choice)
+        strong = self._by_evaluator([questions[n] for n in passed], [depths[n] for n in passed], None)
+        for n, raw in zip(passed, strong, strict=True):
+            kept = found[n] if raw.found.fault else raw  # A cheap value is better than none.
+            found[n] = kept._replace(found=kept.found._replace(replies=found[n].found.replies + raw.found.replies))
+        return found
+
+    def _by_evaluator(self, questions: Sequence[Values], depths: Sequence[int], choice: Choice | None) -> list[_Raw]:
+        def undecided(bounds: list[Bounds]) -> list[bool]:
+            scale = partial(_scaled, self._calibration)
+            scaled = [(scale(low, d), scale(high, d)) for (low, high), d in zip(bounds, depths, strict=True)]
+            return choice.undecided(scaled) if choice else []
+
+        found = value(self._door, self._evaluator, questions, undecided if choice else None)
+        return [_Raw(valuation, self._calibration) for valuation in found]
 
     def ahead(self, questions: Sequence[Values], asked: set[str]) -> list[Ask]:
         """The calls that `score` will make for these, where that can be told already. `asked` gains them."""
+        if self._screen:
+            return []
         with self._lock:
             new = {key: q for q in questions if (key := repr(q)) not in asked and key not in self._known}
             asked.update(new)

@@ -8,6 +8,7 @@ import dspy
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.valuing import model_of
+from dspy_thoughts.search.tasks import Task
 
 Program = TypeVar("Program", bound=dspy.Module)
 
@@ -36,6 +37,20 @@ def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> P
     parts = [part for _, part in module.named_sub_modules()]
     models = {id(lm): lm for part in parts for lm in vars(part).values() if isinstance(lm, dspy.BaseLM)}
     return copy.deepcopy(module, {**models, **(replacements or {})})
+
+
+def without_models(program: Program) -> Program:
+    """A copy to save. DSPy would write a pinned model's headers and address."""
+    bare = copy_of(program)
+    for _, part in bare.named_sub_modules():
+        part.lm = None
+    return bare
+
+
+def title_of(program: dspy.Module) -> str:
+    if not isinstance(program, SearchModule):
+        return type(program).__name__
+    return program.signature.signature if type(program.task) is Task else type(program.task).__name__
 
 
 def models_in(program: dspy.Module) -> dict[str, dspy.BaseLM | None]:

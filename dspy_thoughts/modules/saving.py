@@ -11,11 +11,12 @@ from dspy.utils.saving import get_dependency_versions
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from dspy_thoughts.modules.tuning import ModelName
+from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
-FORMAT = 1
+# The newest that is read. A program with no cascade is written as format 1.
+FORMAT = 2
 
 
 class Manifest(BaseModel):
@@ -33,7 +34,7 @@ class Manifest(BaseModel):
     def of(cls, program: Any) -> "Manifest":
         roles = dict(program.named_predictors())
         return cls(
-            format=FORMAT,
+            format=FORMAT if program.tuning.screen else 1,
             module=class_name(type(program)),
             task=None if type(program.task) is Task else class_name(type(program.task)),
             signature=SignatureSpec.of(program.signature),
@@ -50,7 +51,16 @@ def class_name(cls: type) -> str:
 def write_program(program: Any, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
-    write_whole(path, program_json(program))
+    content = program_json(program)
+    for name, weights in weights_files(program).items():  # First, so that no program names a file that is not there.
+        write_whole(path.with_name(name), weights)
+    write_whole(path, content)
+
+
+def weights_files(program: Any) -> dict[str, bytes]:
+    """What stands beside a search's file, by name."""
+    weights = program.tuning.screen and program.tuning.screen.weights
+    return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
 
 def program_json(program: Any) -> bytes:
@@ -59,6 +69,9 @@ def program_json(program: Any) -> bytes:
     bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
     if lm := program.lm or (None if program.tuning.model else dspy.settings.lm):
         bare.tuning.model = ModelName.of(lm)
+    if (screen := bare.tuning.screen) and screen.weights:
+        apart = screen.weights.model_copy(update={"safetensors": None})
+        bare.tuning.screen = screen.model_copy(update={"weights": apart})
     metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
     return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"
 
@@ -69,7 +82,7 @@ def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replace the file in one step, so that a failure leaves the old one as it was."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
             file.write(content)

@@ -28,7 +28,7 @@ class TreeThinker:
     def __init__(self, program: Any, problem: Values, door: Door, graph: ThoughtGraph) -> None:
         self._program, self._problem, self._door, self._graph = program, problem, door, graph
         self._task, self._settings = program.rules, program.settings
-        self._judge = Judge(door, program.evaluator, program.tuning.calibration)
+        self._judge = Judge(door, program.evaluator, program.tuning)
         self._charged: set[int] = set()
         self._failure: Thought | None = None
         self._lessons: list[str] = []

@@ -17,6 +17,7 @@ from dspy_thoughts.optimize.roles import RoleCompiler
 from dspy_thoughts.optimize.site import Site
 
 CHAIN, VOTE = "tuned chain of thought", "tuned self-consistency"
+NO_CASCADE = "tuned, with no cascade"
 NAMES = ("direct", "chain of thought", CHAIN, VOTE)
 SAMPLES = (3, 5, 9)
 # A demo holds a whole chain of thought, so a few are as long as many of a search's.

@@ -24,6 +24,8 @@ STRATEGIES_OF = {
     "exploration": ["mcts"],
     "simulation": ["mcts"],
 }
+# With a band of 1 the prompted evaluator gets every state, so the study can do without the cheap one.
+CASCADE: Axes = {"band": [0.0, 0.5, 0.8, 0.95, 1.0], "near_cut": [0, 1, 2]}
 CHEAPEST: Axes = {
     "strategy": ["beam"],
     "branching": [2],
@@ -40,7 +42,8 @@ CHEAPEST: Axes = {
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
     """In an order in which each setting follows those that decide whether it matters."""
     own = search.settings.model_dump()
-    axes = {name: list(dict.fromkeys([own[name], *values])) for name, values in _defaults(search).items()}
+    defaults = {**_defaults(search), **(CASCADE if search.tuning.screen else {})}
+    axes = {name: list(dict.fromkeys([own[name], *values])) for name, values in defaults.items()}
     if "max_expansions" in axes and not matters("max_expansions", own, False) and own["max_expansions"] is None:
         axes["max_expansions"].remove(None)  # It suits the student's strategy, and would let these run to the cap.
     return axes
@@ -52,6 +55,8 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
         return False
     if chosen_by_user:
         return True
+    if name == "near_cut":
+        return settings["band"] < 1 and strategy == "beam"
     if strategy:
         return {"max_expansions": strategy in ("dfs", "best_first"), "sure": settings["order"] == "value"}.get(
             name, True

@@ -8,7 +8,7 @@ from pydantic import BaseModel, computed_field
 from rich.console import RenderableType
 from rich.text import Text
 
-from dspy_thoughts.eval.tables import plain_text, table
+from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
@@ -23,6 +23,7 @@ from dspy_thoughts.optimize.site import Site
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.tree import lists_moves
+from dspy_thoughts.search.views.text import plain_text
 
 CHARACTERS_A_TOKEN = 3.5
 # Tokens of an adapter's own wording, of a step or short answer, and of a chain of thought.

@@ -8,9 +8,10 @@ from typing import get_origin
 import dspy
 
 from dspy_thoughts.data.states import LabelledState
-from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer, counting
-from dspy_thoughts.eval.evaluator import DepthReport, Valued, report_by_depth
+from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
+from dspy_thoughts.eval.evaluator import DepthReport, Valued, reliability, report_by_depth
 from dspy_thoughts.eval.intervals import paired_gain
+from dspy_thoughts.eval.progress import counting
 from dspy_thoughts.eval.running import Run, do_all, door_for, is_timed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
@@ -105,6 +106,8 @@ def measure_role(
     report.test_states, report.before, report.after = len(items), course.score(before), course.score(after)
     report.shared_states = sum(state.key in role.train_keys for state in items) if states else 0
     if states and states[0].is_value:
+        before, after = _calibrated(student, before), _calibrated(tuned, after)
+        report.reliability = {"before": reliability(before), "after": reliability(after)}
         report.depths_before, report.depths_after = _by_depth(student, before), _by_depth(tuned, after)
     else:
         report.gain = paired_gain(*([score for _, score in tried] for tried in (after, before)))
@@ -112,9 +115,12 @@ def measure_role(
         report.passed_over = course.score(course.run(rival, items))
 
 
+def _calibrated(program: SearchModule, valued: list[Valued]) -> list[Valued]:
+    calibration = program.tuning.calibration
+    return [(state, calibration.probability(value, state.depth)) for state, value in valued] if calibration else valued
+
+
 def _by_depth(program: SearchModule, valued: list[Valued]) -> list[DepthReport]:
-    if calibration := program.tuning.calibration:
-        valued = [(state, calibration.probability(value, state.depth)) for state, value in valued]
     if isinstance(program, TreeOfThoughts):
         width = program.settings.beam_width if program.settings.strategy == "beam" else None
         return report_by_depth(valued, width, program.settings.threshold)

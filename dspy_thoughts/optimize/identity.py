@@ -15,10 +15,9 @@ from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.pipelines import copy_of, models_in
+from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.search.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -35,29 +34,20 @@ MODEL_OPTIONS = (
 )
 
 
-def title_of(student: dspy.Module) -> str:
-    if not isinstance(student, SearchModule):
-        return type(student).__name__
-    return student.signature.signature if type(student.task) is Task else type(student.task).__name__
-
-
 def identify(
     student: dspy.Module, data: Splits, states: Sequence[LabelledState], metric: Any, options: Any
 ) -> dict[str, Any]:
     """A digest of each thing that results depend on. The number of trials and the cap are not among them."""
-    bare = copy_of(student)
+    bare = without_models(student)
     parts_of = [part for _, part in bare.named_sub_modules()]
     searches = [part for part in parts_of if isinstance(part, SearchModule)]
-    for search in searches:  # Concurrency changes no result, and is what one lowers before going on.
-        search.tuning.settings = search.settings.model_copy(update={"concurrency": 1})
-    for predictor in parts_of:
-        predictor.lm = None
+    state = to_jsonable_python(bare.dump_state(), fallback=str)
     code = [_describe(part) for part in parts_of if _is_users(type(part))]
     parts = {
         "data": [data_digest(examples) for examples in data],
         "labelled states": [state.model_dump() for state in states],
         "task": [[_describe(search.task), search.signature.dump_state()] for search in searches],
-        "program": [code, type(student).__name__, to_jsonable_python(bare.dump_state(), fallback=str)],
+        "program": [code, type(student).__name__, _as_chosen(state, searches)],
         "model": [_describe(models_in(student)), type(Door(Settings()).adapter).__name__],
         "metric": _describe(metric),
         "options": _describe(options),
@@ -84,6 +74,26 @@ def join(store: Store, identity: dict[str, Any]) -> None:
     for name, other in store.others("identity", unless="report/").items():
         if other["title"] == identity["title"] and (changed := _changes(other, identity)):
             logger.warning("The unfinished study %s has another %s, so this one starts afresh.", name, changed)
+
+
+def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]:
+    """Settings at their defaults are left out, so that a version which adds one still knows an older study.
+
+    So is concurrency, which changes no result, and is what one lowers before going on.
+    """
+
+    def prompts(part: dict[str, Any]) -> dict[str, Any]:
+        own = {name: item for name, item in part.items() if name.rpartition(".")[2] != "tuning"}
+        return {
+            name: [item["signature"], item["demos"]] if "demos" in item else prompts(item)
+            for name, item in own.items()
+            if isinstance(item, dict)
+        }
+
+    tunings = [search.tuning.dump_state() for search in searches]
+    for tuning, search in zip(tunings, searches, strict=True):
+        tuning["settings"] = search.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
+    return [prompts(state), tunings]
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:

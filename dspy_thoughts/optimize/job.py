@@ -8,12 +8,15 @@ import dspy
 import numpy as np
 
 from dspy_thoughts.data.examples import digest
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.eval.running import is_timed, run_many
+from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.baselines import ChainOfThought
 from dspy_thoughts.modules.pipelines import searches_in, within
-from dspy_thoughts.modules.tuning import ModelName
-from dspy_thoughts.optimize.baselines import Baselines, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, in_place_of_searches, tune_baselines
 from dspy_thoughts.optimize.held_out import compare_methods, describe_role, measure_role
 from dspy_thoughts.optimize.journal import Journal
+from dspy_thoughts.optimize.losses import Loss, find_losses
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts import with_prompt
 from dspy_thoughts.optimize.purse import Purse
@@ -24,9 +27,12 @@ from dspy_thoughts.optimize.site import Site
 from dspy_thoughts.optimize.space import Point
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study import Study
+from dspy_thoughts.optimize.training.screening import CascadeReport, Screening, make_screen
 from dspy_thoughts.optimize.trials import Trial, best_trial
+from dspy_thoughts.tracking.traces import trace_searches
 
 PILOT_PROBLEMS = 3
+MOST_LOSSES = 100
 # Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
 PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
 # A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.
@@ -42,6 +48,8 @@ class Job:
         self._compiler = RoleCompiler(plan.recipe, plan.labeller, self._purse, plan.data, plan.states)
         self._roles: dict[tuple[str, str], CompiledRole] = {}
         self._baselines: Baselines | None = None
+        self._cascades: dict[str, CascadeReport] = {}
+        plan.reporter.spent = lambda: self._purse.spent().tolist()
 
     def run(self) -> dspy.Module:
         plan, store = self._plan, self._store
@@ -52,7 +60,7 @@ class Job:
         self._compile_roles(called)
         if plan.baselines:
             self._tune_baselines()
-        record = self._journal.trial
+        record = self._record
         study = Study(plan.goal, self._space, plan.data.val, self._scorer, store, self._purse, self._reserve, record)
         trials, capped = study.run(digest(plan.budget))
         best = best_trial(trials, plan.goal.token_limit)
@@ -61,10 +69,17 @@ class Job:
             best = None
         point = best.point if best else self._space.nearest()
         tuned = self._finished(self._space.program(point))
-        name = "report/" + digest([self._space.edition, point, len(trials), plan.budget])
-        tuned.report = store.once(name, Report, partial(self._report, tuned, point, best, trials, capped))
-        tuned.report._build = partial(self._build, point)
+        key = digest([self._space.edition, point, len(trials), plan.budget])
+        report = store.once(f"report/{key}", Report, partial(self._report, tuned, point, best, trials, capped))
+        report._build = partial(self._build, point)
+        self._journal.result(key, tuned, point, report)
+        tuned.report = report
         return tuned
+
+    def _record(self, trial: Trial, program: dspy.Module) -> None:
+        if not trial.pruned:
+            self._plan.reporter.best = max(self._plan.reporter.best or 0, trial.evaluation.score.mean)
+        self._journal.trial(trial, program)
 
     def _stage(self, name: str, kind: Any, work: Callable[[], Any]) -> Any:
         """A stage that a cap cut short is done again under a higher one."""
@@ -93,8 +108,8 @@ class Job:
         return [cost.tolist() for cost in costs], sorted(called)
 
     def _compile_roles(self, called: list[str]) -> None:
-        program, todo = self._student, self._plan.roles()
-        weights = [1 if name in called else IDLE_ROLE_WEIGHT for _, name in todo]
+        program, todo, cascades = self._student, self._plan.roles(), self._plan.cascades()
+        weights = [1 if name in called else IDLE_ROLE_WEIGHT for _, name in todo] + [1] * len(cascades)
         with self._purse.share("Compiling", ROLES_SHARE, keep=self._reserve.amount()):
             for done, (path, name) in enumerate(todo):
                 site = Site(program, path)
@@ -104,6 +119,16 @@ class Job:
                 if role.finalists:
                     self._space.add_prompts(path, name, role.finalists)
                     program = site.holding(with_prompt(site.search, name, role.finalists[0])).program
+            for done, path in enumerate(cascades):
+                with self._purse.share("Compiling", 1 / (len(cascades) - done)):
+                    self._add_cascade(Site(program, path))
+
+    def _add_cascade(self, site: Site) -> None:
+        cheap: Any = self._plan.cheap
+        found = self._stage(f"cascade/{site.path}", Screening, partial(make_screen, cheap, site, self._compiler))
+        self._cascades[site.path] = found.report
+        if screen := found.screen:
+            self._space.add_screen(site.path, screen if screen.weights else screen.on(cheap), found.calibration)
 
     def _tune_baselines(self) -> None:
         with self._purse.share("Tuning the baselines", BASELINES_SHARE, keep=self._reserve.amount()):
@@ -113,7 +138,11 @@ class Job:
 
     def _methods(self, point: Point) -> dict[str, dspy.Module]:
         baselines = self._baselines.programs(self._student) if self._baselines else {}
-        return baselines | {"untuned": self._space.program({}), "tuned": self._space.program(point)}
+        methods = baselines | {"untuned": self._space.program({})}
+        screened = [path for path, search in searches_in(self._space.program(point)).items() if search.tuning.screen]
+        if screened:
+            methods[NO_CASCADE] = self._space.program(point | {within(path, "band"): 1.0 for path in screened})
+        return methods | {"tuned": self._space.program(point)}
 
     def _build(self, point: Point, which: str | Trial) -> dspy.Module:
         if isinstance(which, Trial):
@@ -140,8 +169,12 @@ class Job:
             for path, search in searches_in(tuned).items()
             for name in search.roles()
         }
+        losses = self._look_back(tuned, test["tuned"]) if test else []
+        for path, cascade in self._cascades.items():
+            if not (cascade.note or searches_in(tuned)[path].tuning.screen):
+                cascade.note = "the study found no band at which the cascade does as well"
         account = self._store.account()
-        report = Report(
+        return Report(
             test=test,
             roles=roles,
             settings={name: value for name, value in point.items() if not name.endswith(".prompt")},
@@ -156,11 +189,22 @@ class Job:
             sent_dollars=account["dollars"] if plan.is_priced else None,
             seconds=purse.spent()[3],
             study=self._store.study,
-            run_id=self._journal.run.id,
-            tracking_uri=self._journal.run.tracking_uri,
+            losses=losses,
+            cascades=self._cascades,
         )
-        self._journal.result(tuned, point, report)
-        return report
+
+    def _look_back(self, tuned: dspy.Module, tested: Evaluation) -> list[Loss]:
+        """Run test problems again, from the replies that are kept, for their traces and for where they were lost."""
+        examples, losses = self._plan.data.test[: tested.score.n], []
+        with self._purse.share("Looking back"):
+            # Asked first, so that a store which has gone down costs the traces and not the result.
+            if self._plan.traces and self._journal.run.params():
+                with trace_searches(self._journal.experiment):
+                    run_many(tuned, examples[: self._plan.traces])
+            failed = [example for example, score in zip(examples, tested.scores, strict=True) if score < 1]
+            for path in searches_in(tuned) if failed and not is_timed(tuned) else ():
+                losses += find_losses(Site(tuned, path), failed[:MOST_LOSSES], self._scorer)
+        return losses
 
     def _role_report(self, site: Site, name: str, point: Point, is_called: bool) -> RoleReport:
         student = searches_in(self._student)[site.path]

@@ -1,110 +1,102 @@
-"""What a tuning writes to MLflow: a parent run, and a child for each trial."""
+"""What a tuning writes to MLflow: a parent run, and a child for each trial and each method of the test."""
 
-import re
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import dspy
 from pydantic_core import to_json
 
 from dspy_thoughts.data.examples import data_digest
-from dspy_thoughts.data.splits import Splits
-from dspy_thoughts.eval.evaluation import Evaluation
-from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.pipelines import copy_of, models_in, searches_in, within
-from dspy_thoughts.modules.saving import program_json
-from dspy_thoughts.optimize.identity import title_of
+from dspy_thoughts.eval import logbook
+from dspy_thoughts.eval.metrics import metric_name
+from dspy_thoughts.modules.pipelines import searches_in, title_of, within
+from dspy_thoughts.modules.saving import weights_files
+from dspy_thoughts.optimize.pictures import pictures
+from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts import UNTUNED
 from dspy_thoughts.optimize.report import Report
+from dspy_thoughts.optimize.space import Point
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.trials import Trial
-from dspy_thoughts.tracking.runs import Run
+from dspy_thoughts.tracking.runs import Run, Tracker
+
+
+class _NotLogged(Exception):
+    """Leaves a stage undone, so that the same command tries it again."""
 
 
 class Journal:
-    def __init__(self, experiment: str, student: dspy.Module, data: Splits, seed: int, store: Store) -> None:
+    def __init__(self, experiment: str, plan: Plan, store: Store) -> None:
         """Workers, and a tuning that is resumed, write to the run that the first one began."""
-        self._experiment, self._title = experiment, title_of(student)
+        self.experiment, self.tracker, self._student, self._store = experiment, Tracker(experiment), plan.student, store
+        splits = plan.data._asdict()
         self._facts = {
-            "task": self._title,
-            "module": type(student).__name__,
+            "task": title_of(plan.student),
             "study": store.study,
-            "seed": seed,
-            "data_digest": data_digest([*data.train, *data.val, *data.test]),
-            **{f"{name}_digest": data_digest(examples) for name, examples in data._asdict().items()},
-            **{f"{name}_problems": len(examples) for name, examples in data._asdict().items()},
+            "seed": plan.goal.seed,
+            "metric": metric_name(plan.labeller.scorer.metric),
+            **{f"{name}_digest": data_digest(examples) for name, examples in splits.items()},
+            **{f"{name}_problems": len(examples) for name, examples in splits.items()},
         }
-        self.run = Run.reopen(store.once("run", str, lambda: self._begin().id)) or self._begin()
+        found = None
+        with suppress(_NotLogged):
+            found = self.tracker.reopen(store.once("run", str, lambda: self._id_of(self._begin())))
+        self.run = found or self._begin()
 
     def trial(self, trial: Trial, program: dspy.Module) -> None:
         with self.run.child(f"trial {trial.number}") as child:
-            child.log(
-                params=self._facts | _choices(program, trial.point),
-                metrics=_metrics(trial.evaluation),
-                tags={"split": "val", "pruned": trial.pruned},
-                files=_files(program),
-            )
+            logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
+            child.log(tags={"pruned": trial.pruned})
 
-    def result(self, tuned: dspy.Module, point: dict[str, Any], report: Report) -> None:
-        metrics: dict[str, float | None] = {}
-        if "tuned" in report.test:
-            metrics = _metrics(report.test["tuned"]) | {"gain": report.gain().mean}
-        for method, evaluation in report.test.items():
-            metrics |= {f"{method}.{name}": value for name, value in _metrics(evaluation).items()}
-        for name, role in report.roles.items():
-            metrics |= {f"{name}.before": role.before, f"{name}.after": role.after}
-        spent = report.model_dump(include={"calls", "tokens", "sent_calls", "sent_tokens", "sent_dollars", "seconds"})
+    def result(self, key: str, tuned: dspy.Module, point: Point, report: Report) -> None:
+        """Once for each report. A store that had failed is tried again for this."""
+        self.tracker.is_down, report.tracking_uri = False, self.tracker.uri
+        with suppress(_NotLogged):
+            work = partial(self._result, tuned, point, report)
+            report.run_id, report.run_name = self._store.once(f"logged/{key}/{self.run.id}", tuple[str, str], work)
+
+    def _result(self, tuned: dspy.Module, point: Point, report: Report) -> tuple[str, str]:
         # A run's parameters cannot change, so a study that went on after its result gets a run for the new one.
-        run = self._begin() if "best_trial" in self.run.params() else self.run
-        report.run_id = run.id
-        with run:
-            run.log(
-                params=_choices(tuned, point) | {"best_trial": report.best_trial, "trials": len(report.trials)},
-                metrics=metrics | {f"tuning.{name}": value for name, value in spent.items()},
-                tags={"split": "test", "recommended": report.recommended},
-                files=_files(tuned) | {"report.json": _json(report), "report.txt": str(report)},
-            )
+        with self._begin() if not self.run.id or "best_trial" in self.run.params() else self.run as run:
+            report.run_id, report.run_name = run.id, run.name
+            facts = self._on("test") | _prompts(tuned, point)
+            facts |= {"best_trial": report.best_trial, "trials": len(report.trials)}
+            logbook.log(run, "tuning", tuned, report.test.get("tuned"), facts)
+            run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
+            for path, cascade in report.cascades.items():
+                run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
+            files = {"report.json": to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
+            for search in searches_in(tuned).values():
+                files |= weights_files(search)
+            run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))
+            for name in (name for name in report.test if name not in ("tuned", "empty answer")):
+                with run.child(name) as child:
+                    logbook.log(child, "baseline", report.program(name), report.test[name], self._on("test"))
+        return self._id_of(run), run.name
 
     def _begin(self) -> Run:
-        run = Run.start(self._experiment, f"tune {self._title}")
-        run.log(params=self._facts)
+        run = logbook.start(self.tracker, "tune", self._student)
+        run.log(self._facts)
         return run
 
+    def _on(self, split: str) -> dict[str, Any]:
+        return self._facts | {"split": split, "data_digest": self._facts[f"{split}_digest"]}
 
-def _choices(program: dspy.Module, point: dict[str, Any]) -> dict[str, Any]:
-    found = {f"model.{role}": lm.model for role, lm in models_in(program).items() if lm}
-    for path, search in searches_in(program).items():
-        found |= {within(path, name): value for name, value in search.settings.model_dump().items()}
-        for role in (within(path, role) for role in search.roles()):
-            found[f"prompt.{role}"] = point.get(f"{role}.prompt", UNTUNED)
-    return found
-
-
-def _metrics(evaluation: Evaluation) -> dict[str, float | None]:
-    return {
-        "score": evaluation.score.mean,
-        "score_low": evaluation.score.low,
-        "score_high": evaluation.score.high,
-        **{name: measure.mean for name, measure in evaluation.measures.items()},
-        **evaluation.model_dump(include={"calls", "tokens", "cost"}),
-    }
+    def _id_of(self, run: Run) -> str:
+        if not run.id or self.tracker.is_down:
+            raise _NotLogged
+        return run.id
 
 
-def _files(program: dspy.Module) -> dict[str, str]:
-    if isinstance(program, SearchModule):
-        files = {"program.json": program_json(program).decode()}
-    else:
-        bare = copy_of(program)
-        bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
-        files = {"program.json": _json(bare.dump_state() | {"metadata": {"dependency_versions": {}}})}
-    for name, role in program.named_predictors():
-        demos = [
-            "\n".join(f"{key}: {demo[key]}" for key in role.signature.fields if key in demo) for demo in role.demos
-        ]
-        files[f"prompts/{re.sub(r'[^a-zA-Z0-9.]', '_', name)}.txt"] = (
-            "\n\n".join([role.signature.instructions, *demos]) + "\n"
-        )
-    return files
+def _prompts(program: dspy.Module, point: Point) -> dict[str, str]:
+    roles = [within(path, role) for path, search in searches_in(program).items() for role in search.roles()]
+    return {f"prompt.{role}": point.get(f"{role}.prompt", UNTUNED) for role in roles}
 
 
-def _json(value: Any) -> str:
-    return to_json(value, indent=2, fallback=str).decode()
+def _metrics(report: Report) -> dict[str, float | None]:
+    spent = report.model_dump(include={"calls", "tokens", "sent_calls", "sent_tokens", "sent_dollars", "seconds"})
+    found = {f"tuning.{name}": value for name, value in spent.items()}
+    for name, role in report.roles.items():
+        found |= {f"{name}.before": role.before, f"{name}.after": role.after}
+    return found | ({"gain": report.gain().mean} if "tuned" in report.test else {})

@@ -7,12 +7,14 @@ import dspy
 
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.labels.collect import ROLE_ORDER, Labeller, has_job
 from dspy_thoughts.optimize.roles import Recipe
 from dspy_thoughts.optimize.space import Space
 from dspy_thoughts.optimize.study import Goal
+from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
 
@@ -27,6 +29,16 @@ class Plan:
     goal: Goal
     budget: Budget
     baselines: bool
+    reporter: Reporter
+    cheap: EvaluatorTrainer | dspy.BaseLM | None
+    traces: int
+
+    def cascades(self) -> list[str]:
+        """The paths of the searches that are to get a cheap evaluator: those whose evaluator values candidates."""
+        fields = {
+            path: getattr(s.roles().get("evaluator"), "fields", ()) for path, s in searches_in(self.student).items()
+        }
+        return [path for path in fields if self.cheap and "candidate" in fields[path]]
 
     def roles(self) -> list[tuple[str, str]]:
         """Those to compile, in order, each after its search's path."""
@@ -53,7 +65,13 @@ class Plan:
             for value in getattr(c, "__dict__", {}).values()
         ]
         held += [setting.get("lm") for setting in held if isinstance(setting, dict)]
-        others = [*self.space.models.values(), self.labeller.scorer.judge, self.labeller.policy.teacher, *held]
+        others = [
+            *self.space.models.values(),
+            self.labeller.scorer.judge,
+            self.labeller.policy.teacher,
+            self.cheap,
+            *held,
+        ]
         return [lm for lm in (*models_in(self.student).values(), *others) if isinstance(lm, dspy.BaseLM)]
 
     @property

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 import dspy
 
 from dspy_thoughts.data.states import LabelledState
-from dspy_thoughts.eval.evaluation import Progress, Scorer, counting
+from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.evaluator import rival_ranking
+from dspy_thoughts.eval.progress import Progress, counting
 from dspy_thoughts.eval.running import do_all, door_for
 from dspy_thoughts.eval.states import raw_values
 from dspy_thoughts.modules.asks import Ask

@@ -1,5 +1,6 @@
 """What a tuning found, on problems that it never tuned on."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -10,9 +11,12 @@ from rich.console import RenderableType
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
-from dspy_thoughts.eval.tables import plain_text
 from dspy_thoughts.optimize import baselines, report_text
+from dspy_thoughts.optimize.baselines import NO_CASCADE
+from dspy_thoughts.optimize.losses import Loss
+from dspy_thoughts.optimize.training.screening import CascadeReport
 from dspy_thoughts.optimize.trials import Trial, best_trial, expense, pareto_front
+from dspy_thoughts.search.views.text import plain_text
 
 
 class RoleReport(BaseModel):
@@ -41,6 +45,8 @@ class RoleReport(BaseModel):
     """Where validation kept the untuned prompt, the same figure for the best compiled one."""
     depths_before: list[DepthReport] = []
     depths_after: list[DepthReport] = []
+    reliability: dict[str, list[tuple[float, float, float]]] = {}
+    """Before and after, by bin: the mean value, the share that can win, and the share of the states."""
 
 
 class Report(BaseModel):
@@ -66,8 +72,14 @@ class Report(BaseModel):
     """What was paid for, by all workers and over all restarts. None if a model has no known price."""
     seconds: float
     study: str
-    run_id: str
-    tracking_uri: str
+    losses: list[Loss] = []
+    """Where the tuned program lost the answer to each test problem that it failed."""
+    cascades: dict[str, CascadeReport] = {}
+    """By search, which is "" for a lone one, its cheap evaluator."""
+    run_id: str | None = None
+    run_name: str | None = None
+    """None if MLflow could not be reached."""
+    tracking_uri: str = ""
     _build: Callable[[str | Trial], dspy.Module] = PrivateAttr()
 
     @property
@@ -97,6 +109,17 @@ class Report(BaseModel):
         """The baseline with the highest test score, and of equals the cheapest."""
         tested = sorted(self.test.keys() & set(baselines.NAMES), key=lambda name: (expense(self.test[name]), name))
         return max(tested, key=lambda name: self.test[name].score.mean, default=None)
+
+    def repaid_after(self) -> int | None:
+        """After how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
+        if NO_CASCADE not in self.test or "tuned" not in self.test:
+            return None
+        without, tuned, stages = self.test[NO_CASCADE], self.test["tuned"], self.cascades.values()
+        if without.cost and tuned.cost is not None:
+            cost, saving = sum(stage.dollars for stage in stages), without.cost - tuned.cost
+        else:
+            cost, saving = sum(stage.tokens for stage in stages), without.tokens - tuned.tokens
+        return math.ceil(cost / saving) if saving > 0 else None
 
     def program(self, which: str | Trial) -> Any:
         """A method of the test table, by its name, or a trial's program. No call is made."""

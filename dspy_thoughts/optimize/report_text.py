@@ -1,12 +1,15 @@
 """The report, for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from dspy_thoughts.eval.tables import as_text, methods_table, table
+from dspy_thoughts.eval.tables import methods_table, table
+from dspy_thoughts.optimize.baselines import NO_CASCADE
+from dspy_thoughts.search.views.text import as_text
 
 if TYPE_CHECKING:
     from dspy_thoughts.optimize.report import Report, RoleReport
@@ -27,6 +30,11 @@ def parts(report: "Report") -> Iterator[RenderableType]:
     if "tuned" in report.test:
         yield methods_table(report.test, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
         yield Text("\n".join(verdicts(report)))
+    if causes := Counter(loss.cause for loss in report.losses):
+        yield Text(
+            "Where it failed, the answer was: " + ", ".join(f"{cause} ({n})" for cause, n in causes.most_common())
+        )
+    yield from map(Text, _cascade_notes(report))
     yield from map(Text, report.notes)
     dollars = f", ${report.sent_dollars:.2f}" if report.sent_dollars else ""
     yield Text(
@@ -48,6 +56,26 @@ def verdicts(report: "Report") -> Iterator[str]:
             f"Recommended: {report.recommended}, at {rival.tokens:,.0f} tokens a problem against the search's "
             f"{tuned.tokens:,.0f}. These problems do not show that search pays."
         )
+
+
+def _cascade_notes(report: "Report") -> Iterator[str]:
+    for path, found in report.cascades.items():
+        name = f"The cheap evaluator of {path}" if path else "The cheap evaluator"
+        dollars, states = f", ${found.dollars:.2f}" * bool(found.dollars), f"{found.train_states:,} labelled states"
+        yield (
+            f"{name} took {found.seconds / 60:.1f} minutes and {found.calls:,} calls ({found.tokens:,} tokens{dollars})"
+            + (f", and learnt from {states}." if found.train_states else ".")
+        )
+        if found.cheap_ranking is not None:
+            yield (
+                f"On validation states it ranks a winner above a loser {found.cheap_ranking:.0%} of the time, "
+                f"and the prompted one {found.prompted_ranking:.0%}."
+            )
+        if found.note:
+            yield f"The prompted evaluator is kept: {found.note}."
+    if NO_CASCADE in report.test:
+        repaid = report.repaid_after()
+        yield "The cascade saves nothing." if repaid is None else f"Those calls are repaid after {repaid:,} problems."
 
 
 def _role_notes(name: str, role: "RoleReport") -> Iterator[str]:

@@ -20,7 +20,7 @@ from dspy_thoughts.optimize.labels.rollouts import Labels
 from dspy_thoughts.optimize.prompts import UNTUNED, Prompt
 from dspy_thoughts.optimize.purse import Purse
 from dspy_thoughts.optimize.race import FINALISTS, Course, OnProblems, OnStates, Race
-from dspy_thoughts.optimize.sampling import balanced, thinned, worth_learning
+from dspy_thoughts.optimize.sampling import balanced, hold_out, thinned, worth_learning
 from dspy_thoughts.optimize.site import Site
 from dspy_thoughts.optimize.teleprompters import Choice, run_stock
 
@@ -114,7 +114,7 @@ class RoleCompiler:
             val = self.labels(site, name, "val", None if by_oracle else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
-            train, val = _hold_out(train, val)
+            train, val = hold_out(train, val)
         prompts = [Prompt.of(UNTUNED, getattr(site.search, name))]
         with self.purse.share(f"Compiling the {name}", 0.6):
             for prompt in self._candidates(site, name, train, val or train, rng):
@@ -210,10 +210,3 @@ def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list
     """A balanced draw, in which what a person labelled is passed over last."""
     own = [state for state in states if state.source not in OWN_SOURCES]
     return balanced(own if useful_count(own) >= count else states, count, rng)
-
-
-def _hold_out(train: list[LabelledState], val: list[LabelledState]) -> tuple[list[LabelledState], list[LabelledState]]:
-    """Move a third of the training problems over, where the validation problems gave nothing to rank."""
-    problems = list(group_by(train, lambda state: state.problem_id))
-    moved = set(problems[1::3])
-    return [s for s in train if s.problem_id not in moved], [*val, *(s for s in train if s.problem_id in moved)]

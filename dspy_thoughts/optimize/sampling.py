@@ -46,5 +46,11 @@ def thinned(states: Sequence[LabelledState], limit: int, rng: Random) -> list[li
     return beams
 
 
+def hold_out(train: list[LabelledState], val: list[LabelledState]) -> tuple[list[LabelledState], list[LabelledState]]:
+    """Move a third of the training problems over, where the validation problems gave nothing to rank."""
+    moved = set(list(group_by(train, lambda state: state.problem_id))[1::3])
+    return [s for s in train if s.problem_id not in moved], [*val, *(s for s in train if s.problem_id in moved)]
+
+
 def _in_turn(lists: Iterable[list[LabelledState]]) -> list[LabelledState]:
     return [state for state in chain.from_iterable(zip_longest(*lists)) if state is not None]

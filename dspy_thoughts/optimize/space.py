@@ -9,10 +9,12 @@ import dspy
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.calibration import Calibration, fingerprint
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
+from dspy_thoughts.modules.screen import Screen
 from dspy_thoughts.modules.tuning import STRUCTURAL
 from dspy_thoughts.modules.valuing import model_of
-from dspy_thoughts.optimize.default_space import CHEAPEST, default_space, matters
+from dspy_thoughts.optimize.default_space import CASCADE, CHEAPEST, default_space, matters
 from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompt
 
 Choices = Mapping[str, Sequence[Any]]
@@ -27,6 +29,7 @@ class Space:
         self._axes = {path: default_space(search) for path, search in self._searches.items()}
         self._chosen: set[str] = set()
         self._prompts: dict[str, dict[str, Prompt]] = {}
+        self._screenings: dict[str, tuple[Screen, Calibration | None]] = {}
         self.models: dict[str, dspy.BaseLM] = {}
         # A name with a search's path is the more particular, so it comes last and wins.
         for name, values in sorted(chosen.items(), key=lambda item: item[0].count(".")):
@@ -52,7 +55,9 @@ class Space:
     @property
     def edition(self) -> str:
         """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
-        return digest({role: [p.model_dump() for p in prompts.values()] for role, prompts in self._prompts.items()})
+        prompts = {role: [p.model_dump() for p in prompts.values()] for role, prompts in self._prompts.items()}
+        screens = {path: [s.weights and s.weights.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
+        return digest(prompts | screens)
 
     def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
         """Each model and `value_batch` that a point may give the evaluator. None is its own model."""
@@ -72,6 +77,13 @@ class Space:
     def add_prompts(self, path: str, role: str, finalists: Sequence[Prompt]) -> None:
         self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
         self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
+
+    def add_screen(self, path: str, screen: Screen, calibration: Calibration | None) -> None:
+        """With `calibration` for the evaluator's best prompt, which is the one that the screen was set against."""
+        self._screenings[path], axes = (screen, calibration), self._axes[path]
+        axes |= {name: list(values) for name, values in CASCADE.items() if name not in axes}
+        if "evaluator.prompt" in axes:
+            axes["evaluator.prompt"] = axes["evaluator.prompt"][:1]
 
     def prompt(self, path: str, role: str, point: Point) -> Prompt | None:
         return self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
@@ -107,6 +119,14 @@ class Space:
                     getattr(search, role).set_lm(self.models[model])
                 if prompt := self.prompt(path, role, point):
                     search = with_prompt(search, role, prompt)
+            if point and path in self._screenings:
+                search.tuning.screen, calibration = self._screenings[path]
+                if calibration and calibration.fingerprint == fingerprint(
+                    search.evaluator, search.settings, search.default_lm()
+                ):
+                    search.tuning.calibration = calibration
+            if search.settings.band == 1:
+                search.tuning.screen = None
             built[path] = search
         return with_searches(self.student, built)
 

@@ -66,7 +66,11 @@ class Store:
             with self._holding(name) as mine:
                 result = work()
                 # A worker that was taken for dead has lost the stage, and goes by the other's result.
-                if self._do(sql.update(_stages).where(mine).values(result=to_json(result, fallback=str).decode())):
+                if self._do(
+                    sql.update(_stages)
+                    .where(mine)
+                    .values(result=to_json(result, fallback=str, bytes_mode="base64").decode())
+                ):
                     return result
         return TypeAdapter(kind).validate_json(stored[0])
 

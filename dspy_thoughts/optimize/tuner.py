@@ -10,8 +10,9 @@ from dspy.teleprompt import Teleprompter
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
-from dspy_thoughts.eval.evaluation import Progress, Scorer, no_progress
+from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric
+from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import Program, models_in, searches_in
 from dspy_thoughts.optimize.forecast import Forecast, forecast
@@ -26,6 +27,7 @@ from dspy_thoughts.optimize.space import Choices, Space
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study import Goal, quiet_optuna
 from dspy_thoughts.optimize.teleprompters import STOCK, Choice
+from dspy_thoughts.optimize.training.trainer import METHODS, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
 Chain: TypeAlias = Choice | Sequence[Choice] | None
@@ -40,7 +42,9 @@ class ThoughtTuner(Teleprompter):
         budget: A cap on all that the tuning really sends. A part is kept for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
+            The evaluator also takes an `EvaluatorTrainer`, or its method: `head` or `finetune`.
         teacher: A stronger model, to play the rollouts, bootstrap demos and write instructions.
+        cheap_lm: A smaller model that values states first, and passes on only those that it is unsure of.
         demos: How many a compiled prompt has. By default 8, or 4 where they are long.
         candidates: How many draws of demos are tried for each role. By default 6 or, with no oracle, one for
             each four validation problems. With 0, no prompt is compiled.
@@ -54,8 +58,9 @@ class ThoughtTuner(Teleprompter):
         storage: An Optuna database URL. With one, a tuning resumes, and workers join it.
         study: Its name in the storage. By default, one made from the task, data, models and options.
         heartbeat: Seconds between a worker's signs of life. After three are missed, its work is taken over.
-        experiment: The MLflow experiment.
-        progress: Called with a stage's name and how many of how many items are done.
+        experiment: The MLflow experiment. Within an active run, that run's.
+        traces: How many of the tuned program's test searches to log as MLflow traces.
+        progress: Called with a `Status`: the stage, how far it is, the best score and what is spent.
 
     Example:
         tuner = ThoughtTuner(trials=10, budget=Budget(dollars=5))
@@ -72,6 +77,7 @@ class ThoughtTuner(Teleprompter):
         budget: Budget | None = None,
         teleprompter: Chain | Mapping[str, Chain] = None,
         teacher: dspy.BaseLM | None = None,
+        cheap_lm: dspy.BaseLM | None = None,
         demos: int | None = None,
         candidates: int | None = None,
         labels: Literal["auto", "rollouts"] = "auto",
@@ -85,8 +91,9 @@ class ThoughtTuner(Teleprompter):
         study: str | None = None,
         heartbeat: int = 10,
         experiment: str = "dspy-thoughts",
+        traces: int = 0,
         seed: int = 0,
-        progress: Progress = no_progress,
+        progress: Listener | None = None,
     ) -> None:
         counts: dict[str, tuple[int | None, int]] = {
             "trials": (trials, 2),
@@ -94,7 +101,7 @@ class ThoughtTuner(Teleprompter):
             "candidates": (candidates, 0),
             "rollouts": (rollouts, 1),
         }
-        counts |= {"heartbeat": (heartbeat, 1), "token_limit": (token_limit, 1)}
+        counts |= {"heartbeat": (heartbeat, 1), "token_limit": (token_limit, 1), "traces": (traces, 0)}
         for name, (value, least) in counts.items():
             if value is not None and value < least:
                 raise ValueError(f"{name} must be at least {least}, not {value}.")
@@ -104,6 +111,7 @@ class ThoughtTuner(Teleprompter):
             raise ValueError("A study's name has 1 to 200 characters.")
         self.metric, self.judge, self.progress = metric, judge, progress
         self.teleprompters, self.demos, self.candidates = _by_role(teleprompter), demos, candidates
+        self.cheap, self.traces = _cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
         self.goal, self.space = Goal(trials, token_limit, pareto, seed), space or {}
         self.budget, self.baselines = budget or Budget(), baselines
@@ -118,14 +126,14 @@ class ThoughtTuner(Teleprompter):
         """
         plan = self._plan(student, trainset, valset, testset, states)
         options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
-        options += [self.goal.token_limit, self.goal.pareto]
+        options += [self.goal.token_limit, self.goal.pareto, *filter(None, [self.cheap])]
         identity = identify(student, plan.data, plan.states, plan.labeller.scorer.metric, options)
         with (
             quiet_optuna(),
             closing(Store(self.storage, self.study or default_name(identity), self.heartbeat)) as store,
         ):
             join(store, identity)
-            journal = Journal(self.experiment, student, plan.data, self.goal.seed, store)
+            journal = Journal(self.experiment, plan, store)
             with journal.run:
                 return Job(plan, store, journal).run()
 
@@ -145,16 +153,32 @@ class ThoughtTuner(Teleprompter):
         data = split(examples_for(student, trainset, "trainset"), val, test)
         data.check_size()
         metric = choose_metric(student, self.metric, [*data.train, *data.val, *data.test])
-        labeller = Labeller(Scorer(metric, self.judge, self.progress), self.policy, self.labels == "auto")
+        reporter = Reporter(self.progress)
+        labeller = Labeller(Scorer(metric, self.judge, reporter), self.policy, self.labels == "auto")
         labelled = [] if states is None else read_states(states, student)
         space = Space(student, self.space)
         # An oracle grades every state of a problem, which tells more draws apart than final scores do.
         draws = 6 if labeller.use_oracle and has_oracle(student) else min(max(len(data.val) // 4, 2), 6)
         draws = draws if self.candidates is None else self.candidates
         recipe = Recipe(self.teleprompters, self.demos or 8, draws, self.goal.seed, fewer_if_long=not self.demos)
-        plan = Plan(student, data, labelled, labeller, recipe, space, self.goal, self.budget, self.baselines)
+        plan = Plan(
+            student,
+            data,
+            labelled,
+            labeller,
+            recipe,
+            space,
+            self.goal,
+            self.budget,
+            self.baselines,
+            reporter,
+            self.cheap,
+            self.traces,
+        )
         if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
+        if self.cheap and not plan.cascades():
+            raise ValueError("A cheap evaluator needs a tree or graph that values its candidates one by one.")
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan
@@ -169,9 +193,28 @@ def _by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
     }
     for choice in (choice for chain in chains.values() for choice in chain):
         if (
-            choice not in STOCK
+            choice not in (*STOCK, *METHODS)
             if isinstance(choice, str)
             else isinstance(choice, type) or not hasattr(choice, "compile")
         ):
-            raise ValueError(f"{choice!r} is not a teleprompter. Give an instance, or one of: {', '.join(STOCK)}.")
+            raise ValueError(
+                f"{choice!r} is not a teleprompter. Give an instance, or one of: {', '.join([*STOCK, *METHODS])}."
+            )
     return chains
+
+
+def _cheap_evaluator(
+    chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
+) -> EvaluatorTrainer | dspy.BaseLM | None:
+    """Takes the trainer out of the chains, since it changes no prompt."""
+    found: list[Any] = [lm] if lm else []
+    for role, chain in chains.items():
+        trainers: list[Any] = [choice for choice in chain if isinstance(choice, EvaluatorTrainer) or choice in METHODS]
+        chains[role] = [choice for choice in chain if choice not in trainers]
+        if role == "evaluator":
+            found += [EvaluatorTrainer(t, seed=seed) if t in METHODS else t for t in trainers]
+        elif trainers:
+            raise ValueError(f"Only the evaluator can be trained, not the {role}. Give the trainer for that role.")
+    if found[1:]:
+        raise ValueError("A cascade has one cheap evaluator. Give one trainer, or cheap_lm.")
+    return next(iter(found), None)

@@ -148,6 +148,12 @@ class Ledger:
                 ledger.cached_tokens += reused
             self._changed.notify_all()
 
+    def note_free_calls(self, model: str, count: int) -> None:
+        """Of a model that is sent no request, and so meets no cap."""
+        with self._changed:
+            for ledger in self._chain:
+                ledger.calls_by_model[model] += count
+
     def write_off(self, worst: Spend, lost: Spend) -> None:
         with self._changed:
             for ledger in self._chain:

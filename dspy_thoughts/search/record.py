@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 from dspy_thoughts.search.budget import Cap
+from dspy_thoughts.search.views import page, text
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
@@ -89,7 +91,7 @@ class ThoughtGraph(BaseModel):
 
 
 class Search(BaseModel):
-    """What `pred.search` holds."""
+    """What `pred.search` holds. It prints as a tree, and shows itself in a notebook."""
 
     graph: ThoughtGraph = Field(repr=False)
     path: list[int]
@@ -124,3 +126,24 @@ class Search(BaseModel):
         facts += [f"${self.cost:.4f}"] if self.cost else []
         facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
         return ", ".join(facts) + (f"; by code: {', '.join(self.by_code)}" if self.by_code else "")
+
+    def to_json(self) -> str:
+        """Every field, and every thought."""
+        return to_json(self, indent=2, fallback=str).decode()
+
+    def to_mermaid(self) -> str:
+        """A flowchart, with the winning path in bold."""
+        return text.as_mermaid(self)
+
+    def to_html(self) -> str:
+        """One page that draws the graph, and needs no network."""
+        return page.as_page(self)
+
+    def _repr_html_(self) -> str:
+        return page.as_frame(self)
+
+    def __rich__(self) -> Any:
+        return text.as_tree(self)
+
+    def __str__(self) -> str:
+        return text.plain_text(self)

@@ -6,6 +6,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveInt,
     ValidationError,
     field_validator,
@@ -34,6 +35,9 @@ class Settings(BaseModel):
     concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
+    # A cascade
+    band: Probability = 0.0
+    near_cut: NonNegativeInt = 0
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:

@@ -1,91 +1,142 @@
-"""MLflow runs, through a client of our own, so that the user's active run and settings stay as they are."""
+"""MLflow runs. A store that fails, or is slow to answer, costs their record and never the work."""
 
+import logging
 import re
+import tempfile
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-import mlflow
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
 
-DEFAULT_STORE = Path("mlruns")
+from dspy_thoughts.lm.secrets import scrubbed
+from dspy_thoughts.modules.threads import in_background
+from dspy_thoughts.tracking.store import Experiment
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Seconds to wait, and one more for each megabyte. MLflow's own retries go on for minutes.
+PATIENCE = 60
+RESULTS = "results.json"
+
+
+class Tracker:
+    def __init__(self, experiment: str) -> None:
+        self.experiment = Experiment(experiment)
+        self.is_down = False
+        """Once it is, nothing is tried until this is cleared."""
+
+    @property
+    def uri(self) -> str:
+        return scrubbed(self.experiment.uri)
+
+    @cached_property
+    def opened(self) -> tuple[Any, str]:
+        return self.experiment.open()
+
+    def attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
+        """What `work` makes of a client, or None."""
+        try:
+            return None if self.is_down else in_background(lambda: work(self.opened[0])).result(PATIENCE + size / 1e6)
+        except Exception as error:
+            self.is_down, cause = True, scrubbed(" ".join(str(error).split()))[:300] or "it does not answer"
+            logger.warning("MLflow at %s has failed, and the work goes on without it: %s", self.uri, cause)
+            return None
+
+    def start(self, *words: str) -> "Run":
+        """A run named by the words, and by four letters that tell it from its namesakes."""
+        return self.create(f"{slug('-'.join(words))}-{uuid.uuid4().hex[:4]}", self.experiment.parent_id)
+
+    def create(self, name: str, parent_id: str | None) -> "Run":
+        tags = {"mlflow.parentRunId": parent_id} if parent_id else {}
+        return Run(
+            self, self.attempt(lambda c: c.create_run(self.opened[1], run_name=name, tags=tags).info.run_id), name
+        )
+
+    def reopen(self, id: str) -> "Run | None":
+        """None if this store does not have the run, or it was deleted."""
+
+        def name_of(client: Any) -> str | None:
+            try:
+                info = client.get_run(id).info
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+                return None
+            return info.run_name if info.lifecycle_stage == "active" else None
+
+        return Run(self, id, name) if (name := self.attempt(name_of)) else None
 
 
 class Run:
-    """One run. As a context manager, it ends as finished, failed or killed."""
+    """As a context manager, it ends as finished, failed or killed. One with no `id` could not be made."""
 
-    def __init__(self, client: Any, experiment_id: str, id: str) -> None:
-        self._client, self._experiment_id, self.id = client, experiment_id, id
-        # A server's URL may hold a password.
-        self.tracking_uri: str = re.sub(r"//[^/]*@", "//", client.tracking_uri)
-
-    @classmethod
-    def start(cls, experiment: str, name: str) -> Self:
-        """A run on the tracking server that the user has set or, with none, in `mlruns/` of the working folder."""
-        client, artifacts = _connect()
-        found = client.get_experiment_by_name(experiment)
-        experiment_id = found.experiment_id if found else client.create_experiment(experiment, artifacts)
-        return cls(client, experiment_id, client.create_run(experiment_id, run_name=name).info.run_id)
-
-    @classmethod
-    def reopen(cls, id: str) -> Self | None:
-        """None if this tracking server does not have the run, or it was deleted."""
-        client, _ = _connect()
-        try:
-            info = client.get_run(id).info
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
-        if info.lifecycle_stage != "active":
-            return None
-        client.update_run(id, status="RUNNING")
-        return cls(client, info.experiment_id, id)
+    def __init__(self, tracker: Tracker, id: str | None, name: str) -> None:
+        self._tracker, self.id, self.name = tracker, id, name
 
     def child(self, name: str) -> "Run":
-        run = self._client.create_run(self._experiment_id, run_name=name, tags={"mlflow.parentRunId": self.id})
-        return Run(self._client, self._experiment_id, run.info.run_id)
+        return self._tracker.create(f"{self.name}/{slug(name)}", self.id)
 
     def params(self) -> dict[str, str]:
-        return self._client.get_run(self.id).data.params
+        return self._attempt(lambda client: client.get_run(self.id).data.params) or {}
 
     def log(
         self,
-        params: Mapping[str, Any],
+        params: Mapping[str, Any] | None = None,
         metrics: Mapping[str, float | None] | None = None,
         tags: Mapping[str, Any] | None = None,
-        files: Mapping[str, str] | None = None,
+        curve: Sequence[Mapping[str, float]] = (),
     ) -> None:
+        """`curve` holds metrics by step."""
         now = int(time.time() * 1000)
-        known = {_plain(name): value for name, value in (metrics or {}).items() if value is not None}
-        self._client.log_batch(
-            self.id,
-            params=[Param(_plain(name), str(value)) for name, value in params.items()],
-            metrics=[Metric(name, value, now, 0) for name, value in known.items()],
-            tags=[RunTag(name, str(value)) for name, value in (tags or {}).items()],
-        )
-        for name, text in (files or {}).items():
-            self._client.log_text(self.id, text, name)
+        steps = [*enumerate(curve), (0, metrics or {})]
+        batch = {
+            "params": [Param(_plain(name), str(value)) for name, value in (params or {}).items()],
+            "metrics": [Metric(_plain(k), v, now, n) for n, step in steps for k, v in step.items() if v is not None],
+            "tags": [RunTag(name, str(value)) for name, value in (tags or {}).items()],
+        }
+        self._attempt(lambda client: client.log_batch(self.id, **batch))
+
+    def log_files(self, files: Mapping[str, bytes]) -> None:
+        self._attempt(lambda client: upload(client, self.id, files), sum(map(len, files.values())))
+
+    def log_results(self, columns: Mapping[str, list[Any]]) -> None:
+        self._attempt(lambda client: client.log_table(self.id, dict(columns), RESULTS))
 
     def __enter__(self) -> Self:
+        self._attempt(lambda client: client.update_run(self.id, status="RUNNING"))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
-        self._client.set_terminated(self.id, status)
+        # Not `set_terminated`, which prints the run's URL with any password in it.
+        self._attempt(lambda client: client._tracking_client.store.update_run_info(*self._ending(status)))
+
+    def _ending(self, status: str) -> tuple[Any, ...]:
+        return self.id, RunStatus.from_string(status), int(time.time() * 1000), None
+
+    def _attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
+        return self._tracker.attempt(work, size) if self.id else None
+
+
+def upload(client: Any, run_id: str | None, files: Mapping[str, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        client.log_artifacts(run_id, folder)
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text).strip("-").lower()[:100]
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[^\w.]", "_", name)
-
-
-def _connect() -> tuple[Any, str | None]:
-    """A client, and where a new experiment keeps its artifacts if that is not the server's choice."""
-    if mlflow.is_tracking_uri_set():
-        return mlflow.MlflowClient(), None
-    store = DEFAULT_STORE.resolve()
-    store.mkdir(exist_ok=True)
-    return mlflow.MlflowClient(f"sqlite:///{store / 'mlflow.db'}"), (store / "artifacts").as_uri()

@@ -125,7 +125,7 @@ def refuses_n(body, headers):
 )
 def test_samples_share_a_request_where_the_server_really_gives_them(options, first, later):
     with Server(lambda call: f"Reasoning: Luck.\nAnswer: {call.config.seed}", **options) as server:
-        votes = SelfConsistency(SUM, lm=server.lm(f"model-{first}"), adapter="compact", samples=5)
+        votes = SelfConsistency(SUM, lm=server.lm(), adapter="compact", samples=5)
         searches = [votes(question="Which?").search for _ in range(2)]
     assert [search.calls for search in searches] == [first, later] and len(server.requests) == first + later
     assert all(len({thought.text for thought in search.graph.thoughts[1:]}) == 5 for search in searches)
@@ -149,3 +149,10 @@ def test_a_roles_prompts_share_all_that_comes_before_the_state():
         len(asked) > 1
         and len({repr((call.system, call.demos, call.text.partition("State:")[0])) for call in asked}) == 1
     )
+
+
+@pytest.mark.parametrize(("settings", "valued_depths"), [({}, {1, 2}), ({"strategy": "dfs", "try_last": True}, {1})])
+def test_a_thought_one_step_from_a_proof_is_tried_before_its_rivals_are_paid_for(settings, valued_depths):
+    graph = build(TreeOfThoughts, Game24(), plays_24(), **settings)(numbers="4 5 6 10").search.graph
+    assert len({thought.parents[0] for thought in graph.thoughts if thought.depth == 3}) == 1
+    assert {t.depth for t in graph.thoughts if t.score is not None and t.depth < 3} == valued_depths

@@ -19,8 +19,8 @@ def tune(tmp_path):
     def run(student, rows=ROWS, stop_at=None, **options):
         stages = []
 
-        def progress(stage, done, total):
-            stages.append(stage)
+        def progress(status):
+            stages.append(stage := status.stage)
             if stop_at and stage.startswith(stop_at):
                 raise KeyboardInterrupt
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import dspy
 import mlflow
@@ -68,11 +69,15 @@ def test_mlflow_has_a_parent_and_a_child_for_each_trial(tuning, tmp_path):
     assert parent.info.status == "FINISHED"
     assert parent.data.metrics["score"] == tuned.report.test["tuned"].score.mean
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
-    assert len(children) == 5
+    assert sorted(run.data.tags["thoughts.kind"] for run in children) == ["baseline"] * 5 + ["trial"] * 5
     for run in (parent, *children):
         assert {"score", "calls", "tokens"} <= run.data.metrics.keys()
-        assert {"branching", "beam_width", "threshold", "prompt.evaluator", "data_digest"} <= run.data.params.keys()
-        assert {"program.json", "prompts"} <= {file.path for file in client.list_artifacts(run.info.run_id)}
+        assert {"task", "method", "model", "split", "seed", "data_digest", "version.dspy"} <= run.data.params.keys()
+        assert {"program.json", "prompts", "results.json"} <= {f.path for f in client.list_artifacts(run.info.run_id)}
+        assert run.info.run_name.startswith(tuned.report.run_name)
+    plots = {Path(file.path).stem for file in client.list_artifacts(parent.info.run_id, "plots")}
+    assert {"score_against_tokens", "history", "reliability.evaluator"} <= plots
+    assert client.list_artifacts(parent.info.run_id, "prompts_before")
     logged = load(client.download_artifacts(parent.info.run_id, "program.json", tmp_path), lm=student.lm)
     assert logged.settings == tuned.settings
     assert not mlflow.is_tracking_uri_set() and mlflow.active_run() is None
@@ -99,7 +104,7 @@ def test_test_problems_are_not_touched_until_the_study_has_ended():
     student = build(GraphOfThoughts, Sorting(), sorts(0.4, 0), use_merge=False)
     calls, marks = student.lm.engine.calls, {}
     tuner = ThoughtTuner(
-        baselines=False, trials=3, candidates=1, progress=lambda stage, *_: marks.setdefault(stage, len(calls))
+        baselines=False, trials=3, candidates=1, progress=lambda status: marks.setdefault(status.stage, len(calls))
     )
     tuner.compile(student, trainset=LISTS)
     held_out = [example.numbers for example in split(LISTS).test]

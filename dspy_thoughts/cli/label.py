@@ -1,0 +1,64 @@
+"""`thoughts label`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from dspy_thoughts.cli import options as o
+from dspy_thoughts.cli.output import show, show_json, working
+
+
+def label(
+    task: o.Target,
+    out: Annotated[Path, Option(help="Where to write the states, as JSON Lines.")],
+    data: o.Data = None,
+    columns: o.Columns = None,
+    limit: o.Limit = None,
+    split: o.Split = None,
+    metric: o.MetricName = None,
+    labels: o.Labels = "auto",
+    rollouts: o.Rollouts = 4,
+    caps: o.Caps = None,
+    own_task: o.OwnTask = None,
+    method: o.Method = None,
+    model: o.Model = None,
+    role_models: o.RoleModels = None,
+    teacher_model: o.TeacherModel = None,
+    judge_model: o.JudgeModel = None,
+    api_base: o.ApiBase = None,
+    prices: o.Prices = None,
+    sets: o.Sets = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Search some problems, and write each role's labelled states, for a person to correct and --states to read."""
+    with working() as progress:
+        from collections import Counter
+
+        from dspy_thoughts.cli import resolve
+        from dspy_thoughts.eval.evaluation import Scorer
+        from dspy_thoughts.eval.metrics import choose_metric
+        from dspy_thoughts.eval.progress import Reporter
+        from dspy_thoughts.modules.saving import write_lines
+        from dspy_thoughts.optimize.labels.collect import Labeller
+        from dspy_thoughts.optimize.labels.export import label_all
+        from dspy_thoughts.optimize.labels.rollouts import Policy
+
+        resolve.check_writable(out)
+        program = resolve.program_for(task, method, sets, own_task, api_base)
+        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
+        chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
+        resolve.connect(program, model, role_models, api_base, prices)
+        judge, teacher = (resolve.side_model(name, api_base) if name else None for name in (judge_model, teacher_model))
+        labeller = Labeller(Scorer(chosen, judge, Reporter(progress)), Policy(rollouts, teacher), labels == "auto")
+        states, notes = label_all(program, examples, labeller, budget)
+        if not states:
+            raise ValueError(" ".join(["No state could be labelled.", *notes]))
+        write_lines(out, states)
+    counts = Counter(state.role for state in states)
+    if as_json:
+        return show_json({"out": out, "problems": len(examples), "states": counts, "notes": notes})
+    return show(
+        f"Wrote {len(states)} states to {out}: " + ", ".join(f"{n} {role}" for role, n in counts.items()), *notes
+    )

@@ -1,0 +1,50 @@
+"""`thoughts solve`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import dspy_thoughts
+from dspy_thoughts.cli import options as o
+from dspy_thoughts.cli.output import show, show_json, working
+
+
+def solve(
+    target: o.Target,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Values in the signature's order, or NAME=VALUE.")],
+    tree: Annotated[bool, Option("--tree", help="Print every thought, and not just the winning path.")] = False,
+    html: Annotated[Path | None, Option(help="Write a page that draws the search.")] = None,
+    trace: Annotated[bool, Option("--trace", help="Log the search as an MLflow trace.")] = False,
+    own_task: o.OwnTask = None,
+    method: o.Method = None,
+    model: o.Model = None,
+    role_models: o.RoleModels = None,
+    api_base: o.ApiBase = None,
+    prices: o.Prices = None,
+    sets: o.Sets = None,
+    as_json: o.Json = False,
+) -> None:
+    """Answer one problem, and show the reasoning."""
+    with working():
+        from dspy_thoughts.cli import resolve
+        from dspy_thoughts.modules.saving import write_whole
+
+        resolve.check_writable(html)
+        program = resolve.program_for(target, method, sets, own_task, api_base)
+        values = resolve.inputs_from(program, inputs)
+        resolve.connect(program, model, role_models, api_base, prices)
+        with dspy_thoughts.trace_searches() if trace else nullcontext():
+            pred = program(**values)
+        if html:
+            write_whole(html, pred.search.to_html().encode())
+    outputs, search = {name: pred[name] for name in program.signature.output_fields}, pred.search
+    if as_json:
+        return show_json({"outputs": outputs, "reasoning": pred.reasoning, **search.model_dump()})
+    return show(
+        *([search if tree else pred.reasoning, ""] if tree or pred.reasoning else []),
+        *(f"{name}: {value}" for name, value in outputs.items()),
+        *([f"Unresolved: {search.complaint}"] if search.complaint else []),
+        f"({search.summary()})",
+    )

@@ -1,0 +1,88 @@
+"""What every MLflow run holds, under the same names, so that tunings, trials, baselines and evaluations compare."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import dspy
+from pydantic_core import to_json
+
+from dspy_thoughts.data.examples import data_digest
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import models_in, searches_in, title_of, within, without_models
+from dspy_thoughts.modules.saving import program_json
+from dspy_thoughts.tracking.records import KIND
+from dspy_thoughts.tracking.runs import Run, Tracker
+
+COLUMNS = ("problem_id", "inputs", "outputs", "score", "calls", "tokens", "cost", "stop_reason", "bad_replies")
+VERSIONS = {f"version.{name}": version(name) for name in ("dspy-thoughts", "dspy", "optuna", "mlflow")}
+
+
+def start(tracker: Tracker, verb: str, program: dspy.Module) -> Run:
+    """With a name such as tune-game24-gpt-4o-mini-3f2a."""
+    return tracker.start(verb, title_of(program), _main_model(program).rpartition("/")[2])
+
+
+def log_evaluation(
+    program: dspy.Module,
+    examples: Sequence[dspy.Example],
+    evaluation: Evaluation,
+    experiment: str,
+    facts: Mapping[str, Any],
+) -> Run:
+    with start(Tracker(experiment), "eval", program) as run:
+        log(run, "evaluation", program, evaluation, {"data_digest": data_digest(examples), **facts})
+    return run
+
+
+def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None, facts: Mapping[str, Any]) -> None:
+    params = {"task": title_of(program), "method": type(program).__name__, "model": _main_model(program)}
+    params |= {f"model.{role}": lm.model for role, lm in models_in(program).items() if lm}
+    for path, search in searches_in(program).items():
+        chosen = search.settings.model_dump() | {f"budget.{k}": v for k, v in search.budget if v is not None}
+        params |= {within(path, name): value for name, value in chosen.items()}
+    run.log({**params, **VERSIONS, **facts})
+    run.log_files({"program.json": _saved(program), **prompt_files(program, "prompts")})
+    if evaluation:
+        rows = [result.model_dump() for result in evaluation.results]
+        run.log_results({name: [_cell(row[name]) for row in rows] for name in COLUMNS})
+        # Last, since the tag marks a run that `compare` can read.
+        run.log({"problems": len(rows)}, metrics_of(evaluation), {KIND: kind})
+
+
+def metrics_of(evaluation: Evaluation) -> dict[str, float | None]:
+    return {
+        "score": evaluation.score.mean,
+        "score_low": evaluation.score.low,
+        "score_high": evaluation.score.high,
+        **{name: measure.mean for name, measure in evaluation.measures.items()},
+        **evaluation.model_dump(include={"calls", "tokens", "cost", "bad_replies"}),
+    }
+
+
+def prompt_files(program: dspy.Module, folder: str) -> dict[str, bytes]:
+    files = {}
+    for name, role in program.named_predictors():
+        demos = [
+            "\n".join(f"{key}: {demo[key]}" for key in role.signature.fields if key in demo) for demo in role.demos
+        ]
+        text = "\n\n".join([role.signature.instructions, *demos]) + "\n"
+        files[f"{folder}/{re.sub(r'[^a-zA-Z0-9.]', '_', name)}.txt"] = text.encode()
+    return files
+
+
+def _main_model(program: dspy.Module) -> str:
+    return next((lm.model for lm in models_in(program).values() if lm), "none")
+
+
+def _saved(program: dspy.Module) -> bytes:
+    if isinstance(program, SearchModule):
+        return program_json(program)
+    state = without_models(program).dump_state() | {"metadata": {"dependency_versions": {}}}
+    return to_json(state, indent=2, fallback=str)
+
+
+def _cell(value: Any) -> Any:
+    return to_json(value, fallback=str).decode() if isinstance(value, dict) else value

@@ -1,0 +1,47 @@
+"""How far a long piece of work has come."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dspy_thoughts.modules.door import Door
+
+
+class Status(NamedTuple):
+    """What a `progress` callback is given.
+
+    Example:
+        ThoughtTuner(progress=lambda status: print(status.stage, status.best, status.dollars))
+    """
+
+    stage: str
+    done: int
+    total: int
+    best: float | None
+    """The best validation score so far, in a tuning."""
+    calls: int
+    tokens: int
+    dollars: float
+    """Really sent so far. A model with no known price adds no dollars."""
+
+
+Listener = Callable[[Status], None]
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, and how many of how many items are done."""
+
+
+class Reporter:
+    """Adds to each report of progress what is known of the whole."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener
+        self.best: float | None = None
+        self.spent: Callable[[], Sequence[float]] = Door.sent_so_far
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if self._listener:
+            calls, tokens, dollars, *_ = self.spent()
+            self._listener(Status(stage, done, total, self.best, round(calls), round(tokens), dollars))
+
+
+def counting(progress: Progress, stage: str, total: int) -> Callable[[int], None]:
+    return lambda done: progress(stage, done, total)

@@ -1,0 +1,1 @@
+"""The network of a trained evaluator. Nothing imports torch until one is trained or asked."""

@@ -1,0 +1,70 @@
+"""A trained evaluator as it is stored: what was trained, and which pretrained model supplies the rest."""
+
+import hashlib
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+if TYPE_CHECKING:
+    from dspy_thoughts.lm.learned.network import Network
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    base: str
+    """A hub id or a folder."""
+    layers: PositiveInt | None = None
+    """How many of its first layers are kept."""
+    prefix: str = ""
+    suffix: str = ""
+    """The words around every candidate that it was trained on. They tell it nothing, so it does not read them."""
+
+
+class Weights(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    shape: Shape
+    base_checksum: str
+    checksum: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    safetensors: bytes | None = Field(default=None, repr=False)
+    """None in a program's JSON file, beside which they have a file of their own."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.safetensors is not None and hashlib.sha256(self.safetensors).hexdigest() != self.checksum:
+            raise ValueError("the trained evaluator's weights do not match their checksum")
+        return self
+
+    @property
+    def file_name(self) -> str:
+        """By their content, so that saving a program never overwrites the weights of another."""
+        return f"evaluator-{self.checksum[:12]}.safetensors"
+
+    def read_from(self, folder: Path) -> "Weights":
+        if not (path := folder / self.file_name).is_file():
+            raise ValueError(f"its trained evaluator's weights are missing. Put {self.file_name} beside it.")
+        if hashlib.sha256(content := path.read_bytes()).hexdigest() != self.checksum:
+            raise ValueError(f"{path} is damaged, or holds other weights: its checksum is not the one saved.")
+        return self.model_copy(update={"safetensors": content})
+
+    def network(self) -> "Network":
+        if self.safetensors is None:
+            raise ValueError(f"The trained evaluator's weights are in {self.file_name}. Use dspy_thoughts.load.")
+        return _network(self)
+
+
+def require_torch() -> None:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise ImportError('A trained evaluator needs the [train] extra: run pip install ".[train]" in a clone.')
+
+
+@lru_cache(maxsize=4)
+def _network(weights: Weights) -> "Network":
+    require_torch()
+    from dspy_thoughts.lm.learned.network import Network
+
+    return Network.load(weights)

@@ -1,0 +1,1 @@
+"""Train a small evaluator on labelled states, and set it before the prompted one."""

@@ -1,0 +1,161 @@
+"""Fit a network to labelled states: its head alone, or all but its embeddings."""
+
+import copy
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from random import Random
+from statistics import fmean
+
+import numpy as np
+import torch
+import transformers
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.evaluator import auroc
+from dspy_thoughts.lm.learned.network import Network, Text
+from dspy_thoughts.lm.learned.weights import Shape
+
+BATCH, BATCHES_A_BUCKET = 32, 16
+# Of the head's penalty, from strong to weak.
+INVERSE_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0)
+# Passes without a better validation figure, after which fitting stops.
+PATIENCE = 4
+MISJUDGED_WEIGHT = 3
+# An epoch is at least this many states, so that a small file still gets steps enough between looks.
+SHORTEST_EPOCH = 256
+
+Point = dict[str, float]
+
+
+class Fitter:
+    """Each `fit` goes on from the one before, and leaves the weights that did best on validation."""
+
+    def __init__(self, base: str, layers: int | None, seed: int, tell: Callable[[Point, int, int], None]) -> None:
+        self._base, self._layers, self._seed, self._tell = base, layers, seed, tell
+        self._network: Network | None = None
+        self._rng = Random(seed)
+
+    def network_for(self, states: Sequence[LabelledState]) -> Network:
+        if not self._network:
+            prefix, suffix = _shared_words([Text.of(state.inputs).candidate for state in states])
+            self._network = Network(Shape(base=self._base, layers=self._layers, prefix=prefix, suffix=suffix))
+            for parameter in self._network.head.parameters():
+                torch.nn.init.zeros_(parameter)
+        return self._network
+
+    def fit_head(
+        self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str]
+    ) -> None:
+        """Logistic regression on the frozen model's features. A soft label is a share of a win and of a loss."""
+        network = self.network_for(train)
+        network.body.requires_grad_(False)
+        scaler, (features, held) = StandardScaler(), (network.all_features(_texts(s)).cpu() for s in (train, val))
+        rows, weights = scaler.fit_transform(features.numpy()), np.array(_emphasis(train, misjudged))
+        labels, best = np.array([state.label for state in train]), _Best(network)
+        shares = np.concatenate([labels, 1 - labels]) * np.tile(weights / weights.mean(), 2)
+        rows, wins, shares = (x[shares > 0] for x in (np.tile(rows, (2, 1)), np.repeat([1, 0], len(train)), shares))
+        model = LogisticRegression(max_iter=1000, warm_start=True)
+        for done, inverse_penalty in enumerate(INVERSE_PENALTIES, 1):
+            slopes = model.set_params(C=inverse_penalty).fit(rows, wins, shares).coef_ / scaler.scale_
+            head = {"weight": slopes, "bias": model.intercept_ - slopes @ scaler.mean_}
+            network.head.load_state_dict({name: torch.tensor(values) for name, values in head.items()})
+            point = _judged(val, network.head(held.to(network.device))[:, 0].detach().cpu())
+            self._tell(point, done, len(INVERSE_PENALTIES))
+            best.offer(point)
+            if best.age == 2:
+                break
+        best.restore()
+
+    def fine_tune(
+        self,
+        train: Sequence[LabelledState],
+        val: Sequence[LabelledState],
+        misjudged: Collection[str],
+        *,
+        epochs: int,
+        rate: float,
+        seconds: float,
+    ) -> None:
+        network, deadline = self.network_for(train), time.monotonic() + seconds
+        network.body.get_input_embeddings().requires_grad_(False)
+        texts, weights, steps = _texts(train), _emphasis(train, misjudged), max(len(train), SHORTEST_EPOCH) // BATCH
+        optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], rate, fused=True)
+        schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 2, steps * epochs)
+        best = _Best(network)
+        best.offer(_judged(val, network.log_odds(_texts(val))))
+        for epoch in range(epochs):
+            losses = []
+            for batch in self._batches(texts, weights, steps):
+                labels = torch.tensor([train[n].label for n in batch], device=network.device)
+                with torch.autocast(network.device.type, torch.bfloat16, enabled=_has_fast_bfloat16(network.device)):
+                    log_odds = network([texts[n] for n in batch])
+                (loss := torch.nn.functional.binary_cross_entropy_with_logits(log_odds.float(), labels)).backward()
+                torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+                losses.append(loss.item())
+                if time.monotonic() > deadline:
+                    break
+            point = _judged(val, network.log_odds(_texts(val)))
+            self._tell(point | {"train_loss": fmean(losses)}, epoch + 1, epochs)
+            best.offer(point)
+            # The first passes at a high rate often fall behind the round before, and then catch up.
+            if (best.age >= PATIENCE and 2 * epoch >= epochs) or time.monotonic() > deadline:
+                break
+        best.restore()
+
+    def _batches(self, texts: Sequence[Text], weights: Sequence[float], count: int) -> list[list[int]]:
+        """Drawn by weight. Each holds texts of like length where those are long enough for padding to matter."""
+        drawn = self._rng.choices(range(len(texts)), weights, k=count * BATCH)
+        for start in range(0, len(drawn), bucket := BATCH * BATCHES_A_BUCKET):
+            drawn[start : start + bucket] = sorted(drawn[start : start + bucket], key=lambda n: len(texts[n].context))
+        return self._rng.sample([drawn[start : start + BATCH] for start in range(0, len(drawn), BATCH)], count)
+
+
+class _Best:
+    def __init__(self, network: Network) -> None:
+        self._network, self._mark, self.age = network, (-1.0, 0.0), 0
+
+    def offer(self, point: Point) -> None:
+        self.age += 1
+        if (mark := (point["val_auroc"], -point["val_loss"])) > self._mark:
+            trained = {name: p.detach() for name, p in self._network.named_parameters() if p.requires_grad}
+            self._mark, self._state, self.age = mark, copy.deepcopy(trained), 0
+
+    def restore(self) -> None:
+        self._network.load_state_dict(self._state, strict=False)
+
+
+def _judged(val: Sequence[LabelledState], log_odds: torch.Tensor) -> Point:
+    """AUROC is taken within each depth that has both labels: a beam's rivals are all of one depth."""
+    valued = list(zip(val, log_odds.tolist(), strict=True))
+    levels = [[pair for pair in valued if pair[0].depth == depth] for depth in {state.depth for state in val}]
+    found = [(area, len(level)) for level in levels if (area := auroc(level)) is not None] or [
+        (auroc(valued) or 0.5, 1)
+    ]
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor([s.label for s in val]))
+    return {"val_auroc": fmean(*zip(*found, strict=True)), "val_loss": loss.item()}
+
+
+def _emphasis(states: Sequence[LabelledState], misjudged: Collection[str]) -> list[float]:
+    """Each depth and label gets a share by the root of its size, so that rare winners are seen often."""
+    sizes = Counter((state.depth, state.wins) for state in states)
+    return [sizes[s.depth, s.wins] ** -0.5 * (MISJUDGED_WEIGHT if s.key in misjudged else 1) for s in states]
+
+
+def _texts(states: Sequence[LabelledState]) -> list[Text]:
+    return [Text.of(state.inputs) for state in states]
+
+
+def _shared_words(texts: list[str]) -> tuple[str, str]:
+    start, end = os.path.commonprefix(texts), os.path.commonprefix([text[::-1] for text in texts])  # noqa: RUF071
+    return start[: start.rfind(" ") + 1], end[: end.rfind(" ") + 1][::-1]
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    return torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()

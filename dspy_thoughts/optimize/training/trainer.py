@@ -1,0 +1,126 @@
+"""`EvaluatorTrainer`: a teleprompter that trains weights."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from statistics import fmean
+from typing import Any, Literal, TypeVar
+
+from dspy.teleprompt import Teleprompter
+
+from dspy_thoughts.data.given_states import read_states
+from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
+from dspy_thoughts.eval.progress import Listener, Progress, Reporter
+from dspy_thoughts.lm.learned.weights import require_torch
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.screen import Screen
+from dspy_thoughts.optimize.calibrate import calibrate
+from dspy_thoughts.optimize.sampling import hold_out
+
+Search = TypeVar("Search", bound=SearchModule)
+
+METHODS = ("head", "finetune")
+
+
+@dataclass(frozen=True)
+class EvaluatorTrainer(Teleprompter):
+    """Trains a small evaluator on labelled states. It reads the text that the prompted one is given, and no more.
+
+    Args:
+        method: `head` fits a linear head on a frozen encoder, in seconds. `finetune` trains its layers too.
+        model: A hub id or folder of any encoder or causal language model, with safetensors weights.
+        layers: How many of the model's first layers to keep. Fewer are faster.
+        rounds: How often a `ThoughtTuner` searches, labels and trains. With 0, it trains on the given `states` alone.
+        problems: The most training problems that a round searches.
+        epochs: The most passes over the states in a round of fine-tuning.
+        learning_rate: The highest, in fine-tuning.
+        minutes: The most that fine-tuning may take, over all rounds. A run that this ends is not repeatable.
+
+    Example:
+        tuner = ThoughtTuner(teleprompter={"evaluator": EvaluatorTrainer("finetune", rounds=3)})
+    """
+
+    method: Literal["head", "finetune"] = "head"
+    _: KW_ONLY
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    layers: int | None = None
+    rounds: int = 2
+    problems: int = 1500
+    epochs: int = 12
+    learning_rate: float = 2e-4
+    minutes: float = 20
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"method is head or finetune, not {self.method!r}.")
+        sizes = self.layers is None or self.layers, self.problems, self.epochs, self.learning_rate, self.minutes
+        if min(sizes) <= 0 or self.rounds < 0:
+            raise ValueError(
+                "layers, problems, epochs, learning_rate and minutes must be above 0, and rounds 0 or more."
+            )
+        require_torch()
+
+    def compile(
+        self, student: Search, *, trainset: Any, valset: Any = None, progress: Listener | None = None
+    ) -> Search:
+        """A copy of the search with an evaluator trained on labelled states or traces. No other model is called.
+
+        Without `valset`, a third of the problems decide when to stop, and calibrate.
+        """
+        train, val = ([] if rows is None else read_states(rows, student) for rows in (trainset, valset))
+        train, val = ([state for state in states if state.is_value] for states in (train, val))
+        if not (screen := Training(self, Reporter(progress)).fit(train, val)):
+            raise ValueError(NEEDS_BOTH)
+        trained = student.deepcopy()
+        trained.tuning.screen = screen
+        return trained
+
+
+NEEDS_BOTH = "training needs good and bad states, from several problems"
+
+
+class Training:
+    """One evaluator in the making, over any number of rounds."""
+
+    def __init__(self, trainer: EvaluatorTrainer, progress: Progress) -> None:
+        from dspy_thoughts.optimize.training.fitting import Fitter
+
+        self._trainer, self._progress, self._round = trainer, progress, 0
+        self._fitter = Fitter(trainer.model, trainer.layers, trainer.seed, self._note)
+        self.curve: list[dict[str, float]] = []
+
+    def fit(
+        self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str] = ()
+    ) -> Screen | None:
+        """The evaluator so far, calibrated on `val`, or None if the labels allow none."""
+        train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
+        if any(len({state.wins for state in states}) < 2 for states in (train, val)):
+            return None
+        trainer, learnt, self._round = self._trainer, distinct(train), self._round + 1
+        self._progress(self._stage, 0, 1)
+        if trainer.method == "head":
+            self._fitter.fit_head(learnt, distinct(val), misjudged)
+        else:
+            seconds = 60 * trainer.minutes / max(trainer.rounds, 1)
+            limits: dict[str, Any] = {"epochs": trainer.epochs, "rate": trainer.learning_rate, "seconds": seconds}
+            self._fitter.fine_tune(learnt, distinct(val), misjudged, **limits)
+        weights = self._fitter.network_for(learnt).weights()
+        valued = list(zip(val, weights.network().values([state.inputs for state in val]), strict=True))
+        return Screen(weights=weights, calibration=calibrate(valued, weights.checksum[:16]))
+
+    @property
+    def _stage(self) -> str:
+        return f"Training the evaluator, round {self._round}"
+
+    def _note(self, point: dict[str, float], done: int, total: int) -> None:
+        self.curve.append(point | {"round": self._round})
+        self._progress(self._stage, done, total)
+
+
+def distinct(states: Sequence[LabelledState]) -> list[LabelledState]:
+    """A state that several problems met gets the mean of its labels, or of a person's if it has any."""
+    found = []
+    for same in group_by(states, lambda state: state.key).values():
+        same = [state for state in same if state.source not in OWN_SOURCES] or same
+        found.append(same[0].model_copy(update={"label": fmean(state.label for state in same)}))
+    return found

@@ -1,0 +1,1 @@
+"""A search as a tree in a terminal, as Mermaid, and as a page."""

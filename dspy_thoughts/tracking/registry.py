@@ -1,0 +1,87 @@
+"""Programs in MLflow's model registry, as their JSON. MLflow's own DSPy flavour would pickle them, key and all."""
+
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+
+from dspy_thoughts.lm.secrets import scrubbed
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.saving import program_json, weights_files
+from dspy_thoughts.tracking.runs import upload
+from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, client_to_read, plain_errors, unless_it_exists
+
+PROGRAM = "data/program.json"
+COLUMN_TYPES = {str: "string", int: "long", float: "double", bool: "boolean"}
+
+
+def register(program: SearchModule, name: str) -> str:
+    """Add the program to MLflow's registry as a new version of `NAME` or `NAME@ALIAS`, and return the version's URI.
+
+    Example:
+        register(tuned, "sums@champion")
+        tot = load("models:/sums@champion")
+    """
+    if not isinstance(program, SearchModule):
+        raise ValueError("Only a search can be registered. Save a pipeline with DSPy's own save.")
+    name, alias = check_name(name)
+    data = {f"data/{file}": content for file, content in weights_files(program).items()}
+    files, folder = (
+        {"MLmodel": _manifest(program), PROGRAM: program_json(program), **data},
+        f"model-{uuid.uuid4().hex[:8]}",
+    )
+    with plain_errors():
+        client, experiment_id = Experiment(DEFAULT_EXPERIMENT).open()
+        run = _home(client, experiment_id, program, name)
+        upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
+        with unless_it_exists():
+            client.create_registered_model(name)
+        version = client.create_model_version(name, f"{run.artifact_uri}/{folder}", run.run_id).version
+        if alias:
+            client.set_registered_model_alias(name, alias, version)
+    return f"models:/{name}/{version}"
+
+
+def check_name(name: str) -> tuple[str, str | None]:
+    if not (found := re.fullmatch(r"([\w.-]+)(?:@(?!latest$|v\d+$)([\w-]+))?", name)):
+        raise ValueError(
+            f"{name!r} is not NAME or NAME@ALIAS, in letters, digits and dashes. MLflow keeps `latest` and `v1`."
+        )
+    return found[1], found[2]
+
+
+def download(uri: str, folder: str) -> Path:
+    """The program's file, with its weights beside it."""
+    if not (found := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)):
+        raise ValueError(f"{uri} is not models:/NAME@ALIAS or models:/NAME/VERSION.")
+    with plain_errors():
+        client = client_to_read()
+        version = found[3] or client.get_model_version_by_alias(found[1], found[2]).version
+        source = client.get_model_version_download_uri(found[1], version)
+        model = Path(mlflow.artifacts.download_artifacts(source, dst_path=folder, tracking_uri=client.tracking_uri))
+    if not (model / PROGRAM).is_file():
+        raise ValueError(f"{uri} was not registered by dspy-thoughts.")
+    return model / PROGRAM
+
+
+def _home(client: Any, experiment_id: str, program: SearchModule, name: str) -> Any:
+    """The run that tuned the program, where this store has it, or else one for the purpose."""
+    if (report := program.report) and report.run_id and report.tracking_uri == scrubbed(client.tracking_uri):
+        return client.get_run(report.run_id).info
+    run = client.create_run(experiment_id, run_name=f"register-{name}").info
+    client.update_run(run.run_id, status="FINISHED")
+    return run
+
+
+def _manifest(program: SearchModule) -> bytes:
+    """It lists no requirements: the package is not on PyPI, where its name would fetch nothing, or a stranger's."""
+    fields = program.signature.input_fields.items()
+    inputs = [ColSpec(COLUMN_TYPES.get(f.annotation) or AnyType(), name, f.is_required()) for name, f in fields]
+    model = Model(signature=ModelSignature(Schema(inputs)))
+    mlflow.pyfunc.add_to_model(model, loader_module="dspy_thoughts.serving", data=PROGRAM)
+    return model.to_yaml().encode()

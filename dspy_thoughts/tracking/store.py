@@ -1,0 +1,67 @@
+"""Which MLflow store is used. A client of our own reaches it, so that the user's settings stay as they are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from dspy_thoughts.lm.secrets import scrubbed
+
+DEFAULT_FOLDER = Path("mlruns")
+DEFAULT_EXPERIMENT = "dspy-thoughts"
+
+
+def is_default() -> bool:
+    return not (mlflow.is_tracking_uri_set() or mlflow.active_run())
+
+
+def store_uri() -> str:
+    """That of the user's setting or active run or, with neither, `mlruns/` in the working folder."""
+    return f"sqlite:///{DEFAULT_FOLDER.resolve() / 'mlflow.db'}" if is_default() else mlflow.get_tracking_uri()
+
+
+def client_to_read() -> Any:
+    if is_default() and not (DEFAULT_FOLDER / "mlflow.db").exists():
+        raise ValueError(f"There is no {DEFAULT_FOLDER}/mlflow.db in this folder, and MLFLOW_TRACKING_URI is not set.")
+    return mlflow.MlflowClient(store_uri())
+
+
+class Experiment:
+    """Where runs go. Within the user's active run, that is its experiment, and they become its children."""
+
+    def __init__(self, name: str) -> None:
+        self.uri, self._name, self._active = store_uri(), name, mlflow.active_run()
+        self._folder = DEFAULT_FOLDER.resolve() if is_default() else None
+        self.parent_id: str | None = self._active and self._active.info.run_id
+
+    def open(self) -> tuple[Any, str]:
+        """A client, and the experiment's id."""
+        if self._folder:
+            self._folder.mkdir(exist_ok=True)
+        client = mlflow.MlflowClient(self.uri)
+        if self._active:
+            return client, self._active.info.experiment_id
+        if not client.get_experiment_by_name(self._name):
+            with unless_it_exists():
+                client.create_experiment(self._name, self._folder and (self._folder / "artifacts").as_uri())
+        return client, client.get_experiment_by_name(self._name).experiment_id
+
+
+@contextmanager
+def unless_it_exists() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        raise ValueError(f"MLflow: {scrubbed(error.message)}") from None

@@ -1,0 +1,64 @@
+"""One MLflow trace for each search. MLflow's own autologging would record a model's headers and address too."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dspy
+import mlflow
+from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
+
+from dspy_thoughts.lm.secrets import scrubbed
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.door import METER
+from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
+
+
+@contextmanager
+def trace_searches(experiment: str = DEFAULT_EXPERIMENT) -> Iterator[None]:
+    """Log each search in the block as an MLflow trace, with a span for each call of a role. A span costs about 10 ms.
+
+    Example:
+        with trace_searches():
+            tot(question="What is the sum of the first five primes?")
+    """
+    with plain_errors():
+        _, experiment_id = (home := Experiment(experiment)).open()
+    with ExitStack() as stack:
+        if is_default():  # MLflow sends traces only to its global store.
+            mlflow.set_tracking_uri(home.uri)
+            stack.callback(mlflow.set_tracking_uri, None)
+        stack.callback(mlflow.flush_trace_async_logging)
+        with dspy.context(callbacks=[*dspy.settings.callbacks, _Spans(experiment_id)]):
+            yield
+
+
+class _Spans(BaseCallback):
+    """A span's parent is found by DSPy's call id, which a search carries into its threads."""
+
+    def __init__(self, experiment_id: str) -> None:
+        self._experiment_id = experiment_id
+        self._open: dict[str | None, Any] = {}
+
+    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        parent, is_search = self._open.get(ACTIVE_CALL_ID.get()), isinstance(instance, SearchModule)
+        if parent or is_search:
+            is_role = parent and not is_search and (meter := dspy.settings.get(METER))
+            self._open[call_id] = mlflow.start_span_no_context(
+                meter.ask.role if is_role else type(instance).__name__,
+                "LLM" if isinstance(instance, dspy.Predict) else "CHAIN",
+                parent or mlflow.get_current_active_span(),
+                {k: v for k, v in inputs.get("kwargs", {}).items() if k not in ("signature", "demos", "lm", "config")},
+                experiment_id=self._experiment_id,
+            )
+
+    def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        if not (span := self._open.pop(call_id, None)):
+            return
+        if exception:
+            span.end(outputs={"error": scrubbed(str(exception))}, status="ERROR")
+            return
+        shown = {name: value for name, value in outputs.items() if name != "logprobs"}
+        if "search" in shown:
+            shown["search"] = shown["search"].summary()
+        span.end(outputs=shown)

@@ -1,0 +1,67 @@
+"""Whatever a model or a file says, each parser gives a value or the one error that its caller expects."""
+
+import math
+from contextlib import suppress
+
+import dspy
+from dspy.utils.exceptions import AdapterParseError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dspy_thoughts import CompactAdapter, IllegalThought
+from dspy_thoughts.signatures.adaptive import read_subquestion
+from dspy_thoughts.signatures.scales import read_each
+from dspy_thoughts.signatures.types import named_type, type_name
+from dspy_thoughts.tasks import Crosswords, Game24
+
+PIECES = ["9**9**9", "4", "5.0", "1/0", "²", " ", "\n", "+", "*", "/", "(", ")", "[", "]", "=", ",", ":", "nan", "\0"]
+PIECES += ["Yes", "sure", "Answer:", "[uses", "h1.", "OCEAN", "(high)", "list", "int", "None", "|", "Literal", "'a'"]
+noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8).map("".join)
+types = st.recursive(
+    st.sampled_from([str, int, float, bool]),
+    lambda inner: inner.map(lambda t: list[t]) | inner.map(lambda t: dict[str, t]) | inner.map(lambda t: t | None),
+    max_leaves=3,
+)
+
+
+@given(noise, st.sampled_from(["int", "float", "bool", "list[int]", "list[str]", "dict[str, int]"]))
+def test_the_compact_adapter(text, kind):
+    with suppress(AdapterParseError):
+        parsed = CompactAdapter().parse(dspy.Signature(f"q -> reasoning, answer: {kind}"), text)
+        assert type(parsed["answer"]).__name__ == kind.partition("[")[0]
+
+
+@given(noise)
+def test_a_step_of_24_and_its_answer(text):
+    game = Game24()
+    with suppress(IllegalThought):
+        assert len(game.step(game.start("4 5 6 10"), text).left) == 3
+    assert game.metric(dspy.Example(numbers="4 5 6 10"), dspy.Prediction(answer=text)) == 0
+
+
+def test_a_tower_of_powers_is_refused_and_not_worked_out():
+    assert Game24().metric(dspy.Example(numbers="9 9 9"), dspy.Prediction(answer="9**9**9")) == 0
+
+
+@given(noise)
+def test_a_crossword_entry(text):
+    with suppress(IllegalThought):
+        assert Crosswords().step(Crosswords().start(["clue"] * 10), text).letters.count("_") == 20
+    assert 0 <= Crosswords().confidence(text) <= 1
+
+
+@given(noise, st.sampled_from(["logprob", "verdict", "rating"]))
+def test_a_list_of_values(text, scale):
+    assert all(value is None or (math.isfinite(value) and 0 <= value <= 1) for value in read_each([text], scale))
+
+
+@given(noise, st.lists(st.integers(0, 9), max_size=3))
+def test_a_planners_line(text, uses):
+    assert read_subquestion(f"[uses {', '.join(map(str, uses))}] {text}")[1][: len(uses)] == uses
+
+
+@given(types, noise)
+def test_a_saved_type(kind, text):
+    assert named_type(type_name(kind)) == kind
+    with suppress(ValueError):
+        named_type(text)
