@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint papers install
+.PHONY: demo test test-llama test-package lint papers install
 
 demo: install
 	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 --out demo.json
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Against a real server. Put llama.cpp's llama-server on the PATH first.
+test-llama: install
+	$(BIN)/pytest -m llama_server
+
+# A wheel and a git URL of the last commit, each in a clean environment.
+test-package: install
+	$(BIN)/pytest -m package
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,5 +34,5 @@ install: .venv/installed
 # torch is pinned to the release that the engine's tolerances were measured on.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[local,postgres,dev]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,dev]"
 	touch $@

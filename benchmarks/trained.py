@@ -37,9 +37,10 @@ from dspy_thoughts.optimize.purse import Purse
 from dspy_thoughts.optimize.roles import Recipe, RoleCompiler
 from dspy_thoughts.optimize.site import Site
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.optimize.training.screening import CascadeReport, Chance, train_in_rounds
+from dspy_thoughts.optimize.training.screening import CascadeReport, train_in_rounds
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import Numbers, solvable
+from floor import RandomEvaluator
 
 GAME = Game24()
 SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
@@ -168,7 +169,8 @@ def parts_of(data, methods, parts):
     trained = {method: train(method, others) for method in methods if {"game", "replay"} & parts}
     if "game" in parts:
         seen = trained[methods[0]][1]
-        plain = {"look-up table": beam(LookUp(labels=seen)), "no model": beam(Chance())}
+        plain = {"look-up table": beam(LookUp(labels=seen)), "no model": beam()}
+        plain["no model"].evaluator = RandomEvaluator(0)
         for title, puzzles in {"Ranks 901 to 1000": test, "Numbers from 14 to 30": larger_puzzles()}.items():
             rows = {method: solve(beam(screen), puzzles, own) | cost for method, (screen, own, cost) in trained.items()}
             yield title, rows | {name: solve(tree, puzzles, seen) for name, tree in plain.items()}

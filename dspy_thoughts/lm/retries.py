@@ -9,7 +9,7 @@ import threading
 from dspy.utils.exceptions import LMError
 
 # After this many failures in a row, one request at a time tries the line while the others wait.
-DOWN_AFTER = 3
+DOWN_AFTER = 2
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 8.0
 # A provider that asks for a longer wait than this has run out of quota.
 LONGEST_RETRY_AFTER = 900
@@ -21,7 +21,7 @@ class Line:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.answers, self.failures_in_a_row = 0, 0
+        self.answers, self.failures_in_a_row, self.streaks = 0, 0, 0
         self.prober: Tries | None = None
         self.outage: LMError | None = None
         """The last error that a prober gave up on."""
@@ -33,11 +33,11 @@ class Tries:
     def __init__(self, line: Line, retries: int) -> None:
         self._line, self._retries = line, retries
         self._answers, self._old_outage = line.answers, line.outage
-        self._made, self._in_silence = 0, 0
+        self._made, self._in_silence, self._streak = 0, 0, line.streaks
 
     def may_go(self) -> bool:
         """Raises the error of a prober that has given up since this request began."""
-        line = self._line
+        line, self._streak = self._line, self._line.streaks
         if line.failures_in_a_row < DOWN_AFTER:
             return True
         with line.lock:
@@ -47,10 +47,13 @@ class Tries:
             return line.prober is self
 
     def answered(self) -> None:
-        self._line.answers += 1
-        self._line.failures_in_a_row = 0
+        """A reply to a request from before the failures began says nothing of the line as it is now."""
+        if self._streak == self._line.streaks or not self._line.failures_in_a_row:
+            self._line.answers += 1
+            self._line.failures_in_a_row = 0
 
     def failed(self) -> None:
+        self._line.streaks += not self._line.failures_in_a_row
         self._line.failures_in_a_row += 1
 
     def pause_after(self, error: LMError) -> float | None:

@@ -15,7 +15,7 @@ from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
-# The newest that is read. A program with no cascade is written as format 1.
+# The newest that is read. A program with no weights is written as format 1.
 FORMAT = 2
 
 
@@ -34,7 +34,7 @@ class Manifest(BaseModel):
     def of(cls, program: Any) -> "Manifest":
         roles = dict(program.named_predictors())
         return cls(
-            format=FORMAT if program.tuning.screen else 1,
+            format=FORMAT if program.tuning.screen and program.tuning.screen.weights else 1,
             module=class_name(type(program)),
             task=None if type(program.task) is Task else class_name(type(program.task)),
             signature=SignatureSpec.of(program.signature),

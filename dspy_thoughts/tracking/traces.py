@@ -47,9 +47,9 @@ class _Spans(BaseCallback):
             self._open[call_id] = mlflow.start_span_no_context(
                 meter.ask.role if is_role else type(instance).__name__,
                 "LLM" if isinstance(instance, dspy.Predict) else "CHAIN",
-                parent or mlflow.get_current_active_span(),
+                above := parent or mlflow.get_current_active_span(),
                 {k: v for k, v in inputs.get("kwargs", {}).items() if k not in ("signature", "demos", "lm", "config")},
-                experiment_id=self._experiment_id,
+                experiment_id=None if above else self._experiment_id,
             )
 
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:

@@ -15,7 +15,7 @@ RUDE = "</script><img src=x onerror='document.title=1'><script>document.title=1<
 
 @pytest.fixture(scope="module")
 def game():
-    return build(TreeOfThoughts, Game24(), plays_24(0.2))(numbers="4 5 6 10").search
+    return build(TreeOfThoughts, Game24(), plays_24(0.2), beam_width=12)(numbers="4 5 6 10").search
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,11 @@ def test_markup_and_scripts_stay_text_in_the_page_and_in_a_notebook(show, rude):
 
 
 def test_the_page_works_at_2000_thoughts(show):
-    search = TreeOfThoughts(Game24(), use_moves=True, beam_width=None)(numbers="5 7 11 13").search
+    def script(call):
+        return str(call.rng.randrange(40))
+
+    tree = build(TreeOfThoughts, "q -> answer", script, branching=13, max_depth=3, beam_width=None)
+    search = tree.replace(calls=9000, branching=16)(q="?").search
     page = show(search.to_html())
     assert shown(page) == len(search.graph) >= 2000 and page.evaluate("cy.zoom()") >= 0.7
     click(page, 1500)

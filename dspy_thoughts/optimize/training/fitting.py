@@ -21,7 +21,7 @@ from dspy_thoughts.lm.learned.weights import Shape
 
 BATCH, BATCHES_A_BUCKET = 32, 16
 # Of the head's penalty, from strong to weak.
-INVERSE_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0)
+INVERSE_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 # Passes without a better validation figure, after which fitting stops.
 PATIENCE = 4
 MISJUDGED_WEIGHT = 3
@@ -54,11 +54,11 @@ class Fitter:
         network = self.network_for(train)
         network.body.requires_grad_(False)
         scaler, (features, held) = StandardScaler(), (network.all_features(_texts(s)).cpu() for s in (train, val))
-        rows, weights = scaler.fit_transform(features.numpy()), np.array(_emphasis(train, misjudged))
+        rows, weights = scaler.fit_transform(features.double().numpy()), np.array(_emphasis(train, misjudged))
         labels, best = np.array([state.label for state in train]), _Best(network)
         shares = np.concatenate([labels, 1 - labels]) * np.tile(weights / weights.mean(), 2)
         rows, wins, shares = (x[shares > 0] for x in (np.tile(rows, (2, 1)), np.repeat([1, 0], len(train)), shares))
-        model = LogisticRegression(max_iter=1000, warm_start=True)
+        model = LogisticRegression(solver="newton-cholesky", warm_start=True)
         for done, inverse_penalty in enumerate(INVERSE_PENALTIES, 1):
             slopes = model.set_params(C=inverse_penalty).fit(rows, wins, shares).coef_ / scaler.scale_
             head = {"weight": slopes, "bias": model.intercept_ - slopes @ scaler.mean_}
