@@ -6,16 +6,22 @@ python benchmarks/overhead.py [--json]
 import gc
 import json
 import math
+import subprocess
+import sys
+import tempfile
 import time
+import timeit
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import dspy
+import psutil
 import typer
 from dspy.lm15 import Message, Response, TokenLogprob, TopLogprob, Usage
 from rich.console import Console
 
-from dspy_thoughts import Budget, CompactAdapter, TreeOfThoughts
+from dspy_thoughts import Budget, CompactAdapter, TreeOfThoughts, read_examples
 from dspy_thoughts.eval.tables import table
 
 BRANCHING, WIDTH, ROUNDS = 5, 5, 5
@@ -69,6 +75,33 @@ def memory(thoughts):
     return (peak - sum(len(thought.text) + len(str(thought.state)) for thought in graph.thoughts)) / len(graph)
 
 
+def kept(runs):
+    """Megabytes by which the process grows over many runs, once DSPy's log of the last 10,000 calls is full."""
+    program = TreeOfThoughts("question -> answer", lm=LM, branching=2, beam_width=1, max_depth=2)
+
+    def resident_after(count):
+        for n in range(count):
+            program(question=f"Why {count} {n}?")
+        gc.collect()
+        return psutil.Process().memory_info().rss / 1e6
+
+    before = resident_after(2_000)
+    return resident_after(runs) - before
+
+
+def reading(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "rows.csv")).write_text(
+            "question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(rows))
+        )
+        return rows * cpu(lambda: len(read_examples(path, "question -> answer: int")))
+
+
+def help_seconds():
+    command = [Path(sys.executable).with_name("thoughts"), "--help"]
+    return min(timeit.repeat(lambda: subprocess.run(command, check=True, capture_output=True), number=1))
+
+
 def main(as_json: bool = typer.Option(False, "--json")):
     with dspy.context(lm=LM, adapter=CompactAdapter()):
         usual, small, large = tree(WIDTH * BRANCHING * 6), tree(1_000), tree(10_000)
@@ -86,7 +119,10 @@ def main(as_json: bool = typer.Option(False, "--json")):
             "growth": 10 * each[1] / min(each[0], each[2]),
             "kb_a_thought_at_1000": memory(1_000) / 1000,
             "kb_a_thought": memory(10_000) / 1000,
+            "mb_kept_by_10000_runs": kept(10_000),
         }
+    few, many = min(reading(10_000) for _ in range(3)), reading(100_000)
+    found |= {"seconds_to_read_100000_rows": many, "reading_growth": many / few, "help_seconds": help_seconds()}
     if as_json:
         print(json.dumps({"model": "simulated", **found}))
     else:

@@ -20,6 +20,7 @@ from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.roles import RACE_STATES, TELEPROMPTER_STATES, VALUE_RACE_STATES
 from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.tree import lists_moves
@@ -119,6 +120,8 @@ def forecast(plan: Plan) -> Forecast:
             tries = raced * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
             parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
         shown = demos if candidates else 0
+        if path in plan.cascades():
+            parts[within(path, "cheap evaluator")] = _cascade(plan, site, size, shown)
         # Pruning and shared samples are taken to save a third of each trial.
         trials = [
             size.of_search(val * size.calls),
@@ -137,6 +140,23 @@ def forecast(plan: Plan) -> Forecast:
             parts.setdefault("judge", []).append(size.of_chains(judged * answers))
     ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "test", "judge"))
     return Forecast(stages={stage: _cost(parts[stage], plan) for stage in ordered}, budget=plan.budget)
+
+
+def _cascade(plan: Plan, site: Site, size: _Sizes, demos: int) -> list[tuple[float, float, float]]:
+    """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
+    train, val, _ = map(len, plan.data)
+    compared = min(VALUE_RACE_STATES, val * size.calls / 2)
+    if isinstance(plan.cheap, EvaluatorTrainer):
+        searched, share = plan.cheap.rounds * (min(train, plan.cheap.problems) + val), TYPICAL
+    else:
+        searched, share, compared = val, 1, 2 * compared
+    found = [size.of_search(compared, demos)]
+    if isinstance(site.search, TreeOfThoughts) and lists_moves(site.search.rules, site.search.settings):
+        return found
+    found.append(size.of_search(searched * size.calls * share, demos))
+    if not plan.labeller.by_oracle(site, "evaluator"):
+        found.append(size.of_chains(2 * searched * plan.labeller.policy.rollouts))
+    return found
 
 
 def _calls(search: SearchModule, inputs: Values, share: float = TYPICAL) -> float:

@@ -29,7 +29,7 @@ def register(program: SearchModule, name: str) -> str:
     """
     if not isinstance(program, SearchModule):
         raise ValueError("Only a search can be registered. Save a pipeline with DSPy's own save.")
-    name, alias = check_name(name)
+    name, alias = _name_and_alias(name)
     data = {f"data/{file}": content for file, content in weights_files(program).items()}
     files, folder = (
         {"MLmodel": _manifest(program), PROGRAM: program_json(program), **data},
@@ -47,7 +47,7 @@ def register(program: SearchModule, name: str) -> str:
     return f"models:/{name}/{version}"
 
 
-def check_name(name: str) -> tuple[str, str | None]:
+def _name_and_alias(name: str) -> tuple[str, str | None]:
     if not (found := re.fullmatch(r"([\w.-]+)(?:@(?!latest$|v\d+$)([\w-]+))?", name)):
         raise ValueError(
             f"{name!r} is not NAME or NAME@ALIAS, in letters, digits and dashes. MLflow keeps `latest` and `v1`."

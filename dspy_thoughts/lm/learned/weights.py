@@ -58,7 +58,7 @@ class Weights(BaseModel):
 
 
 def require_torch() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not all(map(find_spec, ("torch", "transformers", "safetensors", "cachetools"))):
         raise ImportError('A trained evaluator needs the [train] extra: run pip install ".[train]" in a clone.')
 
 

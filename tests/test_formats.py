@@ -1,0 +1,63 @@
+"""The files in `formats/` were written by the release that brought in their format. They are never made again."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import dspy
+import pytest
+
+import dspy_thoughts as dt
+from dspy_thoughts.data.given_states import read_states
+from players import adds_up, sums
+from scripted import Engine
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+def student():
+    lm = dspy.LM("scripted/sums", engine=Engine(adds_up(0.4, 0.05), True, 0), cache=False, seed=0, max_tokens=64)
+    return dt.TreeOfThoughts("question -> answer: int", lm=lm, adapter="compact", branching=2)
+
+
+def tune(database, trials, progress=None):
+    options = {"candidates": 1, "demos": 2, "rollouts": 2, "study": "sums", "progress": progress}
+    tuner = dt.ThoughtTuner(trials=trials, storage=f"sqlite:///{database}", **options)
+    return tuner.compile(student(), trainset=sums(16))
+
+
+def holds(whole, part):
+    """A later version may add to what is saved, and may lose none of it."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    return whole == part
+
+
+@pytest.mark.parametrize("name", ["program-1.json", pytest.param("program-2.json", marks=pytest.mark.real_model)])
+@pytest.mark.filterwarnings("error:The evaluator's prompt")
+def test_a_program_opens_whole_with_its_calibration_and_answers(name, tmp_path):
+    stored, program = json.loads((FORMATS / name).read_text()), dt.load(FORMATS / name, lm=student().lm)
+    program.save(tmp_path / name)
+    del stored["metadata"]
+    assert holds(json.loads((tmp_path / name).read_text()), stored)
+    assert program.generator.demos and program(question="1 + 2 + 3").answer == 6
+
+
+def test_a_file_of_labelled_states_opens_whole():
+    rows = [json.loads(line) for line in (FORMATS / "states-1.jsonl").read_text().splitlines()]
+    states = {(state.problem_id, state.key): state for state in read_states(FORMATS / "states-1.jsonl", student())}
+    assert {state.role for state in states.values()} == {"generator", "evaluator", "answerer"}
+    assert all(any(holds(state.model_dump(), row) for state in states.values()) for row in rows)
+
+
+def test_a_study_gives_its_result_with_no_call_and_can_be_extended(workdir, tmp_path):
+    with closing(sqlite3.connect(database := tmp_path / "studies.db")) as connection:
+        connection.executescript((FORMATS / "study-1.sql").read_text())
+    stages = []
+    tuned = tune(database, 2, stages.append)
+    assert not stages and not tuned.lm.engine.calls and tuned.report.sent_calls and tuned.report.test
+    assert tuned.generator.demos == dt.load(FORMATS / "program-1.json").generator.demos
+    assert (
+        tune(database, 3, stages.append).report.trials[:2] == tuned.report.trials and stages[0].stage == "Trial 3 of 3"
+    )
