@@ -42,14 +42,13 @@ def test_a_function_is_repaired_against_its_tests_complaints(first, complaint):
     assert "2 * n" in pred.code and pred.search.complaint is None
 
 
-def test_the_widening_beam_is_named_by_its_file_and_is_cheap_when_greed_works():
-    tot = resolve.program_for(
-        "game24", None, [f"strategy={EXAMPLES}/widening_beam.py:widening_beam", "adapter=compact"]
-    )
+def test_a_strategy_is_named_by_its_file_and_this_one_is_cheap_when_greed_works():
+    strategy = f"strategy={EXAMPLES}/limited_discrepancy.py:limited_discrepancy"
+    tot = resolve.program_for("game24", None, [strategy, "adapter=compact"])
     tot.lm = scripted(plays_24())
-    widening, beam = (program(numbers="4 5 6 10").search for program in (tot, tot.replace(strategy="beam")))
-    assert widening.stop_reason == beam.stop_reason == "solved"
-    assert widening.calls < beam.calls
+    own, beam = (program(numbers="4 5 6 10").search for program in (tot, tot.replace(strategy="beam")))
+    assert own.stop_reason == beam.stop_reason == "solved"
+    assert own.calls < beam.calls
 
 
 def test_the_strategies_benchmark_holds_every_method_to_its_tokens():

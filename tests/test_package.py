@@ -56,6 +56,7 @@ def test_a_clean_install_has_no_torch_and_tunes_loads_and_solves(source, wheel, 
         options = f"--data sums.csv --model hosted_vllm/sums --api-base {server.url} --trials 2 --set adapter=compact"
         run("thoughts", "optimize", "question -> answer: int", *options.split())
         solved = run("thoughts", "solve", "tuned.json", "1 + 2 + 3", "--api-base", server.url, "--html", "search.html")
-        code = f"import dspy_thoughts as dt; print(dt.load('tuned.json', api_base='{server.url}')(question='4 + 5').answer)"
+        loaded = f"dt.load('tuned.json', api_base='{server.url}')"
+        code = f"import dspy_thoughts as dt; print({loaded}(question='4 + 5').answer)"
         assert "answer: 6" in solved and run("python", "-c", code) == "9\n"
     assert "cytoscape" in (tmp_path / "search.html").read_text()

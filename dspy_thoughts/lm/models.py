@@ -78,11 +78,11 @@ def price_of(lm: dspy.BaseLM) -> Price | None:
         return _prices[lm.model]
     if is_local(lm):
         return Price(0.0, 0.0)
-    return _list_price(lm.model) if isinstance(lm.engine, str) and not server_of(lm) else None
+    return list_price(lm.model) if isinstance(lm.engine, str) and not server_of(lm) else None
 
 
 @cache
-def _list_price(model: str) -> Price | None:
+def list_price(model: str) -> Price | None:
     provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
     info = model_info(provider, name)
     prompt, reply = rate(info, "input_cost_per_token"), rate(info, "output_cost_per_token")

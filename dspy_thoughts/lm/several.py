@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
-from dspy.clients import execution
 from dspy.lm15 import LM15Error, Message, Request, Response
 from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.connection import engine_of
 from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.providers import provider_of
 
@@ -62,6 +62,6 @@ class _Several:
 
 def _connection(lm: dspy.BaseLM, request: Request) -> Any:
     """The provider and the request as it takes it, or None if it does not speak chat completions."""
-    engine, _ = execution._engine(lm, execution.prepare(lm, request, {}), False)
+    engine = engine_of(lm, request)
     found = engine._target(request) if hasattr(engine, "_target") else None
     return found if found and hasattr(found[0], "response_from_openai_chat") else None

@@ -3,7 +3,6 @@
 import contextvars
 import time
 from contextlib import ExitStack
-from copy import copy
 from typing import TYPE_CHECKING, Protocol
 
 import dspy
@@ -11,6 +10,7 @@ from dspy.lm15 import Request, Response
 from dspy.utils import exceptions as errors
 from dspy.utils.usage_tracker import track_usage
 
+from dspy_thoughts.lm.connection import for_one_attempt
 from dspy_thoughts.lm.failures import fault_of, is_unsupported, may_be_billed
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.lm.providers import provider_of
@@ -132,9 +132,6 @@ class Sender:
         worst = worst_spend(request, price, samples=samples)
         if samples > 1:
             lm, options = several(lm, samples), {"rollout_id": f"{samples} from {options.get('rollout_id')}"}
-        elif lm.num_retries:
-            lm = copy(lm)
-            lm.num_retries = 0
         meter.reserve(worst)
         spend, cached, in_vain, response = Spend(), True, False, None
         try:
@@ -153,7 +150,7 @@ class Sender:
                     usage = held.enter_context(track_usage())
                     held.callback(passing.reset, passing.set(True))
                     try:
-                        response = lm(request, **options)
+                        response = for_one_attempt(lm, request)(request, **options)
                     except errors.LMError as error:
                         scrub(error, self._lm)
                         spend = worst if may_be_billed(error) else spend

@@ -145,7 +145,8 @@ def test_a_bad_key_gets_one_line(url, monkeypatch):
 
 def test_a_tuning_is_saved_with_no_key_or_address_and_answers(url, monkeypatch, tmp_path):
     monkeypatch.setenv("HOSTED_VLLM_API_KEY", KEY)
-    options = f"--api-base {url} --out {tmp_path}/t.json --trials 2 --candidates 1 --demos 2 --val 2 --test 2 --set beam_width=1 --no-baselines"
+    small = "--trials 2 --candidates 1 --demos 2 --val 2 --test 2 --set beam_width=1 --no-baselines"
+    options = f"--api-base {url} --out {tmp_path}/t.json {small}"
     tuning = CliRunner().invoke(app, ["optimize", *GAME, *options.split()])
     assert tuning.exit_code == 0, tuning.output
     assert not any(secret in (tmp_path / "t.json").read_text() for secret in (KEY, "127.0.0.1"))

@@ -34,7 +34,7 @@ PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)
 SUMS = [dspy.Example(question=f"{n} + 7", answer=n + 7).with_inputs("question") for n in range(16)]
 game = partial(build, TreeOfThoughts, Game24(), plays_24(0.3), branching=3, beam_width=2)
 EXAMPLES = Path(__file__).parents[2] / "examples"
-runpy.run_path(EXAMPLES / "widening_beam.py")
+runpy.run_path(EXAMPLES / "limited_discrepancy.py")
 
 
 class Tournament(GraphOfThoughts):
@@ -68,7 +68,7 @@ PROGRAMS = {
         partial(build, TreeOfThoughts, SUM, reasons, strategy="mcts", simulation="rollout", iterations=4, branching=2),
         SUMS,
     ),
-    "a user's strategy": (partial(game, strategy="widening_beam"), PUZZLES),
+    "a user's strategy": (partial(game, strategy="limited_discrepancy"), PUZZLES),
     "tree on a signature": (partial(build, TreeOfThoughts, SUM, reasons, max_depth=3), SUMS),
     "graph, merged by code": (partial(build, GraphOfThoughts, Sorting(), sorts(0.4), samples=2, rounds=1), LISTS),
     "graph, all by model": (

@@ -156,3 +156,13 @@ def test_a_thought_one_step_from_a_proof_is_tried_before_its_rivals_are_paid_for
     graph = build(TreeOfThoughts, Game24(), plays_24(), **settings)(numbers="4 5 6 10").search.graph
     assert len({thought.parents[0] for thought in graph.thoughts if thought.depth == 3}) == 1
     assert {t.depth for t in graph.thoughts if t.score is not None and t.depth < 3} == valued_depths
+
+
+def test_no_price_is_looked_up_after_each_reply_of_a_server_of_ones_own(monkeypatch):
+    looked_up = []
+    monkeypatch.setattr("dspy.clients.costs.model_info", lambda *name, **_: looked_up.append(name) or {})
+    with Server(plays_24()) as server:
+        tree = TreeOfThoughts(Game24(), lm=(lm := server.lm()), adapter="compact")
+        assert tree(numbers="4 5 6 10").search.calls == len(lm.history) and not looked_up
+        lm("4 5 6 10")
+    assert looked_up

@@ -97,7 +97,8 @@ def test_fine_tuning_learns_shows_progress_and_follows_its_seed():
 
 def test_the_tuner_trains_in_rounds_on_rollouts_logs_the_curve_and_says_when_it_is_repaid():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(**SMALL)}, **QUICK)
-    assert "cheap evaluator" in tuner.estimate(student := trail(0.35), trainset=WALKERS).stages
+    student = trail(0.35)
+    assert "cheap evaluator" in tuner.estimate(student, trainset=WALKERS).stages
     report = (tuned := tuner.compile(student, trainset=WALKERS)).report
     [cascade] = report.cascades.values()
     assert tuned.tuning.screen and report.finding() == 1 and not student.tuning.screen
