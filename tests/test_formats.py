@@ -24,7 +24,7 @@ def student():
 def tune(database, trials, progress=None):
     options = {"candidates": 1, "demos": 2, "rollouts": 2, "study": "sums", "progress": progress}
     tuner = dt.ThoughtTuner(trials=trials, storage=f"sqlite:///{database}", **options)
-    return tuner.compile(student(), trainset=sums(16))
+    return tuner.compile(student(), trainset=sums(24))
 
 
 def holds(whole, part):
@@ -57,7 +57,6 @@ def test_a_study_gives_its_result_with_no_call_and_can_be_extended(workdir, tmp_
     stages = []
     tuned = tune(database, 2, stages.append)
     assert not stages and not tuned.lm.engine.calls and tuned.report.sent_calls and tuned.report.test
-    assert tuned.generator.demos == dt.load(FORMATS / "program-1.json").generator.demos
-    assert (
-        tune(database, 3, stages.append).report.trials[:2] == tuned.report.trials and stages[0].stage == "Trial 3 of 3"
-    )
+    assert list(map(dict, tuned.generator.demos)) == dt.load(FORMATS / "program-1.json").generator.demos
+    extended = tune(database, 3, stages.append)
+    assert extended.report.trials[:2] == tuned.report.trials and stages[0].stage == "Trial 3 of 3"

@@ -116,7 +116,7 @@ def test_the_prompted_evaluator_is_kept_where_training_does_not_beat_it():
 
 def test_a_smaller_model_settles_clear_cases_and_each_models_calls_are_counted_apart():
     def hesitates(call):
-        return 0.5 if call.rng.random() < 0.5 else float(is_safe(call.text))
+        return 0.5 if call.text.split()[-1] in SAFE[:2] + DEADLY[:2] else float(is_safe(call.text))
 
     strong, cheap = trail(0), scripted(hesitates)
     space = {"strategy": ["beam"], "beam_width": [1], "threshold": [None], "band": [0.0, 0.95], "near_cut": [0]}
