@@ -128,5 +128,5 @@ def test_workers_share_prompts_trials_and_cap_and_a_dead_ones_trial_is_run_again
     client = mlflow.MlflowClient(tracking)
     parent = client.get_run(reports[0]["run_id"])
     runs = client.search_runs([parent.info.experiment_id])
-    assert parent.info.status == "FINISHED" and len(runs) == trials + 1
+    assert parent.info.status == "FINISHED" and len(runs) == trials + 2  # The untuned baseline has one too.
     assert PASSWORD not in repr([runs, logs, reports, history])

@@ -134,7 +134,7 @@ def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings,
     assert (loss.cause, loss.depth) == lost
 
 
-def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickle_or_key(workdir):
+def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickle_or_key():
     with Server(adds_up(0)) as server, socket.create_server(("127.0.0.1", 0)) as spare:
         tree = dt.TreeOfThoughts(SUM, lm=server.lm(api_key="canary"), adapter="compact")
         assert [dt.register(tree.replace(beam_width=n), "sums@champion") for n in (6, 7)][1] == "models:/sums/2"
@@ -143,7 +143,8 @@ def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickl
         assert dt.load("models:/sums/1").settings.beam_width == 6
         with pytest.raises(ValueError, match="alias"):
             dt.load("models:/sums@nobody")
-        files = [path for path in workdir.glob("mlruns/artifacts/*/artifacts/model-*/**/*") if path.is_file()]
+        source = mlflow.MlflowClient(store_uri()).get_model_version("sums", "2").source
+        files = [path for path in Path(source.removeprefix("file://")).rglob("*") if path.is_file()]
         assert {path.name for path in files} == {"MLmodel", "program.json"}
         assert not any(b"canary" in path.read_bytes() for path in files)
 
