@@ -1,31 +1,67 @@
-"""The manual's Python examples run, on a scripted model, and its reference has every setting."""
+"""The manual's examples run, on a scripted model, and what it names exists."""
 
 import re
+import shlex
 from pathlib import Path
 
 import dspy
 import pytest
+import typer.main
 
-from dspy_thoughts import CompactAdapter
+import dspy_thoughts as dt
+from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
 from players import adds_up, reasons
 from scripted import scripted
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+COMMANDS = typer.main.get_command(app).commands
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize(
-    ("page", "script"), [("methods", reasons), ("architecture", reasons), ("tuning", adds_up(0.3))]
+    "page",
+    [pytest.param(p, marks=[pytest.mark.real_model] * (p == "training")) for p in sorted(PAGES) if blocks(p, "python")],
 )
-def test_a_pages_examples_run(page, script, workdir):
-    blocks, names = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL), {}
-    with dspy.context(lm=scripted(script), adapter=CompactAdapter()):
-        exec("\n".join(blocks), names)
-        program = names.get("tuned") or names["tot"]
-        assert program(question="1 + 2").search.calls
+def test_a_pages_examples_run(page, workdir, monkeypatch):
+    lm = scripted(reasons if page in ("methods", "architecture", "first-tuning") else adds_up(0.3))
+    monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
+    Path("mine.csv").write_text("question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30)))
+    with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
+        dt.TreeOfThoughts("question -> answer: int").save("tuned.json")
+        exec("\n".join(blocks(page, "python")), names := {})
+        assert (names.get("tuned") or names["tot"])(question="1 + 2").search.calls
 
 
-def test_the_reference_explains_every_setting():
-    reference = (DOCS / "reference.md").read_text()
+def test_every_command_in_the_manual_and_in_the_help_parses():
+    shown = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
+    lines = re.findall(r"^thoughts (.*)", shown, re.MULTILINE)
+    lines += [command.epilog.removeprefix("Example: thoughts ") for command in COMMANDS.values()]
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        assert COMMANDS[name].make_context(name, arguments).params
+
+
+def test_the_reference_explains_every_setting_and_lists_every_name():
+    reference = PAGES["reference"].read_text()
     settings = {name for module in METHODS.values() for name in module.settings_type.model_fields}
     assert not [name for name in settings if f"| `{name}` |" not in reference]
+    assert not [name for name in dt.__all__ if f"`{name}`" not in reference]
+
+
+def test_each_guarantee_names_a_test():
+    tests = {name for file in ROOT.glob("tests/**/*.py") for name in re.findall(r"def (test_\w+)", file.read_text())}
+    named = set(re.findall(r"`(test_\w+)`", PAGES["guarantees"].read_text()))
+    assert named and not named - tests
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_a_pages_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        assert (target := PAGES[page].parent / file if file else PAGES[page]).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
