@@ -61,7 +61,8 @@ def test_each_guarantee_names_a_test():
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_a_pages_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        assert (target := PAGES[page].parent / file if file else PAGES[page]).exists()
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists()
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]

@@ -52,9 +52,9 @@ def evaluate(
         from dspy_thoughts.eval.evaluation import evaluate
         from dspy_thoughts.eval.metrics import choose_metric, metric_name
         from dspy_thoughts.eval.tables import methods_table
-        from dspy_thoughts.modules.saving import write_lines
+        from dspy_thoughts.modules.outputs import check_writable, write_lines
 
-        resolve.check_writable(predictions)
+        check_writable(predictions)
         program = resolve.program_for(target, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)

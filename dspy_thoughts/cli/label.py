@@ -40,12 +40,12 @@ def label(
         from dspy_thoughts.eval.evaluation import Scorer
         from dspy_thoughts.eval.metrics import choose_metric
         from dspy_thoughts.eval.progress import Reporter
-        from dspy_thoughts.modules.saving import write_lines
+        from dspy_thoughts.modules.outputs import check_writable, write_lines
         from dspy_thoughts.optimize.labels.collect import Labeller
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy
 
-        resolve.check_writable(out)
+        check_writable(out)
         program = resolve.program_for(task, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)

@@ -77,9 +77,10 @@ def optimize(
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.data.splits import split
+        from dspy_thoughts.modules.outputs import check_writable
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
-        resolve.check_writable(out, ".json")
+        check_writable(out, ".json")
         student = resolve.program_for(task, method, sets)
         parts = split(resolve.problems(student, data, columns, seed, None, o.INVENTED))
         parts.check_size()

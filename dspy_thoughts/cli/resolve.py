@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -67,15 +66,12 @@ def space_from(items: list[str] | None, api_base: str | None) -> dict[str, list[
     return space
 
 
-def teleprompters_from(items: list[str] | None) -> dict[str, list[str]]:
+def teleprompters_from(items: list[str] | None) -> dict[str, list[Any]]:
     """By role. One given for a role wins over one given for all."""
-    from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
-    from dspy_thoughts.optimize.training.trainer import METHODS as TRAINED
+    from dspy_thoughts.optimize.chains import by_role
 
     chains = {role: text.split("+") for role, _, text in (item.rpartition("=") for item in items or [])}
-    shared = chains.pop("", [])
-    for_prompts = [name for name in shared if name not in TRAINED]
-    return dict.fromkeys(ROLE_ORDER, for_prompts) | {"evaluator": shared} | chains
+    return by_role(chains.pop("", None)) | chains
 
 
 def connect(
@@ -156,19 +152,6 @@ def inputs_from(program: SearchModule, words: list[str]) -> Values:
 
 def metric_named(name: str | None) -> Metric | None:
     return _named(name, {"exact_match": exact_match}, "metric") if name else None
-
-
-def check_writable(path: Path | None, suffix: str | None = None) -> None:
-    if path and suffix and path.suffix != suffix:
-        raise ValueError(f"{path} must end in {suffix}.")
-    if path and path.exists() and not path.is_file():
-        raise ValueError(f"Cannot write {path}: it is not a plain file.")
-    if path:
-        try:
-            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as probe:
-                probe.write(b"?")
-        except OSError as error:
-            raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _task(name: str) -> Any:

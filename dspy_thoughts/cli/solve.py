@@ -29,9 +29,9 @@ def solve(
     """Answer one problem, and show the reasoning."""
     with working():
         from dspy_thoughts.cli import resolve
-        from dspy_thoughts.modules.saving import write_whole
+        from dspy_thoughts.modules.outputs import check_writable, write_whole
 
-        resolve.check_writable(html)
+        check_writable(html)
         program = resolve.program_for(target, method, sets, own_task, api_base)
         values = resolve.inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)

@@ -1,8 +1,5 @@
 """The saved form of a program: DSPy's state file, plus what it takes to rebuild the module around it."""
 
-import os
-import uuid
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.outputs import write_whole
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
@@ -74,20 +72,3 @@ def program_json(program: Any) -> bytes:
         bare.tuning.screen = screen.model_copy(update={"weights": apart})
     metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
     return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"
-
-
-def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:
-    write_whole(path, b"".join(to_json(row, fallback=str) + b"\n" for row in rows))
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace the file in one step, so that a failure leaves the old one as it was."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

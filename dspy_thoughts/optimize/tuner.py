@@ -1,8 +1,8 @@
 """`ThoughtTuner`: what the user asks for, checked, and handed to a job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -15,22 +15,19 @@ from dspy_thoughts.eval.metrics import Metric, choose_metric
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import Program, models_in, searches_in
+from dspy_thoughts.optimize.chains import Chain, by_role, take_cheap_evaluator
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import default_name, identify, join
 from dspy_thoughts.optimize.job import Job
 from dspy_thoughts.optimize.journal import Journal
-from dspy_thoughts.optimize.labels.collect import ROLE_ORDER, Labeller, has_oracle
+from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
 from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.roles import Recipe
 from dspy_thoughts.optimize.space import Choices, Space
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study import Goal, quiet_optuna
-from dspy_thoughts.optimize.teleprompters import STOCK, Choice
-from dspy_thoughts.optimize.training.trainer import METHODS, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
-
-Chain: TypeAlias = Choice | Sequence[Choice] | None
 
 
 class ThoughtTuner(Teleprompter):
@@ -110,8 +107,8 @@ class ThoughtTuner(Teleprompter):
         if study is not None and not 0 < len(study) <= 200:
             raise ValueError("A study's name has 1 to 200 characters.")
         self.metric, self.judge, self.progress = metric, judge, progress
-        self.teleprompters, self.demos, self.candidates = _by_role(teleprompter), demos, candidates
-        self.cheap, self.traces = _cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
+        self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
+        self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
         self.goal, self.space = Goal(trials, token_limit, pareto, seed), space or {}
         self.budget, self.baselines = budget or Budget(), baselines
@@ -182,39 +179,3 @@ class ThoughtTuner(Teleprompter):
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan
-
-
-def _by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
-    each = given if isinstance(given, Mapping) else dict.fromkeys(ROLE_ORDER, given)
-    if unknown := sorted(each.keys() - set(ROLE_ORDER)):
-        raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
-    chains = {
-        role: list(chain) if isinstance(chain, list | tuple) else [chain] for role, chain in each.items() if chain
-    }
-    for choice in (choice for chain in chains.values() for choice in chain):
-        if (
-            choice not in (*STOCK, *METHODS)
-            if isinstance(choice, str)
-            else isinstance(choice, type) or not hasattr(choice, "compile")
-        ):
-            raise ValueError(
-                f"{choice!r} is not a teleprompter. Give an instance, or one of: {', '.join([*STOCK, *METHODS])}."
-            )
-    return chains
-
-
-def _cheap_evaluator(
-    chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
-) -> EvaluatorTrainer | dspy.BaseLM | None:
-    """Takes the trainer out of the chains, since it changes no prompt."""
-    found: list[Any] = [lm] if lm else []
-    for role, chain in chains.items():
-        trainers: list[Any] = [choice for choice in chain if isinstance(choice, EvaluatorTrainer) or choice in METHODS]
-        chains[role] = [choice for choice in chain if choice not in trainers]
-        if role == "evaluator":
-            found += [EvaluatorTrainer(t, seed=seed) if t in METHODS else t for t in trainers]
-        elif trainers:
-            raise ValueError(f"Only the evaluator can be trained, not the {role}. Give the trainer for that role.")
-    if found[1:]:
-        raise ValueError("A cascade has one cheap evaluator. Give one trainer, or cheap_lm.")
-    return next(iter(found), None)

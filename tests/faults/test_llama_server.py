@@ -33,14 +33,10 @@ def write_gguf(path):
     config, words, chat = (
         json.loads((folder / f"{n}.json").read_text()) for n in ("config", "tokenizer", "tokenizer_config")
     )
-    writer, heads = (
-        gguf.GGUFWriter(path, "llama"),
-        {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]},
-    )
-    tokens, special = (
-        sorted(vocab := words["model"]["vocab"], key=vocab.get),
-        {t["content"] for t in words["added_tokens"]},
-    )
+    writer = gguf.GGUFWriter(path, "llama")
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    tokens = sorted(vocab := words["model"]["vocab"], key=vocab.get)
+    special = {token["content"] for token in words["added_tokens"]}
     facts = {
         "block_count": config["num_hidden_layers"],
         "context_length": config["max_position_embeddings"],
@@ -80,7 +76,7 @@ def write_gguf(path):
 def serving(weights):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         url = f"http://127.0.0.1:{(port := spare.getsockname()[1])}"
-    options = f"--host 127.0.0.1 --port {port} --api-key {KEY} --parallel 4 --ctx-size {4 * CONTEXT} --metrics"
+    options = f"--host 127.0.0.1 --port {port} --api-key {KEY} --parallel 4 --ctx-size {4 * CONTEXT} --threads 1"
     with subprocess.Popen(["llama-server", "--model", weights, *options.split()]) as process:
         try:
             while not _is_up(url):
@@ -125,12 +121,8 @@ def test_a_search_gets_values_from_log_probabilities_and_reports_cached_tokens(u
 def test_caps_on_tokens_and_time_hold(url):
     search = tree(url, branching=32, budget=dt.Budget(tokens=3000))(question="Name a river.").search
     assert search.stop_reason == "max_tokens" and 0 < search.sent_tokens <= 3000
-    assert (
-        tree(url, branching=32, max_tokens=200, budget=dt.Budget(seconds=1))(
-            question="Tell a story."
-        ).search.stop_reason
-        == "max_seconds"
-    )
+    slow = tree(url, branching=8, max_tokens=100, budget=dt.Budget(seconds=1))
+    assert slow(question="Tell a long story.").search.stop_reason == "max_seconds"
 
 
 def test_a_prompt_past_the_context_ends_its_branch(url):

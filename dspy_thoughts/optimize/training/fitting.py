@@ -35,7 +35,7 @@ class Fitter:
     """Each `fit` goes on from the one before, and leaves the weights that did best on validation."""
 
     def __init__(self, base: str, layers: int | None, seed: int, tell: Callable[[Point, int, int], None]) -> None:
-        self._base, self._layers, self._seed, self._tell = base, layers, seed, tell
+        self._base, self._layers, self._tell = base, layers, tell
         self._network: Network | None = None
         self._rng = Random(seed)
 
@@ -135,9 +135,8 @@ def _judged(val: Sequence[LabelledState], log_odds: torch.Tensor) -> Point:
     """AUROC is taken within each depth that has both labels: a beam's rivals are all of one depth."""
     valued = list(zip(val, log_odds.tolist(), strict=True))
     levels = [[pair for pair in valued if pair[0].depth == depth] for depth in {state.depth for state in val}]
-    found = [(area, len(level)) for level in levels if (area := auroc(level)) is not None] or [
-        (auroc(valued) or 0.5, 1)
-    ]
+    found = [(area, len(level)) for level in levels if (area := auroc(level)) is not None]
+    found = found or [(auroc(valued) or 0.5, 1)]
     loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor([s.label for s in val]))
     return {"val_auroc": fmean(*zip(*found, strict=True)), "val_loss": loss.item()}
 

@@ -1,0 +1,40 @@
+"""Write a file whole or not at all."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+
+def check_writable(path: Path | None, suffix: str | None = None) -> None:
+    if path and suffix and path.suffix != suffix:
+        raise ValueError(f"{path} must end in {suffix}.")
+    if path and path.exists() and not path.is_file():
+        raise ValueError(f"Cannot write {path}: it is not a plain file.")
+    if path:
+        try:
+            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as probe:
+                probe.write(b"?")
+        except OSError as error:
+            raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:
+    write_whole(path, b"".join(to_json(row, fallback=str) + b"\n" for row in rows))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that a failure leaves the old one as it was."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
