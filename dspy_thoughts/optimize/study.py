@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.purse import Purse
 from dspy_thoughts.optimize.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.space import Point, Space
@@ -75,7 +76,10 @@ class Study:
             running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
             wanted = self._store.count(self._prefix) + len(running) < self._goal.trials
             if wanted and not self._capped and self._repeats < REPEATS:
-                self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
+                with warnings.catch_warnings():
+                    # The user did not choose a trial's settings. The winner's doubts are raised when it is tested.
+                    warnings.filterwarnings("ignore", module=SearchModule.__module__)
+                    self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
             elif running:
                 self._scorer.progress("Waiting for other workers", 0, len(running))
                 time.sleep(POLL_SECONDS)

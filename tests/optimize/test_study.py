@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from dspy_thoughts import SelfConsistency, ThoughtTuner, TreeOfThoughts
@@ -91,3 +93,12 @@ def test_a_roles_model_is_chosen_and_its_evaluator_is_calibrated_for_it(workdir,
 def test_a_value_that_the_space_fixes_holds_even_where_the_untuned_program_is_as_good(workdir):
     tuned = tune(build(SelfConsistency, SUM, adds_up(0), samples=1), trials=2, space={"samples": [3]})
     assert tuned.settings.samples == tuned.report.pick().settings.samples == 3
+
+
+def test_the_settings_of_a_trial_that_lost_are_not_warned_of(workdir):
+    student, space = build(TreeOfThoughts, SUM, adds_up(0), beam_width=1), {"strategy": ["beam"], "max_depth": [4, 99]}
+    space |= {"branching": [3], "beam_width": [1], "temperature": [0.8], "threshold": [None]}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        report = tune(student, trials=4, space=space).report
+    assert {trial.point.get("max_depth") for trial in report.trials} >= {4, 99}
+    assert not [warning for warning in caught if "These settings allow" in str(warning.message)]
