@@ -76,7 +76,7 @@ def memory(thoughts):
 
 
 def kept(runs):
-    """Megabytes by which the process grows over many runs, once DSPy's log of the last 10,000 calls is full."""
+    """Megabytes by which the process grows over many runs, once each role's log of its last 10,000 calls is full."""
     program = TreeOfThoughts("question -> answer", lm=LM, branching=2, beam_width=1, max_depth=2)
 
     def resident_after(count):
@@ -85,7 +85,7 @@ def kept(runs):
         gc.collect()
         return psutil.Process().memory_info().rss / 1e6
 
-    before = resident_after(2_000)
+    before = resident_after(10_001)
     return resident_after(runs) - before
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import dspy
 
-from dspy_thoughts.modules.asks import Ask
+from dspy_thoughts.modules.asks import Ask, Reply
 from dspy_thoughts.modules.calibration import Calibration, fingerprint
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.tuning import Tuning
@@ -27,6 +27,9 @@ class _Raw(NamedTuple):
 
     def at(self, depth: int) -> float:
         return _scaled(self.calibration, self.found.value or 0.0, depth)
+
+    def with_replies(self, replies: list[Reply]) -> "_Raw":
+        return self._replace(found=self.found._replace(replies=replies))
 
 
 def _scaled(calibration: Calibration | None, raw: float, depth: int) -> float:
@@ -62,7 +65,7 @@ class Judge:
             if raw.found.fault == "too_long":  # Whatever follows it would be longer still.
                 thoughts[index].status, thoughts[index].reason = "pruned", "too_long"
             elif raw.found.value is not None:
-                self._known[keys[index]] = raw
+                self._known[keys[index]] = raw.with_replies([])  # They are a third of a run's memory.
         for thought, key in zip(thoughts, keys, strict=True):
             thought.score = self._known[key].at(thought.depth) if key in self._known else None
 
@@ -78,7 +81,7 @@ class Judge:
         strong = self._by_evaluator([questions[n] for n in passed], [depths[n] for n in passed], None)
         for n, raw in zip(passed, strong, strict=True):
             kept = found[n] if raw.found.fault else raw  # A cheap value is better than none.
-            found[n] = kept._replace(found=kept.found._replace(replies=found[n].found.replies + raw.found.replies))
+            found[n] = kept.with_replies(found[n].found.replies + raw.found.replies)
         return found
 
     def _by_evaluator(self, questions: Sequence[Values], depths: Sequence[int], choice: Choice | None) -> list[_Raw]:
