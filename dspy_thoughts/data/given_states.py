@@ -56,6 +56,7 @@ def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledS
         raise ValueError(f"it has a format newer than {FORMAT}. Upgrade dspy-thoughts.")
     if "role" not in row or "inputs" not in row:
         raise ValueError("it needs role, inputs and label, or else steps and mistake_index.")
+    row["role"] = {plain_name(name): name for name in roles}.get(plain_name(str(row["role"])), row["role"])
     if row["role"] not in roles:
         raise ValueError(f"there is no role {row['role']!r}. Choose from: {', '.join(roles)}.")
     search, role = roles[row["role"]]

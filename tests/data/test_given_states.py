@@ -44,6 +44,10 @@ def test_a_saved_datasets_splits_are_kept(tmp_path):
     ]
 
 
+def test_a_role_may_be_typed_with_capitals_and_spaces():
+    assert read_states([ROW | {"role": " Evaluator "}], TREE) == read_states([ROW], TREE)
+
+
 def test_a_persons_label_wins_wherever_it_stands():
     own, computed = ROW | {"label": 0}, ROW | {"source": "rollouts"}
     assert [read_states(rows, TREE)[0].label for rows in ([own, computed], [computed, own])] == [0, 0]
