@@ -47,7 +47,9 @@ def unpriced(lm: dspy.BaseLM) -> ValueError:
 def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
     """The LM for a DSPy model string, or for `local/<hub id or folder>`."""
     if not model.startswith(PREFIX):
-        lm = dspy.LM(model, **({"api_base": api_base} if api_base else {}))
+        # DSPy reads every provider's key from the environment but this one's, which it takes to need none.
+        key = os.environ.get("HOSTED_VLLM_API_KEY") if model.startswith("hosted_vllm/") else None
+        lm = dspy.LM(model, **{name: value for name, value in {"api_base": api_base, "api_key": key}.items() if value})
         if not select_backend(lm).native and not find_spec("litellm"):
             raise ValueError(
                 f"DSPy knows no provider for the model {model!r}. Write provider/name, or {PREFIX}<hub id or folder>. "

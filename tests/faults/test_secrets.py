@@ -81,6 +81,16 @@ def test_a_program_from_a_private_server_never_falls_back_to_a_public_one(by_env
         assert load(path, api_base=server.url)(question="1 + 2").answer == 3
 
 
+def test_a_private_servers_key_comes_from_its_own_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOSTED_VLLM_API_KEY", CANARY)
+    monkeypatch.setenv("OPENAI_API_KEY", "another-providers-key")
+    keys = set()
+    with Server(adds_up(0), before=lambda body, headers: keys.add(headers["Authorization"])) as server:
+        Direct(SUM, lm=server.lm(), adapter="compact").save(path := tmp_path / "mine.json")
+        assert load(path, api_base=server.url)(question="1 + 2").answer == 3
+    assert keys == {f"Bearer {CANARY}"}
+
+
 def test_an_address_in_a_file_is_never_used(tmp_path):
     with Server(adds_up()) as server:
         Direct(SUM).save(path := tmp_path / "theirs.json")
