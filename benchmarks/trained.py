@@ -102,7 +102,8 @@ def train(method, others, barred=frozenset()):
     compiler = RoleCompiler(Recipe({}, 8, 0, 0), labeller, Purse(dt.Budget(), Store(None, "")), data)
     start, report = time.perf_counter(), CascadeReport()
     screen, _ = train_in_rounds(dt.EvaluatorTrainer(method), Site(beam(), ""), compiler, report)
-    print(f"{method}: {report.model_dump_json()}", file=sys.stderr)
+    curve = " ".join(f"{point['val_auroc']:.2f}" for point in report.curve)
+    print(f"{method}, on {report.train_states:,} states. Validation AUROC: {curve}", file=sys.stderr)
     return screen, labeller.seen, {"training minutes": (time.perf_counter() - start) / 60}
 
 

@@ -72,7 +72,7 @@ class Network(torch.nn.Module):
         hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
         starts = torch.tensor([[len(text.context)] for text in texts], device=self.device)
         parts = torch.stack([mask, mask * (spans[..., 1] > starts)], 1).to(hidden.dtype)
-        return (parts @ hidden / parts.sum(2, keepdim=True).clamp(min=1)).flatten(1).float()
+        return (parts @ hidden / parts.sum(2, keepdim=True).clamp(min=1)).flatten(1)
 
     @torch.no_grad()
     def all_features(self, texts: Sequence[Text]) -> torch.Tensor:

@@ -25,6 +25,7 @@ INVERSE_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 # Passes without a better validation figure, after which fitting stops.
 PATIENCE = 4
 MISJUDGED_WEIGHT = 3
+RATE_OF_ONE_LAYER = 6e-4
 # An epoch is at least this many states, so that a small file still gets steps enough between looks.
 SHORTEST_EPOCH = 256
 
@@ -77,12 +78,13 @@ class Fitter:
         misjudged: Collection[str],
         *,
         epochs: int,
-        rate: float,
+        rate: float | None,
         seconds: float,
     ) -> None:
         network, deadline = self.network_for(train), time.monotonic() + seconds
         network.body.get_input_embeddings().requires_grad_(False)
         texts, weights, steps = _texts(train), _emphasis(train, misjudged), max(len(train), SHORTEST_EPOCH) // BATCH
+        rate = rate or RATE_OF_ONE_LAYER / network.body.config.num_hidden_layers
         optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], rate, fused=True)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 2, steps * epochs)
         best = _Best(network)
@@ -91,9 +93,8 @@ class Fitter:
             losses = []
             for batch in self._batches(texts, weights, steps):
                 labels = torch.tensor([train[n].label for n in batch], device=network.device)
-                with torch.autocast(network.device.type, torch.bfloat16, enabled=_has_fast_bfloat16(network.device)):
-                    log_odds = network([texts[n] for n in batch])
-                (loss := torch.nn.functional.binary_cross_entropy_with_logits(log_odds.float(), labels)).backward()
+                log_odds = network([texts[n] for n in batch])
+                (loss := torch.nn.functional.binary_cross_entropy_with_logits(log_odds, labels)).backward()
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
                 optimizer.step()
                 schedule.step()
@@ -154,7 +155,3 @@ def _texts(states: Sequence[LabelledState]) -> list[Text]:
 def _shared_words(texts: list[str]) -> tuple[str, str]:
     start, end = os.path.commonprefix(texts), os.path.commonprefix([text[::-1] for text in texts])  # noqa: RUF071
     return start[: start.rfind(" ") + 1], end[: end.rfind(" ") + 1][::-1]
-
-
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    return torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()

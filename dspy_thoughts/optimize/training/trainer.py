@@ -19,6 +19,7 @@ from dspy_thoughts.optimize.sampling import hold_out
 Search = TypeVar("Search", bound=SearchModule)
 
 METHODS = ("head", "finetune")
+FINETUNED_LAYERS = 2
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,13 @@ class EvaluatorTrainer(Teleprompter):
     Args:
         method: `head` fits a linear head on a frozen encoder, in seconds. `finetune` trains its layers too.
         model: A hub id or folder of any encoder or causal language model, with safetensors weights.
-        layers: How many of the model's first layers to keep. Fewer are faster.
+        layers: How many of the model's first layers to keep. By default `head` keeps all, and `finetune` two, which
+            learn most in a given time on a CPU.
         rounds: How often a `ThoughtTuner` searches, labels and trains. With 0, it trains on the given `states` alone.
         problems: The most training problems that a round searches.
         epochs: The most passes over the states in a round of fine-tuning.
-        learning_rate: The highest, in fine-tuning.
+        learning_rate: The highest, in fine-tuning. By default 0.0006 over the number of layers, since a deeper model
+            collapses at a rate that suits a shallow one.
         minutes: The most that fine-tuning may take, over all rounds. A run that this ends is not repeatable.
 
     Example:
@@ -45,16 +48,16 @@ class EvaluatorTrainer(Teleprompter):
     layers: int | None = None
     rounds: int = 2
     problems: int = 1500
-    epochs: int = 12
-    learning_rate: float = 2e-4
+    epochs: int = 24
+    learning_rate: float | None = None
     minutes: float = 20
     seed: int = 0
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(f"method is head or finetune, not {self.method!r}.")
-        sizes = self.layers is None or self.layers, self.problems, self.epochs, self.learning_rate, self.minutes
-        if min(sizes) <= 0 or self.rounds < 0:
+        sizes = self.layers, self.problems, self.epochs, self.learning_rate, self.minutes
+        if any(size is not None and size <= 0 for size in sizes) or self.rounds < 0:
             raise ValueError(
                 "layers, problems, epochs, learning_rate and minutes must be above 0, and rounds 0 or more."
             )
@@ -86,7 +89,8 @@ class Training:
         from dspy_thoughts.optimize.training.fitting import Fitter
 
         self._trainer, self._progress, self._round = trainer, progress, 0
-        self._fitter = Fitter(trainer.model, trainer.layers, trainer.seed, self._note)
+        layers = trainer.layers or (FINETUNED_LAYERS if trainer.method == "finetune" else None)
+        self._fitter = Fitter(trainer.model, layers, trainer.seed, self._note)
         self.curve: list[dict[str, float]] = []
 
     def fit(
