@@ -62,10 +62,7 @@ def write_gguf(path):
     for name, tensor in load_file(folder / "model.safetensors").items():
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring rows, and transformers halves.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight",)),
-            (tensor.half() if tensor.ndim > 1 else tensor.float()).numpy(),
-        )
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), tensor.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -137,7 +134,9 @@ def test_a_bad_key_gets_one_line(url, monkeypatch):
 
 def test_a_tuning_is_saved_with_no_key_or_address_and_answers(url, monkeypatch, tmp_path):
     monkeypatch.setenv("HOSTED_VLLM_API_KEY", KEY)
-    small = "--trials 2 --candidates 1 --demos 2 --val 2 --test 2 --set beam_width=1 --no-baselines"
+    rows = ["1 1 3 8,train", "1 1 4 6,train", "2 2 2 3,val", "3 3 3 3,val", "4 4 4 4,test", "6 6 6 6,test"]
+    Path("few.csv").write_text("\n".join(["numbers,split", *rows]))
+    small = "--data few.csv --trials 2 --candidates 1 --demos 2 --set beam_width=1 --no-baselines"
     options = f"--api-base {url} --out {tmp_path}/t.json {small}"
     tuning = CliRunner().invoke(app, ["optimize", *GAME, *options.split()])
     assert tuning.exit_code == 0, tuning.output
