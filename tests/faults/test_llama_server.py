@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import dspy_thoughts as dt
 from dspy_thoughts.cli.app import app
+from dspy_thoughts.tasks import Game24
 
 pytestmark = [pytest.mark.llama_server, pytest.mark.usefixtures("workdir")]
 
@@ -110,7 +111,8 @@ def tree(url, **settings):
 
 
 def test_a_search_gets_values_from_log_probabilities_and_reports_cached_tokens(url):
-    search = tree(url, branching=4, beam_width=1)(question="What is the capital of France?").search
+    game = dt.TreeOfThoughts(Game24(), lm=tree(url).lm, adapter="compact", use_moves=True, beam_width=1)
+    search = game(numbers="1 1 4 6").search
     scores = {thought.score for thought in search.graph.thoughts if thought.score is not None}
     assert scores - {0, 0.5, 1} and search.cached_tokens and search.tokens > search.calls
 
@@ -136,7 +138,7 @@ def test_a_tuning_is_saved_with_no_key_or_address_and_answers(url, monkeypatch, 
     monkeypatch.setenv("HOSTED_VLLM_API_KEY", KEY)
     rows = ["1 1 3 8,train", "1 1 4 6,train", "2 2 2 3,val", "3 3 3 3,val", "4 4 4 4,test", "6 6 6 6,test"]
     Path("few.csv").write_text("\n".join(["numbers,split", *rows]))
-    small = "--data few.csv --trials 2 --candidates 1 --demos 2 --set beam_width=1 --no-baselines"
+    small = "--data few.csv --budget calls=200 --trials 2 --candidates 1 --demos 2 --set beam_width=1 --no-baselines"
     options = f"--api-base {url} --out {tmp_path}/t.json {small}"
     tuning = CliRunner().invoke(app, ["optimize", *GAME, *options.split()])
     assert tuning.exit_code == 0, tuning.output
