@@ -7,6 +7,7 @@ prefix cache. `generate()` is timed on an even sample of the same requests, in f
 """
 
 import json
+import logging
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,7 @@ def main(
     model: str = "HuggingFaceTB/SmolLM2-360M-Instruct", sample: int = 8, as_json: bool = typer.Option(False, "--json")
 ):
     transformers.logging.set_verbosity_error()
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)
     lm = dt.local_lm(model, cache=False, max_tokens=48)
     chat = lm.engine.load()
     lm("Warm up.", max_tokens=2)

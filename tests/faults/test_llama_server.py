@@ -20,7 +20,7 @@ from dspy_thoughts.tasks import Game24
 pytestmark = [pytest.mark.llama_server, pytest.mark.usefixtures("workdir")]
 
 KEY, MODEL, CONTEXT = "canary-key", "hosted_vllm/smol", 1024
-GAME = ["game24", "--model", MODEL, "--set", "use_moves=true", "--set", "adapter=compact"]
+GAME = ["game24", "--model", MODEL, "--set", "use_moves=true", "--set", "adapter=compact", "--set", "max_tokens=4"]
 
 
 def write_gguf(path):
@@ -111,7 +111,7 @@ def tree(url, **settings):
 
 
 def test_a_search_gets_values_from_log_probabilities_and_reports_cached_tokens(url):
-    game = dt.TreeOfThoughts(Game24(), lm=tree(url).lm, adapter="compact", use_moves=True, beam_width=1)
+    game = dt.TreeOfThoughts(Game24(), lm=tree(url).lm, adapter="compact", use_moves=True, beam_width=1, max_tokens=4)
     search = game(numbers="1 1 4 6").search
     scores = {thought.score for thought in search.graph.thoughts if thought.score is not None}
     assert scores - {0, 0.5, 1} and search.cached_tokens and search.tokens > search.calls
