@@ -137,13 +137,13 @@ def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings,
 def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickle_or_key():
     with Server(adds_up(0)) as server, socket.create_server(("127.0.0.1", 0)) as spare:
         tree = dt.TreeOfThoughts(SUM, lm=server.lm(api_key="canary"), adapter="compact")
-        assert [dt.register(tree.replace(beam_width=n), "sums@champion") for n in (6, 7)][1] == "models:/sums/2"
-        code = "import dspy_thoughts as dt; print(dt.load('models:/sums@champion').settings.beam_width)"
+        assert [dt.register(tree.replace(beam_width=n), "served@champion") for n in (6, 7)][1] == "models:/served/2"
+        code = "import dspy_thoughts as dt; print(dt.load('models:/served@champion').settings.beam_width)"
         assert subprocess.check_output([sys.executable, "-c", code], text=True) == "7\n"
-        assert dt.load("models:/sums/1").settings.beam_width == 6
+        assert dt.load("models:/served/1").settings.beam_width == 6
         with pytest.raises(ValueError, match="alias"):
-            dt.load("models:/sums@nobody")
-        source = mlflow.MlflowClient(store_uri()).get_model_version("sums", "2").source
+            dt.load("models:/served@nobody")
+        source = mlflow.MlflowClient(store_uri()).get_model_version("served", "2").source
         files = [path for path in Path(source.removeprefix("file://")).rglob("*") if path.is_file()]
         assert {path.name for path in files} == {"MLmodel", "program.json"}
         assert not any(b"canary" in path.read_bytes() for path in files)
@@ -156,7 +156,7 @@ def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickl
             "PATH": path,
             "DSPY_CACHEDIR": "served",
         }
-        command = f"-m mlflow models serve -m models:/sums@champion --env-manager local --port {port}"
+        command = f"-m mlflow models serve -m models:/served@champion --env-manager local --port {port}"
         serving = subprocess.Popen([sys.executable, *command.split()], env=os.environ | own, start_new_session=True)
         try:
             body = json.dumps({"inputs": [{"question": "1 + 2 + 3"}, {"question": "4 + 5"}]}).encode()
