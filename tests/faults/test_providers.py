@@ -158,7 +158,7 @@ def filtered(body, headers):
         ("refused", "-", {"after": refuse}),
         ("refused", "-", {"before": filtered}),
     ],
-    ids=ascii,
+    ids=["empty", "cut off", "no tag", "nan", "a power", "half a surrogate pair", "refused", "filtered"],
 )
 def test_a_bad_reply_is_counted_by_kind_and_told_of_once(kind, text, options, caplog):
     with Server(lambda call: text, **options) as server:
