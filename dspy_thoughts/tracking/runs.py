@@ -6,7 +6,6 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -32,14 +31,17 @@ class Tracker:
         self.experiment = Experiment(experiment)
         self.is_down = False
         """Once it is, nothing is tried until this is cleared."""
+        self._opened: tuple[Any, str] | None = None
 
     @property
     def uri(self) -> str:
         return scrubbed(self.experiment.uri)
 
-    @cached_property
+    @property
     def opened(self) -> tuple[Any, str]:
-        return self.experiment.open()
+        # Not a `cached_property`: in Python 3.11 all instances share its lock, so one hung server would stop them all.
+        self._opened = self._opened or self.experiment.open()
+        return self._opened
 
     def attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
         """What `work` makes of a client, or None."""
