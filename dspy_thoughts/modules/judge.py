@@ -65,7 +65,7 @@ class Judge:
             if raw.found.fault == "too_long":  # Whatever follows it would be longer still.
                 thoughts[index].status, thoughts[index].reason = "pruned", "too_long"
             elif raw.found.value is not None:
-                self._known[keys[index]] = raw.with_replies([])  # They are a third of a run's memory.
+                self._known[keys[index]] = raw.with_replies([])  # They are a quarter of a run's memory.
         for thought, key in zip(thoughts, keys, strict=True):
             thought.score = self._known[key].at(thought.depth) if key in self._known else None
 
