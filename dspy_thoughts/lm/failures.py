@@ -8,6 +8,13 @@ from dspy.utils import exceptions as errors
 # DSPy knows OpenAI's, Anthropic's and Gemini's wording. Those of vLLM, SGLang and llama.cpp come as plain 400s.
 OVERFLOW = re.compile(r"context (length|size|window)|maximum model length|exceed_context", re.IGNORECASE)
 FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+# A key that cannot be written into a header, in the words of DSPy's client and of httpx.
+BAD_HEADER = re.compile(r"forbidden byte in HTTP header|Illegal header value|'(latin-1|ascii)' codec can't encode")
+
+
+def is_transient(error: errors.LMError) -> bool:
+    """Whether the same request may succeed later."""
+    return errors.is_retryable_lm_error(error) and not BAD_HEADER.search(error.message)
 
 
 def fault_of(error: Exception) -> str | None:

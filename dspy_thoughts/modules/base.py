@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from dspy_thoughts.modules.door import Door, cancellation
 from dspy_thoughts.modules.frozen import Frozen
+from dspy_thoughts.modules.saved_roles import check_roles
 from dspy_thoughts.modules.saving import write_program
 from dspy_thoughts.modules.threads import in_background
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
@@ -200,6 +201,11 @@ class SearchModule(dspy.Module, Generic[S]):
     def save(self, path: str | Path) -> None:
         """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`."""
         write_program(self, Path(path))
+
+    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
+        if not allow_unsafe_lm_state:
+            check_roles(self, state)
+        super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Copies share their models, which hold connections and a long history.

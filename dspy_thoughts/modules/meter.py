@@ -41,7 +41,7 @@ class Meter:
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         options = request_options(lm, self.door.settings, self.rollout) | self.ask.config | lm_kwargs
         adapter, metered = choose_adapter(self.door.settings, self.door.adapter, lm), _MeteredLM(self, lm)
-        inputs, *demos = (without_tags(adapter, signature, values) for values in (inputs, *demos))  # type: ignore
+        inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
             parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
             if any(type(value) is float and not math.isfinite(value) for value in parsed[0].values()):

@@ -11,7 +11,7 @@ from dspy.utils import exceptions as errors
 from dspy.utils.usage_tracker import track_usage
 
 from dspy_thoughts.lm.connection import for_one_attempt
-from dspy_thoughts.lm.failures import fault_of, is_unsupported, may_be_billed
+from dspy_thoughts.lm.failures import fault_of, is_transient, is_unsupported, may_be_billed
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.retries import Tries
@@ -93,7 +93,7 @@ class Sender:
                     while not tries.may_go():
                         self._wait(GLANCE)
                 except errors.LMError as error:
-                    if self._door.has_failed or not errors.is_retryable_lm_error(error):
+                    if self._door.has_failed or not is_transient(error):
                         raise
                     self._pause(error, tries.pause_after(error))
         finally:
@@ -154,7 +154,7 @@ class Sender:
                     except errors.LMError as error:
                         scrub(error, self._lm)
                         spend = worst if may_be_billed(error) else spend
-                        if in_vain := errors.is_retryable_lm_error(error):
+                        if in_vain := is_transient(error):
                             tries.failed()
                         elif not (fault_of(error) or is_unsupported(error)):
                             door.fail(error)  # Before its permit can pass to another request.

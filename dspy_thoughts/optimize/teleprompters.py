@@ -11,6 +11,7 @@ from dspy.utils.exceptions import AdapterParseError
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.answers import show
 from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.base import SearchModule
@@ -67,7 +68,9 @@ class Role(dspy.Module):
             else:
                 [reply] = door.ask([Ask("other", self.role, inputs)])
         if dspy.settings.trace is not None and not reply.fault:
-            dspy.settings.trace.extend((role, given, _plain(pred)) for role, given, pred in reply.trace)
+            dspy.settings.trace.extend(
+                (role, without_markers(given), _plain(pred)) for role, given, pred in reply.trace
+            )
         outputs = {} if reply.fault else _plain(reply.outputs)
         return dspy.Prediction(**{**outputs, **({"value": found} if self.gives_values and outputs else {})})
 
@@ -97,7 +100,7 @@ def run_stock(
         return score if trace is None or getattr(stock, "metric_threshold", None) is not None else passes
 
     def with_feedback(example: dspy.Example, pred: dspy.Prediction | None, *_: Any, **__: Any) -> dspy.Prediction:
-        return dspy.Prediction(**graded(example, pred)._asdict())
+        return dspy.Prediction(**without_markers(graded(example, pred)._asdict()))
 
     own = {
         "metric": (lambda example, pred: with_feedback(example, pred)) if isinstance(stock, dspy.SIMBA) else metric,
@@ -141,4 +144,4 @@ def grade(state: LabelledState, reply: Values) -> Grade:
 
 
 def _plain(fields: Any) -> dspy.Prediction:
-    return dspy.Prediction(**{name: given for name, given in fields.items() if name != "logprobs"})
+    return dspy.Prediction(**{name: without_markers(given) for name, given in fields.items() if name != "logprobs"})

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, ValuesView
 from typing import Any
 
+from pydantic import BaseModel
+
 # About a million tokens, which is the longest context on offer.
 MOST_CHARACTERS = 4_000_000
 MOST_NESTING = 64
@@ -14,10 +16,16 @@ def check_size(name: str, value: Any) -> None:
         size += sum(len(item) if isinstance(item, str) else 1 for item in level)
         if size > MOST_CHARACTERS:
             raise ValueError(f"{name!r} is longer than the limit of {MOST_CHARACTERS:,} characters.")
-        holders = (item.values() if isinstance(item, Mapping) else item for item in level)
+        holders = map(_contents, level)
         if not (level := [item for held in holders if isinstance(held, _HOLDERS) for item in held]):
             return
     raise ValueError(f"{name!r} is nested more than {MOST_NESTING} deep.")
+
+
+def _contents(item: Any) -> Any:
+    if isinstance(item, BaseModel) and not hasattr(item, "serialize_model"):  # An attachment is not counted as text.
+        return dict(item).values()
+    return item.values() if isinstance(item, Mapping) else item
 
 
 _HOLDERS = (list, tuple, set, ValuesView)

@@ -5,6 +5,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import dspy
+from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
 from dspy.signatures.signature import make_signature
 from pydantic import BaseModel
 
@@ -46,6 +47,8 @@ class SignatureSpec(BaseModel):
         return " -> ".join(", ".join(f"{f.name}: {f.type}" for f in side) for side in (self.inputs, self.outputs))
 
     def build(self) -> Signature:
+        if CUSTOM_TYPE_START_IDENTIFIER in str(self):  # Adapters write names and types beside the inputs.
+            raise ValueError("its fields' names or types hold DSPy's marker of an attachment")
         fields = {}
         for side, kind in ((self.inputs, dspy.InputField), (self.outputs, dspy.OutputField)):
             for field in side:
