@@ -68,6 +68,7 @@ class Engine:
 
     def complete(self, request):
         texts = [message.parts[0].text for message in request.messages]
+        texts = texts[:-1] if request.messages[-1].role == "assistant" else texts  # The start of a reply to go on from
         call = Call(request.system, texts[-1], list(zip(texts[:-1:2], texts[1::2], strict=True)), request.config)
         with self._lock:
             self.calls.append(call)

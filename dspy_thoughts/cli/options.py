@@ -20,7 +20,10 @@ Method = Annotated[
         "By default, what the task is for."
     ),
 ]
-Model = Annotated[str | None, Option(help="A DSPy model string, or local/<hub id or folder>.")]
+Model = Annotated[
+    str | None,
+    Option(help="A DSPy model string, or local/<hub id or folder>[:int8|:bfloat16|:float32][:thinking]."),
+]
 RoleModels = Annotated[list[str] | None, Option("--role-model", metavar="ROLE=MODEL", help="One role's own model.")]
 JudgeModel = Annotated[str | None, Option(help="The model for a model-judged metric. By default, the program's.")]
 ApiBase = Annotated[str | None, Option(help="The URL of the server that has the model.")]

@@ -16,6 +16,8 @@ NUMBERS = {
     mark: re.compile(rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}\s'\u2019]\d{{3}})+)(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
+# GSM8K and the sets made after it give the working, and then the answer on a line of its own.
+WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
 
 
 class FieldType:
@@ -52,6 +54,8 @@ class FieldType:
         raise ValueError(f"{name!r} must be {type_name(self._annotation)}{as_json}, and is {repr(value)[:60]}.")
 
     def _number(self, text: str, name: str) -> str:
+        if working := WORKED.search(text):
+            return working[1].replace(",", "")
         ways = _readings(text)
         if len(set(ways.values())) > 1:
             marks = "." if "." in self._marks and "." in text and self._trusts_points else self._marks

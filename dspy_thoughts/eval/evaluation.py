@@ -112,7 +112,8 @@ class Scorer:
         if pred is None:
             return Result(**known, outputs={}, score=0, measures={})
         # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
-        with nullcontext() if self.asks_a_judge(program) else self._alone, door_for(program, self.judge).open() as door:
+        door = door_for(program, self.judge, judging=True)
+        with nullcontext() if self.asks_a_judge(program) else self._alone, door.open():
             measures = dict(task.measures(example, pred))
             if task.headline and getattr(self.metric, "__func__", None) is Task.metric:
                 known |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}

@@ -2,18 +2,24 @@
 
 import asyncio
 import hashlib
+import re
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
 import dspy
 from dspy.lm15 import Request, Response
+
+from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION
 
 if TYPE_CHECKING:
     from dspy_thoughts.lm.embedded.chat import ChatModel
 
 PREFIX = "local/"
+
+Precision = Literal["float32", "bfloat16", "int8"]
+PRECISIONS = get_args(Precision)
 
 
 @dataclass(frozen=True)
@@ -22,17 +28,17 @@ class _Weights:
 
     name: str
     cache_tokens: int | None
+    precision: str = "float32"
     supported_params: ClassVar = frozenset(
         {"temperature", "max_tokens", "top_p", "top_k", "stop", "seed", "logprobs", "top_logprobs", "choices"}
     )
 
     def load(self) -> "ChatModel":
-        if not (find_spec("torch") and find_spec("transformers")):
-            raise ImportError('Local models need the [local] extra: run pip install ".[local]" in a clone.')
+        _require_extra()
         from dspy_thoughts.lm.embedded.chat import chat_model
 
         try:
-            return chat_model(self.name, self.cache_tokens)
+            return chat_model(self.name, self.cache_tokens, self.precision)
         except (OSError, ValueError) as error:
             raise ValueError(f"Cannot load the local model {self.name!r}: {str(error).splitlines()[0]}") from error
 
@@ -54,37 +60,81 @@ class AsyncLocalEngine(_Weights):
         return await asyncio.to_thread(lambda: self.load().complete(request))
 
 
-def local_lm(model: str | Path, *, max_tokens: int = 256, cache_tokens: int | None = None, **kwargs: Any) -> dspy.LM:
+def local_lm(
+    model: str | Path,
+    *,
+    precision: Precision | None = None,
+    thinking: bool = False,
+    max_tokens: int = 1024,
+    cache_tokens: int | None = None,
+    **kwargs: Any,
+) -> dspy.LM:
     """Load a chat model from the Hugging Face hub or a folder, and return it as a `dspy.LM`.
 
     Concurrent requests are batched, a prefix that they share is computed once, and log-probabilities are returned on
-    request. Replies are greedy unless a `temperature` is given.
+    request. Replies are greedy unless a `temperature` is given. A request that ends in a turn of the assistant's gets
+    the rest of that turn.
 
     Args:
         model: A hub id, or a folder with safetensors weights.
-        max_tokens: The longest reply.
+        precision: Of the matrix products. By default the fastest that the machine has, which on an x86 CPU is `int8`.
+        thinking: Whether a model that can think does so before it replies, for at most `thinking_tokens` (2,048).
+        max_tokens: The longest reply, thinking apart.
         cache_tokens: How many tokens of keys and values are kept. This bounds memory, and also the context. By
-            default, as many as fit 1.5 GB, and at least 8,192.
+            default, as many as fit 3 GB or half of the free memory, and at least 8,192.
         **kwargs: Passed to `dspy.LM`.
 
     Example:
-        dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM2-360M-Instruct"))
+        dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM3-3B"))
     """
-    name, version = str(model), ""
+    if precision not in (None, *PRECISIONS):
+        raise ValueError(f"The precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    if OPTION in kwargs and not thinking:
+        raise ValueError(f"{OPTION} limits thinking, which is off. Give thinking=True too.")
+    _require_extra()
+    from dspy_thoughts.lm.embedded.weights import fastest_precision
+
+    name, version, chosen = str(model), "", precision or fastest_precision()
     if (folder := Path(model)).is_dir():
         # DSPy's cache knows a model by name alone, and a folder's contents can change under its name.
         files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.iterdir())]
         name, version = str(folder.resolve()), "#" + hashlib.sha256(repr(files).encode()).hexdigest()[:8]
-    engine = LocalEngine(name, cache_tokens)
+    engine = LocalEngine(name, cache_tokens, chosen)
     engine.load()
+    # float32 goes unnamed, as it does in the caches, programs and studies of the releases that had no other.
+    options = f":{chosen}" * (chosen != "float32") + ":thinking" * thinking
     return dspy.LM(
-        PREFIX + name + version,
+        PREFIX + name + version + options,
         engine=engine,
-        async_engine=AsyncLocalEngine(name, cache_tokens),
+        async_engine=AsyncLocalEngine(name, cache_tokens, chosen),
         max_tokens=max_tokens,
-        **kwargs,
+        **{OPTION: DEFAULT_THINKING_TOKENS} | kwargs if thinking else kwargs,
     )
+
+
+def local_lm_named(model: str, precision: Precision | None = None) -> dspy.LM:
+    """The LM for `local/NAME[:PRECISION][:thinking][:MAX_TOKENS]`. `precision` serves if the string names none."""
+    name, options = model.removeprefix(PREFIX), dict[str, Any](precision=precision)
+    while not Path(name).is_dir() and (found := re.fullmatch(r"(.+):(\w+)", name)):
+        name, word = found.groups()
+        if word in PRECISIONS:
+            options["precision"] = word
+        elif word == "thinking":
+            options["thinking"] = True
+        elif word.isdecimal() and int(word):
+            options["max_tokens"] = int(word)
+        else:
+            raise ValueError(
+                f"Unknown option {word!r} in {model}. Choose from {', '.join(PRECISIONS)}, thinking, or the number of "
+                "tokens in the longest reply."
+            )
+    return local_lm(name.partition("#")[0], **options)
 
 
 def is_local(lm: dspy.BaseLM) -> bool:
     return isinstance(lm.engine, LocalEngine)
+
+
+def _require_extra() -> None:
+    if not all(map(find_spec, ("torch", "transformers", "psutil"))):
+        raise ImportError('Local models need the [local] extra: run pip install ".[local]" in a clone.')

@@ -11,7 +11,7 @@ import dspy
 from dspy.clients.backend_selection import select_backend
 from dspy.clients.model_metadata import model_info, rate
 
-from dspy_thoughts.lm.local import PREFIX, is_local, local_lm
+from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 
 DEFAULT_MODEL = PREFIX + "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -45,7 +45,7 @@ def unpriced(lm: dspy.BaseLM) -> ValueError:
 
 
 def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
-    """The LM for a DSPy model string, or for `local/<hub id or folder>`."""
+    """The LM for a DSPy model string, or for `local/<hub id or folder>` with its options."""
     if not model.startswith(PREFIX):
         # DSPy reads every provider's key from the environment but this one's, which it takes to need none.
         key = os.environ.get("HOSTED_VLLM_API_KEY") if model.startswith("hosted_vllm/") else None
@@ -58,7 +58,7 @@ def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
         return lm
     if api_base:
         raise ValueError(f"{model} runs in this process and takes no API base. For a server, use hosted_vllm/<name>.")
-    return local_lm(model.removeprefix(PREFIX).partition("#")[0])
+    return local_lm_named(model)
 
 
 def server_of(lm: dspy.BaseLM) -> str | None:

@@ -3,7 +3,7 @@
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 from dspy_thoughts.lm.models import is_private, make_lm
 
 
@@ -25,6 +25,8 @@ class ModelName(BaseModel):
             )
         if "://" in self.model:  # Some of litellm's providers take their address from the model's name.
             raise ValueError("The saved model's name holds an address, which is never used. Give lm= or --model.")
+        if self.model.startswith(PREFIX):
+            return local_lm_named(self.model, "float32")
         return make_lm(self.model, api_base if self.own_server else None)
 
     def check_stand_in(self, configured: dspy.BaseLM) -> None:

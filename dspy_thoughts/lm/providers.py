@@ -7,8 +7,12 @@ import dspy
 from dspy.lm15 import Request, Response, ThinkingPart
 from dspy.utils.exceptions import LMInvalidRequestError
 
+from dspy_thoughts.lm.continuing import is_continued, with_start_in_prompt
+from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.retries import Line
+from dspy_thoughts.lm.templated import fields_in, in_servers_terms, is_templated
+from dspy_thoughts.lm.thinking import allowance, with_thinking_apart
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +29,7 @@ class Provider:
         self.gives_logprobs: bool | None = None
         self.gives_several: bool | None = None
         self._takes_temperature, self._reasons = True, False
+        self._refused = frozenset[str]()
         self._said: dict[str, object] = {}
 
     def say_once(self, topic: str, message: str) -> None:
@@ -40,26 +45,36 @@ class Provider:
         config = request.config
         if not self._takes_temperature and config.temperature is not None:
             config = replace(config, temperature=None)
-        if self._reasons and _is_cramped(lm, request):
+        if self._reasons and _is_cramped(lm, request) and not allowance(request):
             config = replace(config, max_tokens=REASONING_MAX_TOKENS)
         elif (config.max_tokens or LEAST_MAX_TOKENS) < LEAST_MAX_TOKENS and self.model.startswith(
             ("openai/", "azure/")
         ):
             config = replace(config, max_tokens=LEAST_MAX_TOKENS)
-        return request if config is request.config else replace(request, config=config)
+        request = request if config is request.config else replace(request, config=config)
+        if is_templated(lm):
+            return in_servers_terms(request, self._refused)
+        return with_start_in_prompt(request) if is_continued(request) and not is_local(lm) else request
 
-    def learns_from_error(self, request: Request, error: LMInvalidRequestError) -> bool:
-        """Whether `fit` now mends what was refused."""
+    def learns_from_error(
+        self, lm: dspy.BaseLM, asked: Request, request: Request, error: LMInvalidRequestError
+    ) -> bool:
+        """Whether `fit` now mends what was refused, when it had made `request` of `asked`."""
+        if fields := {name for name in fields_in(request) if name in error.message}:
+            # A field that the user set on the model is still sent, and its refusal is for the user to see.
+            self._refused |= fields
+            self.say_once(f"{fields}", f"refuses {' and '.join(sorted(fields))}, so requests go without.")
+            return fields.isdisjoint(fields_in(self.fit(lm, asked)))
         if refused := request.config.temperature is not None and "temperature" in error.message.lower():
             self.note_no_temperature()
         return refused
 
-    def learns_from_reply(self, lm: dspy.BaseLM, request: Request, response: Response) -> bool:
+    def learns_from_reply(self, lm: dspy.BaseLM, asked: Request, request: Request, response: Response) -> bool:
         """Whether the model spent its limit on reasoning, for which `fit` now leaves room."""
-        if response.finish_reason != "length" or not _is_cramped(lm, request):
+        if response.finish_reason != "length" or not _is_cramped(lm, request) or allowance(asked):
             return False
-        thought = response.usage.reasoning_tokens or any(isinstance(p, ThinkingPart) for p in response.message.parts)
-        if reasons := bool(thought) or (response.text or "").lstrip().startswith("<think>"):
+        parts = with_thinking_apart(response).message.parts
+        if reasons := bool(response.usage.reasoning_tokens) or any(isinstance(part, ThinkingPart) for part in parts):
             self._reasons = True
             self.say_once(
                 "reasoning",

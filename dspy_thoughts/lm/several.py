@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
+from dspy.clients.call_result import response_text
 from dspy.lm15 import LM15Error, Message, Request, Response
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.lm.connection import engine_of
 from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.lm.thinking import thinking_tokens, with_thinking_apart
 
 
 def gives_several(lm: dspy.BaseLM) -> bool:
@@ -56,8 +58,11 @@ class _Several:
             raise provider._http_error(reply)
         body = reply.json()
         choices = [provider.response_from_openai_chat(body, choice=n) for n in range(len(body.get("choices") or [0]))]
-        packed = json.dumps([[choice.text or "", finish_of(choice)] for choice in choices])
-        return replace(choices[0], message=Message.assistant(packed), finish_reason="stop")
+        choices = [with_thinking_apart(choice) for choice in choices]
+        packed = json.dumps([[response_text(choice) or "", finish_of(choice)] for choice in choices])
+        whole = replace(choices[0], message=Message.assistant([part for one in choices for part in one.message.parts]))
+        usage = replace(whole.usage, reasoning_tokens=thinking_tokens(whole))
+        return replace(whole, message=Message.assistant(packed), finish_reason="stop", usage=usage)
 
 
 def _connection(lm: dspy.BaseLM, request: Request) -> Any:

@@ -22,14 +22,14 @@ from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_size
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
-from dspy_thoughts.search.settings import first_fault
+from dspy_thoughts.search.settings import THINKING, first_fault
 from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.search.watching import announcer
 from dspy_thoughts.signatures.derive import Signature, signature_of
 
 DEFAULT_BUDGET = Budget(calls=500)
 # Of a task's default settings, these hold for a method that the task was not written for too.
-ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency")
+ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency", *THINKING)
 
 _warned: "WeakSet[SearchModule]" = WeakSet()
 
@@ -252,6 +252,7 @@ def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
         sent_tokens=ledger.sent.tokens,
         retries=ledger.in_vain.calls,
         cached_tokens=ledger.cached_tokens,
+        thinking_tokens=ledger.thinking_tokens,
         seconds=time.monotonic() - ledger.started,
         calls_by_role=dict(sorted((+ledger.calls_by_role).items())),
         calls_by_model=dict(sorted((+ledger.calls_by_model).items())),

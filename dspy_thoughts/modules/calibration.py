@@ -44,4 +44,5 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
     ]
     lm = model_of(evaluator, default)
     facts = [prompts, lm and lm.model, settings.scoring, settings.value_batch, settings.adapter]
+    facts += [settings.thinking_tokens] * settings.judge_thinking
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

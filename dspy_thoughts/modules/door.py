@@ -47,12 +47,16 @@ class Door:
         *,
         payer: Payer | None = None,
         stand_in: Callable[..., dspy.Prediction] | None = None,
+        judging: bool = False,
     ) -> None:
-        """`stand_in` takes the place of each search directly within. It gets the search, its inputs and its run."""
+        """`stand_in` takes the place of each search directly within. It gets the search, its inputs and its run.
+
+        With `judging`, every call is asked as an evaluator's is.
+        """
         around = dspy.settings.adapter
         self.outer: Meter | None = dspy.settings.get(METER)
         parent = self.outer.door if self.outer else None
-        self.settings = settings
+        self.settings, self.judging = settings, judging
         self.lm = lm or dspy.settings.lm
         self.adapter: Any = around.door.adapter if isinstance(around, Meter) else around
         self.ledger: Ledger = Ledger(budget, parent.ledger if parent else None)

@@ -10,9 +10,12 @@ from dspy.clients.call_result import response_text
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import AdapterParseError
 
+from dspy_thoughts.lm import continuing
 from dspy_thoughts.lm.failures import finish_of
+from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.tags import without_tags
+from dspy_thoughts.lm.thinking import with_thinking_apart
 from dspy_thoughts.modules.asks import Ask, Reply
 from dspy_thoughts.modules.bundles import Bundle
 from dspy_thoughts.modules.crew import Turn
@@ -37,10 +40,12 @@ class Meter:
         # A search that serves as a role must not repeat itself from one outer sample to the next.
         outer = door.outer.rollout if door.outer else ()
         self.rollout: tuple[int, ...] = (*outer, ask.sample) if outer or ask.sample else ()
+        self.judging: bool = ask.role == "evaluator" or door.judging or bool(door.outer and door.outer.judging)
 
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
-        options = request_options(lm, self.door.settings, self.rollout) | self.ask.config | lm_kwargs
-        adapter, metered = choose_adapter(self.door.settings, self.door.adapter, lm), _MeteredLM(self, lm)
+        options = request_options(lm, self.door.settings, self.rollout, self.judging) | self.ask.config | lm_kwargs
+        adapter = choose_adapter(self.door.settings, self.door.adapter, lm)
+        metered = _MeteredLM(self, lm, options.pop(continuing.OPTION, None))
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
             parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
@@ -83,8 +88,8 @@ class Meter:
 
 
 class _MeteredLM:
-    def __init__(self, meter: Meter, lm: dspy.BaseLM) -> None:
-        self._meter, self._lm = meter, lm
+    def __init__(self, meter: Meter, lm: dspy.BaseLM, start: str | None) -> None:
+        self._meter, self._lm, self._start = meter, lm, start
         self.text: str | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -92,6 +97,7 @@ class _MeteredLM:
 
     def __call__(self, request: Request, **options: Any) -> Response:
         meter, reply, response, self.text = self._meter, self._meter.reply, None, None
+        request = continuing.with_start(request, self._start) if self._start else request
         send, reply.provider = Sender(meter, self._lm, request, options).send, provider_of(self._lm)
         if meter.bundle:
             bundle, place = meter.bundle
@@ -99,7 +105,9 @@ class _MeteredLM:
                 bundle.fetch(self._lm, send)
             meter.pass_turn()
             response = bundle.take(place, meter.door.ledger.seconds_left())
-        response = response or send()
+        response = with_thinking_apart(response or send())
+        if self._start:
+            response = continuing.whole_reply(response, self._start, may_repeat=not is_local(self._lm))
         reply.logprobs, reply.fault = response.logprobs or (), FAULTS.get(finish_of(response))
         self.text = reply.text = response_text(response) or ""
         self.text.encode()  # Half of a surrogate pair would break each later prompt that quotes it.

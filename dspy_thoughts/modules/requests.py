@@ -12,6 +12,8 @@ from dspy_thoughts.lm.compact import CompactAdapter
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import Price, server_of
 from dspy_thoughts.lm.providers import REASONING_MAX_TOKENS, provider_of
+from dspy_thoughts.lm.templated import is_templated
+from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION, allowance
 from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
@@ -39,11 +41,11 @@ def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None) 
     return configured or ADAPTERS["compact" if lm and is_local(lm) else "xml"]
 
 
-def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...]) -> Values:
+def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...], judging: bool) -> Values:
     """The first sample is the model's ordinary reply. Later ones get a temperature and an identity of their own."""
     reasons = "max_completion_tokens" in lm.kwargs  # DSPy's mark on a model that takes no temperature
     own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
-    options: Values = {}
+    options = _thinking_options(lm, settings, judging)
     if reasons:
         options["max_completion_tokens"] = own_limit or REASONING_MAX_TOKENS
     else:
@@ -60,6 +62,20 @@ def request_options(lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...
     return options
 
 
+def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Values:
+    """A model is left to its own habit unless a setting says otherwise. When it judges, one always does."""
+    thinks = settings.judge_thinking if judging else settings.thinking
+    if not (is_local(lm) or is_templated(lm)):
+        if settings.judge_thinking if judging else thinks is not None:
+            provider_of(lm).say_once("thinking", "has no chat template to take `thinking`. Set its reasoning_effort.")
+        return {}
+    if thinks is None and not lm.kwargs.get(OPTION):
+        return {}
+    if thinks is False:
+        return {OPTION: None if is_local(lm) else 0}  # The embedded engine thinks only when it is told to.
+    return {OPTION: settings.thinking_tokens or lm.kwargs.get(OPTION) or DEFAULT_THINKING_TOKENS}
+
+
 def request_key(lm: dspy.BaseLM, request: Request, options: Values) -> bytes:
     """Equal for requests that one reply may answer."""
     sample = options.get("rollout_id", lm.kwargs.get("rollout_id"))
@@ -71,7 +87,7 @@ def worst_spend(request: Request, price: Price | None, unlimited: int = DEFAULT_
     parts = [part for message in request.messages for part in message.parts]
     prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
     prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
-    return _spend(prompt, samples * (request.config.max_tokens or unlimited), price)
+    return _spend(prompt, samples * ((request.config.max_tokens or unlimited) + (allowance(request) or 0)), price)
 
 
 def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:

@@ -17,6 +17,7 @@ from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.retries import Tries
 from dspy_thoughts.lm.secrets import scrub
 from dspy_thoughts.lm.several import several
+from dspy_thoughts.lm.thinking import thinking_tokens
 from dspy_thoughts.modules.flights import one_at_a_time
 from dspy_thoughts.modules.requests import actual_spend, request_key, worst_spend
 from dspy_thoughts.search.budget import OutOfBudget, Spend
@@ -70,10 +71,10 @@ class Sender:
                 try:
                     response = self._with_retries(request, samples)
                 except errors.LMInvalidRequestError as error:
-                    if not self._provider.learns_from_error(request, error):
+                    if not self._provider.learns_from_error(self._lm, self._request, request, error):
                         raise
                 else:
-                    if not self._provider.learns_from_reply(self._lm, request, response):
+                    if not self._provider.learns_from_reply(self._lm, self._request, request, response):
                         return response
         except CapReached as refusal:
             self._door.fail(refusal, up_to_payer=True)
@@ -172,5 +173,6 @@ class Sender:
             else:
                 reused = 0 if cached or not response else response.usage.cache_read_tokens or 0
                 facts: Values = {"cached": cached, "priced": price is not None, "reused": reused}
+                facts["thinking"] = thinking_tokens(response) if response else 0
                 door.ledger.settle(worst, spend, role=meter.ask.role, model=lm.model, **facts)
                 meter.add(spend)

@@ -15,6 +15,7 @@ from dspy_thoughts.optimize.prompts import Prompt, with_prompt
 from dspy_thoughts.optimize.reserve import cost_of
 from dspy_thoughts.optimize.roles import RoleCompiler
 from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.search.settings import THINKING
 
 CHAIN, VOTE = "tuned chain of thought", "tuned self-consistency"
 NO_CASCADE = "tuned, with no cascade"
@@ -46,7 +47,7 @@ def in_place_of_searches(
     replaced = {}
     for path, search in searches_in(student).items():
         lm = model_of(getattr(search, "generator", search), search.default_lm())
-        shared = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens"})
+        shared = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING})
         replaced[path] = method(search.task, lm=lm, **shared, **settings)
         if prompt := (prompts or {}).get(path):
             replaced[path] = with_prompt(replaced[path], "generator", prompt)

@@ -66,7 +66,8 @@ def join(store: Store, identity: dict[str, Any]) -> None:
     if stored["format"] > FORMAT:
         raise ValueError(f"The study {store.study} has format {stored['format']}. Upgrade dspy-thoughts.")
     if changed := _changes(stored, identity):
-        raise ValueError(f"The study {store.study} was begun with another {changed}. Give this one a new name.")
+        local = " A local model's precision and longest reply are part of it." * ("model" in changed)
+        raise ValueError(f"The study {store.study} was begun with another {changed}.{local} Give this one a new name.")
     if not is_new:
         spent = "{calls:,.0f} calls and {tokens:,.0f} tokens".format(**store.account())
         logger.warning("Going on with the study %s, which has spent %s.", store.study, spent)

@@ -11,6 +11,7 @@ from dspy_thoughts.lm.failures import fault_of
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.lm.providers import REASONING_MAX_TOKENS
 from dspy_thoughts.lm.secrets import scrub
+from dspy_thoughts.lm.thinking import OPTION
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.requests import actual_spend, worst_spend
 from dspy_thoughts.modules.sending import CapReached, Payer, passing
@@ -37,7 +38,8 @@ class StrayCalls(BaseCallback):
         request = inputs.get("prompt") or options.get("request")
         if not isinstance(request, Request):
             limit = options.get("max_tokens") or options.get("max_completion_tokens")
-            request = Request(instance.model, (Message.user(str(request)),), config=Config(max_tokens=limit))
+            config = Config(max_tokens=limit, extensions={OPTION: options.get(OPTION)})
+            request = Request(instance.model, (Message.user(str(request)),), config=config)
         n, each = options.get("n") or 1, worst_spend(request, price, REASONING_MAX_TOKENS)
         worst = Spend(n, n * each.tokens, n * each.dollars)
         self._payer.admit(worst)

@@ -50,9 +50,12 @@ STOCK: Mapping[str, Callable[[int, dspy.BaseLM], Teleprompter]] = {
 class Role(dspy.Module):
     """One role as a program of its own, asked just as a search asks it. A bad reply is an empty prediction."""
 
-    def __init__(self, role: dspy.Module, settings: Settings, gives_values: bool, default: dspy.BaseLM | None) -> None:
+    def __init__(
+        self, role: dspy.Module, settings: Settings, example: LabelledState, default: dspy.BaseLM | None
+    ) -> None:
         super().__init__()
-        self.role, self.settings, self.gives_values = copy_of(role), settings, gives_values
+        self.role, self.settings, self.gives_values = copy_of(role), settings, example.is_value
+        self.judging = example.role.endswith("evaluator")
         # The role's model is given as DSPy's setting, which is where teleprompters put their teacher's.
         # A second model within the role is pinned at each call, since they erase pins.
         main = model_of(role, default)
@@ -62,7 +65,7 @@ class Role(dspy.Module):
     def forward(self, **inputs: Any) -> dspy.Prediction:
         for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
             predictor.lm = pin or predictor.lm
-        with Door(self.settings).open() as door:
+        with Door(self.settings, judging=self.judging).open() as door:
             if self.gives_values:
                 [(found, [reply, *_], _)] = value(door, self.role, [inputs])
             else:
@@ -121,7 +124,7 @@ def run_stock(
     writers = Settings(adapter=search.settings.adapter, concurrency=search.settings.concurrency)
     with Door(writers, lm=lm).open() as door:
         try:
-            return stock.compile(Role(role, search.settings, train[0].is_value, search.default_lm()), **options).role
+            return stock.compile(Role(role, search.settings, train[0], search.default_lm()), **options).role
         except AdapterParseError:
             door.raise_failure()
             return role  # Its prompt writer could not be understood, so it has nothing to offer.

@@ -62,7 +62,7 @@ class Ledger:
         self.calls_by_role: Counter[str] = Counter()
         self.calls_by_model: Counter[str] = Counter()
         self.priced = True
-        self.cached_tokens = 0
+        self.cached_tokens = self.thinking_tokens = 0
         self.started = time.monotonic()
         self.keep_room = False
         """Whether to hold back enough for one more call, the one that answers."""
@@ -136,6 +136,7 @@ class Ledger:
         cached: bool = False,
         priced: bool = True,
         reused: int = 0,
+        thinking: int = 0,
     ) -> None:
         with self._changed:
             for ledger in self._chain:
@@ -146,6 +147,7 @@ class Ledger:
                 ledger.calls_by_model[model] += actual.calls
                 ledger.priced &= priced
                 ledger.cached_tokens += reused
+                ledger.thinking_tokens += thinking
             self._changed.notify_all()
 
     def note_free_calls(self, model: str, count: int) -> None:

@@ -110,6 +110,8 @@ class Search(BaseModel):
     retries: int
     cached_tokens: int
     """Of the prompt tokens sent, those that the provider says it read from its prompt cache."""
+    thinking_tokens: int = 0
+    """Of `tokens`, those that models spent thinking before they replied."""
     seconds: float
     calls_by_role: dict[str, int]
     calls_by_model: dict[str, int]
@@ -121,6 +123,7 @@ class Search(BaseModel):
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
+        facts += [f"{self.thinking_tokens:,} tokens of thinking"] if self.thinking_tokens else []
         facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
         facts += [f"{self.retries} retries"] if self.retries else []
         facts += [f"${self.cost:.4f}"] if self.cost else []

@@ -16,6 +16,7 @@ from pydantic import (
 from dspy_thoughts.search.limits import MOST_NESTING
 
 MOST_CONCURRENCY = 1024
+THINKING = ("thinking", "judge_thinking", "thinking_tokens")
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 # Of the settings that multiply a search's size.
@@ -32,6 +33,9 @@ class Settings(BaseModel):
     value_batch: Size = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
     max_tokens: PositiveInt | None = None
+    thinking: bool | None = None
+    judge_thinking: bool = False
+    thinking_tokens: PositiveInt | None = None
     concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True

@@ -2,7 +2,7 @@
 
 Each step packs the uncomputed tokens of all live requests into a single row. An attention mask lets a token see its
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
-the cache never outgrows its slots.
+the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
 
 A small step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
 request would have drawn, so guessing changes no reply.
@@ -16,14 +16,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from dspy_thoughts.lm.embedded.attention import SlotCache, Span, group
+from dspy_thoughts.lm.embedded.attention import Layout, SlotCache, heads_of
 from dspy_thoughts.lm.embedded.prefixes import Node, PrefixTree
 from dspy_thoughts.lm.embedded.sequence import Sequence
 
-MAX_SEQUENCES = 48
+MAX_SEQUENCES = 64
 STEP_TOKENS = 256
 # A step of fewer rows than this waits on memory and not on arithmetic, so guessed tokens ride along almost free.
-CHEAP_ROWS = 16
+CHEAP_ROWS = 8
+# The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
+HEADROOM = 64
 
 
 class Batcher:
@@ -58,15 +60,26 @@ class Batcher:
                 self._live, self._tree = [], PrefixTree(self.capacity)
 
     def _admit(self) -> None:
-        """Let in waiting sequences while all that are live could still reach their full length."""
-        room = self._tree.available - sum(sequence.limit - len(sequence.path) for sequence in self._live)
+        """Let in waiting sequences while all that are live have room to grow, and send back those that have none."""
+
+        def expected(sequence: Sequence) -> int:
+            return min(sequence.limit, len(sequence.tokens) + HEADROOM)
+
+        room = self._tree.available - sum(expected(sequence) - len(sequence.path) for sequence in self._live)
         while self._waiting and len(self._live) < MAX_SEQUENCES:
             sequence = self._waiting[0]
-            room -= sequence.limit - self._tree.held(sequence.tokens)
-            if room < 0:
-                return
+            if (room := room - expected(sequence) + self._tree.held(sequence.tokens)) < 0:
+                break
             self._live.append(self._waiting.popleft())
             self._skip_cached(sequence)
+        while len(self._live) > 1 and self._tree.available < self._uncomputed() + CHEAP_ROWS:
+            self._waiting.appendleft(newest := self._live.pop())
+            self._tree.release(newest.path)
+            newest.furthest = max(newest.furthest, len(newest.path))
+            newest.path.clear()
+
+    def _uncomputed(self) -> int:
+        return sum(len(sequence.tokens) - len(sequence.path) for sequence in self._live)
 
     def _skip_cached(self, sequence: Sequence) -> None:
         # The last token is always computed, for its logits.
@@ -75,14 +88,14 @@ class Batcher:
             if (token := sequence.tokens[len(sequence.path)]) not in parent.children:
                 return
             sequence.path.append(self._tree.acquire(parent, token))
-            sequence.reused += 1
+            sequence.reused += len(sequence.path) > sequence.furthest
 
     def _step(self) -> None:
         rows: dict[Node, tuple[Sequence, int]] = {}
         wanted: dict[Sequence, list[Node]] = {}
         # In prefix order, so that those which share most are neighbours for attention.
         live = sorted(self._live, key=lambda sequence: sequence.tokens)
-        spare = (CHEAP_ROWS - sum(len(sequence.tokens) - len(sequence.path) for sequence in live)) // len(live)
+        spare = (CHEAP_ROWS - self._uncomputed()) // len(live)
         # Replies that are under way come first. A long prompt then takes what is left, over as many steps as it needs.
         room = STEP_TOKENS - len(live)
         for sequence in live:
@@ -96,15 +109,13 @@ class Batcher:
                 rows.setdefault(node, (sequence, position))
             if len(sequence.path) >= known:
                 wanted[sequence] = sequence.path[known - 1 :]
-        logits = self._forward(rows, [node for nodes in wanted.values() for node in nodes])
-        for (sequence, nodes), scores in zip(
-            wanted.items(), logits.split([*map(len, wanted.values())]) if wanted else (), strict=True
-        ):
-            self._advance(sequence, nodes, scores)
+        logits = self._forward(rows, list(dict.fromkeys(node for nodes in wanted.values() for node in nodes)))
+        for sequence, nodes in wanted.items():
+            self._advance(sequence, nodes, logits)
 
-    def _advance(self, sequence: Sequence, nodes: list[Node], logits: torch.Tensor) -> None:
-        for scores, guess in zip(logits, [*nodes[1:], None], strict=True):
-            if (reason := sequence.advance(scores)) or not guess or guess.token != sequence.tokens[-1]:
+    def _advance(self, sequence: Sequence, nodes: list[Node], logits: dict[Node, torch.Tensor]) -> None:
+        for node, guess in zip(nodes, [*nodes[1:], None], strict=True):
+            if (reason := sequence.advance(logits[node])) or not guess or guess.token != sequence.tokens[-1]:
                 break
         kept = 0 if reason else len(sequence.tokens) - 1
         self._tree.release(sequence.path[kept:])
@@ -114,15 +125,15 @@ class Batcher:
             sequence.finished.set_result(reason)
 
     @torch.inference_mode()
-    def _forward(self, rows: dict[Node, tuple[Sequence, int]], wanted: list[Node]) -> torch.Tensor:
+    def _forward(self, rows: dict[Node, tuple[Sequence, int]], wanted: list[Node]) -> dict[Node, torch.Tensor]:
         """Compute the nodes in `rows`, and return the logits after each of `wanted`."""
-        spans = [
-            Span([position for _, position in own], np.array([node.slot for node in sequence.path]))
-            for sequence, own in groupby(rows.values(), key=lambda row: row[0])
-        ]
+        device, by_sequence = self.model.device, []
+        for sequence, own in groupby(rows.values(), key=lambda row: row[0]):
+            slots = np.array([node.slot for node in sequence.path])
+            by_sequence.append([slots[: position + 1] for _, position in own])
 
         def tensor(values: Any) -> torch.Tensor:
-            return torch.as_tensor(values, dtype=torch.long, device=self.model.device)
+            return torch.as_tensor(values, dtype=torch.long, device=device)
 
         row_of = {node: row for row, node in enumerate(rows)}
         self._cache.write = tensor([node.slot for node in rows])
@@ -131,9 +142,9 @@ class Batcher:
         output = self.model(
             input_ids=tensor([[node.token for node in rows]]),
             position_ids=tensor([[position for _, position in rows.values()]]),
-            attention_mask=torch.empty(1, 1, 0, 0, device=self.model.device),  # Each group has its own.
+            attention_mask=torch.empty(1, 1, 0, 0, device=device),  # The layout takes its place.
             cache=self._cache,
-            groups=group(spans, self.model.device),
+            layout=Layout(by_sequence, *heads_of(self.model.config), device, in_parts=device.type == "cpu"),
             logits_to_keep=tensor([row_of[node] for node in wanted] or [0]),
         )
-        return output.logits[0, : len(wanted)].float().cpu()
+        return dict(zip(wanted, output.logits[0].float().cpu(), strict=False))

@@ -5,80 +5,81 @@ from functools import cache
 from typing import Any
 
 import transformers
-from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, UnsupportedFeatureError, Usage
+from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, ThinkingPart, Usage
 
+from dspy_thoughts.lm.embedded.attention import heads_of
 from dspy_thoughts.lm.embedded.batcher import Batcher
+from dspy_thoughts.lm.embedded.memory import free_bytes
 from dspy_thoughts.lm.embedded.sequence import Sequence
-from dspy_thoughts.lm.embedded.weights import load_model
+from dspy_thoughts.lm.embedded.template import ChatTemplate
+from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model, weights_size
 
-CACHE_BYTES = 1_500_000_000
+CACHE_BYTES = 3_000_000_000
 LEAST_CACHE_TOKENS = 8192
+# For a step's activations and logits.
+WORKING_BYTES = 500_000_000
 
 _loading = threading.Lock()
 
 
 class ChatModel:
-    def __init__(self, name: str, cache_tokens: int | None) -> None:
+    def __init__(self, name: str, cache_tokens: int | None, precision: str) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if not self.tokenizer.chat_template:
-            raise ValueError("it has no chat template; use an instruction-tuned model")
+        self.template = ChatTemplate(self.tokenizer)
+        self._encoding = threading.Lock()  # A tokenizer keeps the options of one call as its own state.
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
         if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise ValueError(f"it has {', '.join(sorted(other))} layers, and only attention layers can share a cache")
-        cache_tokens = cache_tokens or max(LEAST_CACHE_TOKENS, CACHE_BYTES // _bytes_a_token(config))
+        cache_tokens = _cache_that_fits(config, precision, cache_tokens)
         # Within its window, sliding attention is full attention, which is all that the batcher's mask expresses.
         window = getattr(config, "sliding_window", None) or cache_tokens
         self.context = min(config.max_position_embeddings, window, cache_tokens)
-        model = load_model(name)
+        model = load_model(name, precision)
         ends = model.generation_config.eos_token_id
         self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.batcher = Batcher(model, cache_tokens)
 
     def complete(self, request: Request) -> Response:
-        prompt = self.encode(request)
-        room = self.context - len(prompt)
-        if room < 1:
-            raise ContextLengthError(f"The prompt has {len(prompt)} tokens and the context holds {self.context}.")
-        max_tokens = min(request.config.max_tokens or room, room)
-        sequence = Sequence(prompt, request.config, max_tokens, self.tokenizer, self._ends)
+        with self._encoding:
+            prompt = self.template.render(request)
+            sequence = Sequence(prompt, request, self.context, self.tokenizer, self._ends)
+        if (length := len(prompt.tokens)) >= self.context:
+            raise ContextLengthError(f"The prompt has {length} tokens and the context holds {self.context}.")
         reason = self.batcher.run(sequence)
+        thought = [ThinkingPart(sequence.thinking)] if sequence.thinking else []
         return Response(
             id=None,
             model=request.model,
-            message=Message.assistant(sequence.text),
+            message=Message.assistant((*thought, TextPart(sequence.text))),
             finish_reason=reason,
             usage=Usage(
-                input_tokens=len(prompt),
-                output_tokens=len(sequence.tokens) - len(prompt),
+                input_tokens=length,
+                output_tokens=len(sequence.tokens) - length,
+                reasoning_tokens=sequence.reply_start - length,
                 cache_read_tokens=sequence.reused,
             ),
             logprobs=tuple(sequence.logprobs) or None,
         )
 
-    def encode(self, request: Request) -> list[int]:
-        if request.tools or any(not isinstance(part, TextPart) for turn in request.messages for part in turn.parts):
-            raise UnsupportedFeatureError("The embedded engine reads text only: no tools, images or audio.")
-        turns = [{"role": turn.role, "content": "".join(part.text for part in turn.parts)} for turn in request.messages]
-        if request.system:
-            turns.insert(0, {"role": "system", "content": request.system})
-        return self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
 
-
-def _bytes_a_token(config: Any) -> int:
-    """Of keys and values, in float32."""
+def _cache_that_fits(config: Any, precision: str, asked: int | None) -> int:
+    """The cache's size in tokens. Refuses a model that leaves no room for one, before its weights are fetched."""
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return (
-        8
-        * config.num_hidden_layers
-        * (getattr(config, "num_key_value_heads", None) or config.num_attention_heads)
-        * width
-    )
+    each = 2 * config.num_hidden_layers * heads_of(config)[1] * width * dtype_for(precision).itemsize
+    weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
+    least = asked or LEAST_CACHE_TOKENS
+    if (needed := weights + least * each) > free:
+        raise ValueError(
+            f"in {precision} it needs {needed / 1e9:.1f} GB, of which {least * each / 1e9:.1f} are for its cache, and "
+            f"{free / 1e9:.1f} GB are free. Choose a smaller model, a lower precision or fewer cache_tokens"
+        )
+    return asked or max(least, min(CACHE_BYTES, (free - weights) // 2) // each)
 
 
 _load = cache(ChatModel)
 
 
-def chat_model(name: str, cache_tokens: int | None) -> ChatModel:
+def chat_model(name: str, cache_tokens: int | None, precision: str) -> ChatModel:
     """The one copy of these weights in this process."""
     with _loading:
-        return _load(name, cache_tokens)
+        return _load(name, cache_tokens, precision)

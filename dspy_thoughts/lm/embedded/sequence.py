@@ -1,61 +1,102 @@
 """One request in the making: its tokens so far, how the next is chosen, and when it ends."""
 
-import hashlib
 from concurrent.futures import Future
 from itertools import cycle, islice
 from typing import Any
 
 import torch
-from dspy.lm15 import Config, TokenLogprob, TopLogprob
+from dspy.lm15 import Request, TokenLogprob, TopLogprob
 
 from dspy_thoughts.lm.embedded.prefixes import Node
+from dspy_thoughts.lm.embedded.sampling import Sampler
+from dspy_thoughts.lm.embedded.template import Prompt
+from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
 
 LONGEST_MATCH = 16
 
 
 class Sequence:
-    def __init__(self, prompt: list[int], config: Config, max_tokens: int, tokenizer: Any, ends: set[int]) -> None:
-        self.tokens = list(prompt)
-        self.prompt_length = len(prompt)
-        self.limit = len(prompt) + max_tokens
+    """The model may think first. Stop strings, choices and `max_tokens` are for the reply that follows."""
+
+    def __init__(self, prompt: Prompt, request: Request, context: int, tokenizer: Any, ends: set[int]) -> None:
+        config, vocabulary = request.config, tokenizer.added_tokens_encoder
+        self.tokens = list(prompt.tokens)
+        self.prompt_length = self.reply_start = len(self.tokens)
         self.path: list[Node] = []
-        self.reused = 0
-        self.text = ""
+        self.reused = self.furthest = 0
+        """How many tokens came from the cache, and how far it had got if it was ever sent back to wait."""
         self.logprobs: list[TokenLogprob] = []
         self.finished: Future[str] = Future()
-        self._config, self._tokenizer, self._ends = config, tokenizer, ends
+        self._config, self._tokenizer, self._ends, self._context = config, tokenizer, ends, context
+        self._sample = Sampler(config, prompt.tokens)
+        self._text: str | None = None
         # The replies still allowed, if the request lists any, each with the tokens that it has yet to write.
         self._choices: dict[str, list[int]] = {
             choice: [*tokenizer.encode(choice, add_special_tokens=False), tokenizer.eos_token_id]
             for choice in (config.extensions or {}).get("choices") or []
         }
-        if self._choices:
-            self.limit = min(self.limit, len(prompt) + max(map(len, self._choices.values())))
-        self._random = torch.Generator()
-        if config.seed is None:
-            self._random.seed()
-        else:
-            digest = hashlib.blake2b(repr((config.seed, prompt)).encode(), digest_size=7).digest()
-            self._random.manual_seed(int.from_bytes(digest))
+        self._max_tokens = min(config.max_tokens or context, max(map(len, self._choices.values()), default=context))
+        self._open = vocabulary.get(OPEN)
+        self._in_thought = prompt.in_thought
+        # In a context too short for both, the reply keeps up to half of what is left.
+        room = context - len(self.tokens)
+        self._allowance = min(allowance(request) or 0, max(room - self._max_tokens, room // 2))
+        self._closing = tokenizer.encode(f"\n{CLOSE}\n", add_special_tokens=False)
+        self._forced: list[int] = []
+
+    @property
+    def limit(self) -> int:
+        """The length at which it is cut off. Thinking moves that on."""
+        return min(self._context, self.reply_start + self._max_tokens)
+
+    @property
+    def text(self) -> str:
+        text = self._decode(self.tokens[self.reply_start :]) if self._text is None else self._text
+        return text.lstrip() if self.reply_start > self.prompt_length else text
+
+    @property
+    def thinking(self) -> str:
+        thought = self._decode(self.tokens[self.prompt_length : self.reply_start])
+        return thought.partition(CLOSE)[0].strip().removeprefix(OPEN).strip()
 
     def advance(self, logits: torch.Tensor) -> str | None:
         """Add one token. Returns the finish reason once the reply is complete."""
-        allowed = self._allowed()
+        reason = self._think(logits) if self._in_thought else self._reply(logits)
+        return reason or ("length" if len(self.tokens) >= self.limit else None)
+
+    def _think(self, logits: torch.Tensor) -> None:
+        """Thinking that uses up its allowance, or would end the turn, is closed, so that a reply always follows."""
+        if not self._forced:
+            has_room = len(self.tokens) - self.prompt_length + len(self._closing) < self._allowance
+            token = self._sample(logits) if has_room else None
+            self._forced = self._closing.copy() if token is None or token in self._ends else [token]
+        self.tokens.append(self._forced.pop(0))
+        self.reply_start = len(self.tokens)
+        # The line break after the tag is the thinking's too, since a choice must be the reply's first token.
+        tail = self._tokenizer.decode(self.tokens[self.prompt_length :][-len(self._closing) - 2 :])
+        if not self._forced and tail.endswith(CLOSE):
+            self._forced = self._closing[-1:]
+        self._in_thought = bool(self._forced) or CLOSE not in tail
+
+    def _reply(self, logits: torch.Tensor) -> str | None:
+        is_first, allowed = len(self.tokens) == self.prompt_length, self._allowed()
+        if is_first and allowed and self._allowance and self._open is not None:
+            allowed.append(self._open)
         token = allowed[self._sample(logits[allowed])] if allowed else self._sample(logits)
         self.tokens.append(token)
+        if is_first and token == self._open:
+            self._in_thought, self.reply_start = True, len(self.tokens)
+            return None
         if self._config.logprobs is not None and token not in self._ends:
             self.logprobs.append(self._logprob(logits.log_softmax(-1), token, self._config.logprobs))
         self._choices = {choice: rest[1:] for choice, rest in self._choices.items() if rest[0] == token}
         if len(self._choices) == 1:
-            [self.text] = self._choices
+            [self._text] = self._choices
             return "stop"
-        if token in self._ends:
-            return "stop"
-        self.text = self._tokenizer.decode(self.tokens[self.prompt_length :], skip_special_tokens=True)
-        if stops := [self.text.index(stop) for stop in self._config.stop if stop in self.text]:
-            self.text = self.text[: min(stops)]
-            return "stop"
-        return "length" if len(self.tokens) >= self.limit else None
+        text = self.text if self._config.stop else ""
+        if stops := [text.index(stop) for stop in self._config.stop if stop in text]:
+            self._text = text[: min(stops)]
+        return "stop" if stops or token in self._ends else None
 
     def guess(self, most: int) -> list[int]:
         """What followed the last time that the text ended as it does now. A longer match earns a longer guess."""
@@ -74,22 +115,8 @@ class Sequence:
     def _allowed(self) -> list[int]:
         return list(dict.fromkeys(rest[0] for rest in self._choices.values()))
 
-    def _sample(self, logits: torch.Tensor) -> int:
-        config = self._config
-        if not config.temperature:
-            return int(logits.argmax())
-        probabilities = (logits / config.temperature).softmax(-1)
-        if config.top_k or config.top_p:
-            best, order = probabilities.topk(min(config.top_k or len(logits), len(logits)))
-            best[best.cumsum(0) - best >= (config.top_p or 1.0) * best.sum()] = 0
-            return int(order[self._draw(best)])
-        return self._draw(probabilities)
-
-    def _draw(self, weights: torch.Tensor) -> int:
-        # `torch.multinomial` would draw a random number for every word of the vocabulary.
-        totals = weights.cumsum(0, dtype=torch.float64)
-        point = torch.rand((), generator=self._random, dtype=torch.float64) * totals[-1]
-        return int(torch.searchsorted(totals, point, right=True))
+    def _decode(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token not in self._ends], skip_special_tokens=True)
 
     def _logprob(self, logprobs: torch.Tensor, token: int, top: int) -> TokenLogprob:
         """The model's own log-probabilities, before temperature. Every choice is listed, however unlikely."""

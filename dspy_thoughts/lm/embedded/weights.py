@@ -1,38 +1,86 @@
-"""Load a causal language model in the form that runs fastest on this machine."""
+"""Load a causal language model at a precision, on the fastest device that has it."""
 
+from collections import Counter
 from typing import Any
 
 import torch
 import transformers
 
-from dspy_thoughts.lm.embedded import attention
+from dspy_thoughts.lm.embedded import attention, memory
+from dspy_thoughts.lm.embedded.linear import FusedLinear, PackedLinear, has_bfloat16, has_int8
+
+# By transformers' names, the layers of one block that read the same input.
+SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
-class PackedLinear(torch.nn.Module):
-    """A linear layer that keeps its weights in 16 bits, laid out once, and computes in float32.
-
-    A decoding step waits on memory, so half the bytes make it faster. Weights of 16 bits lose only what is below 1e-7.
-    """
-
-    def __init__(self, linear: torch.nn.Linear) -> None:
-        super().__init__()
-        bias = None if linear.bias is None else linear.bias.detach().float()
-        self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), bias)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
+def fastest_precision() -> str:
+    if _gpu():
+        return "bfloat16"
+    return "int8" if has_int8() else "bfloat16" if has_bfloat16() else "float32"
 
 
-def load_model(name: str) -> Any:
-    """The model on a GPU in its own precision, or else on the CPU in float32."""
+def device_for(precision: str) -> torch.device:
+    if precision == "int8" and not has_int8():
+        raise ValueError("int8 needs an x86 CPU with AVX2. Choose the precision bfloat16 or float32")
+    return torch.device("cpu" if precision == "int8" else _gpu() or "cpu")
+
+
+def dtype_for(precision: str) -> torch.dtype:
+    """Of all that is not a linear layer's own work: norms, attention and the cache."""
+    return torch.float32 if device_for(precision).type == "cpu" else getattr(torch, precision)
+
+
+def weights_size(config: Any, precision: str) -> int:
+    """The bytes that the loaded model takes, known before any weight is read or downloaded."""
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    total = sum(weight.numel() for weight in model.parameters())
+    if device_for(precision).type != "cpu":
+        return total * dtype_for(precision).itemsize
+    stored = (config.dtype or torch.float32).itemsize
+    linear = sum(layer.weight.numel() for layer in model.modules() if type(layer) is torch.nn.Linear)
+    embedding = model.get_input_embeddings().weight.numel()
+    others = max(0, total - linear - embedding)
+    each = {"int8": 1, "bfloat16": 2, "float32": stored if has_int8() else 4}[precision]
+    return linear * each + embedding * stored + others * 4
+
+
+def load_model(name: str, precision: str) -> Any:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(
         name, dtype="auto", attn_implementation=attention.NAME, use_safetensors=True, trust_remote_code=False
     ).eval()
-    if torch.cuda.is_available():
-        return model.cuda()
-    if model.dtype.itemsize == 2 and torch.backends.quantized.engine in ("x86", "fbgemm"):
-        # One layer at a time, so that the weights are never held twice.
-        for path in [path for path, layer in model.named_modules() if type(layer) is torch.nn.Linear]:
-            model.set_submodule(path, PackedLinear(model.get_submodule(path)))
-    return model.float()
+    if (device := device_for(precision)).type != "cpu":
+        # Buffers hold the rotary frequencies, which 16 bits would spoil.
+        for weight in model.parameters():
+            weight.data = weight.data.to(device, dtype_for(precision))
+        return model.to(device)
+    _pack_linear_layers(model, precision)
+    embedding = model.get_input_embeddings()
+    stays_narrow = type(embedding) is torch.nn.Embedding  # A plain look-up loses nothing by it.
+    for weight in model.parameters():
+        dtype = weight.dtype if stays_narrow and weight is embedding.weight else torch.float32
+        weight.data = weight.data.to(dtype, copy=True)
+    embedding.register_forward_hook(lambda _, __, output: output.float())
+    return model
+
+
+def _pack_linear_layers(model: Any, precision: str) -> None:
+    """A few at a time, so that the weights are never held twice."""
+    users = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
+    fusions: dict[tuple[str, str], list[str]] = {}
+    for path, layer in model.named_modules():
+        if type(layer) is torch.nn.Linear:
+            block, _, name = path.rpartition(".")
+            fusions.setdefault((block, SAME_INPUT.get(name, name)), []).append(path)
+    for paths in fusions.values():
+        layers = [model.get_submodule(path) for path in paths]
+        fused = FusedLinear(layers, precision)
+        for index, (path, layer) in enumerate(zip(paths, layers, strict=True)):
+            model.set_submodule(path, PackedLinear(fused, index, layer.bias))
+            if users[layer.weight.data_ptr()] == 1:
+                memory.discard(layer.weight)
+
+
+def _gpu() -> str | None:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None

@@ -1,0 +1,47 @@
+"""A request's turns become tokens, by the model's chat template."""
+
+import re
+from datetime import date
+from typing import Any, NamedTuple
+
+from dspy.lm15 import Request, TextPart, UnsupportedFeatureError
+
+from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
+
+# For templates that print the date. With the real one, a cached reply would not be the reply to today's prompt.
+TODAY = date(2025, 7, 1)
+DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    in_thought: bool
+    """Whether it ends within the model's thinking, as some templates make it."""
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.chat_template:
+            raise ValueError("it has no chat template; use an instruction-tuned model")
+        self._tokenizer = tokenizer
+        self._template = DATE.sub(lambda call: repr(TODAY.strftime(call[2])), tokenizer.get_chat_template())
+
+    def render(self, request: Request) -> Prompt:
+        """A last turn that is the assistant's is the start of its reply, and is left open."""
+        if request.tools or any(not isinstance(part, TextPart) for turn in request.messages for part in turn.parts):
+            raise UnsupportedFeatureError("The embedded engine reads text only: no tools, images or audio.")
+        turns = [("system", request.system)] if request.system else []
+        turns += [(turn.role, "".join(part.text for part in turn.parts)) for turn in request.messages]
+        start = turns.pop()[1] if turns[-1][0] == "assistant" else ""
+        head = self._tokenizer.apply_chat_template(
+            [{"role": role, "content": content} for role, content in turns],
+            chat_template=self._template,
+            add_generation_prompt=True,
+            enable_thinking=bool(allowance(request)),
+            sanitize_control_tokens=True,  # So that no text can end its own turn and begin another.
+            return_dict=False,
+        )
+        # Apart from the prompt, as the model wrote it, so that it finds its tokens in the cache.
+        tokens = head + self._tokenizer.encode(start, add_special_tokens=False, split_special_tokens=True)
+        reply = OPEN * self._tokenizer.decode(head[-8:]).rstrip().endswith(OPEN) + start.lstrip()
+        return Prompt(tokens, reply.startswith(OPEN) and CLOSE not in reply)

@@ -1,0 +1,49 @@
+"""The request fields of servers that apply a chat template themselves: vLLM, SGLang and llama.cpp."""
+
+from dataclasses import replace
+from typing import Any
+
+import dspy
+from dspy.lm15 import Request
+
+from dspy_thoughts.lm.continuing import is_continued, with_start_in_prompt
+from dspy_thoughts.lm.thinking import OPTION, allowance
+
+PREFIX = "hosted_vllm/"
+TEMPLATE = "chat_template_kwargs"
+# vLLM's name and llama.cpp's. Each passes over the other's.
+THINKING_BUDGETS = "thinking_token_budget", "thinking_budget_tokens"
+CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
+FIELDS = frozenset({TEMPLATE, *THINKING_BUDGETS, *CONTINUING})
+
+
+def is_templated(lm: dspy.BaseLM) -> bool:
+    return isinstance(lm.engine, str) and lm.model.startswith(PREFIX)
+
+
+def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
+    """The request with its thinking and the start of its reply put as a server takes them, but for `refused` fields."""
+    if allowance(request) is None and not is_continued(request):
+        return request
+    config, added = request.config, dict[str, Any]()
+    own = {name: value for name, value in (config.extensions or {}).items() if name != OPTION}
+    if (tokens := allowance(request)) is not None:
+        added[TEMPLATE] = {"enable_thinking": bool(tokens), **own.get(TEMPLATE, {})}
+        added |= dict.fromkeys(THINKING_BUDGETS if tokens else (), tokens)
+        config = replace(config, max_tokens=config.max_tokens and config.max_tokens + tokens)
+    if is_continued(request) and refused.isdisjoint(CONTINUING):
+        added |= CONTINUING
+    elif is_continued(request):
+        request = with_start_in_prompt(request)
+    extensions = own | {name: value for name, value in added.items() if name not in refused}
+    return replace(request, config=replace(config, extensions=extensions or None))
+
+
+def fields_in(request: Request) -> frozenset[str]:
+    return FIELDS.intersection(request.config.extensions or ())
+
+
+def without_fields(request: Request) -> Request:
+    """DSPy would send for litellm at the sight of them, though its own client passes them on."""
+    kept = {name: value for name, value in (request.config.extensions or {}).items() if name not in FIELDS}
+    return replace(request, config=replace(request.config, extensions=kept or None)) if fields_in(request) else request

@@ -1,0 +1,45 @@
+"""What a model writes before its reply: how much is allowed, and keeping it apart from the reply."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+from dspy.lm15 import Message, Request, Response, TextPart, ThinkingPart
+
+OPEN, CLOSE = "<think>", "</think>"
+# The option of a call that says how many tokens of thinking it allows, besides `max_tokens`. 0 turns thinking off.
+OPTION = "thinking_tokens"
+DEFAULT_THINKING_TOKENS = 2048
+
+
+def allowance(request: Request) -> int | None:
+    """The tokens that the model may think for, or None if that is left to the model."""
+    return (request.config.extensions or {}).get(OPTION)
+
+
+def with_thinking_apart(response: Response) -> Response:
+    """Moves thinking that a server left in the text to a part of its own, and drops its log-probabilities.
+
+    The opening tag may have been the prompt's, and the closing one may have been cut off.
+    """
+    text = "".join(part.text for part in response.message.parts if isinstance(part, TextPart))
+    thought, closed, reply = text.rpartition(CLOSE)
+    if not closed and text.lstrip().startswith(OPEN):
+        thought, reply = text, ""
+    if thought or closed:
+        others = [part for part in response.message.parts if not isinstance(part, TextPart)]
+        parts = ThinkingPart(thought.strip().removeprefix(OPEN).strip()), *others, TextPart(reply.lstrip())
+        response = replace(response, message=Message.assistant(parts))
+    tokens = response.logprobs or ()
+    if CLOSE in (spelt := "".join(token.token for token in tokens)):
+        start, ends = len(spelt) - len(spelt.rpartition(CLOSE)[2].lstrip()), accumulate(len(t.token) for t in tokens)
+        return replace(response, logprobs=tuple(t for t, end in zip(tokens, ends, strict=True) if end > start) or None)
+    return replace(response, logprobs=None) if thought and not closed else response
+
+
+def thinking_tokens(response: Response) -> int:
+    """As the provider reports them or, where it does not, the thinking's share of the reply's characters."""
+    if response.usage.reasoning_tokens:
+        return response.usage.reasoning_tokens
+    parts = with_thinking_apart(response).message.parts
+    thought, reply = (sum(len(p.text) for p in parts if isinstance(p, kind)) for kind in (ThinkingPart, TextPart))
+    return round((response.usage.output_tokens or 0) * thought / (thought + reply)) if thought else 0
