@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dspy_thoughts.lm.embedded.chat import ChatModel
 
 PREFIX = "local/"
+MAX_TOKENS = 1024
 
 Precision = Literal["float32", "bfloat16", "int8"]
 PRECISIONS = get_args(Precision)
@@ -65,7 +66,7 @@ def local_lm(
     *,
     precision: Precision | None = None,
     thinking: bool = False,
-    max_tokens: int = 1024,
+    max_tokens: int = MAX_TOKENS,
     cache_tokens: int | None = None,
     **kwargs: Any,
 ) -> dspy.LM:
@@ -129,6 +130,11 @@ def local_lm_named(model: str, precision: Precision | None = None) -> dspy.LM:
                 "tokens in the longest reply."
             )
     return local_lm(name.partition("#")[0], **options)
+
+
+def without_precision(model: str) -> str:
+    """A model's name as it would be in float32."""
+    return re.sub(rf":({'|'.join(PRECISIONS)})(?=(:thinking)?$)", "", model) if model.startswith(PREFIX) else model
 
 
 def is_local(lm: dspy.BaseLM) -> bool:

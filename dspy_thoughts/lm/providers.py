@@ -11,7 +11,7 @@ from dspy_thoughts.lm.continuing import is_continued, with_start_in_prompt
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.retries import Line
-from dspy_thoughts.lm.templated import fields_in, in_servers_terms, is_templated
+from dspy_thoughts.lm.templated import fields_in, fields_named, in_servers_terms, is_templated
 from dspy_thoughts.lm.thinking import allowance, with_thinking_apart
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Provider:
         self, lm: dspy.BaseLM, asked: Request, request: Request, error: LMInvalidRequestError
     ) -> bool:
         """Whether `fit` now mends what was refused, when it had made `request` of `asked`."""
-        if fields := {name for name in fields_in(request) if name in error.message}:
+        if fields := fields_named(request, error.message):
             # A field that the user set on the model is still sent, and its refusal is for the user to see.
             self._refused |= fields
             self.say_once(f"{fields}", f"refuses {' and '.join(sorted(fields))}, so requests go without.")

@@ -58,9 +58,9 @@ class _Several:
             raise provider._http_error(reply)
         body = reply.json()
         choices = [provider.response_from_openai_chat(body, choice=n) for n in range(len(body.get("choices") or [0]))]
-        choices = [with_thinking_apart(choice) for choice in choices]
         packed = json.dumps([[response_text(choice) or "", finish_of(choice)] for choice in choices])
-        whole = replace(choices[0], message=Message.assistant([part for one in choices for part in one.message.parts]))
+        parts = [part for choice in choices for part in with_thinking_apart(choice).message.parts]
+        whole = replace(choices[0], message=Message.assistant(parts))
         usage = replace(whole.usage, reasoning_tokens=thinking_tokens(whole))
         return replace(whole, message=Message.assistant(packed), finish_reason="stop", usage=usage)
 

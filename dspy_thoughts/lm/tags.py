@@ -7,13 +7,14 @@ import copy
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, get_args
 
 import dspy
 from dspy.adapters.types.base_type import CUSTOM_TYPE_END_IDENTIFIER as END
 from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER as START
 from dspy.adapters.utils import serialize_for_json
+from dspy.lm15 import Message, Response, TextPart
 from pydantic import BaseModel
 
 Values = dict[str, Any]
@@ -44,6 +45,15 @@ def without_markers(value: Any) -> Any:
     return _each_text(value, _escape_markers)
 
 
+def reply_without_markers(response: Response) -> Response:
+    """An adapter may put a reply to another model, as `TwoStepAdapter` does, and so may the modules after a search."""
+    parts = response.message.parts
+    if not any(isinstance(part, TextPart) and _MARKER.search(part.text) for part in parts):
+        return response
+    escaped = [TextPart(_escape_markers(part.text)) if isinstance(part, TextPart) else part for part in parts]
+    return replace(response, message=Message.assistant(escaped))
+
+
 def _escape_markers(text: str) -> str:
     return _MARKER.sub("< ", text)
 
@@ -70,7 +80,7 @@ def _each_text(value: Any, escape: Escape) -> Any:
         items = [_each_text(item, escape) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
     if isinstance(value, BaseModel):
-        held = dict(value)
+        held = vars(value) | (value.model_extra or {})
         return value if (escaped := _each_text(held, escape)) is held else value.model_copy(update=escaped)
     if is_dataclass(value) and not isinstance(value, type):
         held = {field.name: getattr(value, field.name) for field in fields(value)}

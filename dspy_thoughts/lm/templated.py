@@ -28,7 +28,7 @@ def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
     config, added = request.config, dict[str, Any]()
     own = {name: value for name, value in (config.extensions or {}).items() if name != OPTION}
     if (tokens := allowance(request)) is not None:
-        added[TEMPLATE] = {"enable_thinking": bool(tokens), **own.get(TEMPLATE, {})}
+        added[TEMPLATE] = {**own.get(TEMPLATE, {}), "enable_thinking": bool(tokens)}
         added |= dict.fromkeys(THINKING_BUDGETS if tokens else (), tokens)
         config = replace(config, max_tokens=config.max_tokens and config.max_tokens + tokens)
     if is_continued(request) and refused.isdisjoint(CONTINUING):
@@ -41,6 +41,11 @@ def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
 
 def fields_in(request: Request) -> frozenset[str]:
     return FIELDS.intersection(request.config.extensions or ())
+
+
+def fields_named(request: Request, message: str) -> set[str]:
+    """Those that an error objects to. For a Mistral tokenizer, vLLM says only `chat_template`."""
+    return {name for name in fields_in(request) if name.removesuffix("_kwargs") in message}
 
 
 def without_fields(request: Request) -> Request:

@@ -1,11 +1,13 @@
 """What a model writes before its reply: how much is allowed, and keeping it apart from the reply."""
 
+import re
 from dataclasses import replace
 from itertools import accumulate
 
 from dspy.lm15 import Message, Request, Response, TextPart, ThinkingPart
 
 OPEN, CLOSE = "<think>", "</think>"
+CLOSING = f"\n{CLOSE}\n"
 # The option of a call that says how many tokens of thinking it allows, besides `max_tokens`. 0 turns thinking off.
 OPTION = "thinking_tokens"
 DEFAULT_THINKING_TOKENS = 2048
@@ -22,18 +24,24 @@ def with_thinking_apart(response: Response) -> Response:
     The opening tag may have been the prompt's, and the closing one may have been cut off.
     """
     text = "".join(part.text for part in response.message.parts if isinstance(part, TextPart))
-    thought, closed, reply = text.rpartition(CLOSE)
-    if not closed and text.lstrip().startswith(OPEN):
-        thought, reply = text, ""
-    if thought or closed:
+    if start := _reply_start(text):
+        thought = text[:start].strip().removeprefix(OPEN).removesuffix(CLOSE).strip()
         others = [part for part in response.message.parts if not isinstance(part, TextPart)]
-        parts = ThinkingPart(thought.strip().removeprefix(OPEN).strip()), *others, TextPart(reply.lstrip())
-        response = replace(response, message=Message.assistant(parts))
+        response = replace(
+            response, message=Message.assistant((ThinkingPart(thought), *others, TextPart(text[start:])))
+        )
     tokens = response.logprobs or ()
-    if CLOSE in (spelt := "".join(token.token for token in tokens)):
-        start, ends = len(spelt) - len(spelt.rpartition(CLOSE)[2].lstrip()), accumulate(len(t.token) for t in tokens)
+    if start := _reply_start("".join(token.token for token in tokens)):
+        ends = accumulate(len(token.token) for token in tokens)
         return replace(response, logprobs=tuple(t for t, end in zip(tokens, ends, strict=True) if end > start) or None)
-    return replace(response, logprobs=None) if thought and not closed else response
+    return response
+
+
+def _reply_start(text: str) -> int:
+    """With no opening tag, a closing one counts only where a reply follows, and not in a quotation or a field."""
+    is_opened = text.lstrip().startswith(OPEN)
+    found = re.search(rf"{CLOSE}\s*" if is_opened else rf"{CLOSE}(?:\s+|(?=[\w<]))(?!\s|</)", text)
+    return found.end() if found else len(text) * is_opened
 
 
 def thinking_tokens(response: Response) -> int:

@@ -8,6 +8,7 @@ import dspy
 from dspy.adapters.utils import serialize_for_json
 from pydantic import BaseModel, ConfigDict
 
+from dspy_thoughts.lm.local import without_precision
 from dspy_thoughts.modules.valuing import model_of
 from dspy_thoughts.search.settings import Settings
 
@@ -34,7 +35,7 @@ def log_odds(value: float) -> float:
 
 
 def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM | None) -> str:
-    """A digest of all that decides the raw values: prompt, model and scoring mode."""
+    """A digest of all that decides the raw values: prompt, model and scoring mode. Precision hardly moves them."""
     prompts = [
         (
             predictor.signature.dump_state(),
@@ -43,6 +44,6 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
         for predictor in evaluator.predictors()
     ]
     lm = model_of(evaluator, default)
-    facts = [prompts, lm and lm.model, settings.scoring, settings.value_batch, settings.adapter]
+    facts = [prompts, lm and without_precision(lm.model), settings.scoring, settings.value_batch, settings.adapter]
     facts += [settings.thinking_tokens] * settings.judge_thinking
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

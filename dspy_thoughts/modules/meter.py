@@ -14,7 +14,7 @@ from dspy_thoughts.lm import continuing
 from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
-from dspy_thoughts.lm.tags import without_tags
+from dspy_thoughts.lm.tags import reply_without_markers, without_tags
 from dspy_thoughts.lm.thinking import with_thinking_apart
 from dspy_thoughts.modules.asks import Ask, Reply
 from dspy_thoughts.modules.bundles import Bundle
@@ -45,7 +45,7 @@ class Meter:
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         options = request_options(lm, self.door.settings, self.rollout, self.judging) | self.ask.config | lm_kwargs
         adapter = choose_adapter(self.door.settings, self.door.adapter, lm)
-        metered = _MeteredLM(self, lm, options.pop(continuing.OPTION, None))
+        metered = _MeteredLM(self, lm, options.pop(continuing.OPTION, None), "think" in signature.output_fields)
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
             parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
@@ -88,8 +88,8 @@ class Meter:
 
 
 class _MeteredLM:
-    def __init__(self, meter: Meter, lm: dspy.BaseLM, start: str | None) -> None:
-        self._meter, self._lm, self._start = meter, lm, start
+    def __init__(self, meter: Meter, lm: dspy.BaseLM, start: str | None, has_think_field: bool) -> None:
+        self._meter, self._lm, self._start, self._has_think_field = meter, lm, start, has_think_field
         self.text: str | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -105,7 +105,8 @@ class _MeteredLM:
                 bundle.fetch(self._lm, send)
             meter.pass_turn()
             response = bundle.take(place, meter.door.ledger.seconds_left())
-        response = with_thinking_apart(response or send())
+        response = response or send()
+        response = reply_without_markers(response if self._has_think_field else with_thinking_apart(response))
         if self._start:
             response = continuing.whole_reply(response, self._start, may_repeat=not is_local(self._lm))
         reply.logprobs, reply.fault = response.logprobs or (), FAULTS.get(finish_of(response))

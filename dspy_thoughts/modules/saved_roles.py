@@ -36,6 +36,20 @@ class SamplingOptions(BaseModel):
     top_logprobs: NonNegativeInt | None = None
 
 
+class SavedSignature(BaseModel):
+    instructions: str
+    fields: list[dict[str, str]]
+
+
+class SavedPrompt(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    signature: SavedSignature
+    demos: list[dict[str, Any] | dspy.Example] = []
+    traces: list[Any] = []
+    train: list[Any] = []
+
+
 def check_roles(program: dspy.Module, state: Mapping[str, Any]) -> None:
     """Refuse a state that would set more on a predictor than its prompt and a fixed list of options."""
     for name, role in program.named_predictors():
@@ -43,9 +57,10 @@ def check_roles(program: dspy.Module, state: Mapping[str, Any]) -> None:
         own.lm = None
         if unknown := sorted(part.keys() - own.dump_state().keys() - {"fields", "config"}):
             raise ValueError(f"its {name} has the key {unknown[0]!r}, which a file may not set.")
-        for key in ("demos", "traces", "train"):
-            if not isinstance(items := part.get(key, []), list) or (key == "demos" and not all(map(_is_demo, items))):
-                raise ValueError(f"its {name}'s {key} are damaged.")
+        try:
+            SavedPrompt.model_validate(part)
+        except ValidationError as error:
+            raise ValueError(f"its {name} is damaged: {first_fault(error)}") from None
         model = part.get("lm") or {}
         if "://" in str(model.get("model")):
             raise ValueError(f"the name of its {name}'s model holds an address, which is never used.")
@@ -59,7 +74,3 @@ def check_roles(program: dspy.Module, state: Mapping[str, Any]) -> None:
                     f"its {name} has the option {fault['loc'][0]!r}, and a file may set only these: "
                     f"{', '.join(SamplingOptions.model_fields)}."
                 ) from None
-
-
-def _is_demo(demo: Any) -> bool:
-    return isinstance(demo, Mapping | dspy.Example)

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from dspy_thoughts.data.examples import data_digest, digest
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
@@ -52,11 +53,36 @@ def identify(
         "metric": _describe(metric),
         "options": _describe(options),
     }
-    return {"format": FORMAT, "title": title_of(student), "digests": {name: digest(v) for name, v in parts.items()}}
+    digests = {name: digest(part) for name, part in parts.items()}
+    earlier = digests | {name: digest(_before_precisions(parts[name])) for name in ("model", "metric", "options")}
+    return {"format": FORMAT, "title": title_of(student), "digests": digests, "before_precisions": earlier}
 
 
-def default_name(identity: dict[str, Any]) -> str:
-    return re.sub(r"\W+", "-", identity["title"]).lower()[:60] + "-" + digest(identity["digests"])[:8]
+def open_store(url: str | None, study: str | None, heartbeat: int, identity: dict[str, Any]) -> Store:
+    """Of the study that is named, or else of the one that is named after this identity."""
+    store = Store(url, study or _default_name(identity["title"], identity["digests"]), heartbeat)
+    earlier = _default_name(identity["title"], identity["before_precisions"])
+    stored = None if study or store.count("identity") else store.result_in(earlier, "identity")
+    if not stored or _changes(stored, identity):
+        return store
+    store.close()
+    return Store(url, earlier, heartbeat)
+
+
+def _default_name(title: str, digests: dict[str, str]) -> str:
+    return re.sub(r"\W+", "-", title).lower()[:60] + "-" + digest(digests)[:8]
+
+
+def _before_precisions(described: Any) -> Any:
+    """With each local model as the release described it that had one precision, and a default limit of 256 tokens."""
+    match described:
+        case [str(model), [temperature, limit, *others]] if model.startswith(PREFIX):
+            return [without_precision(model), [temperature, 256 if limit == MAX_TOKENS else limit, *others]]
+        case list():
+            return list(map(_before_precisions, described))
+        case dict():
+            return {name: _before_precisions(item) for name, item in described.items()}
+    return described
 
 
 def join(store: Store, identity: dict[str, Any]) -> None:
@@ -66,8 +92,7 @@ def join(store: Store, identity: dict[str, Any]) -> None:
     if stored["format"] > FORMAT:
         raise ValueError(f"The study {store.study} has format {stored['format']}. Upgrade dspy-thoughts.")
     if changed := _changes(stored, identity):
-        local = " A local model's precision and longest reply are part of it." * ("model" in changed)
-        raise ValueError(f"The study {store.study} was begun with another {changed}.{local} Give this one a new name.")
+        raise ValueError(f"The study {store.study} was begun with another {changed}. Give this one a new name.")
     if not is_new:
         spent = "{calls:,.0f} calls and {tokens:,.0f} tokens".format(**store.account())
         logger.warning("Going on with the study %s, which has spent %s.", store.study, spent)
@@ -98,7 +123,10 @@ def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
-    names = [name for name, value in identity["digests"].items() if stored["digests"].get(name) != value]
+    own = identity["digests" if "before_precisions" in stored else "before_precisions"]
+    if stored["digests"] == identity["digests"]:
+        return ""
+    names = [name for name, value in own.items() if stored["digests"].get(name) != value]
     return " and ".join(
         {"data": "data set", "labelled states": "states file", "options": "set of options"}.get(n, n) for n in names
     )

@@ -90,6 +90,11 @@ class Store:
         rows = self._do(sql.select(_stages.c.study, _stages.c.result).where(wanted, _stages.c.study.not_in(ended)))
         return {study: json.loads(result) for study, result in rows}
 
+    def result_in(self, study: str, name: str) -> Any:
+        """This stage's result in any tuning, or None."""
+        rows = self._do(sql.select(_stages.c.result).where(_stages.c.study == study, _stages.c.name == name))
+        return json.loads(rows[0][0] or "null") if rows else None
+
     def account(self) -> dict[str, float]:
         return dict(self._do(sql.select(_accounts).where(self._own(_accounts)))[0]._mapping)
 

@@ -17,7 +17,7 @@ from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import Program, models_in, searches_in
 from dspy_thoughts.optimize.chains import Chain, by_role, take_cheap_evaluator
 from dspy_thoughts.optimize.forecast import Forecast, forecast
-from dspy_thoughts.optimize.identity import default_name, identify, join
+from dspy_thoughts.optimize.identity import identify, join, open_store
 from dspy_thoughts.optimize.job import Job
 from dspy_thoughts.optimize.journal import Journal
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
@@ -25,7 +25,6 @@ from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.roles import Recipe
 from dspy_thoughts.optimize.space import Choices, Space
-from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study import Goal, quiet_optuna
 from dspy_thoughts.search.budget import Budget
 
@@ -127,7 +126,7 @@ class ThoughtTuner(Teleprompter):
         identity = identify(student, plan.data, plan.states, plan.labeller.scorer.metric, options)
         with (
             quiet_optuna(),
-            closing(Store(self.storage, self.study or default_name(identity), self.heartbeat)) as store,
+            closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store,
         ):
             join(store, identity)
             journal = Journal(self.experiment, plan, store)

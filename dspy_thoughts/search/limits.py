@@ -24,7 +24,7 @@ def check_size(name: str, value: Any) -> None:
 
 def _contents(item: Any) -> Any:
     if isinstance(item, BaseModel) and not hasattr(item, "serialize_model"):  # An attachment is not counted as text.
-        return dict(item).values()
+        return (vars(item) | (item.model_extra or {})).values()
     return item.values() if isinstance(item, Mapping) else item
 
 

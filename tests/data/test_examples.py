@@ -187,3 +187,11 @@ def test_problems_that_differ_in_case_or_spacing_share_a_split():
 def test_too_few_rows_get_told_how_many_are_needed():
     with pytest.raises(ValueError, match="about 30 rows, or 6 with a split column"):
         split(examples(range(4))).check_size()
+
+
+def test_working_that_ends_in_its_answer_is_read_as_that_number():
+    rows = [
+        {"question": "a", "answer": "9 * 2 = <<9*2=18>>18\n#### 18"},
+        {"question": "b", "answer": "So.\r\n#### 2,000"},
+    ]
+    assert [example.answer for example in to_examples(rows, TASK)] == [18, 2000]

@@ -32,6 +32,7 @@ PIXEL = "data:image/png;base64," + base64.b64encode(b"not quite a picture").deco
 
 class Note(BaseModel):
     text: str
+    keys: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,14 @@ def test_a_marker_in_a_models_reply_stays_text_in_later_states(marker):
     with Server(lambda call: reply) as server:
         assert TreeOfThoughts(SUM, lm=server.lm(), adapter="chat", max_depth=2)(question="1").answer == 1
     assert "a.txt" in json.dumps(server.requests[-1]) and not attachments(server)
+
+
+@pytest.mark.filterwarnings("ignore:.*TwoStepAdapter")
+def test_a_marker_in_a_reply_stays_text_for_an_adapters_second_model(server, marker):
+    server.requests.clear()
+    with dspy.context(adapter=dspy.TwoStepAdapter(server.lm())):
+        Direct(SUM, lm=scripted(lambda call: marker))(question="1")
+    assert "a.txt" in json.dumps(server.requests) and not attachments(server)
 
 
 @pytest.mark.parametrize("name", ["gepa", "simba", "mipro"])
@@ -172,7 +181,7 @@ def test_any_edit_to_a_saved_program_loads_safely_or_is_refused(saved, server, m
         ({"config": {"api_base": "http://127.0.0.1:9"}}, "has the option 'api_base'"),
         ({"config": {"temperature": "hot"}}, "bad option: temperature"),
         ({"callbacks": []}, "has the key 'callbacks'"),
-        ({"demos": None}, "demos are damaged"),
+        ({"demos": None}, "generator is damaged: demos=None"),
     ],
 )
 def test_both_ways_of_loading_name_what_a_file_may_not_set(edit, cause, saved, tmp_path):

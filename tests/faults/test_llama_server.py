@@ -124,6 +124,14 @@ def test_caps_on_tokens_and_time_hold(url):
     assert slow(question="Tell a long story.").search.stop_reason == "max_seconds"
 
 
+def test_a_reply_goes_on_from_its_start(url):
+    program = dt.Direct("question -> answer", lm=tree(url).lm, adapter="compact", max_tokens=200, temperature=0)
+    program.generator.update_config(reply_start="The capital of France is", temperature=0)
+    answer = program(question="What is the capital of France?").answer
+    assert answer.startswith("The capital of France is Paris") and answer.count("The capital") == 1
+    assert program.lm.history[-1]["request"].config.extensions["continue_final_message"]
+
+
 def test_a_prompt_past_the_context_ends_its_branch(url):
     assert "too_long" in tree(url)(question="word " * 5 * CONTEXT).search.bad_replies
 

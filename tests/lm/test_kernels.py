@@ -79,7 +79,7 @@ def test_attention_in_parts_is_attention_over_each_rows_ancestors(texts, block_c
     query, (keys, values) = torch.randn(len(rows), 6, 8), torch.randn(2, 256, 2, 8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "BLOCK_COST", block_cost)
-        layout = attention.Layout(sequences, 6, 2, torch.device("cpu"), in_parts=not as_on_a_gpu)
+        layout = attention.Layout(sequences, torch.device("cpu"), in_parts=not as_on_a_gpu)
     for found, own, seen in zip(layout.attend(query, keys, values, 0.3), query, rows, strict=True):
         key, value = (store[seen].repeat_interleave(3, 1) for store in (keys, values))
         exact = torch.einsum("hs,shd->hd", (torch.einsum("hd,shd->hs", own, key) * 0.3).softmax(-1), value)

@@ -1,6 +1,7 @@
 """Precision, thinking and memory in the embedded engine, on a tiny model with random weights."""
 
 import json
+from contextlib import closing
 from datetime import date
 
 import dspy
@@ -11,11 +12,14 @@ from dspy.lm15 import Config, Message, Request, ThinkingPart
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dspy_thoughts import BestOfN, Budget, Direct, load, local_lm
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.lm.continuing import with_start
 from dspy_thoughts.lm.embedded import chat, weights
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.template import Prompt
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.optimize.identity import _describe
+from dspy_thoughts.modules.calibration import fingerprint
+from dspy_thoughts.optimize.identity import identify, join, open_store
 
 TEMPLATE = (
     "{{ strftime_now('%Y-%m-%d') }}{% for turn in messages %}{{ turn.role }}: {{ turn.content }}<end>{% endfor %}"
@@ -69,8 +73,39 @@ def test_what_was_stored_before_there_were_precisions_is_float32(folder, tmp_pat
     path.write_text(json.dumps(state))
     lm = load(path).default_lm()
     assert lm.engine.precision == type(lm.engine).load_state({"name": "x", "cache_tokens": None}).precision == "float32"
-    as_released = [lm.model, [None, 256, None, None, None, None, None]]
-    assert "float32" not in lm.model and _describe(make_lm(f"local/{folder}:float32:256")) == as_released
+    assert "float32" not in lm.model
+
+
+def test_a_calibration_holds_at_any_precision(folder):
+    search = BestOfN("q -> a")
+    models = [local_lm(folder, precision=name) for name in ("float32", "bfloat16")] + [dspy.LM("openai/x")]
+    exact, lower, other = (fingerprint(search.evaluator, search.settings, lm) for lm in models)
+    assert exact == lower != other
+
+
+@pytest.mark.parametrize("name", [None, "mine"])
+@pytest.mark.parametrize("is_from_before", [True, False])
+def test_only_a_study_from_before_there_were_precisions_goes_on_in_another(folder, name, is_from_before, tmp_path):
+    url = f"sqlite:///{tmp_path}/studies.db"
+    old, new = (
+        identify(Direct("q -> a", lm=lm), Splits([], [], []), [], None, {"teacher": lm})
+        for lm in (make_lm(f"local/{folder}:float32:256"), make_lm(f"local/{folder}:bfloat16"))
+    )
+    with closing(open_store(url, name, 10, old)) as first:
+        first.once("identity", dict, lambda: {key: old[key] for key in list(old)[: 3 if is_from_before else 4]})
+    with closing(open_store(url, name, 10, new)) as second:
+        assert (second.study == first.study) == (is_from_before or bool(name))
+        if name and not is_from_before:
+            with pytest.raises(ValueError, match="begun with another model"):
+                join(second, new)
+        else:
+            join(second, new)
+
+
+def test_a_start_comes_after_the_thinking_that_a_template_opens(folder):
+    model = local_lm(folder).engine.load()
+    prompt = model.template.render(with_start(asking(extensions={"thinking_tokens": 9}), "One,"))
+    assert model.tokenizer.decode(prompt.tokens).endswith("<think>\n</think>\nOne,") and not prompt.in_thought
 
 
 @pytest.mark.parametrize(
@@ -143,6 +178,7 @@ def test_judging_never_thinks_unless_asked(folder, model, settings, generator, e
     [
         ("<think>a\nb</think>\nYes\nmore", 99, "a\nb", "Yes"),
         ("<think>a<end>__Yes<end>", 99, "a", "Yes"),
+        (" <think>a</think>\nYes<end>", 99, "a", "Yes"),
         ("<think>___Yes<end>", 0, "", "Yes"),
         ("Yes <think> no<end>", 99, "", "Yes <think> no"),
     ],
@@ -150,7 +186,7 @@ def test_judging_never_thinks_unless_asked(folder, model, settings, generator, e
 def test_a_model_may_open_and_close_its_own_thinking(folder, written, allowed, thinking, reply):
     tokenizer = local_lm(folder).engine.load().tokenizer
     request = asking(stop=("\n",), logprobs=0, extensions={"thinking_tokens": allowed})
-    sequence = Sequence(Prompt([0], False), request, 99, tokenizer, {tokenizer.eos_token_id})
+    sequence = Sequence(Prompt([0], False, False), request, 99, tokenizer, {tokenizer.eos_token_id})
     logits = iter(torch.eye(len(tokenizer))[tokenizer.encode(written)])
     while not sequence.advance(next(logits)):
         pass

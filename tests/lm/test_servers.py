@@ -66,6 +66,30 @@ def test_thinking_left_in_the_text_stays_out_of_the_fields_and_is_counted(openin
             assert pred.answer == 12 and 0 < pred.search.thinking_tokens < 5 * program.settings.samples
 
 
+@pytest.mark.parametrize(
+    ("signature", "reply", "answer"),
+    [
+        ("question -> think, answer", "<think>Hm.</think>\n<answer>a</answer>", "a"),
+        ("question -> answer", "[[ ## answer ## ]]\ns.split('</think>')", "s.split('</think>')"),
+        ("question -> answer", "<think>Hm.</think>[[ ## answer ## ]]\nAfter </think> it", "After </think> it"),
+    ],
+)
+def test_a_tag_that_is_part_of_the_reply_stays(signature, reply, answer):
+    with Server(lambda call: reply) as server:
+        program = Direct(signature, lm=server.lm(), adapter="chat" if "##" in reply else "xml")
+        assert program(question="?").answer == answer
+
+
+def test_a_server_with_no_chat_template_still_judges():
+    def before(body, headers):
+        if "chat_template_kwargs" in body:
+            raise Fault(400, "chat_template is not supported for Mistral tokenizers.")
+
+    with Server(adds_up(0.9), before=before) as server:
+        assert BestOfN(SUM, lm=server.lm(), adapter="compact")(question="1 + 2 + 3").search.calls_by_role["evaluator"]
+    assert server.requests[-1]["logprobs"]
+
+
 def test_thinking_that_is_cut_off_gives_no_answer():
     with Server(lambda call: "<think>It may be 11") as server:
         assert Direct(SUM, lm=server.lm(), adapter="compact", thinking=True)(question="?").answer is None

@@ -7,6 +7,7 @@ which are mostly each reply's own, are read where they lie, by sparse products.
 
 import warnings
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,17 +48,46 @@ class SlotCache(Cache):
 
 
 class Block(NamedTuple):
+    """Some rows, the slots that they attend to together, and what each adds to its scores, if any slot is hidden."""
+
     rows: slice
     slots: torch.Tensor
     mask: torch.Tensor | None
 
-    def operands(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> list[torch.Tensor]:
+    @classmethod
+    def of(cls, rows: slice, slots: Slots, seen: NDArray[np.bool_], device: torch.device) -> "Block":
+        mask = None if seen.all() else torch.as_tensor(np.where(seen, 0, HIDDEN), dtype=torch.float32, device=device)
+        return cls(rows, torch.as_tensor(slots, device=device), mask)
+
+    def operands(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> tuple[Any, ...]:
         """Query heads that share a key head are stacked as rows, so that no key is copied for each of them."""
-        own = query[self.rows].unflatten(1, (keys.shape[1], -1)).transpose(0, 1).flatten(1, 2)
-        return [own[None], *(store.index_select(0, self.slots).transpose(0, 1)[None] for store in (keys, values))]
+        own = query[self.rows].unflatten(1, (keys.shape[1], -1)).transpose(0, 1)
+        key, value = (store.index_select(0, self.slots).transpose(0, 1)[None] for store in (keys, values))
+        mask = None if self.mask is None else self.mask.repeat_interleave(own.shape[2], 0)
+        return own.flatten(1, 2)[None], key, value, mask
 
     def unstacked(self, result: torch.Tensor) -> torch.Tensor:
         return result[0].unflatten(1, (self.rows.stop - self.rows.start, -1)).transpose(0, 1).flatten(1, 2)
+
+
+class Sparse(NamedTuple):
+    """What no block covers, as a matrix: a row for each head of each token, a column for each head of each slot."""
+
+    pattern: torch.Tensor
+    scores: torch.Tensor
+    """Its rows padded to one length for the softmax, and a last column for each block's total."""
+    places: torch.Tensor
+    """Where its entries lie in `scores`."""
+
+    @classmethod
+    def of(cls, rows: list[Slots], blocks: int, heads: int, key_heads: int, capacity: int) -> "Sparse":
+        key_head, lengths = np.arange(heads)[:, None] // (heads // key_heads), np.repeat([*map(len, rows)], heads)
+        columns = torch.as_tensor(np.concatenate([(slots * key_heads + key_head).ravel() for slots in rows]))
+        starts, size = torch.as_tensor(np.append(0, lengths.cumsum())), (len(lengths), capacity * key_heads)
+        pattern = torch.sparse_csr_tensor(starts, columns, torch.zeros(len(columns)), size, check_invariants=False)
+        width = lengths.max() + blocks
+        places = torch.as_tensor(np.flatnonzero(np.arange(width) < lengths[:, None]))
+        return cls(pattern, torch.full((len(rows), heads, width), -torch.inf), places)
 
 
 class Layout:
@@ -68,18 +98,15 @@ class Layout:
         in_parts: False makes one block of it all, which suits a GPU.
     """
 
-    def __init__(
-        self, sequences: Sequence[list[Slots]], heads: int, key_heads: int, device: torch.device, in_parts: bool
-    ) -> None:
+    def __init__(self, sequences: Sequence[list[Slots]], device: torch.device, in_parts: bool) -> None:
         rows = [slots for own in sequences for slots in own]
         slots = np.unique(np.concatenate([own[-1] for own in sequences]))
         seen = np.zeros((len(rows), slots[-1] + 1), dtype=bool)
         for row, own in zip(seen, rows, strict=True):
             row[own] = True
-        seen, self._device, self._sharing = seen[:, slots], device, heads // key_heads
-        self._in_parts = in_parts
+        seen, self._in_parts = seen[:, slots], in_parts
         if not in_parts:
-            self._blocks = [self._block(0, len(rows), slots, seen)]
+            self._blocks = [Block.of(slice(0, len(rows)), slots, seen, device)]
             return
         # In prefix order the sequences that see a slot are neighbours. Slots with the same ones may make a block.
         counts = [len(own) for own in sequences]
@@ -88,60 +115,41 @@ class Layout:
         spans = starts[seen.argmax(0)] * (len(rows) + 1) + ends[::-1][seen[::-1].argmax(0)]
         self._blocks = []
         for span in np.unique(spans):
-            (start, end), columns = divmod(int(span), len(rows) + 1), spans == span
-            part = seen[start:end, columns]
-            if BLOCK_COST + part.shape[1] * (end - start + COPY_COST) < IN_PLACE_COST * part.sum():
-                self._blocks.append(self._block(start, end, slots[columns], part))
-                seen[start:end, columns] = False
-        # The rest is a sparse matrix, with a row for each head of each token, and a column for each head of each slot.
-        key_head, lengths = np.arange(heads)[:, None] // self._sharing, np.repeat(seen.sum(1), heads)
-        self._columns = torch.as_tensor(np.concatenate([(slots[row] * key_heads + key_head).ravel() for row in seen]))
-        self._starts = torch.as_tensor(np.append(0, lengths.cumsum()))
-        self._zeros = torch.zeros(len(self._columns))
-        # Its scores are padded to one length for the softmax, where each block has a last column for its total.
-        width = lengths.max() + len(self._blocks)
-        self._scores = torch.full((len(rows), heads, width), -torch.inf)
-        self._places = torch.as_tensor(np.flatnonzero(np.arange(width) < lengths[:, None]))
+            members, columns = slice(*divmod(int(span), len(rows) + 1)), spans == span
+            part = seen[members, columns]
+            if BLOCK_COST + part.shape[1] * (len(part) + COPY_COST) < IN_PLACE_COST * part.sum():
+                self._blocks.append(Block.of(members, slots[columns], part, device))
+                seen[members, columns] = False
+        self._sparse = cache(partial(Sparse.of, [slots[row] for row in seen], len(self._blocks)))
 
     def attend(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
         """Each tensor is by row or slot, then head."""
         if not self._in_parts:
-            [block] = self._blocks
-            operands = block.operands(query, keys, values)
-            mask = None if block.mask is None else block.mask == 0
-            return block.unstacked(functional.scaled_dot_product_attention(*operands, mask, scale=scale))
-        parts = []
+            own, key, value, mask = self._blocks[0].operands(query, keys, values)
+            seen = None if mask is None else mask == 0
+            whole = functional.scaled_dot_product_attention(own, key, value, seen, scale=scale)
+            return self._blocks[0].unstacked(whole)
+        (pattern, scores, places), parts = self._sparse(query.shape[1], keys.shape[1], len(keys)), []
         for n, block in enumerate(self._blocks, 1):
+            *operands, mask = block.operands(query, keys, values)
             part, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-                *block.operands(query, keys, values), attn_mask=block.mask, scale=scale
+                *operands, attn_mask=mask, scale=scale
             )
             parts.append(block.unstacked(part))
-            self._scores[block.rows, :, -n] = block.unstacked(total)
-        queries, keys, values = (tensor.flatten(0, 1) for tensor in (query, keys, values))
-        size = len(queries), len(keys)
-        pattern = torch.sparse_csr_tensor(self._starts, self._columns, self._zeros, size, check_invariants=False)
-        scores = torch.sparse.sampled_addmm(pattern, queries, keys.T, beta=0, alpha=scale).values()
-        self._scores.view(-1).index_copy_(0, self._places, scores)
-        weights = self._scores.softmax(-1)
-        own = weights.view(-1).index_select(0, self._places)
-        output = functional.embedding_bag(self._columns, values, self._starts[:-1], mode="sum", per_sample_weights=own)
-        output = output.unflatten(0, query.shape[:2])
+            scores[block.rows, :, -n] = block.unstacked(total)
+        products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0, alpha=scale)
+        scores.view(-1).index_copy_(0, places, products.values())
+        weights = scores.softmax(-1)
+        output = functional.embedding_bag(
+            pattern.col_indices(),
+            values.flatten(0, 1),
+            pattern.crow_indices()[:-1],
+            mode="sum",
+            per_sample_weights=weights.view(-1).index_select(0, places),
+        ).unflatten(0, query.shape[:2])
         for n, (block, part) in enumerate(zip(self._blocks, parts, strict=True), 1):
             output[block.rows].addcmul_(part, weights[block.rows, :, -n, None])
         return output
-
-    def _block(self, start: int, end: int, slots: Slots, seen: NDArray[np.bool_]) -> Block:
-        mask = None
-        if not seen.all():
-            added = np.where(seen, np.float32(0), np.float32(HIDDEN)).repeat(self._sharing, 0)
-            mask = torch.as_tensor(added, device=self._device)
-        return Block(slice(start, end), torch.as_tensor(slots, device=self._device), mask)
-
-
-def heads_of(config: Any) -> tuple[int, int]:
-    """How many query heads a layer has, and how many key heads."""
-    config = config.get_text_config()
-    return config.num_attention_heads, getattr(config, "num_key_value_heads", None) or config.num_attention_heads
 
 
 def packed_attention(

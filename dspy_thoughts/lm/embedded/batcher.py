@@ -4,7 +4,7 @@ Each step packs the uncomputed tokens of all live requests into a single row. An
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
 the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
 
-A small step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
+A step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
 request would have drawn, so guessing changes no reply.
 """
 
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dspy_thoughts.lm.embedded.attention import Layout, SlotCache, heads_of
+from dspy_thoughts.lm.embedded.attention import Layout, SlotCache
 from dspy_thoughts.lm.embedded.prefixes import Node, PrefixTree
 from dspy_thoughts.lm.embedded.sequence import Sequence
 
@@ -27,9 +27,14 @@ CHEAP_ROWS = 8
 # The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
 HEADROOM = 64
 
+# All models load and compute on this one thread. Each thread that runs torch gets OpenMP threads of its own, and once
+# those outnumber the cores they sleep between operations, and every step is slower.
+worker = ThreadPoolExecutor(1, thread_name_prefix="thoughts-engine")
+_batchers: list["Batcher"] = []
+
 
 class Batcher:
-    """Runs sequences from any number of threads on one worker."""
+    """Runs sequences from any number of threads on the worker."""
 
     def __init__(self, model: Any, capacity: int) -> None:
         self.model = model
@@ -40,24 +45,29 @@ class Batcher:
         self._cache = SlotCache(capacity)
         self._waiting: deque[Sequence] = deque()
         self._live: list[Sequence] = []
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="thoughts-engine")
+        _batchers.append(self)
 
     def run(self, sequence: Sequence) -> str:
         """Complete the sequence, and return its finish reason."""
         self._waiting.append(sequence)
-        self._worker.submit(self._drain)
+        worker.submit(self._drain)
         return sequence.finished.result()
 
-    def _drain(self) -> None:
-        while self._waiting or self._live:
-            self._admit()
-            try:
-                self._step()
-            except Exception as error:
-                for sequence in self._live:
-                    sequence.finished.set_exception(error)
-                # Nodes of the failed step hold no keys, so nothing in the tree can be trusted.
-                self._live, self._tree = [], PrefixTree(self.capacity)
+    @staticmethod
+    def _drain() -> None:
+        while busy := [batcher for batcher in _batchers if batcher._waiting or batcher._live]:
+            for batcher in busy:
+                batcher._take_turn()
+
+    def _take_turn(self) -> None:
+        self._admit()
+        try:
+            self._step()
+        except Exception as error:
+            for sequence in self._live:
+                sequence.finished.set_exception(error)
+            # Nodes of the failed step hold no keys, so nothing in the tree can be trusted.
+            self._live, self._tree = [], PrefixTree(self.capacity)
 
     def _admit(self) -> None:
         """Let in waiting sequences while all that are live have room to grow, and send back those that have none."""
@@ -72,7 +82,7 @@ class Batcher:
                 break
             self._live.append(self._waiting.popleft())
             self._skip_cached(sequence)
-        while len(self._live) > 1 and self._tree.available < self._uncomputed() + CHEAP_ROWS:
+        while len(self._live) > 1 and self._tree.available < self._uncomputed():
             self._waiting.appendleft(newest := self._live.pop())
             self._tree.release(newest.path)
             newest.furthest = max(newest.furthest, len(newest.path))
@@ -97,10 +107,10 @@ class Batcher:
         live = sorted(self._live, key=lambda sequence: sequence.tokens)
         spare = (CHEAP_ROWS - self._uncomputed()) // len(live)
         # Replies that are under way come first. A long prompt then takes what is left, over as many steps as it needs.
-        room = STEP_TOKENS - len(live)
+        room, most = STEP_TOKENS - len(live), (min(STEP_TOKENS, self._tree.available) - self._uncomputed()) // len(live)
         for sequence in live:
             self._skip_cached(sequence)
-            known, guesses = len(sequence.tokens), sequence.guess(spare)
+            known, guesses = len(sequence.tokens), sequence.guess(spare, most)
             for position, token in enumerate([*sequence.tokens, *guesses][len(sequence.path) :], len(sequence.path)):
                 if position < known - 1 and (room := room - 1) < 0:
                     break
@@ -144,7 +154,7 @@ class Batcher:
             position_ids=tensor([[position for _, position in rows.values()]]),
             attention_mask=torch.empty(1, 1, 0, 0, device=device),  # The layout takes its place.
             cache=self._cache,
-            layout=Layout(by_sequence, *heads_of(self.model.config), device, in_parts=device.type == "cpu"),
+            layout=Layout(by_sequence, device, in_parts=device.type == "cpu"),
             logits_to_keep=tensor([row_of[node] for node in wanted] or [0]),
         )
         return dict(zip(wanted, output.logits[0].float().cpu(), strict=False))

@@ -7,8 +7,7 @@ from typing import Any
 import transformers
 from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, ThinkingPart, Usage
 
-from dspy_thoughts.lm.embedded.attention import heads_of
-from dspy_thoughts.lm.embedded.batcher import Batcher
+from dspy_thoughts.lm.embedded.batcher import Batcher, worker
 from dspy_thoughts.lm.embedded.memory import free_bytes
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.template import ChatTemplate
@@ -24,7 +23,9 @@ _loading = threading.Lock()
 
 class ChatModel:
     def __init__(self, name: str, cache_tokens: int | None, precision: str) -> None:
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False, clean_up_tokenization_spaces=False
+        )
         self.template = ChatTemplate(self.tokenizer)
         self._encoding = threading.Lock()  # A tokenizer keeps the options of one call as its own state.
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
@@ -34,7 +35,7 @@ class ChatModel:
         # Within its window, sliding attention is full attention, which is all that the batcher's mask expresses.
         window = getattr(config, "sliding_window", None) or cache_tokens
         self.context = min(config.max_position_embeddings, window, cache_tokens)
-        model = load_model(name, precision)
+        model = worker.submit(load_model, name, precision).result()
         ends = model.generation_config.eos_token_id
         self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.batcher = Batcher(model, cache_tokens)
@@ -65,7 +66,8 @@ class ChatModel:
 def _cache_that_fits(config: Any, precision: str, asked: int | None) -> int:
     """The cache's size in tokens. Refuses a model that leaves no room for one, before its weights are fetched."""
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    each = 2 * config.num_hidden_layers * heads_of(config)[1] * width * dtype_for(precision).itemsize
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    each = 2 * config.num_hidden_layers * heads * width * dtype_for(precision).itemsize
     weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
     least = asked or LEAST_CACHE_TOKENS
     if (needed := weights + least * each) > free:

@@ -97,6 +97,7 @@ def as_convolution(levels: torch.Tensor, scales: torch.Tensor, bias: torch.Tenso
     geometry, zeros = ([1, 1], [0, 0], [1, 1], 1), torch.zeros(len(scales), dtype=torch.long)
     shape = [1, levels.shape[1], 1, TYPICAL_ROWS]
     packed = torch.ops.onednn.qconv_prepack(levels[..., None, None], scales, 1.0, 0, *geometry, shape)
+    arguments: tuple[object, ...]
     arguments = 1.0, 0, packed, scales, zeros, bias, *geometry, 1.0, 0, torch.float32, "none", [], ""
     return lambda x: torch.ops.onednn.qconv_pointwise(x[None, None].permute(0, 3, 1, 2), *arguments)[0, :, 0].T
 
@@ -104,7 +105,7 @@ def as_convolution(levels: torch.Tensor, scales: torch.Tensor, bias: torch.Tenso
 def as_matrix_product(levels: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor) -> Product:
     packed = torch.ops.onednn.qlinear_prepack(levels, [TYPICAL_ROWS, levels.shape[1]])
     zeros = torch.zeros(len(scales), dtype=torch.long)
-    arguments = 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
+    arguments: tuple[object, ...] = 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
     return lambda x: torch.ops.onednn.qlinear_pointwise(x, *arguments)
 
 

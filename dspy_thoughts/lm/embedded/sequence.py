@@ -10,9 +10,13 @@ from dspy.lm15 import Request, TokenLogprob, TopLogprob
 from dspy_thoughts.lm.embedded.prefixes import Node
 from dspy_thoughts.lm.embedded.sampling import Sampler
 from dspy_thoughts.lm.embedded.template import Prompt
-from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
+from dspy_thoughts.lm.thinking import CLOSE, CLOSING, OPEN, allowance
 
 LONGEST_MATCH = 16
+# How many right guesses in a row earn one that is not free.
+STREAK_A_GUESS = 3
+# In tokens, of the tag that opens thinking and any space before it.
+LONGEST_OPENING = 4
 
 
 class Sequence:
@@ -37,12 +41,13 @@ class Sequence:
         }
         self._max_tokens = min(config.max_tokens or context, max(map(len, self._choices.values()), default=context))
         self._open = vocabulary.get(OPEN)
-        self._in_thought = prompt.in_thought
+        self._in_thought, self._is_continued = prompt.in_thought, prompt.is_continued
         # In a context too short for both, the reply keeps up to half of what is left.
         room = context - len(self.tokens)
         self._allowance = min(allowance(request) or 0, max(room - self._max_tokens, room // 2))
-        self._closing = tokenizer.encode(f"\n{CLOSE}\n", add_special_tokens=False)
+        self._closing = tokenizer.encode(CLOSING, add_special_tokens=False)
         self._forced: list[int] = []
+        self._streak = 0
 
     @property
     def limit(self) -> int:
@@ -51,7 +56,11 @@ class Sequence:
 
     @property
     def text(self) -> str:
-        text = self._decode(self.tokens[self.reply_start :]) if self._text is None else self._text
+        if self._text is not None:
+            return self._text
+        # Some tokenizers drop the space before a text's first word, which a continuation needs.
+        before = self.tokens[self.reply_start - self._is_continued : self.reply_start]
+        text = self._decode(before + self.tokens[self.reply_start :]).removeprefix(self._decode(before))
         return text.lstrip() if self.reply_start > self.prompt_length else text
 
     @property
@@ -61,7 +70,13 @@ class Sequence:
 
     def advance(self, logits: torch.Tensor) -> str | None:
         """Add one token. Returns the finish reason once the reply is complete."""
-        reason = self._think(logits) if self._in_thought else self._reply(logits)
+        length, start = self._match()
+        reason = None
+        if self._in_thought:
+            self._think(logits)
+        else:
+            reason = self._reply(logits)
+        self._streak = self._streak + 1 if length and self.tokens[start] == self.tokens[-1] else 0
         return reason or ("length" if len(self.tokens) >= self.limit else None)
 
     def _think(self, logits: torch.Tensor) -> None:
@@ -79,13 +94,20 @@ class Sequence:
         self._in_thought = bool(self._forced) or CLOSE not in tail
 
     def _reply(self, logits: torch.Tensor) -> str | None:
-        is_first, allowed = len(self.tokens) == self.prompt_length, self._allowed()
-        if is_first and allowed and self._allowance and self._open is not None:
+        may_think, allowed = self.reply_start == self.prompt_length and not self._is_continued, self._allowed()
+        if (
+            may_think
+            and len(self.tokens) == self.prompt_length
+            and allowed
+            and self._allowance
+            and self._open is not None
+        ):
             allowed.append(self._open)
         token = allowed[self._sample(logits[allowed])] if allowed else self._sample(logits)
         self.tokens.append(token)
-        if is_first and token == self._open:
-            self._in_thought, self.reply_start = True, len(self.tokens)
+        written = self.tokens[self.prompt_length :][: LONGEST_OPENING + 1]
+        if may_think and len(written) <= LONGEST_OPENING and self._tokenizer.decode(written).strip() == OPEN:
+            self._in_thought, self.reply_start, self.logprobs = True, len(self.tokens), []
             return None
         if self._config.logprobs is not None and token not in self._ends:
             self.logprobs.append(self._logprob(logits.log_softmax(-1), token, self._config.logprobs))
@@ -98,19 +120,30 @@ class Sequence:
             self._text = text[: min(stops)]
         return "stop" if stops or token in self._ends else None
 
-    def guess(self, most: int) -> list[int]:
-        """What followed the last time that the text ended as it does now. A longer match earns a longer guess."""
+    def guess(self, free: int, most: int) -> list[int]:
+        """What followed the last time that the text ended as it does now. A longer match earns a longer guess.
+
+        `free` of them cost next to nothing. More are worth their cost only while guesses keep coming true.
+        """
         tokens = self.tokens
-        if (most := min(most, self.limit - len(tokens) - 1)) < 1 or self._choices:
+        if (
+            most := min(most, max(free, self._streak // STREAK_A_GUESS), self.limit - len(tokens) - 1)
+        ) < 1 or self._choices:
             return []
+        length, start = self._match()
+        return list(islice(cycle(tokens[start:]), min(most, length)))
+
+    def _match(self) -> tuple[int, int]:
+        """The length of the latest longest earlier match with the text's end, and where it ends."""
+        tokens = self.tokens
         length, start = 0, 0
-        for end in range(len(tokens) - 1, 0, -1):
+        for end in reversed([end for end, token in enumerate(tokens[:-1], 1) if token == tokens[-1]]):
             match = 0
             while match < min(end, LONGEST_MATCH) and tokens[end - 1 - match] == tokens[-1 - match]:
                 match += 1
             if match > length:
                 length, start = match, end
-        return list(islice(cycle(tokens[start:]), min(most, length)))
+        return length, start
 
     def _allowed(self) -> list[int]:
         return list(dict.fromkeys(rest[0] for rest in self._choices.values()))

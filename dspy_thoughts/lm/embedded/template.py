@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dspy.lm15 import Request, TextPart, UnsupportedFeatureError
 
-from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
+from dspy_thoughts.lm.thinking import CLOSING, OPEN, allowance
 
 # For templates that print the date. With the real one, a cached reply would not be the reply to today's prompt.
 TODAY = date(2025, 7, 1)
@@ -17,6 +17,8 @@ class Prompt(NamedTuple):
     tokens: list[int]
     in_thought: bool
     """Whether it ends within the model's thinking, as some templates make it."""
+    is_continued: bool
+    """Whether it ends within the reply."""
 
 
 class ChatTemplate:
@@ -27,7 +29,7 @@ class ChatTemplate:
         self._template = DATE.sub(lambda call: repr(TODAY.strftime(call[2])), tokenizer.get_chat_template())
 
     def render(self, request: Request) -> Prompt:
-        """A last turn that is the assistant's is the start of its reply, and is left open."""
+        """A last turn that is the assistant's is the start of its reply, and is left open. No thinking follows it."""
         if request.tools or any(not isinstance(part, TextPart) for turn in request.messages for part in turn.parts):
             raise UnsupportedFeatureError("The embedded engine reads text only: no tools, images or audio.")
         turns = [("system", request.system)] if request.system else []
@@ -42,6 +44,7 @@ class ChatTemplate:
             return_dict=False,
         )
         # Apart from the prompt, as the model wrote it, so that it finds its tokens in the cache.
-        tokens = head + self._tokenizer.encode(start, add_special_tokens=False, split_special_tokens=True)
-        reply = OPEN * self._tokenizer.decode(head[-8:]).rstrip().endswith(OPEN) + start.lstrip()
-        return Prompt(tokens, reply.startswith(OPEN) and CLOSE not in reply)
+        tail = self._tokenizer.encode(start, add_special_tokens=False, split_special_tokens=True)
+        in_thought = self._tokenizer.decode(head[-8:]).rstrip().endswith(OPEN)
+        closing = self._tokenizer.encode(CLOSING, add_special_tokens=False) if in_thought and start else []
+        return Prompt(head + closing + tail, in_thought and not start, bool(start))
