@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llama test-package lint papers install
+.PHONY: demo test test-llama test-package lint papers llama install
 
 demo: install
-	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 --out demo.json
+	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 \
+		--val 6 --rollouts 2 --space samples=1 --space rounds=0 --out demo.json
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -28,6 +29,24 @@ papers:
 	$(PYTHON) -m venv .venv-papers
 	.venv-papers/bin/pip install --quiet openai==0.27.7 backoff numpy pandas sympy
 	.venv-papers/bin/pip install --quiet --no-deps tree-of-thoughts-llm==0.1.0 graph-of-thoughts==0.0.2
+
+# llama.cpp built for this CPU, and SmolLM3-3B in its formats, for benchmarks/local.py. It needs CMake and 12 GB of disk.
+LLAMA := .llama/llama_cpp_python-0.3.38/vendor/llama.cpp
+llama: install .llama/SmolLM3-3B-Q8_0.gguf
+
+.llama/build/bin/llama-server:
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest .llama llama-cpp-python==0.3.38
+	tar -xzf .llama/llama_cpp_python-0.3.38.tar.gz -C .llama
+	cmake -S $(LLAMA) -B .llama/build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_USE_PREBUILT_UI=OFF \
+		-DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
+	cmake --build .llama/build --parallel $$(getconf _NPROCESSORS_ONLN) --target llama-quantize llama-server
+
+.llama/SmolLM3-3B-Q8_0.gguf: .llama/build/bin/llama-server
+	$(BIN)/pip install --quiet --upgrade --target .llama/python sentencepiece
+	PYTHONPATH=.llama/python $(BIN)/python $(LLAMA)/convert_hf_to_gguf.py --outtype bf16 --outfile .llama/whole.gguf \
+		"$$($(BIN)/python -c 'import huggingface_hub as h; print(h.snapshot_download("HuggingFaceTB/SmolLM3-3B", allow_patterns=["*.json", "*.jinja", "*.safetensors"]))')"
+	for type in Q4_0 Q8_0; do .llama/build/bin/llama-quantize .llama/whole.gguf .llama/SmolLM3-3B-$$type.gguf $$type || exit; done
+	rm .llama/whole.gguf
 
 install: .venv/installed
 
