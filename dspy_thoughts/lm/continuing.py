@@ -1,27 +1,28 @@
-"""Going on from a given start of a reply. In a request, that start is a last turn of the assistant's."""
+"""Going on from a given start of a reply, which a call gives as an option."""
 
 from dataclasses import replace
 
 from dspy.lm15 import Message, Request, Response, TextPart
 
-# The option of a role's call that holds the start.
 OPTION = "reply_start"
 INSTRUCTION = "Your reply has begun as follows. Go on from exactly where it ends, and repeat none of it."
 
 
-def with_start(request: Request, start: str) -> Request:
-    return replace(request, messages=(*request.messages, Message.assistant(start)))
+def start_of(request: Request) -> str | None:
+    return (request.config.extensions or {}).get(OPTION)
 
 
-def is_continued(request: Request) -> bool:
-    return request.messages[-1].role == "assistant"
-
-
-def with_start_in_prompt(request: Request) -> Request:
-    """For a provider that would take the start for a finished turn, or refuse it."""
-    *earlier, question, start = request.messages
-    shown = TextPart(f"\n\n{INSTRUCTION}\n\n{start.text}")
-    return replace(request, messages=(*earlier, replace(question, parts=(*question.parts, shown))))
+def with_start(request: Request, as_turn: bool) -> Request:
+    """The request with its start among its messages: as a last turn of the assistant's, or else shown in the prompt."""
+    if (start := start_of(request)) is None:
+        return request
+    *earlier, last = request.messages
+    if start and as_turn:
+        earlier, last = [*earlier, last], Message.assistant(start)
+    elif start:
+        last = replace(last, parts=(*last.parts, TextPart(f"\n\n{INSTRUCTION}\n\n{start}")))
+    others = {name: value for name, value in request.config.extensions.items() if name != OPTION}
+    return replace(request, messages=(*earlier, last), config=replace(request.config, extensions=others or None))
 
 
 def whole_reply(response: Response, start: str, may_repeat: bool) -> Response:

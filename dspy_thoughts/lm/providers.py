@@ -7,7 +7,7 @@ import dspy
 from dspy.lm15 import Request, Response, ThinkingPart
 from dspy.utils.exceptions import LMInvalidRequestError
 
-from dspy_thoughts.lm.continuing import is_continued, with_start_in_prompt
+from dspy_thoughts.lm.continuing import with_start
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.retries import Line
@@ -52,9 +52,7 @@ class Provider:
         ):
             config = replace(config, max_tokens=LEAST_MAX_TOKENS)
         request = request if config is request.config else replace(request, config=config)
-        if is_templated(lm):
-            return in_servers_terms(request, self._refused)
-        return with_start_in_prompt(request) if is_continued(request) and not is_local(lm) else request
+        return in_servers_terms(request, self._refused) if is_templated(lm) else with_start(request, is_local(lm))
 
     def learns_from_error(
         self, lm: dspy.BaseLM, asked: Request, request: Request, error: LMInvalidRequestError

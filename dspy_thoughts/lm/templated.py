@@ -6,7 +6,7 @@ from typing import Any
 import dspy
 from dspy.lm15 import Request
 
-from dspy_thoughts.lm.continuing import is_continued, with_start_in_prompt
+from dspy_thoughts.lm.continuing import start_of, with_start
 from dspy_thoughts.lm.thinking import OPTION, allowance
 
 PREFIX = "hosted_vllm/"
@@ -23,18 +23,16 @@ def is_templated(lm: dspy.BaseLM) -> bool:
 
 def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
     """The request with its thinking and the start of its reply put as a server takes them, but for `refused` fields."""
-    if allowance(request) is None and not is_continued(request):
+    continues = bool(start_of(request)) and refused.isdisjoint(CONTINUING)
+    request = with_start(request, as_turn=continues)
+    if allowance(request) is None and not continues:
         return request
-    config, added = request.config, dict[str, Any]()
+    config, added = request.config, dict[str, Any](CONTINUING if continues else {})
     own = {name: value for name, value in (config.extensions or {}).items() if name != OPTION}
     if (tokens := allowance(request)) is not None:
         added[TEMPLATE] = {**own.get(TEMPLATE, {}), "enable_thinking": bool(tokens)}
         added |= dict.fromkeys(THINKING_BUDGETS if tokens else (), tokens)
         config = replace(config, max_tokens=config.max_tokens and config.max_tokens + tokens)
-    if is_continued(request) and refused.isdisjoint(CONTINUING):
-        added |= CONTINUING
-    elif is_continued(request):
-        request = with_start_in_prompt(request)
     extensions = own | {name: value for name, value in added.items() if name not in refused}
     return replace(request, config=replace(config, extensions=extensions or None))
 

@@ -27,9 +27,8 @@ def with_thinking_apart(response: Response) -> Response:
     if start := _reply_start(text):
         thought = text[:start].strip().removeprefix(OPEN).removesuffix(CLOSE).strip()
         others = [part for part in response.message.parts if not isinstance(part, TextPart)]
-        response = replace(
-            response, message=Message.assistant((ThinkingPart(thought), *others, TextPart(text[start:])))
-        )
+        parts = ThinkingPart(thought), *others, TextPart(text[start:])
+        response = replace(response, message=Message.assistant(parts))
     tokens = response.logprobs or ()
     if start := _reply_start("".join(token.token for token in tokens)):
         ends = accumulate(len(token.token) for token in tokens)

@@ -10,7 +10,7 @@ from dspy.clients.call_result import response_text
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import AdapterParseError
 
-from dspy_thoughts.lm import continuing
+from dspy_thoughts.lm.continuing import start_of, whole_reply
 from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
@@ -45,7 +45,7 @@ class Meter:
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         options = request_options(lm, self.door.settings, self.rollout, self.judging) | self.ask.config | lm_kwargs
         adapter = choose_adapter(self.door.settings, self.door.adapter, lm)
-        metered = _MeteredLM(self, lm, options.pop(continuing.OPTION, None), "think" in signature.output_fields)
+        metered = _MeteredLM(self, lm, "think" in signature.output_fields)
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
             parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
@@ -88,8 +88,8 @@ class Meter:
 
 
 class _MeteredLM:
-    def __init__(self, meter: Meter, lm: dspy.BaseLM, start: str | None, has_think_field: bool) -> None:
-        self._meter, self._lm, self._start, self._has_think_field = meter, lm, start, has_think_field
+    def __init__(self, meter: Meter, lm: dspy.BaseLM, has_think_field: bool) -> None:
+        self._meter, self._lm, self._has_think_field = meter, lm, has_think_field
         self.text: str | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -97,7 +97,6 @@ class _MeteredLM:
 
     def __call__(self, request: Request, **options: Any) -> Response:
         meter, reply, response, self.text = self._meter, self._meter.reply, None, None
-        request = continuing.with_start(request, self._start) if self._start else request
         send, reply.provider = Sender(meter, self._lm, request, options).send, provider_of(self._lm)
         if meter.bundle:
             bundle, place = meter.bundle
@@ -107,8 +106,8 @@ class _MeteredLM:
             response = bundle.take(place, meter.door.ledger.seconds_left())
         response = response or send()
         response = reply_without_markers(response if self._has_think_field else with_thinking_apart(response))
-        if self._start:
-            response = continuing.whole_reply(response, self._start, may_repeat=not is_local(self._lm))
+        if start := start_of(request):
+            response = whole_reply(response, start, may_repeat=not is_local(self._lm))
         reply.logprobs, reply.fault = response.logprobs or (), FAULTS.get(finish_of(response))
         self.text = reply.text = response_text(response) or ""
         self.text.encode()  # Half of a surrogate pair would break each later prompt that quotes it.

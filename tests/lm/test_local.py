@@ -11,8 +11,7 @@ import torch
 import transformers
 from dspy.lm15 import Config, Message, Request
 
-from dspy_thoughts import CompactAdapter, TreeOfThoughts, local_lm
-from dspy_thoughts.lm.continuing import with_start
+from dspy_thoughts import CompactAdapter, Direct, TreeOfThoughts, local_lm
 from dspy_thoughts.lm.embedded.linear import has_int8
 from dspy_thoughts.signatures.scales import yes_probability
 from dspy_thoughts.tasks import Game24
@@ -89,8 +88,14 @@ def test_replies_that_outgrow_the_cache_take_turns_and_lose_nothing(lm, monkeypa
 def test_a_reply_goes_on_from_its_start_out_of_the_cache(lm):
     whole = lm(asked := request(lm, QUESTIONS[3], max_tokens=12, logprobs=0))
     start = "".join(token.token for token in whole.logprobs[:6])
-    rest = lm(with_start(replace(asked, config=Config(max_tokens=6)), start))
+    rest = lm(replace(asked, messages=(*asked.messages, Message.assistant(start)), config=Config(max_tokens=6)))
     assert start + rest.text == whole.text and rest.usage.cache_read_tokens == whole.usage.input_tokens + 5
+
+
+def test_a_role_reads_its_fields_from_the_start_and_the_rest(lm):
+    program = Direct("question -> answer", lm=lm)
+    program.generator.update_config(reply_start="The capital of France is")
+    assert program(question="What is the capital of France?").answer.startswith("The capital of France is Paris")
 
 
 def test_a_control_token_in_a_text_stays_text(lm):

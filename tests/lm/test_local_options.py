@@ -104,7 +104,7 @@ def test_only_a_study_from_before_there_were_precisions_goes_on_in_another(folde
 
 def test_a_start_comes_after_the_thinking_that_a_template_opens(folder):
     model = local_lm(folder).engine.load()
-    prompt = model.template.render(with_start(asking(extensions={"thinking_tokens": 9}), "One,"))
+    prompt = model.template.render(with_start(asking(extensions={"thinking_tokens": 9, "reply_start": "One,"}), True))
     assert model.tokenizer.decode(prompt.tokens).endswith("<think>\n</think>\nOne,") and not prompt.in_thought
 
 

@@ -1,11 +1,13 @@
 """Thinking and continued replies, on servers that apply a chat template and on providers that do not."""
 
 import math
+from dataclasses import replace
 
 import dspy
 import pytest
+from dspy.lm15 import Message
 
-from dspy_thoughts import BestOfN, Direct, SelfConsistency, evaluate
+from dspy_thoughts import BestOfN, CompactAdapter, Direct, SelfConsistency, evaluate
 from dspy_thoughts.lm.continuing import INSTRUCTION
 from players import adds_up
 from server import Fault, Server
@@ -129,6 +131,18 @@ def test_a_server_goes_on_from_the_start_of_a_reply(reply):
     [body] = server.requests
     assert body["messages"][-1] == {"role": "assistant", "content": "One, two,"}
     assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
+
+
+def test_an_adapters_own_last_turn_is_sent_as_it_is():
+    class Prefilling(CompactAdapter):
+        def format(self, signature, demos, inputs):
+            prompt = super().format(signature, demos, inputs)
+            return replace(prompt, messages=(*prompt.messages, Message.assistant("Sum:")))
+
+    with Server(adds_up(0)) as server, dspy.context(adapter=Prefilling()):
+        Direct(SUM, lm=server.lm())(question="1 + 2")
+    [body] = server.requests
+    assert body["messages"][-1]["content"] == "Sum:" and "continue_final_message" not in body
 
 
 def test_where_that_cannot_be_done_the_start_is_shown_in_the_prompt():

@@ -1,6 +1,6 @@
 """Continuous batching over one shared key-value cache.
 
-Each step packs the uncomputed tokens of all live requests into a single row. An attention mask lets a token see its
+Each step packs the uncomputed tokens of all live requests into a single row. Attention lets a token see its
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
 the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
 

@@ -40,7 +40,7 @@ class Sequence:
             for choice in (config.extensions or {}).get("choices") or []
         }
         self._max_tokens = min(config.max_tokens or context, max(map(len, self._choices.values()), default=context))
-        self._open = vocabulary.get(OPEN)
+        self._opening = [vocabulary[OPEN]] if OPEN in vocabulary else []
         self._in_thought, self._is_continued = prompt.in_thought, prompt.is_continued
         # In a context too short for both, the reply keeps up to half of what is left.
         room = context - len(self.tokens)
@@ -95,14 +95,8 @@ class Sequence:
 
     def _reply(self, logits: torch.Tensor) -> str | None:
         may_think, allowed = self.reply_start == self.prompt_length and not self._is_continued, self._allowed()
-        if (
-            may_think
-            and len(self.tokens) == self.prompt_length
-            and allowed
-            and self._allowance
-            and self._open is not None
-        ):
-            allowed.append(self._open)
+        if allowed and may_think and self._allowance and len(self.tokens) == self.prompt_length:
+            allowed += self._opening
         token = allowed[self._sample(logits[allowed])] if allowed else self._sample(logits)
         self.tokens.append(token)
         written = self.tokens[self.prompt_length :][: LONGEST_OPENING + 1]
@@ -125,13 +119,11 @@ class Sequence:
 
         `free` of them cost next to nothing. More are worth their cost only while guesses keep coming true.
         """
-        tokens = self.tokens
-        if (
-            most := min(most, max(free, self._streak // STREAK_A_GUESS), self.limit - len(tokens) - 1)
-        ) < 1 or self._choices:
+        most = min(most, max(free, self._streak // STREAK_A_GUESS), self.limit - len(self.tokens) - 1)
+        if most < 1 or self._choices:
             return []
         length, start = self._match()
-        return list(islice(cycle(tokens[start:]), min(most, length)))
+        return list(islice(cycle(self.tokens[start:]), min(most, length)))
 
     def _match(self) -> tuple[int, int]:
         """The length of the latest longest earlier match with the text's end, and where it ends."""
