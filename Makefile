@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llama test-package lint papers llama install
+.PHONY: demo test test-llama test-package lint papers rivals llama install
 
 demo: install
 	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 \
@@ -29,6 +29,10 @@ papers:
 	$(PYTHON) -m venv .venv-papers
 	.venv-papers/bin/pip install --quiet openai==0.27.7 backoff numpy pandas sympy
 	.venv-papers/bin/pip install --quiet --no-deps tree-of-thoughts-llm==0.1.0 graph-of-thoughts==0.0.2
+
+# its-hub, for benchmarks/chains.py.
+rivals: install
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .rivals its-hub==1.2.0
 
 # llama.cpp built for this CPU, and SmolLM3-3B in its formats, for benchmarks/local.py. It needs CMake and 12 GB of disk.
 LLAMA := .llama/llama_cpp_python-0.3.38/vendor/llama.cpp

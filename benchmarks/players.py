@@ -175,8 +175,10 @@ def solves_word_problems(examples, error=0.0):
             return _value(call, "slip" not in work + call.field("Candidate"), error)
         if call.role == "answerer":
             return str(answer + ("slip" in work))
-        step = f"{'A slip' if rng.random() < error else 'A sound step'}, number {rng.randint(1, 99)}."
-        return f"{step} Answer: follows." if work.count("number") == 2 else step
+        steps = [f"{'A slip' if rng.random() < error else 'A sound step'}, number {rng.randint(1, 99)}." for _ in "123"]
+        if "Reasoning:" in call.system:
+            return _whole(call, "Answer", answer + ("slip" in str(steps)) * rng.randint(1, 5), " ".join(steps))
+        return f"{steps[0]} Answer: follows." if work.count("number") == 2 else steps[0]
 
     return script
 
@@ -227,21 +229,22 @@ def adds_up(error=0.4, error_with_demos=None):
 
     def script(call):
         rate = error_with_demos if call.demos and error_with_demos is not None else error
-        shown = call.field("State") if "State:" in call.text else ""
+        shown = call.field("State") if "State:" in call.text else call.start
         steps = re.findall(r"-?\d+ \+ \d+ = -?\d+", shown)
         if call.role == "evaluator":
             steps += re.findall(r"-?\d+ \+ \d+ = -?\d+", call.field("Candidate"))
             sound = all(a + b == c for a, b, c in map(numbers, steps))
-            if "State:" not in call.text:
-                sound = numbers(call.field("Candidate")) == [sum(numbers(call.field("Question")))]
+            if "State:" not in call.text or "Answer:" in call.text.partition("Candidate:")[2]:
+                sound = numbers(call.text.partition("Candidate:")[2]) == [sum(numbers(call.field("Question")))]
             return _value(call, sound, rate)
-        if call.role == "answerer":
+        if call.role == "answerer" and "unfinished" not in call.system:
             return str(work(call, steps, 0, 0)[1])
         if "one short step" in call.system:
             more, total = work(call, steps, rate, 1)
             return more[-1] if len(more) > len(steps) else f"Answer: {total}"
         more, total = work(call, steps, rate, None)
-        return _whole(call, "Answer", total, "\n".join(more[len(steps) :]) or "Done.")
+        whole = _whole(call, "Answer", total, "\n".join(more[len(steps) :]) or "Done.")
+        return whole.removeprefix("Reasoning: ") if call.start else whole
 
     return script
 

@@ -11,6 +11,8 @@ from random import Random
 import dspy
 from dspy.lm15 import Message, Response, TokenLogprob, TopLogprob, Usage
 
+from dspy_thoughts.lm.continuing import INSTRUCTION
+
 _names = itertools.count()
 
 
@@ -29,6 +31,11 @@ class Call:
         return Random(repr((self.system, self.text, self.demos, self.config.seed)))
 
     @property
+    def start(self):
+        """The start of the reply, if the request is to go on from one."""
+        return self.text.partition(f"{INSTRUCTION}\n\n")[2]
+
+    @property
     def role(self):
         marks = {
             "Judge ": "evaluator",
@@ -43,8 +50,9 @@ class Call:
         return next((role for mark, role in marks.items() if mark in self.system), "generator")
 
     def field(self, label):
-        found = re.search(rf"^{label}:\s(.*?)(?=^[A-Z][a-z0-9 ]*:\s|\Z)", self.text, re.M | re.S)
-        return found[1].strip() if found else self.text
+        text = self.text.partition(f"\n\n{INSTRUCTION}")[0]
+        found = re.search(rf"^{label}:\s(.*?)(?=^[A-Z][a-z0-9 ]*:\s|\Z)", text, re.M | re.S)
+        return found[1].strip() if found else text
 
 
 class CutOff(str):
@@ -67,7 +75,7 @@ class Engine:
         return self
 
     def complete(self, request):
-        texts = [message.parts[0].text for message in request.messages]
+        texts = ["".join(getattr(part, "text", "") for part in message.parts) for message in request.messages]
         texts = texts[:-1] if request.messages[-1].role == "assistant" else texts  # The start of a reply to go on from
         call = Call(request.system, texts[-1], list(zip(texts[:-1:2], texts[1::2], strict=True)), request.config)
         with self._lock:

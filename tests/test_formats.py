@@ -16,9 +16,9 @@ from scripted import Engine
 FORMATS = Path(__file__).with_name("formats")
 
 
-def student():
+def student(**settings):
     lm = dspy.LM("scripted/sums", engine=Engine(adds_up(0.4, 0.05), True, 0), cache=False, seed=0, max_tokens=64)
-    return dt.TreeOfThoughts("question -> answer: int", lm=lm, adapter="compact", branching=2)
+    return dt.TreeOfThoughts("question -> answer: int", lm=lm, adapter="compact", **settings or {"branching": 2})
 
 
 def tune(database, trials, progress=None):
@@ -42,6 +42,27 @@ def test_a_program_opens_whole_with_its_calibration_and_answers(name, tmp_path):
     del stored["metadata"]
     assert holds(json.loads((tmp_path / name).read_text()), stored)
     assert program.generator.demos and program(question="1 + 2 + 3").answer == 6
+
+
+def test_a_program_of_whole_chains_opens_whole_with_its_confidence_calibrated():
+    stored, program = json.loads((FORMATS / "program-1-chains.json").read_text()), student(temperature=0.8)
+    program.load(FORMATS / "program-1-chains.json")
+    assert holds(program.dump_state(), {name: part for name, part in stored.items() if name != "metadata"})
+    assert program(question="1 + 2 + 3").search.confidence > 0.8
+
+
+def test_states_that_teach_single_steps_open_for_a_tree_of_whole_chains_too():
+    assert read_states(FORMATS / "states-1.jsonl", student(temperature=0.8)) == read_states(
+        FORMATS / "states-1.jsonl", student()
+    )
+
+
+def test_a_study_begun_when_the_default_strategy_was_the_beam_goes_on_with_it(workdir, tmp_path):
+    with closing(sqlite3.connect(database := tmp_path / "studies.db")) as connection:
+        connection.executescript((FORMATS / "study-1-default.sql").read_text())
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, storage=f"sqlite:///{database}")
+    tuned = tuner.compile(student(temperature=0.8), trainset=sums(24))
+    assert tuned.settings.strategy == "beam" and tuned.report.test and not tuned.lm.engine.calls
 
 
 def test_a_file_of_labelled_states_opens_whole():

@@ -26,6 +26,7 @@ class FieldType:
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
         self._is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self.allows_none = type(None) in get_args(annotation)
         self._marks = ".,"
         self._trusts_points = kinds != {int}
 

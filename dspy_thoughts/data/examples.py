@@ -144,6 +144,8 @@ def _typed(fields: Values, types: dict[str, FieldType], needed: list[str]) -> Va
         check_size(name, value)
         if not is_empty(value):
             typed[name] = types[name].read(value, name) if name in types else value
+        elif value is None and name in types and types[name].allows_none and name not in needed:
+            typed[name] = None
         elif name in needed:
             raise ValueError(f"{name!r} is empty.")
     return {name: value for name, value in typed.items() if name not in ("self", "base")}

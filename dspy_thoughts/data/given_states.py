@@ -19,7 +19,7 @@ from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import IllegalThought, Values
 from dspy_thoughts.signatures.scales import FIELD, read_value
-from dspy_thoughts.signatures.tree import generator_inputs, value_inputs
+from dspy_thoughts.signatures.tree import generator_inputs, sample_signature, value_inputs
 
 # What traces call the problem, where a signature's lone input has another name.
 PROBLEM_COLUMNS = ("input", "question", "problem")
@@ -60,8 +60,10 @@ def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledS
     if row["role"] not in roles:
         raise ValueError(f"there is no role {row['role']!r}. Choose from: {', '.join(roles)}.")
     search, role = roles[row["role"]]
-    signature = search.roles()[role]
-    inputs = _typed(_OBJECT.read(row["inputs"], "inputs"), signature.input_fields, role)
+    signature, inputs = search.roles()[role], _OBJECT.read(row["inputs"], "inputs")
+    if search.settings.whole_chains and role == "generator" and "state" in inputs:
+        signature = sample_signature(search.signature, search.rules, reflect=False)
+    inputs = _typed(inputs, signature.input_fields, role)
     outputs = _OBJECT.read(row.get("outputs", {}), "outputs")
     if FIELD["logprob"] in signature.output_fields:
         label, outputs = row.get("label", read_value({k: v for k, v in outputs.items() if v is not None})), {}

@@ -39,6 +39,8 @@ class Result(BaseModel):
     judge_cost: float = 0.0
     """Spent on scoring the answer, and no part of `calls`, `tokens` and `cost`."""
     stop_reason: str = "completed"
+    confidence: float | None = None
+    """The search's, where the program ran just one."""
     bad_replies: int = 0
     by_code: list[str] = []
 
@@ -85,6 +87,17 @@ class Evaluation(BaseModel):
     @property
     def scores(self) -> list[float]:
         return [result.score for result in self.results]
+
+    @property
+    def confident_error(self) -> float | None:
+        """1 less the score of the more confident half of the answers. Those that tie at the middle count in part."""
+        levels = sorted((result.confidence or 0 for result in self.results), reverse=True)
+        if levels[0] == levels[-1]:
+            return None
+        half, middle = len(levels) / 2, levels[(len(levels) - 1) // 2]
+        share = (half - levels.index(middle)) / levels.count(middle)
+        weights = [share if (own := result.confidence or 0) == middle else own > middle for result in self.results]
+        return 1 - fmean(self.scores, weights)
 
 
 class Scorer:

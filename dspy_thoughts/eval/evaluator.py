@@ -57,9 +57,13 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
     With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
     """
-    contests = [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
-    overall = auroc(valued)
+    contests, overall = rival_contests(valued), auroc(valued)
     return fmean(contests) if contests else 0.5 if overall is None else overall
+
+
+def rival_contests(valued: Sequence[Valued]) -> list[float]:
+    """The AUROC within each beam that holds a winner and a loser."""
+    return [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
 
 
 def calibration_error(valued: Sequence[Valued]) -> float:

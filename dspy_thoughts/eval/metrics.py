@@ -1,24 +1,36 @@
 """Metrics. Each takes an example and a prediction, and returns a score from 0 to 1."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.consensus import normalise
 from dspy_thoughts.search.tasks import Task, defines
+from dspy_thoughts.selection.equality import Equality
 from dspy_thoughts.signatures.derive import signature_of
 
 Metric = Callable[..., Any]
 
 
 def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
-    """1 if every output that the example has matches, up to case, spacing and the spelling of numbers."""
+    """1 if every output that the example has is equal to the prediction's, as answers are in a vote."""
+    return _match(Task(), example, pred)
+
+
+def _match(task: Task, example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
     names = [name for name in example.labels() if name in pred]
     if not (names := [name for name in names if name != "reasoning"] or names):
         raise ValueError("An example has no output to match. Add the right answers, or give a metric.")
-    return float(all(pred[name] is not None and normalise(pred[name]) == normalise(example[name]) for name in names))
+    if not getattr(pred.get("search"), "answered", True):
+        return 0.0
+    equality = Equality(task, example.inputs().toDict())
+    return float(equality.same(*(equality.key({name: side[name] for name in names}) for side in (example, pred))))
+
+
+def is_default(metric: Metric) -> bool:
+    return metric is exact_match or getattr(metric, "func", None) is _match
 
 
 def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
@@ -26,10 +38,11 @@ def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequenc
     if not isinstance(program, SearchModule):
         return metric or exact_match
     task = program.task
-    metric = metric or (task.metric if defines(task, "metric") or task.headline else exact_match)
+    default = partial(_match, task) if defines(task, "answer_key") else exact_match
+    metric = metric or (task.metric if defines(task, "metric") or task.headline else default)
     outputs = list(signature_of(task).output_fields)
     bare = [example for example in examples if not any(name in example for name in outputs)]
-    if bare and (metric is exact_match or _reads_outputs(task, metric, bare[0], outputs)):
+    if bare and (is_default(metric) or _reads_outputs(task, metric, bare[0], outputs)):
         raise ValueError(f"{len(bare)} of {len(examples)} problems have no {outputs[0]!r} to score against.")
     return metric
 
@@ -45,7 +58,7 @@ def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list
 
 
 def metric_name(metric: Metric) -> str:
-    return getattr(metric, "__qualname__", type(metric).__name__)
+    return "exact_match" if is_default(metric) else getattr(metric, "__qualname__", type(metric).__name__)
 
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:

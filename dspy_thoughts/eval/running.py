@@ -75,6 +75,7 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         "calls_by_role": dict(sum((Counter(search.calls_by_role) for search in searches), Counter())),
         "calls_by_model": dict(+door.ledger.calls_by_model),
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
+        "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
         "by_code": sorted({job for search in searches for job in search.by_code}),
     }

@@ -2,9 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import dspy
 from dspy.adapters import Prompt
@@ -14,9 +14,19 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from dspy_thoughts.lm.reading import (
+    BULLET,
+    NUMBER,
+    allows_none,
+    choices_of,
+    lines_in,
+    read_scalar,
+    says_none,
+    unwrapped,
+    without_none,
+)
+
 EMPTY = "none"
-NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:[./]\d+)?")
-BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 
 
 @dataclass(frozen=True)
@@ -28,11 +38,7 @@ class Lines:
 
 def as_lines(items: list[str]) -> list[str]:
     """A `Lines` field's items. Other adapters read several lines with no markup between them as a single item."""
-    return _lines_in(items[0]) if len(items) == 1 and "\n" in items[0].strip() else items
-
-
-def _lines_in(text: str) -> list[str]:
-    return [BULLET.sub("", line).strip() for line in text.splitlines() if line.strip()]
+    return lines_in(items[0]) if len(items) == 1 and items[0].strip() else [BULLET.sub("", item) for item in items]
 
 
 class CompactAdapter(dspy.Adapter):
@@ -47,7 +53,7 @@ class CompactAdapter(dspy.Adapter):
         first, *others = signature.output_fields.values()
         # Only the embedded engine is told where a reply ends: a hosted model may open with a blank line, or refuse.
         if not others and "choices" in lm.supported_params:
-            if choices := _choices(first.annotation):
+            if choices := choices_of(first.annotation):
                 lm_kwargs.setdefault("choices", choices)
             elif _is_flat_list(first.annotation) and not _lines(first):
                 lm_kwargs.setdefault("stop", ["\n"])
@@ -75,14 +81,6 @@ def _label(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
-def _choices(annotation: Any) -> list[str]:
-    if annotation is bool:
-        return ["True", "False"]
-    if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return [str(member.value) for member in annotation]
-    return [str(choice) for choice in get_args(annotation)] if get_origin(annotation) is Literal else []
-
-
 def _is_flat_list(annotation: Any) -> bool:
     return get_origin(annotation) in (list, set) and get_args(annotation)[0] in (str, int, float)
 
@@ -96,14 +94,14 @@ def _reply_format(fields: dict[str, FieldInfo]) -> str:
         lines = [f"{_label(name)}: <{_wanted(name, field)}>" for name, field in fields.items()]
         return "\n".join(["Reply in this form:", *lines])
     [(name, field)] = fields.items()
-    return f"Reply {'' if _choices(field.annotation) else 'with only '}{_wanted(name, field)}."
+    return f"Reply {'' if choices_of(field.annotation) else 'with only '}{_wanted(name, field)}."
 
 
 def _wanted(name: str, field: Any) -> str:
     desc = field.json_schema_extra["desc"]
     described = not desc.startswith("${")
     what = desc.rstrip(".") if described else f"the {_label(name).lower()}"
-    if choices := _choices(field.annotation):
+    if choices := choices_of(field.annotation):
         listed = " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
         return f"{listed} ({what})" if described else listed
     if _lines(field) or field.annotation in (str, dspy.Reasoning):
@@ -148,6 +146,8 @@ def _sections(names: list[str], reply: str) -> dict[str, str]:
     opening, *rest = re.split(rf"{start}[*# ]*({labels})\**:\**", reply, flags=re.IGNORECASE | re.MULTILINE | re.ASCII)
     texts = {names[0]: opening.strip()}
     texts |= {by_label[label.lower()]: text.strip() for label, text in zip(rest[::2], rest[1::2], strict=True)}
+    if names[0] == "reasoning":  # Some models work it all out first, and put a mere summary under the label.
+        texts["reasoning"] = max(texts["reasoning"], opening.strip(), key=len)
     if names[-1] not in texts and texts[names[0]]:
         texts[names[-1]] = texts[names[0]].splitlines()[-1]
     return texts
@@ -159,16 +159,28 @@ def _items(text: str) -> list[str]:
 
 
 def _read(field: FieldInfo, text: str) -> Any:
-    annotation: Any = field.annotation
-    if choices := _choices(annotation):
+    if allows_none(field.annotation) and says_none(text):
+        return None
+    annotation = without_none(field.annotation)
+    if choices := choices_of(annotation):
         named = [
             (found.start(), -len(choice), choice)
             for choice in choices
             if (found := re.search(rf"(?<!\w){re.escape(choice)}(?!\w)", text, re.IGNORECASE))
         ]
         return parse_value(min(named)[2] if named else text, annotation)
-    if annotation in (int, float) and (numbers := NUMBER.findall(text)):
-        return TypeAdapter(annotation).validate_python(numbers[-1].replace(",", ""))
+    if annotation in (int, float) and NUMBER.search(plain := unwrapped(text)):
+        return _last_number(annotation, plain)
     if _is_flat_list(annotation) and not text.startswith('["'):
-        return TypeAdapter(annotation).validate_python(_lines_in(text) if _lines(field) else _items(text))
+        return TypeAdapter(annotation).validate_python(lines_in(text) if _lines(field) else _items(text))
     return parse_value(text, annotation)
+
+
+def _last_number(annotation: Any, text: str) -> Any:
+    """A small model often answers with its whole last sum or sentence. It may not offer two numbers."""
+    with suppress(ValueError):
+        return read_scalar(annotation, text)
+    *earlier, last = NUMBER.finditer(text)
+    if earlier and re.search(r"\bor\b", text[earlier[-1].end() : last.start()]):
+        raise ValueError(f"{text[:60]!r} is not one number.")
+    return read_scalar(annotation, last[0])

@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,7 +10,6 @@ from typing import Any
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.answers import show
 from dspy_thoughts.modules.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
-from dspy_thoughts.modules.consensus import normalise
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.valuing import LOGPROBS, value
 from dspy_thoughts.search.bounds import valuing_calls
@@ -179,9 +177,8 @@ class AdaptiveRun:
         if reply.fault in (NOT_SENT, UNSUPPORTED):
             reply.charge(goal.thought)
             return None
-        names = self._program.signature.output_fields if goal is self._root else ["finding"]
-        outputs = {name: reply.outputs.get(name) for name in names}
-        self._door.reject_empty(reply, outputs)
+        signature = self._program.signature if goal is self._root else self._program.roles()["generator"]
+        outputs = self._door.answer_in(reply, signature)
         answer = self._graph.add("aggregate" if goal.parts else "generate", [goal.thought, *goal.parts])
         reply.charge(answer)
         if reply.fault:
@@ -196,5 +193,5 @@ class AdaptiveRun:
         return answer
 
 
-def _gist(question: str) -> Hashable:
-    return normalise(question.rstrip("? "))
+def _gist(question: str) -> str:
+    return " ".join(question.casefold().split()).rstrip("?. ")

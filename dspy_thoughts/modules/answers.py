@@ -2,20 +2,23 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import and_
 
 from dspy.adapters.utils import serialize_for_json
 
-from dspy_thoughts.modules.consensus import majority
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import GraphTask, Values
+from dspy_thoughts.search.tasks import GraphTask, Task, Values
+from dspy_thoughts.selection.votes import Group, Poll
 
 
 class Answers:
-    def __init__(self, task: GraphTask, graph: ThoughtGraph, merges_by_code: bool) -> None:
-        self._task, self._graph, self._merges_by_code = task, graph, merges_by_code
+    def __init__(self, task: Task, graph: ThoughtGraph, merges_by_code: bool) -> None:
+        self._voting_task, self._task = task, task if isinstance(task, GraphTask) else GraphTask()
+        self._graph, self._merges_by_code = graph, merges_by_code
+        self._polls: dict[Thought, Poll] = {}
+        self.last_vote: dict[Thought, list[Group]] = {}
         self.parts: dict[Thought, list[Thought]] = {}
         self.times_given: dict[Thought, int] = {}
         self._distinct: dict[Thought, dict[str, Thought]] = defaultdict(dict)
@@ -61,12 +64,23 @@ class Answers:
             groups[self.problem(answer)].append(answer)
         return dict(groups)
 
+    def count(self, problem: Thought, votes: Mapping[Thought, float]) -> list[Group]:
+        if problem not in self._polls:
+            self._polls[problem] = Poll(self._voting_task, problem.inputs)
+        return self._polls[problem].count(votes)
+
+    def elect(self, votes: Mapping[Thought, float]) -> Thought:
+        """Of the equal answers with the most votes, the one that has most. If all abstain, the first."""
+        problem = self.problem(first := next(iter(votes)))
+        self.last_vote[problem] = groups = self.count(problem, votes)
+        return max(groups[0].answers, key=votes.__getitem__) if groups else first
+
     def best_so_far(self, problem: Thought, merge: Callable[[Thought, list[Thought]], Thought] | None) -> list[Thought]:
         """The best answer to the problem or, with none, the best answers to its parts, merged if there is a way."""
         if standing := [answer for answer in self._distinct[problem].values() if answer.status != "pruned"]:
             if all(answer.score is None for answer in standing):
                 standing = [answer for answer in standing if not answer.complaint] or standing
-                return majority({answer: self.times_given[answer] for answer in standing})[:1]
+                return [self.elect({answer: self.times_given[answer] for answer in standing})]
             return ranked(standing)[:1]
         found = [answer for part in self.parts.get(problem, []) for answer in self.best_so_far(part, merge)]
         return [merge(problem, found)] if merge and found else found
@@ -114,3 +128,9 @@ def ranked(answers: Sequence[Thought]) -> list[Thought]:
 
 def show(values: Values) -> str:
     return "\n".join(f"{name}: {serialize_for_json(value)}" for name, value in values.items())
+
+
+def answer_step(outputs: Values) -> str:
+    """The outputs as the last step of a path."""
+    final = {name: value for name, value in outputs.items() if name != "reasoning"} or outputs
+    return "Answer: " + show(final).removeprefix(f"{next(iter(final))}: " if len(final) == 1 else "")

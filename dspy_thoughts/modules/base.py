@@ -5,7 +5,7 @@ import copy
 import threading
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self
 from weakref import WeakSet
@@ -13,6 +13,7 @@ from weakref import WeakSet
 import dspy
 from pydantic import ValidationError
 
+from dspy_thoughts.modules.calibration import vote_fingerprint
 from dspy_thoughts.modules.door import Door, cancellation
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.saved_roles import check_roles
@@ -21,10 +22,11 @@ from dspy_thoughts.modules.threads import in_background
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_size
-from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph
+from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph, Vote
 from dspy_thoughts.search.settings import THINKING, first_fault
 from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.search.watching import announcer
+from dspy_thoughts.selection.votes import Group, agreement
 from dspy_thoughts.signatures.derive import Signature, signature_of
 
 DEFAULT_BUDGET = Budget(calls=500)
@@ -44,6 +46,10 @@ class Outcome(NamedTuple):
     trace: list[Any]
     """The calls that made the path."""
     complaint: str | None = None
+    votes: Sequence[Group] = ()
+    note: str | None = None
+    limit: StopReason | None = None
+    """The setting that cut the path short."""
 
 
 class SearchModule(dspy.Module, Generic[S]):
@@ -78,8 +84,8 @@ class SearchModule(dspy.Module, Generic[S]):
         own = self.task.settings
         if not (self.task_type and isinstance(self.task, self.task_type)):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
-        chosen = self.settings_type.of({**self.default_settings(), **own, **settings})
-        self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget)
+        chosen = self.settings_type.of({**self.default_settings(), **self.with_implied({**own, **settings}, True)})
+        self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
         for name, signature in self.roles().items():
             setattr(self, name, dspy.Predict(signature))
@@ -87,12 +93,17 @@ class SearchModule(dspy.Module, Generic[S]):
     def default_settings(self) -> Mapping[str, Any]:
         return self.defaults
 
+    def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
+        """The settings that are given, to a new module or as changes, and those that follow from them."""
+        return dict(given)
+
     def role_signatures(self) -> dict[str, Signature]:
         raise NotImplementedError
 
     def roles(self) -> dict[str, Signature]:
         """Each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
-        if (shape := tuple(getattr(self.settings, name, None) for name in STRUCTURAL)) not in self._signatures:
+        shape = self.settings.whole_chains, *(getattr(self.settings, name, None) for name in STRUCTURAL)
+        if shape not in self._signatures:
             self._signatures[shape] = self.role_signatures()
         return self._signatures[shape]
 
@@ -139,18 +150,24 @@ class SearchModule(dspy.Module, Generic[S]):
             other.tuning.budget = Budget(**self.budget.model_dump() | caps)
         except ValidationError as error:
             raise ValueError(f"Bad budget {first_fault(error)}") from None
-        other.tuning.settings = self.settings.of(self.settings.model_dump() | changes)
-        before, after = self.roles(), other.roles()
-        for name in before.keys() - after.keys():
-            delattr(other, name)
-        for name, signature in after.items():
-            if name not in before or list(signature.fields) != list(before[name].fields):
-                role = dspy.Predict(signature)
-                role.lm = getattr(getattr(self, name, None), "lm", None)
-                setattr(other, name, role)
-                if name == "evaluator":
-                    other.tuning.calibration = other.tuning.screen = None
+        other.change_settings(changes)
         return other
+
+    def change_settings(self, changes: Mapping[str, Any]) -> None:
+        before = self.roles()
+        self.tuning.settings = self.settings.of(self.settings.model_dump() | self.with_implied(changes, False))
+        for name in before.keys() - self.roles().keys():
+            delattr(self, name)
+        for name, signature in self.roles().items():
+            if name not in before or list(signature.fields) != list(before[name].fields):
+                role: Any = getattr(self, name, None)
+                if type(role) is dspy.Predict:
+                    role.signature, role.demos = signature, []  # In place, since DSPy may be about to load into it.
+                else:
+                    setattr(self, name, dspy.Predict(signature))
+                    getattr(self, name).lm = getattr(role, "lm", None)
+                if name == "evaluator":
+                    self.tuning.calibration = self.tuning.screen = None
 
     def frozen(self) -> Frozen:
         """A copy that no teleprompter around it can change, and that is still saved and loaded with its parent."""
@@ -184,7 +201,16 @@ class SearchModule(dspy.Module, Generic[S]):
             trace += outcome.trace
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
-        return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=_record(graph, door, outcome))
+        search = _record(graph, door, outcome, self._confidence(outcome, door.lm))
+        return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=search)
+
+    def _confidence(self, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
+        if outcome.solved or not (outcome.votes and outcome.outputs):
+            return 1.0 if outcome.solved else None
+        raw, calibration = agreement(outcome.votes), self.tuning.confidence
+        if calibration and calibration.fingerprint == vote_fingerprint(self.generator, self.settings, lm):
+            return calibration.probability(raw, 0)
+        return raw
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         cancelled = threading.Event()
@@ -237,14 +263,21 @@ def as_task(task: Any) -> Task:
     return plain
 
 
-def _record(graph: ThoughtGraph, door: Door, outcome: Outcome) -> Search:
+def _record(graph: ThoughtGraph, door: Door, outcome: Outcome, confidence: float | None) -> Search:
     ledger = door.ledger
-    reason: StopReason = "solved" if outcome.solved else door.cap or ("completed" if outcome.outputs else "no_answer")
+    ending: StopReason = outcome.limit or ("completed" if outcome.outputs else "no_answer")
     return Search(
         graph=graph,
         path=[thought.id for thought in outcome.path],
-        stop_reason=reason,
+        stop_reason="solved" if outcome.solved else door.cap or ending,
         complaint=outcome.complaint,
+        answered=bool(outcome.outputs),
+        votes=[
+            Vote(outputs=answers[0].outputs, votes=votes, thoughts=[answer.id for answer in answers])
+            for answers, votes in outcome.votes
+        ],
+        confidence=confidence,
+        note=outcome.note,
         calls=ledger.counted.calls + ledger.calls_in_flight,
         tokens=ledger.counted.tokens,
         cost=ledger.counted.dollars if ledger.priced else None,

@@ -31,7 +31,10 @@ class ChainOfThought(Direct):
 
 
 class SelfConsistency(Direct):
-    """`samples` chains of thought, and a vote on their typed, normalised answers (Wang et al., 2022)."""
+    """`samples` chains of thought, and a vote on their answers (Wang et al., 2022).
+
+    With `lead`, it stops sampling once one answer is that many votes ahead.
+    """
 
     defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
 

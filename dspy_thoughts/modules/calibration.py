@@ -1,8 +1,9 @@
-"""Turn an evaluator's raw values into probabilities, for as long as they come from the same prompt and model."""
+"""Turn an evaluator's values, or a vote's agreement, into probabilities, while the prompt and model stay the same."""
 
 import hashlib
 import json
 import math
+from typing import Any
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
@@ -46,4 +47,14 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
     lm = model_of(evaluator, default)
     facts = [prompts, lm and without_precision(lm.model), settings.scoring, settings.value_batch, settings.adapter]
     facts += [settings.thinking_tokens] * settings.judge_thinking
+    return _digest(facts)
+
+
+def vote_fingerprint(generator: dspy.Module, settings: Settings, default: dspy.BaseLM | None) -> str:
+    """A digest of all that decides how often the winner of a vote is right."""
+    chosen = settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
+    return _digest([fingerprint(generator, settings, default), chosen])
+
+
+def _digest(facts: list[Any]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

@@ -17,6 +17,7 @@ import dspy
 from dspy.utils import exceptions as errors
 
 from dspy_thoughts.lm.failures import fault_of, is_unsupported
+from dspy_thoughts.lm.reading import allows_none
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.modules.bundles import bundled
@@ -26,6 +27,7 @@ from dspy_thoughts.modules.sending import CapReached, Payer
 from dspy_thoughts.search.budget import Budget, Cap, Ledger, OutOfBudget, Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.derive import Signature
 
 # A DSPy setting that holds the meter too, so that a search finds its parent under an adapter of the user's.
 METER = "thoughts_meter"
@@ -175,6 +177,14 @@ class Door:
         if not reply.fault and all(value is None or not str(value).strip() for value in outputs.values()):
             self.count_bad("empty", reply)
             reply.fault = "empty"
+
+    def answer_in(self, reply: Reply, signature: Signature) -> Values:
+        """The signature's outputs, or none from a bad reply. A None that its field allows is an answer."""
+        fields = signature.output_fields
+        outputs = {name: reply.outputs.get(name) for name in fields}
+        if not any(allows_none(fields[name].annotation) and reply.outputs.get(name, "") is None for name in fields):
+            self.reject_empty(reply, outputs)
+        return {} if reply.fault else outputs
 
     def check_budget(self) -> None:
         self.raise_failure()

@@ -123,7 +123,7 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
             with suppress(OutOfBudget):
                 run.keep_best(answers, 1)
             best = next(iter(ranked(answers)), None)
-        proved, made_by = best in run.proved, list(run.made_by.items())
+        proved, made_by, votes = best in run.proved, list(run.made_by.items()), run.votes_for(best)
         run.put_in_order()
         if best is None:
             return Outcome({}, [], "", False, run.by_code, [])
@@ -132,4 +132,5 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         path, replies = graph.lineage(best), dict(made_by)
         trace = [call for thought in path if thought in replies for call in replies[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        return Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, None if proved else best.complaint)
+        complaint = None if proved else best.complaint
+        return Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes)

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 from dspy_thoughts.modules.answers import Answers, ranked
 from dspy_thoughts.modules.asks import NOT_SENT, Ask, Reply
-from dspy_thoughts.modules.consensus import majority
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask, Values, checked_score, defines
+from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
 from dspy_thoughts.signatures.graph import aggregate_inputs, refine_inputs, score_inputs
 
 ROLES: dict[Operation, str] = {"generate": "generator", "aggregate": "aggregator", "refine": "refiner"}
@@ -40,7 +40,7 @@ class GraphRun:
         self._program, self._door = program, door
         self._task: GraphTask = program.rules
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
-        self._answers = Answers(self._task, graph, self.merges_by_code)
+        self._answers = Answers(program.task, graph, self.merges_by_code)
         self._judge = Judge(door, getattr(program, "evaluator", None), program.tuning)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
@@ -74,9 +74,20 @@ class GraphRun:
         return self._answers.add("add", problem, list(after) or [problem], outputs)[1]
 
     def generate(self, problems: Sequence[Thought], samples: int | None = None) -> list[Thought]:
-        """Up to `samples` distinct answers to each problem. Another call draws new samples."""
-        jobs = [_Job("generate", problem, [problem], problem.inputs) for problem in problems]
-        return _distinct(self._work([job for job in jobs for _ in range(samples or self.settings.samples)]))
+        """Up to `samples` distinct answers to each problem, until one has the `lead`. Another call draws new ones."""
+        drawn: list[list[Thought | None]] = [[] for _ in problems]
+
+        def wanted(problem: Thought, answers: list[Thought | None]) -> int:
+            lead, left = self.settings.lead, (samples or self.settings.samples) - len(answers)
+            votes = Counter(filter(None, answers))
+            return votes_to_settle(self._answers.count(problem, votes) if lead else [], lead, left)
+
+        while places := [n for n, count in enumerate(map(wanted, problems, drawn)) for _ in range(count)]:
+            jobs = [_Job("generate", problems[n], [problems[n]], problems[n].inputs) for n in places]
+            for n, answer in zip(places, self._work(jobs), strict=True):
+                drawn[n].append(answer)
+        self._door.check_budget()
+        return _distinct([answer for answers in drawn for answer in answers])
 
     def score(self, answers: Sequence[Thought]) -> list[Thought]:
         """Score those that have no score: by the task's `score` where it gives one, else by the evaluator."""
@@ -202,6 +213,11 @@ class GraphRun:
         job = _Job("aggregate", self.root, found, aggregate_inputs(self.root, found))
         return self._record(job, self._door.ask_last(self._ask(job)))
 
+    def votes_for(self, answer: Thought | None) -> list[Group]:
+        """The last vote on the whole problem, if this answer won it."""
+        groups = self._answers.last_vote.get(self.root, [])
+        return groups if groups and answer in groups[0].answers else []
+
     def _choose(self, groups: list[list[Thought]], by: str) -> list[Thought]:
         if by != "count":
             self.score([answer for group in groups if len(group) > 1 for answer in group])
@@ -210,8 +226,8 @@ class GraphRun:
             if by == "select":
                 chosen.append(ranked(group)[0])
             else:
-                weight = {a: self._answers.times_given[a] * ((a.score or 0) if by == "vote" else 1) for a in group}
-                chosen.append(majority(weight)[0])
+                votes = {answer: float(self._answers.times_given[answer]) for answer in group}
+                chosen.append(self._answers.elect(weighted(votes) if by == "vote" else votes))
         return _keep([answer for group in groups for answer in group], chosen, f"lost the {by}")
 
     def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
@@ -233,8 +249,7 @@ class GraphRun:
     def _record(self, job: _Job, reply: Reply) -> Thought | None:
         if reply.fault == NOT_SENT:
             return None
-        outputs = {name: reply.outputs.get(name) for name in self._program.signature.output_fields}
-        self._door.reject_empty(reply, outputs)
+        outputs = self._door.answer_in(reply, self._program.signature)
         if reply.fault:
             reply.charge(failed := self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
             self._failed[failed.id] = job.problem.id

@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import dspy
 
@@ -37,7 +37,9 @@ def _scaled(calibration: Calibration | None, raw: float, depth: int) -> float:
 
 
 class Judge:
-    def __init__(self, door: Door, evaluator: dspy.Module, tuning: Tuning) -> None:
+    def __init__(self, door: Door, evaluator: dspy.Module, tuning: Tuning, unreadable: Literal[0] | None = 0) -> None:
+        """With `unreadable=None`, a thought on which no verdict can be read is left with no score."""
+        self._unreadable = unreadable
         self._door, self._evaluator, calibration = door, evaluator, tuning.calibration
         self._screen = screen = tuning.screen if door.settings.band < 1 else None
         self.stale = bool(calibration and calibration.fingerprint != fingerprint(evaluator, door.settings, door.lm))
@@ -67,7 +69,9 @@ class Judge:
             elif raw.found.value is not None:
                 self._known[keys[index]] = raw.with_replies([])  # They are a quarter of a run's memory.
         for thought, key in zip(thoughts, keys, strict=True):
-            thought.score = self._known[key].at(thought.depth) if key in self._known else None
+            known = self._known.get(key)
+            is_known = known and not (known.found.fault and self._unreadable is None)
+            thought.score = known.at(thought.depth) if known and is_known else None
 
     def values(self, questions: Sequence[Values], depths: Sequence[int]) -> list[float]:
         return [raw.at(depth) for raw, depth in zip(self._raw(questions, depths, None), depths, strict=True)]

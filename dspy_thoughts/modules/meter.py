@@ -14,6 +14,7 @@ from dspy_thoughts.lm.continuing import start_of, whole_reply
 from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.lm.reading import parse_leniently
 from dspy_thoughts.lm.tags import reply_without_markers, without_tags
 from dspy_thoughts.lm.thinking import with_thinking_apart
 from dspy_thoughts.modules.asks import Ask, Reply
@@ -27,6 +28,7 @@ from dspy_thoughts.search.tasks import Values
 if TYPE_CHECKING:
     from dspy_thoughts.modules.door import Door
 
+MARKUP_ADAPTERS = dspy.XMLAdapter, dspy.ChatAdapter, dspy.JSONAdapter
 FAULTS = {"length": "cut_off", "content_filter": "refused"}
 
 
@@ -48,7 +50,12 @@ class Meter:
         metered = _MeteredLM(self, lm, "think" in signature.output_fields)
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
-            parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
+            try:
+                parsed = adapter(metered, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
+            except AdapterParseError:
+                if metered.text is None or type(adapter) not in MARKUP_ADAPTERS:
+                    raise
+                parsed = [parse_leniently(adapter, signature, metered.text)]
             if any(type(value) is float and not math.isfinite(value) for value in parsed[0].values()):
                 raise ValueError("It is not a finite number.")
         except (ValueError, RecursionError, OverflowError) as error:

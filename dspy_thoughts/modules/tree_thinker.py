@@ -8,14 +8,15 @@ import dspy
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.reading import BULLET, lines_in
 from dspy_thoughts.modules.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
-from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.valuing import model_of
 from dspy_thoughts.modules.voting import vote
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.search.tree import Preview, Proposal
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
@@ -28,7 +29,7 @@ class TreeThinker:
     def __init__(self, program: Any, problem: Values, door: Door, graph: ThoughtGraph) -> None:
         self._program, self._problem, self._door, self._graph = program, problem, door, graph
         self._task, self._settings = program.rules, program.settings
-        self._judge = Judge(door, program.evaluator, program.tuning)
+        self._judge = Judge(door, program.evaluator, program.tuning, None if isinstance(self._task, StepByStep) else 0)
         self._charged: set[int] = set()
         self._failure: Thought | None = None
         self._lessons: list[str] = []
@@ -38,7 +39,7 @@ class TreeThinker:
         if parents and self._failure:
             self._learn_from(self._failure)
         samples = self._settings.branching if self._settings.generation == "sample" else 1
-        config = {"stop": ["\n"]} if self._runs_on() else {}
+        config = {"stop": ["\n\n"]} if self._runs_on() else {}
         asks = [
             Ask("generator", self._program.generator, self._inputs(parent), sample, config)
             for parent in parents
@@ -85,7 +86,7 @@ class TreeThinker:
         self._door.check_budget()
 
     def _runs_on(self) -> bool:
-        """Asked for one free-form step, a small local model writes on through all the others."""
+        """Asked for one free-form step, a small local model writes on through all the others. It gets a paragraph."""
         generator = self._program.generator
         free_form = isinstance(self._task, StepByStep) and self._settings.generation == "sample"
         lm = model_of(generator, self._door.lm) if free_form and type(generator) is dspy.Predict else None
@@ -121,10 +122,10 @@ def proposals(reply: Reply) -> list[Proposal]:
     """The steps in a generator's reply. If it was cut off, the last is not to be trusted."""
     if reply.fault == NOT_SENT:
         return []
-    texts = [
-        str(text or "").strip()
-        for text in as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step", "")]
-    ]
+    step = str(reply.outputs.get("step") or "")
+    # A lone step may stand as the one item of a list.
+    step = lines[0] if len(lines := lines_in(step)) == 1 and BULLET.match(step.strip().splitlines()[-1]) else step
+    texts = [str(text or "").strip() for text in as_lines(reply.outputs.get("steps") or []) or [step]]
     faults = [None] * (len(texts) - 1) + [reply.fault]
     return [
         Proposal(text, fault or (None if text else "empty"), reply) for text, fault in zip(texts, faults, strict=True)

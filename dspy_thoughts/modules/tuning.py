@@ -1,6 +1,7 @@
 """All that is tuned about a search besides its prompts, as a DSPy `Parameter` so that DSPy saves and copies it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from dspy.predict.parameter import Parameter
@@ -21,16 +22,20 @@ STRUCTURAL = ("generation", "evaluation", "reasoning", "reflect")
 class Tuning(Parameter, Generic[S]):
     settings: S
     budget: Budget
+    apply: Callable[[dict[str, Any]], None] = field(repr=False, compare=False)
+    """Has the search take settings that were loaded. Within a pipeline, DSPy tells only this object of them."""
     calibration: Calibration | None = None
     model: ModelName | None = None
     """The model that it was tuned with, which serves when no other is configured."""
     screen: Screen | None = None
+    confidence: Calibration | None = None
 
     def reset(self) -> None:
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        held = {name: value for name, value in vars(self).items() if value or name != "screen"}
+        optional = [name for name in ("screen", "confidence") if getattr(self, name)]
+        held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
         return {name: value and value.model_dump(mode="json") for name, value in held.items()}
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -38,7 +43,9 @@ class Tuning(Parameter, Generic[S]):
         for name in STRUCTURAL:
             if (saved := getattr(settings, name, None)) != getattr(self.settings, name, None):
                 raise ValueError(f"The saved search has {name}={saved!r}. Construct this one with that setting too.")
-        self.settings, self.budget = settings, Budget(**state["budget"])
+        self.apply(settings.model_dump())
+        self.budget = Budget(**state["budget"])
+        self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.calibration = state["calibration"] and Calibration(**state["calibration"])
         self.model = state["model"] and ModelName(**state["model"])
         self.screen = Screen.model_validate(state["screen"]) if state.get("screen") else None

@@ -8,6 +8,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.baselines import BestOfN, IterativeRefinement, SelfConsistency
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.search.settings import CHAIN_SETTINGS, CHAINS, STEP_SETTINGS
 from dspy_thoughts.search.strategies import BUILT_IN
 from dspy_thoughts.search.tasks import TreeTask, defines
 from dspy_thoughts.search.tree import lists_moves
@@ -15,8 +16,11 @@ from dspy_thoughts.search.tree import lists_moves
 Axes = Mapping[str, Sequence[Any]]
 
 TEMPERATURES = [0.5, 0.8, 1.0]
+STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
 STRATEGIES_OF = {
-    "beam_width": ["beam", "widening"],
+    **dict.fromkeys(STEP_SETTINGS - {"branching"}, STEP_WISE),
+    **{name: [CHAINS] for name in CHAIN_SETTINGS},
+    "beam_width": [CHAINS, "beam", "widening"],
     "order": ["dfs"],
     "try_last": ["dfs"],
     "sure": ["dfs", "widening"],
@@ -37,6 +41,18 @@ CHEAPEST: Axes = {
     "max_layers": [1],
     "max_nesting": [0],
 }
+# After the student's own settings: one chain, a longer vote, forks, and weighted votes where the study may have them.
+FIRST_FOR_CHAINS: list[Axes] = [
+    {"samples": [1]},
+    {"samples": [16], "lead": [3]},
+    {"forks": [True], "branching": [2], "beam_width": [2]},
+    {"use_evaluator": [True]},
+]
+
+
+def first_changes(search: SearchModule) -> list[Axes]:
+    """The values to try before the sampler takes over: for each trial, the first of each list that the space has."""
+    return FIRST_FOR_CHAINS if search.settings.whole_chains else [CHEAPEST]
 
 
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
@@ -53,8 +69,12 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
     strategy = settings.get("strategy")
     if strategy in BUILT_IN and strategy not in STRATEGIES_OF.get(name, [strategy]):
         return False
+    if strategy == CHAINS and name in ("branching", "beam_width"):
+        return settings["forks"] and settings["samples"] > 1
     if chosen_by_user:
         return True
+    if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "temperature"):
+        return settings["samples"] > 1
     if name == "near_cut":
         return settings["band"] < 1 and strategy == "beam"
     if strategy:
@@ -86,7 +106,9 @@ def _tree(tree: TreeOfThoughts) -> Axes:
     axes: dict[str, Sequence[Any]] = {}
     # A share of votes only compares siblings, which is too little for the other strategies.
     if settings.strategy in BUILT_IN and by_value:
-        axes["strategy"] = ["beam", "widening", "dfs", "best_first", "mcts"]
+        axes["strategy"] = STEP_WISE
+    if settings.whole_chains:
+        axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": [False, True], "use_evaluator": []}
     if not lists_moves(tree.rules, settings):
         axes["branching"] = [2, 3, 5]
         axes |= {"temperature": TEMPERATURES} if settings.generation == "sample" else {}

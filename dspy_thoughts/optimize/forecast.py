@@ -1,5 +1,6 @@
 """What a tuning would cost, worked out from its settings and data with no call to a model."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -31,6 +32,8 @@ CHARACTERS_A_TOKEN = 3.5
 COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
 # The share of the calls that its settings allow which a search is taken to make.
 TYPICAL = 0.5
+# How many chains it takes to add one to an answer's lead.
+CHAINS_A_VOTE = 1.7
 # Passes over its states that a teleprompter makes, where it is more than a choice of demos.
 PASSES = 8
 
@@ -83,7 +86,7 @@ class _Sizes:
         compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
         self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
         self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
-        self.reply = self.chain if getattr(search.settings, "reasoning", False) else STEP
+        self.reply = self.chain if getattr(search.settings, "reasoning", search.settings.whole_chains) else STEP
         is_graph = isinstance(search, GraphOfThoughts)
         self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
 
@@ -108,7 +111,9 @@ def forecast(plan: Plan) -> Forecast:
             is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(site, role)
             searched = labelled + (val if role != "generator" else 0)
             found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
-            if not by_oracle and isinstance(search, TreeOfThoughts):
+            if search.settings.whole_chains:  # Both roles are labelled by the same chains.
+                found = [size.of_search(searched * rollouts, demos * is_value)]
+            elif not by_oracle and isinstance(search, TreeOfThoughts):
                 found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
             elif not by_oracle and not is_value:
                 found.append(size.of_search(searched * rollouts * size.one_path))
@@ -163,6 +168,8 @@ def _calls(search: SearchModule, inputs: Values, share: float = TYPICAL) -> floa
     if isinstance(search, TreeOfThoughts) and inputs and lists_moves(search.rules, search.settings):
         moves = len(set(search.rules.moves(search.rules.start(**inputs))))
         return min(moves * (search.settings.beam_width or search.settings.branching), search.budget.calls or 10**9)
+    if search.settings.whole_chains:
+        return min(search.settings.samples, (search.settings.lead or math.inf) * CHAINS_A_VOTE)
     most = search.worst_case_calls(**inputs) or 100
     return max(1, most * (1 if isinstance(search, GraphOfThoughts) and not search.settings.rounds else share))
 

@@ -79,6 +79,7 @@ def describe_role(
         sources=role.sources,
         rollouts=role.rollouts,
         on_problems=role.on_problems,
+        answer_ranking=role.answer_ranking,
     )
 
 

@@ -1,10 +1,11 @@
 """What makes two tunings the same one, so that one may go on from the other and nothing else is mixed in."""
 
 import inspect
+import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import dspy
@@ -19,6 +20,7 @@ from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.signatures.derive import goal_of
 
 logger = logging.getLogger(__name__)
 
@@ -55,13 +57,22 @@ def identify(
     }
     digests = {name: digest(part) for name, part in parts.items()}
     earlier = digests | {name: digest(_before_precisions(parts[name])) for name in ("model", "metric", "options")}
-    return {"format": FORMAT, "title": title_of(student), "digests": digests, "before_precisions": earlier}
+    earlier["program"] = digest(_before_goals(parts["program"], searches))
+    return {"format": FORMAT, "title": title_of(student), "digests": digests, "as_first_released": earlier}
+
+
+def has_study(url: str, study: str | None, identity: dict[str, Any]) -> bool:
+    """Whether the storage holds a study that was begun with this identity by the first release."""
+    name = study or _default_name(identity["title"], identity["as_first_released"])
+    with closing(Store(url, name)) as store:
+        stored = store.result_in(name, "identity")
+    return bool(stored) and "as_first_released" not in stored and not _changes(stored, identity)
 
 
 def open_store(url: str | None, study: str | None, heartbeat: int, identity: dict[str, Any]) -> Store:
     """Of the study that is named, or else of the one that is named after this identity."""
     store = Store(url, study or _default_name(identity["title"], identity["digests"]), heartbeat)
-    earlier = _default_name(identity["title"], identity["before_precisions"])
+    earlier = _default_name(identity["title"], identity["as_first_released"])
     stored = None if study or store.count("identity") else store.result_in(earlier, "identity")
     if not stored or _changes(stored, identity):
         return store
@@ -83,6 +94,14 @@ def _before_precisions(described: Any) -> Any:
         case dict():
             return {name: _before_precisions(item) for name, item in described.items()}
     return described
+
+
+def _before_goals(described: Any, searches: list[SearchModule]) -> Any:
+    """With each role's prompt as the first release wrote it, in which all began with DSPy's default instruction."""
+    text = json.dumps(described)
+    for signature in (search.signature for search in searches):
+        text = text.replace(json.dumps(goal_of(signature))[1:-1], json.dumps(signature.instructions)[1:-1])
+    return json.loads(text)
 
 
 def join(store: Store, identity: dict[str, Any]) -> None:
@@ -123,7 +142,7 @@ def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
-    own = identity["digests" if "before_precisions" in stored else "before_precisions"]
+    own = identity["digests" if "as_first_released" in stored else "as_first_released"]
     if stored["digests"] == identity["digests"]:
         return ""
     names = [name for name, value in own.items() if stored["digests"].get(name) != value]

@@ -12,13 +12,16 @@ from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.running import is_timed, run_many
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.baselines import ChainOfThought
+from dspy_thoughts.modules.calibration import vote_fingerprint
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.calibrate import calibrate_confidence
+from dspy_thoughts.optimize.first_look import check_something_scores
 from dspy_thoughts.optimize.held_out import compare_methods, describe_role, measure_role
 from dspy_thoughts.optimize.journal import Journal
 from dspy_thoughts.optimize.losses import Loss, find_losses
 from dspy_thoughts.optimize.plan import Plan
-from dspy_thoughts.optimize.prompts import with_prompt
+from dspy_thoughts.optimize.prompts import same_fields, with_prompt
 from dspy_thoughts.optimize.purse import Purse
 from dspy_thoughts.optimize.report import Report, RoleReport
 from dspy_thoughts.optimize.reserve import Reserve, cost_of
@@ -49,6 +52,7 @@ class Job:
         self._roles: dict[tuple[str, str], CompiledRole] = {}
         self._baselines: Baselines | None = None
         self._cascades: dict[str, CascadeReport] = {}
+        self._trials: list[Trial] = []
         plan.reporter.spent = lambda: self._purse.spent().tolist()
 
     def run(self) -> dspy.Module:
@@ -57,6 +61,9 @@ class Job:
         if self._purse.is_capped:
             (untuned, chain), called = self._stage("pilot", tuple[list[list[float]], list[str]], self._pilot)
             self._reserve.guess(np.array(untuned), np.array(chain), plan.baselines)
+        if not store.count("role/") and not store.count("study/"):
+            with self._purse.share("A first look", PILOT_SHARE, keep=self._reserve.amount()):
+                check_something_scores(plan)
         self._compile_roles(called)
         if plan.baselines:
             self._tune_baselines()
@@ -68,7 +75,8 @@ class Job:
         if not any(trial.point for trial in trials) and plan.goal.token_limit is None:
             best = None
         point = best.point if best else self._space.nearest()
-        tuned = self._finished(self._space.program(point))
+        self._trials = trials
+        tuned = self._finished(self._at(point))
         key = digest([self._space.edition, point, len(trials), plan.budget])
         report = store.once(f"report/{key}", Report, partial(self._report, tuned, point, best, trials, capped))
         report._build = partial(self._build, point)
@@ -116,6 +124,8 @@ class Job:
                 work = partial(self._compiler.compile, site, name, self._space.ways_to_value(path))
                 with self._purse.share("Compiling", weights[done] / sum(weights[done:])):
                     self._roles[path, name] = role = self._stage(f"role/{within(path, name)}", CompiledRole, work)
+                if role.answer_ranking and (role.answer_ranking.low or 0) > 0.5:
+                    self._space.offer_evaluator(path)
                 if role.finalists:
                     self._space.add_prompts(path, name, role.finalists)
                     program = site.holding(with_prompt(site.search, name, role.finalists[0])).program
@@ -129,6 +139,8 @@ class Job:
         self._cascades[site.path] = found.report
         if screen := found.screen:
             self._space.add_screen(site.path, screen if screen.weights else screen.on(cheap), found.calibration)
+            if screen.weights:  # It ranked rivals better than the prompted one.
+                self._space.offer_evaluator(site.path)
 
     def _tune_baselines(self) -> None:
         with self._purse.share("Tuning the baselines", BASELINES_SHARE, keep=self._reserve.amount()):
@@ -142,11 +154,21 @@ class Job:
         screened = [path for path, search in searches_in(self._space.program(point)).items() if search.tuning.screen]
         if screened:
             methods[NO_CASCADE] = self._space.program(point | {within(path, "band"): 1.0 for path in screened})
-        return methods | {"tuned": self._space.program(point)}
+        return methods | {"tuned": self._at(point)}
+
+    def _at(self, point: Point) -> dspy.Module:
+        """The program at a point, with its confidence calibrated on that trial's validation problems."""
+        program = self._space.program(point)
+        results = [result for trial in self._trials if trial.point == point for result in trial.evaluation.results]
+        search, *others = searches_in(program).values()
+        if results and not others:
+            mark = vote_fingerprint(search.generator, search.settings, search.default_lm())
+            search.tuning.confidence = calibrate_confidence(results, mark)
+        return program
 
     def _build(self, point: Point, which: str | Trial) -> dspy.Module:
         if isinstance(which, Trial):
-            return self._finished(self._space.program(which.point))
+            return self._finished(self._at(which.point))
         if which not in (methods := self._methods(point)):
             raise ValueError(f"There is no method {which!r}. Choose from: {', '.join(methods)}.")
         return self._finished(methods[which])
@@ -212,6 +234,8 @@ class Job:
         report = describe_role(student, site.search, name, role, self._space.prompt(site.path, name, point))
         if role.finalists and not is_called:
             report.note = "the tuned program never called it in the test"
+        elif role.finalists and not same_fields(student, site.search, name):
+            report.note = "the tuned strategy goes step by step, with demos cut from the compiled chains"
         elif role.finalists:
             cuts = len(self._purse.cut_short)
             with self._purse.share(f"Testing the {name}"):
@@ -226,6 +250,11 @@ class Job:
         cut += ["the baselines"] * bool(self._baselines and self._baselines.cut_short)
         if cut:
             notes.append(f"The cap cut short the tuning of {', '.join(cut)}.")
+        chains = {
+            within(path, "generator") for path, s in searches_in(self._student).items() if s.settings.whole_chains
+        }
+        if steps := sum(state.role in chains and "state" in state.inputs for state in self._plan.states):
+            notes.append(f"{steps} of your states teach single steps, which only a step-wise student learns from.")
         if trials < goal.trials:
             why = "The cap ended the study" if capped else "The study found no new point to try"
             notes.append(f"{why} after {trials} of {goal.trials} trials. This is the best program so far.")

@@ -13,6 +13,7 @@ from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.labels.playouts import Playout, Playouts
 from dspy_thoughts.optimize.site import Case, Site
+from dspy_thoughts.search.budget import Cap
 from dspy_thoughts.search.record import Thought
 
 Cause = Literal["never proposed", "pruned", "cut by the budget"]
@@ -36,7 +37,7 @@ def _loss(case: Case) -> Loss:
     program, search = case.visit.search, case.visit.pred.search
     by_oracle = isinstance(program, TreeOfThoughts) and has_oracle(case.site.program)
     loss = partial(Loss, problem_id=case.problem_id, by_oracle=by_oracle)
-    was_cut, thoughts = search.stop_reason.startswith("max_"), search.graph.thoughts
+    was_cut, thoughts = search.stop_reason in get_args(Cap), search.graph.thoughts
     missing: Cause = "cut by the budget" if was_cut else "never proposed"
     made = [thought for thought in thoughts if thought.status in ("open", "pruned", "solved")]
     if not by_oracle:
@@ -55,7 +56,10 @@ def _loss(case: Case) -> Loss:
 def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     """The finished answers that would have scored above the one that was given."""
     program = case.visit.search
-    if isinstance(program, TreeOfThoughts):
+    if program.settings.whole_chains:
+        ends = [thought for thought in made if thought.outputs]
+        answers = [thought.outputs for thought in ends]
+    elif isinstance(program, TreeOfThoughts):
         ends = [t for t in made if t.depth >= program.settings.max_depth or program.rules.done(t.state)]
         with door_for(program).open() as door:
             playouts = Playouts(program, case.visit.inputs, door, None).answered([Playout(t.state) for t in ends])
@@ -63,5 +67,5 @@ def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     else:
         ends = [thought for thought in made if thought.problem == 0]
         answers = [thought.outputs for thought in ends]
-    given = case.score({name: case.visit.pred[name] for name in program.signature.output_fields})
+    given = case.score(case.given_answer())
     return [end for end, score in zip(ends, case.scores(answers), strict=True) if score > given]

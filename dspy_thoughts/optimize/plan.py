@@ -53,7 +53,7 @@ class Plan:
         if not self.recipe.candidates or self.space.keeps_prompt(path, role):
             return "that was asked for"
         if not has_job(searches_in(self.student)[path], role):
-            return "code does its job"
+            return "whole chains need none" if role == "answerer" else "code does its job"
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 
     def models(self) -> list[dspy.BaseLM]:

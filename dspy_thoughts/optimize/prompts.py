@@ -52,6 +52,11 @@ class Prompt(BaseModel):
         return role
 
 
+def same_fields(one: SearchModule, other: SearchModule, role: str) -> bool:
+    """Whether a prompt for the role in one fits the other. That for whole chains does not fit single steps."""
+    return list(one.roles()[role].fields) == list(other.roles()[role].fields)
+
+
 def with_prompt(search: SearchModule, name: str, prompt: Prompt) -> SearchModule:
     search = search.deepcopy()
     setattr(search, name, role := prompt.on(getattr(search, name)))

@@ -43,6 +43,11 @@ class RoleReport(BaseModel):
     gain: Estimate | None = None
     passed_over: float | None = None
     """Where validation kept the untuned prompt, the same figure for the best compiled one."""
+    answer_ranking: Estimate | None = None
+    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem.
+
+    This is on validation problems, since it decides whether the study may use the evaluator.
+    """
     depths_before: list[DepthReport] = []
     depths_after: list[DepthReport] = []
     reliability: dict[str, list[tuple[float, float, float]]] = {}

@@ -30,6 +30,8 @@ def parts(report: "Report") -> Iterator[RenderableType]:
     if "tuned" in report.test:
         yield methods_table(report.test, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
         yield Text("\n".join(verdicts(report)))
+        if (error := (tuned := report.test["tuned"]).confident_error) is not None:
+            yield Text(f"Its error is {error:.2f} on its more confident half, and {1 - tuned.score.mean:.2f} on all.")
     if causes := Counter(loss.cause for loss in report.losses):
         yield Text(
             "Where it failed, the answer was: " + ", ".join(f"{cause} ({n})" for cause, n in causes.most_common())
@@ -83,6 +85,12 @@ def _role_notes(name: str, role: "RoleReport") -> Iterator[str]:
         yield f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}."
     if role.passed_over is not None:
         yield f"Validation kept the untuned {name}. The best compiled one scores {role.passed_over:.2f}."
+    if ranking := role.answer_ranking:
+        verdict = "so the study could have it weigh votes" if (ranking.low or 0) > 0.5 else "which may be chance"
+        yield (
+            f"On {ranking.n} validation problems, the {name} ranks a right answer above a wrong one {ranking:.0%} of "
+            f"the time, {verdict}."
+        )
     if role.shared_states:
         yield f"Of the {name}'s {role.test_states} test states, {role.shared_states} were also trained on."
     before, after = role.instructions

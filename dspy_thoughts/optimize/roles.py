@@ -7,14 +7,18 @@ from statistics import fmean
 
 import dspy
 from pydantic import BaseModel
+from scipy import stats
 
 from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
+from dspy_thoughts.eval.evaluator import Valued, rival_contests
+from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.running import is_timed
 from dspy_thoughts.modules.calibration import fingerprint
 from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.calibrate import calibrate
+from dspy_thoughts.optimize.labels.chain_steps import ANSWERS
 from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
 from dspy_thoughts.optimize.labels.rollouts import Labels
 from dspy_thoughts.optimize.prompts import UNTUNED, Prompt
@@ -44,6 +48,8 @@ class CompiledRole(BaseModel):
     sources: dict[str, int] = {}
     rollouts: int = 0
     on_problems: bool = False
+    answer_ranking: Estimate | None = None
+    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
     cut_short: bool = False
 
 
@@ -111,7 +117,8 @@ class RoleCompiler:
         val: list[LabelledState] = []
         graded = all(state.grade for state in train) and (by_oracle or name not in ("generator", "answerer"))
         if name == "evaluator" or graded:
-            val = self.labels(site, name, "val", None if by_oracle else demos, 0.35, given["val"]).states
+            is_cheap = by_oracle or site.search.settings.whole_chains  # The trials need most of those chains anyway.
+            val = self.labels(site, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
             train, val = hold_out(train, val)
@@ -126,6 +133,7 @@ class RoleCompiler:
                 within(site.path, name), self.labeller.scorer.progress, self.purse.is_capped or is_timed(site.program)
             )
         finalists = race.ranked()[:FINALISTS]
+        ranking = _answer_ranking(race.tried[finalists[0].name]) if val and finalists else None
         if train[0].is_value and val:
             self._calibrate(site, race, finalists, ways)
         if len(finalists) < FINALISTS:  # The cap ended the race early, so the study is left to try a compiled prompt.
@@ -136,6 +144,7 @@ class RoleCompiler:
             sources={source: len(some) for source, some in group_by(train, lambda state: state.source).items()},
             rollouts=labels.won + labels.lost,
             on_problems=not val,
+            answer_ranking=ranking,
         )
 
     def _candidates(
@@ -193,8 +202,9 @@ class RoleCompiler:
         homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
         tested = [list(map(str, example.inputs().values())) for example in self.data.test]
         found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
+        fields = site.search.roles()[name].input_fields.keys()
         for state in self.given:
-            if state.role == within(site.path, name):
+            if state.role == within(site.path, name) and state.inputs.keys() == fields:
                 problem = {field: state.inputs.get(field) for field in site.search.signature.input_fields}
                 by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
                 home = homes.get(digest(problem)) or homes.get(state.problem_id)
@@ -204,6 +214,15 @@ class RoleCompiler:
                     home = "test" if site.path and any(all(v in text for v in own) for own in tested) else by_lot
                 found[home].append(state.model_copy(update={"role": name}))
         return found
+
+
+def _answer_ranking(tried: Sequence[Valued]) -> Estimate | None:
+    contests = rival_contests([(state, value) for state, value in tried if state.group.endswith(ANSWERS)])
+    if not contests:
+        return None
+    # Wilson's interval, which unlike Student's is wide for a few problems that were all ranked right.
+    low, high = stats.binomtest(round(sum(contests)), len(contests)).proportion_ci(method="wilson")
+    return Estimate(mean=fmean(contests), low=low, high=high, n=len(contests))
 
 
 def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:

@@ -10,6 +10,7 @@ import dspy
 from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import Run, Visit, do_all, door_for, run_many, run_one
+from dspy_thoughts.lm.reading import allows_none
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.pipelines import searches_in, with_searches
@@ -31,6 +32,8 @@ class Site(NamedTuple):
     def narrowed(self) -> "Site":
         """With the search following one path, which is the cheapest way to see what its generator is worth."""
         search = self.search
+        if search.settings.whole_chains:
+            return self.holding(search.replace(samples=1))
         if isinstance(search, TreeOfThoughts):
             settings = search.settings
             one = {"branching": 1} if settings.generation == "sample" else {}
@@ -65,17 +68,24 @@ class Case:
         return not self.site.path and not self.scorer.asks_a_judge(self.site.program)
 
     def score(self, outputs: Values) -> float:
-        names = self.visit.search.signature.output_fields
-        answer = {name: outputs.get(name) for name in names}
-        if all(value is None for value in answer.values()):
+        fields = self.visit.search.signature.output_fields
+        answer = {name: outputs.get(name) for name in fields}
+        may_be_none = outputs and any(allows_none(field.annotation) for field in fields.values())
+        if not may_be_none and all(value is None for value in answer.values()):
             return 0.0
         if (key := digest(answer)) not in self._scores:
-            pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=self.visit.pred.search)
+            search = self.visit.pred.search.model_copy(update={"answered": True})
+            pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=search)
             program, run = self.site.program, Run(pred, [], {})
             if self.site.path:
                 run = run_one(program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
             self._scores[key] = self.scorer.score(program, self.example, run).score
         return self._scores[key]
+
+    def given_answer(self) -> Values:
+        """What the search answered, which is empty if it had nothing to give."""
+        pred = self.visit.pred
+        return {name: pred[name] for name in self.visit.search.signature.output_fields if pred.search.answered}
 
     def scores(self, answers: Sequence[Values]) -> list[float]:
         if self.scores_for_free:

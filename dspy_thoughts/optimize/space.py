@@ -1,7 +1,7 @@
 """What a study may vary: each search's settings, and each role's prompt and model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 import dspy
@@ -14,8 +14,9 @@ from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.screen import Screen
 from dspy_thoughts.modules.tuning import STRUCTURAL
 from dspy_thoughts.modules.valuing import model_of
-from dspy_thoughts.optimize.default_space import CASCADE, CHEAPEST, default_space, matters
-from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, with_prompt
+from dspy_thoughts.optimize.default_space import CASCADE, default_space, first_changes, matters
+from dspy_thoughts.optimize.prompts import UNTUNED, Prompt, same_fields, with_prompt
+from dspy_thoughts.optimize.step_demos import step_demos
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
@@ -78,6 +79,11 @@ class Space:
         self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
         self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
 
+    def offer_evaluator(self, path: str) -> None:
+        """Let the study have the evaluator weigh the votes of whole chains, unless the user has decided that."""
+        if "use_evaluator" in self._axes[path] and within(path, "use_evaluator") not in self._chosen:
+            self._axes[path]["use_evaluator"] = [False, True]
+
     def add_screen(self, path: str, screen: Screen, calibration: Calibration | None) -> None:
         """With `calibration` for the evaluator's best prompt, which is the one that the screen was set against."""
         self._screenings[path], axes = (screen, calibration), self._axes[path]
@@ -98,27 +104,36 @@ class Space:
                     point[within(path, name)] = settings[name] = choose(within(path, name), values)
         return point
 
-    def nearest(self, cheapest: bool = False) -> Point:
-        """The student's own settings, or the cheapest, as far as the space has them, with each role's best prompt."""
+    def first_points(self) -> list[Point]:
+        """Those worth a trial before any is drawn by chance, after the nearest."""
+        changes = zip_longest(*map(first_changes, self._searches.values()), fillvalue={})
+        points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
+        return points[:1] + [point for point in points[1:] if point != self.nearest()]
+
+    def nearest(self, changes: Mapping[str, Choices] | None = None) -> Point:
+        """The student's settings, with any changes, as far as the space has them, and each role's best prompt."""
         wanted = {}
         for path, search in self._searches.items():
             own = search.settings.model_dump()
             for name, values in self._axes[path].items():
-                liked = [*(CHEAPEST.get(name, []) if cheapest else []), *([own[name]] if name in own else [])]
+                liked = [*(changes[path].get(name, []) if changes else []), *([own[name]] if name in own else [])]
                 wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
         return self.point(lambda name, _: wanted[name])
 
     def program(self, point: Point) -> dspy.Module:
         """The student at a point. The empty point is the student as it came."""
         built = {}
-        for path, search in self._searches.items():
+        for path, student in self._searches.items():
             own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
-            search = search.replace(**{name: value for name, value in own.items() if "." not in name})
+            search = student.replace(**{name: value for name, value in own.items() if "." not in name})
+            search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
             for role in search.roles():
                 if model := own.get(f"{role}.lm"):
                     getattr(search, role).set_lm(self.models[model])
-                if prompt := self.prompt(path, role, point):
+                if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
                     search = with_prompt(search, role, prompt)
+                elif prompt and student.settings.whole_chains:
+                    search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
             if point and path in self._screenings:
                 search.tuning.screen, calibration = self._screenings[path]
                 if calibration and calibration.fingerprint == fingerprint(

@@ -96,7 +96,8 @@ class Study:
         study = optuna.create_study(**where, directions=directions, load_if_exists=True)
         study.enqueue_trial({}, user_attrs={"untuned": True})
         study.enqueue_trial(self._space.nearest(), user_attrs={"whole": True})
-        study.enqueue_trial(self._space.nearest(cheapest=True))
+        for point in self._space.first_points():
+            study.enqueue_trial(point)
         return True
 
     def _objective(self, trial: optuna.Trial) -> float | tuple[float, float]:

@@ -15,12 +15,12 @@ from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.answers import show
 from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.consensus import normalise
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import copy_of
 from dspy_thoughts.modules.valuing import model_of, value
 from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.selection.equality import Equality
 
 Choice: TypeAlias = Teleprompter | str
 
@@ -141,7 +141,8 @@ def grade(state: LabelledState, reply: Values) -> Grade:
         truth = f"This candidate {'can' if state.wins else 'cannot'} lead to a right answer.{evidence}"
         return Grade(1 - abs(reply["value"] - state.label), truth)
     wanted = {name: given for name, given in state.outputs.items() if name != "reasoning"} or state.outputs
-    if all(normalise(reply.get(name)) == normalise(given) for name, given in wanted.items()):
+    equality = Equality(Task(), state.inputs)
+    if equality.same(equality.key(wanted), equality.key({name: reply.get(name) for name in wanted})):
         return Grade(1.0, "That is right.")
     return Grade(0.0, f"A good reply is:\n{show(wanted)}")
 

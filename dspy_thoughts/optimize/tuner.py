@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Literal
 
 import dspy
@@ -14,10 +15,10 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
-from dspy_thoughts.modules.pipelines import Program, models_in, searches_in
+from dspy_thoughts.modules.pipelines import Program, models_in, searches_in, with_searches
 from dspy_thoughts.optimize.chains import Chain, by_role, take_cheap_evaluator
 from dspy_thoughts.optimize.forecast import Forecast, forecast
-from dspy_thoughts.optimize.identity import identify, join, open_store
+from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
 from dspy_thoughts.optimize.job import Job
 from dspy_thoughts.optimize.journal import Journal
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
@@ -121,23 +122,36 @@ class ThoughtTuner(Teleprompter):
         `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
         """
         plan = self._plan(student, trainset, valset, testset, states)
-        options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
-        options += [self.goal.token_limit, self.goal.pareto, *filter(None, [self.cheap])]
-        identity = identify(student, plan.data, plan.states, plan.labeller.scorer.metric, options)
-        with (
-            quiet_optuna(),
-            closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store,
-        ):
-            join(store, identity)
-            journal = Journal(self.experiment, plan, store)
-            with journal.run:
-                return Job(plan, store, journal).run()
+        with quiet_optuna():
+            plan = self._as_begun(plan)
+            identity = self._identify(plan)
+            with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
+                join(store, identity)
+                journal = Journal(self.experiment, plan, store)
+                with journal.run:
+                    return Job(plan, store, journal).run()
 
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
     ) -> Forecast:
         """The calls, tokens and dollars that `compile` would take, by stage. No model is called."""
         return forecast(self._plan(student, trainset, valset, testset, states))
+
+    def _identify(self, plan: Plan) -> dict[str, Any]:
+        options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
+        options += [self.goal.token_limit, self.goal.pareto, *filter(None, [self.cheap])]
+        return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
+
+    def _as_begun(self, plan: Plan) -> Plan:
+        """A study that was begun when a tree's default strategy was the beam goes on with the beam."""
+        searches = searches_in(plan.student).items()
+        beams = {path: s.replace(strategy="beam") for path, s in searches if getattr(s, "chains_by_default", False)}
+        if not (beams and self.storage):
+            return plan
+        earlier = replace(
+            plan, student=(student := with_searches(plan.student, beams)), space=Space(student, self.space)
+        )
+        return earlier if has_study(self.storage, self.study, self._identify(earlier)) else plan
 
     def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
         if not isinstance(student, dspy.Module) or not searches_in(student):

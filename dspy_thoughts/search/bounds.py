@@ -6,12 +6,20 @@ from dspy_thoughts.search.settings import AdaptiveSettings, Settings, TreeSettin
 VAST = 10**12
 # An answer that much depends on is asked for again, once, after a bad reply.
 ANSWERING = 2
+# Of a chain that may be forked, the evaluator values at most this many steps.
+VALUED_STEPS = 4
 
 
 def valuing_calls(settings: Settings, candidates: int) -> int:
     """One call more where the run may have to find out that its model gives no log-probabilities."""
     samples = 1 if settings.scoring == "logprob" else settings.value_samples
     return candidates * samples + bool(candidates and settings.scoring == "auto")
+
+
+def chain_calls(settings: TreeSettings) -> int:
+    """Any answer may be valued, since long texts go to the evaluator whatever the settings."""
+    valued = 1 + VALUED_STEPS * (settings.forks and settings.use_evaluator)
+    return settings.samples + valuing_calls(settings, settings.samples * valued if settings.samples > 1 else 0)
 
 
 def tree_calls(settings: TreeSettings) -> int:

@@ -11,7 +11,7 @@ from dspy_thoughts.search.views import page, text
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
-StopReason = Literal["solved", "completed", "no_answer"] | Cap
+StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expansions"] | Cap
 
 # Where code does the generator's job, no cap on calls ends a search.
 MOST_THOUGHTS = 200_000
@@ -41,7 +41,7 @@ class Thought(BaseModel):
     inputs: dict[str, Any] = {}
     """In a graph, the problem that this thought poses or answers."""
     outputs: dict[str, Any] = {}
-    """In a graph, the answer."""
+    """In a graph, or at a leaf on a plain signature, the answer."""
     problem: int | None = None
     """In a graph, the id of the thought that poses the problem answered."""
 
@@ -90,6 +90,15 @@ class ThoughtGraph(BaseModel):
         return [self[id] for id in sorted(found)]
 
 
+class Vote(BaseModel):
+    """One answer in a vote, with all that are equal to it."""
+
+    outputs: dict[str, Any]
+    votes: float
+    """Not always whole: the forks of a prefix share one, and an evaluator may weigh them."""
+    thoughts: list[int]
+
+
 class Search(BaseModel):
     """What `pred.search` holds. It prints as a tree, and shows itself in a notebook."""
 
@@ -99,6 +108,14 @@ class Search(BaseModel):
     stop_reason: StopReason
     complaint: str | None = None
     """What still stands against the answer: a failed check, or what a merge lost."""
+    answered: bool = True
+    """False if the outputs are None for want of an answer, and not because None is the answer."""
+    votes: list[Vote] = []
+    """Where a vote chose the answer, each rival's share. The winner is first."""
+    confidence: float | None = None
+    """From the votes, or 1 for a proof. Once tuning has calibrated it, the chance that the answer is right."""
+    note: str | None = None
+    """How the answer was reached, where that was not the usual way."""
     calls: int
     tokens: int
     """Prompt and reply tokens. Like `calls` and `cost`, counted as if nothing were cached."""
@@ -123,12 +140,15 @@ class Search(BaseModel):
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
+        facts += [f"votes {' to '.join(f'{vote.votes:.3g}' for vote in self.votes)}"] if self.votes else []
+        facts += [f"confidence {self.confidence:.2f}"] if self.votes and self.confidence is not None else []
         facts += [f"{self.thinking_tokens:,} tokens of thinking"] if self.thinking_tokens else []
         facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
         facts += [f"{self.retries} retries"] if self.retries else []
         facts += [f"${self.cost:.4f}"] if self.cost else []
         facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
-        return ", ".join(facts) + (f"; by code: {', '.join(self.by_code)}" if self.by_code else "")
+        by_code = f"by code: {', '.join(self.by_code)}" if self.by_code else None
+        return "; ".join(filter(None, [", ".join(facts), by_code, self.note]))
 
     def to_json(self) -> str:
         """Every field, and every thought."""

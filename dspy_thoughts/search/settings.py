@@ -17,10 +17,12 @@ from dspy_thoughts.search.limits import MOST_NESTING
 
 MOST_CONCURRENCY = 1024
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
+CHAINS = "chains"
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 # Of the settings that multiply a search's size.
-Size = Annotated[int, Field(ge=1, le=1000)]
+LARGEST_SIZE = 1000
+Size = Annotated[int, Field(ge=1, le=LARGEST_SIZE)]
 
 
 class Settings(BaseModel):
@@ -42,6 +44,11 @@ class Settings(BaseModel):
     # A cascade
     band: Probability = 0.0
     near_cut: NonNegativeInt = 0
+
+    @property
+    def whole_chains(self) -> bool:
+        """Whether this is a tree whose generator writes whole chains, and not steps."""
+        return getattr(self, "strategy", None) == CHAINS
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
@@ -66,6 +73,11 @@ class TreeSettings(Settings):
     use_moves: bool = True
     max_expansions: PositiveInt | None = None
     eager: bool | None = None
+    # Whole chains
+    samples: Size = 8
+    lead: Size | None = 2
+    forks: bool = False
+    use_evaluator: bool = False
     # Depth first
     order: Literal["value", "proposal"] = "value"
     sure: Probability | None = None
@@ -81,21 +93,26 @@ class TreeSettings(Settings):
     def _is_registered(cls, name: str) -> str:
         from dspy_thoughts.search.strategies import STRATEGIES  # They import this file.
 
-        if name not in STRATEGIES:
-            raise ValueError(f"Choose from {', '.join(STRATEGIES)}, or register your own first")
+        if name not in (known := [CHAINS, *STRATEGIES]):
+            raise ValueError(f"Choose from {', '.join(known)}, or register your own first")
         return name
 
     @model_validator(mode="after")
     def _votes_have_rivals(self) -> Self:
-        if self.evaluation == "vote" and (self.sure is not None or self.simulation == "rollout"):
-            raise ValueError("`sure` and rollouts judge one thought at a time, which a vote cannot do")
+        if self.evaluation == "vote" and (self.sure is not None or self.simulation == "rollout" or self.whole_chains):
+            raise ValueError("`sure`, rollouts and chains judge one thought at a time, which a vote cannot do")
         return self
+
+
+CHAIN_SETTINGS = frozenset({"samples", "lead", "forks", "use_evaluator"})
+STEP_SETTINGS = TreeSettings.model_fields.keys() - Settings.model_fields.keys() - CHAIN_SETTINGS - {"strategy"}
 
 
 class GraphSettings(Settings):
     parts: Annotated[Size, Field(ge=2)] = 2
     max_depth: Annotated[int, Field(ge=0, le=MOST_NESTING)] = 8
     samples: Size = 3
+    lead: Size | None = None
     keep: PositiveInt = 2
     rounds: Annotated[int, Field(ge=0, le=1000)] = 1
     threshold: Probability = 0.9

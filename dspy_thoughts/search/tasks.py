@@ -37,6 +37,10 @@ class Task:
         """Further figures to report beside the metric, such as a count of errors."""
         return {}
 
+    def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
+        """Answers with equal keys are one answer, in a vote and to the default metric. None abstains."""
+        raise NotImplementedError
+
     def read(self, row: Values) -> Values:
         """An example's fields from one row of a data file. A `split` field puts it in train, val or test."""
         return row

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple, Protocol
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, checked_score, defines
+
+# What a free-form step is taken to be worth when the evaluator has given no readable verdict on it.
+UNKNOWN = 0.5
+OUTSIDE_THE_BEAM = "outside the beam"
 
 
 class Proposal(NamedTuple):
@@ -63,7 +68,8 @@ class Tree:
         self.solution: Thought | None = None
         self.provable = defines(task, "solved")
         """Whether the task can confirm a solution, so that a leaf without that is no answer."""
-        self._thinker = thinker
+        self.out_of_expansions = False
+        self._thinker, self._unknown = thinker, UNKNOWN if isinstance(task, StepByStep) else 0.0
         self._children: dict[Thought, list[Thought]] = {}
         self._stepped: dict[tuple[int, str], Any] = {}
         self._last_vote: set[Thought] = set()
@@ -72,6 +78,10 @@ class Tree:
 
     def is_leaf(self, thought: Thought) -> bool:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
+
+    def value(self, thought: Thought) -> float:
+        """Its score or, if it has none, the value to rank it by."""
+        return self._unknown if thought.score is None else thought.score
 
     def is_near_proof(self, thought: Thought) -> bool:
         """Whether expanding the thought settles it: each child will be a solution or a dead end."""
@@ -88,6 +98,7 @@ class Tree:
         parents = [p for p in dict.fromkeys(parents) if not self.is_leaf(p) and p not in self._children]
         if parents and self.settings.max_expansions:
             if len(self._children) == self.settings.max_expansions:
+                self.out_of_expansions = True
                 raise Finished
             parents = parents[: self.settings.max_expansions - len(self._children)]
         children: list[Thought] = []
@@ -113,9 +124,9 @@ class Tree:
         """Score the thoughts that have no score, prune those below the threshold, and return the rest, best first."""
         self._score(rivals)
         if (threshold := self._thinker.threshold()) is not None:
-            low = [thought for thought in rivals if thought.status == "open" and (thought.score or 0) < threshold]
+            low = [t for t in rivals if t.status == "open" and t.score is not None and t.score < threshold]
             self.prune(low, "below the threshold")
-        return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -(t.score or 0))
+        return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -self.value(t))
 
     def best_of(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
         """The best `n`, with the others left standing. Thoughts that would be among them anyway are not evaluated."""
@@ -128,9 +139,7 @@ class Tree:
         if self._thinker.threshold() is not None or len(rivals) > (len(rivals) if n is None else n):
             self._score(rivals, len(rivals) if n is None else n)
         kept = set(best := self.best_of(rivals, n))
-        self.prune(
-            [thought for thought in rivals if thought.status == "open" and thought not in kept], "outside the beam"
-        )
+        self.prune([t for t in rivals if t.status == "open" and t not in kept], OUTSIDE_THE_BEAM)
         return best
 
     def prune(self, thoughts: Sequence[Thought], reason: str) -> None:
@@ -144,7 +153,7 @@ class Tree:
 
     def rank_finalists(self) -> None:
         """Score the finalists, if there is a choice to make among them."""
-        finalists = self._finalists()
+        finalists = self.finalists()
         if len(finalists) < 2 or (self.provable and not self.is_leaf(finalists[0])):
             return
         if self.settings.evaluation == "vote" and not self._last_vote.issuperset(finalists):
@@ -156,12 +165,12 @@ class Tree:
         """The solution, or else the best of the finalists, or else the start."""
         if self.solution:
             return self.solution
-        finalists = self._finalists()
+        finalists = self.finalists()
         # After a cap the evaluator is out of reach, but the task's own score is free.
         self._fill_in_by_code(finalists if len(finalists) > 1 else [])
-        return max(finalists, key=lambda thought: thought.score or 0, default=self.root)
+        return max(finalists, key=self.value, default=self.root)
 
-    def _finalists(self) -> list[Thought]:
+    def finalists(self) -> list[Thought]:
         """The leaves still standing or, with none, the deepest thoughts that are."""
         standing = [thought for thought in self.graph.thoughts[1:] if thought.status == "open"]
         deepest = max((thought.depth for thought in standing), default=0)

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import dspy
-from dspy.signatures.signature import ensure_signature, make_signature
+from dspy.signatures.signature import _default_instructions, ensure_signature, make_signature
 
 from dspy_thoughts.search.tasks import Task, description
 
@@ -47,7 +47,16 @@ def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Sig
     # A Yes/No evaluator may come to be asked on another scale.
     if "promising" in fields and (clash := sorted(fields.keys() & {"verdict", "rating"})):
         raise ValueError(f"The field name {clash[0]!r} is taken by the evaluator. Rename that field.")
-    return make_signature(fields, f"{user.instructions}\n{instruction}".strip(), role)
+    answers = user.output_fields.keys() <= fields.keys()
+    return make_signature(fields, f"{user.instructions if answers else goal_of(user)}\n{instruction}".strip(), role)
+
+
+def goal_of(user: Signature) -> str:
+    """The user's instruction. DSPy's default one would tell a role to produce fields that are not its job."""
+    if user.instructions != _default_instructions(user):
+        return user.instructions
+    inputs, outputs = (" and ".join(side).replace("_", " ") for side in (user.input_fields, user.output_fields))
+    return f"The goal is the right {outputs} for the {inputs}."
 
 
 def given(annotation: Any, desc: str) -> tuple[Any, Any]:

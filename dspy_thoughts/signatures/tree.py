@@ -1,6 +1,7 @@
 """The roles of a tree search: their signatures, and the inputs that fill them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
@@ -83,6 +84,16 @@ def answer_signature(user: Signature) -> Signature:
     return derive(
         "Answerer", user, "Give the final answer from the work shown.", inputs_of(user), state, outputs_of(user)
     )
+
+
+@lru_cache(maxsize=256)
+def reasoning_on(answerer: Signature) -> Signature:
+    """The answerer's signature, tuned instructions included, for a path that was cut before its end."""
+    instructions = f"{answerer.instructions}\nThe work is unfinished, so first carry it on to the end."
+    if "reasoning" not in answerer.fields:
+        kind, field = wanted(str, "the rest of the working, step by step", default="")
+        answerer = answerer.prepend("reasoning", field, kind)
+    return answerer.with_instructions(instructions)
 
 
 def finish_signature(user: Signature) -> Signature:

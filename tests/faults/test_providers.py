@@ -243,7 +243,7 @@ def test_a_search_works_without_a_feature_and_says_so_once(options, notice, capl
 def test_caps_hold_at_concurrency_32_with_nested_searches_and_retries(cap):
     with Server(adds_up(), before=flaky(), delay=0.005, most_choices=1) as server:
         outer = on(server, SelfConsistency, samples=16, max_tokens=32, concurrency=32, budget=Budget(**cap))
-        outer.generator = TreeOfThoughts(SUM, adapter="compact", max_tokens=32)
+        outer.generator = TreeOfThoughts(SUM, strategy="beam", adapter="compact", max_tokens=32)
         set_price(outer.lm.model, prompt=1, reply=1)
         search = outer(question="1 + 2 + 3").search
     tokens = server.prompt_tokens + server.reply_tokens

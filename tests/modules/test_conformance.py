@@ -26,7 +26,7 @@ from dspy_thoughts import (
     load,
 )
 from dspy_thoughts.tasks import Game24, Sorting
-from players import plays_24, reasons, sorts
+from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import CutOff, Unsure, build, scripted
 
 SUM = "question -> answer: int"
@@ -69,6 +69,11 @@ PROGRAMS = {
         SUMS,
     ),
     "a user's strategy": (partial(game, strategy="limited_discrepancy"), PUZZLES),
+    "chains": (partial(build, TreeOfThoughts, SUM, reasons), SUMS),
+    "chains with forks and an evaluator": (
+        partial(build, TreeOfThoughts, SUM, adds_up(0.4), branching=2, use_evaluator=True),
+        [dspy.Example(row).with_inputs("question") for row in sums(16, terms=4)],
+    ),
     "tree on a signature": (partial(build, TreeOfThoughts, SUM, reasons, max_depth=3), SUMS),
     "graph, merged by code": (partial(build, GraphOfThoughts, Sorting(), sorts(0.4), samples=2, rounds=1), LISTS),
     "graph, all by model": (
@@ -84,6 +89,7 @@ PROGRAMS = {
     "direct": (partial(build, Direct, SUM, reasons), SUMS),
     "chain of thought": (partial(build, ChainOfThought, SUM, reasons), SUMS),
     "self-consistency": (partial(build, SelfConsistency, SUM, reasons), SUMS),
+    "self-consistency with a lead": (partial(build, SelfConsistency, SUM, reasons, lead=2), SUMS),
 }
 each_program = pytest.mark.parametrize(("make", "examples"), PROGRAMS.values(), ids=PROGRAMS)
 caps = st.fixed_dictionaries({}, optional={"calls": st.integers(0, 30), "tokens": st.integers(0, 2500)})

@@ -141,7 +141,7 @@ def test_a_shared_request_is_held_to_the_cap_for_all_its_samples():
 
 
 def test_a_roles_prompts_share_all_that_comes_before_the_state():
-    tree = build(TreeOfThoughts, SUM, adds_up())
+    tree = build(TreeOfThoughts, SUM, adds_up(), strategy="beam")
     tree.evaluator.demos = [{"question": "1 + 1", "state": "", "candidate": "1 + 1 = 2", "promising": "Yes"}]
     tree(question="1 + 2 + 3")
     asked = [call for call in tree.lm.engine.calls if call.role == "evaluator"]

@@ -158,7 +158,7 @@ def test_a_signature_gets_typed_outputs_from_the_winning_path():
 
 @pytest.mark.parametrize("cap", [{"calls": 1}, {"calls": 5}, {"tokens": 900}])
 def test_room_is_kept_for_the_answering_call(cap):
-    pred = build(TreeOfThoughts, "question -> answer: int", counting).replace(**cap)(question="Why?")
+    pred = build(TreeOfThoughts, "question -> answer: int", counting, strategy="beam").replace(**cap)(question="Why?")
     assert (pred.answer, pred.search.stop_reason) == (42, "max_" + next(iter(cap)))
 
 

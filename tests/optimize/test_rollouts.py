@@ -29,8 +29,9 @@ def is_sound(text):
     return all(a + b == c for a, b, c in map(numbers, re.findall(r"\d+ \+ \d+ = \d+", text)))
 
 
-def test_a_state_after_a_slip_is_labelled_bad_and_each_label_keeps_its_rollouts():
-    states = label(build(TreeOfThoughts, SUM, adds_up(0.25)), "evaluator", sums(12, 4), rollouts=8).states
+@pytest.mark.parametrize("strategy", ["beam", "chains"])
+def test_a_state_after_a_slip_is_labelled_bad_and_each_label_keeps_its_rollouts(strategy):
+    states = label(build(TreeOfThoughts, SUM, adds_up(0.25), strategy=strategy), "evaluator", sums(12, 4), 8).states
     sound = [is_sound(state.inputs["state"] + "\n" + state.inputs["candidate"]) for state in states]
     assert 10 < sum(sound) < len(states) - 10
     assert not [state for state, good in zip(states, sound, strict=True) if state.wins and not good]
@@ -61,17 +62,18 @@ def test_searched_paths_are_evidence_and_are_not_walked_again():
 
 
 def test_the_generator_and_the_answerer_learn_only_from_paths_that_won():
-    tree, rows = build(TreeOfThoughts, SUM, adds_up(0.4)), sums(8)
+    tree, rows = build(TreeOfThoughts, SUM, adds_up(0.4), strategy="beam"), sums(8)
     steps, answers = (label(tree, role, rows).states for role in ("generator", "answerer"))
     assert {state.depth for state in steps} == {0, 1, 2}
     assert all(is_sound(state.inputs["state"] + " " + state.outputs["step"]) for state in steps)
     assert answers and all(state.outputs["answer"] == sum(numbers(state.inputs["question"])) for state in answers)
 
 
-def test_a_teacher_plays_the_rollouts_that_the_student_always_loses():
-    tree = build(TreeOfThoughts, SUM, adds_up(1))
+@pytest.mark.parametrize(("strategy", "states"), [("beam", 6), ("chains", 2)])
+def test_a_teacher_plays_the_rollouts_that_the_student_always_loses(strategy, states):
+    tree = build(TreeOfThoughts, SUM, adds_up(1), strategy=strategy)
     assert "every one of" in label(tree, "generator", sums(2)).flaw
-    assert len(label(tree, "generator", sums(2), teacher=scripted(adds_up(0))).states) == 6
+    assert len(label(tree, "generator", sums(2), teacher=scripted(adds_up(0))).states) == states
 
 
 @pytest.mark.parametrize("role", ["generator", "aggregator", "refiner"])
@@ -89,7 +91,7 @@ def test_rollouts_by_listed_moves_agree_with_the_oracle_and_take_no_call():
 
 @pytest.mark.parametrize(("error", "words"), [(1, "rollouts failed"), (0, "rollouts won")])
 def test_where_every_rollout_ends_alike_the_roles_stay_untuned_and_the_report_says_why(error, words, workdir):
-    tuner = ThoughtTuner(trials=2, rollouts=2, baselines=False)
+    tuner = ThoughtTuner(trials=2, rollouts=2, baselines=False, teacher=scripted(adds_up(error)))
     tuned = tuner.compile(build(TreeOfThoughts, SUM, adds_up(error), branching=2), trainset=sums(24))
     assert all(words in role.note for role in tuned.report.roles.values())
     assert not any(predictor.demos for predictor in tuned.predictors())

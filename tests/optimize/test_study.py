@@ -67,7 +67,7 @@ def test_a_program_is_picked_from_the_front_by_budget_with_no_call(workdir):
 
 
 def test_the_default_space_of_a_tree_spans_the_strategies_and_asks_each_only_for_its_own_settings(workdir):
-    report = tune(build(TreeOfThoughts, SUM, adds_up(0.3)), 24, trials=9).report
+    report = tune(build(TreeOfThoughts, SUM, adds_up(0.3), strategy="beam"), 24, trials=9).report
     points = [found.point for found in report.trials[1:]]
     assert len({point["strategy"] for point in points}) > 2
     assert all({"branching", "max_depth", "threshold", "temperature"} <= point.keys() for point in points)

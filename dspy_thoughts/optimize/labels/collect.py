@@ -12,6 +12,7 @@ from dspy_thoughts.eval.running import do_all, door_for
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_chains
 from dspy_thoughts.optimize.labels.graph_oracle import label_graph
 from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
@@ -35,7 +36,9 @@ def has_oracle(program: dspy.Module) -> bool:
 
 
 def has_job(search: SearchModule, role: str) -> bool:
-    """False where it is known before any search that code does it."""
+    """False where it is known before any search that code does it, or that the strategy has no such job."""
+    if search.settings.whole_chains:
+        return role != "answerer"
     return not (
         role == "generator" and isinstance(search, TreeOfThoughts) and lists_moves(search.rules, search.settings)
     )
@@ -84,6 +87,8 @@ class Labeller:
     def _label(self, search: SearchModule, role: str, case: Case) -> Labels:
         graph, by_oracle = case.visit.pred.search.graph, self.by_oracle(case.site, role)
         if isinstance(search, TreeOfThoughts):
+            if search.settings.whole_chains:
+                return label_chains(search, role, case)
             if by_oracle:
                 return Labels(label_tree(search, role, case.example, graph))
             return TreeRollouts(search, case, self.policy).label(role)
@@ -96,6 +101,8 @@ class Labeller:
     def _probe(self, site: Site, role: str) -> Site:
         """The program, set so that its search meets the role's states at the least cost."""
         search = site.search
+        if isinstance(search, TreeOfThoughts) and search.settings.whole_chains:
+            return site.holding(sampling_chains(search, self.policy))
         if role == "generator" and self.by_oracle(site, role):
             if isinstance(search, GraphOfThoughts) or defines(search.task, "moves"):
                 return site.holding(search.replace(calls=0))  # Splitting and listing take no model.

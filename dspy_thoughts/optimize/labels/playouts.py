@@ -9,15 +9,14 @@ from typing import Any
 
 import dspy
 
-from dspy_thoughts.lm.compact import as_lines
-from dspy_thoughts.modules.answers import show
+from dspy_thoughts.modules.answers import answer_step
 from dspy_thoughts.modules.asks import Ask
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import copy_of
-from dspy_thoughts.modules.steps import StepByStep
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.modules.tree_thinker import proposals
 from dspy_thoughts.modules.valuing import model_of
+from dspy_thoughts.search.steps import StepByStep, cut_into_steps, stated_answer
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
 from dspy_thoughts.signatures.graph import generate_signature
 from dspy_thoughts.signatures.tree import finish_signature, generator_inputs
@@ -88,7 +87,7 @@ class Playouts:
             answers = [self._tree.as_outputs(self._task.answer(playout.state)) for playout in playouts]
         else:
             answerer = taught(self._tree.answerer, self._teacher)
-            asks = [Ask("answerer", answerer, {**self._problem, "state": str(p.state)}) for p in playouts]
+            asks = [self._tree.answer_ask(answerer, self._problem, playout.state) for playout in playouts]
             answers = [{} if reply.fault else reply.outputs for reply in self._door.ask(asks)]
         for playout, outputs in zip(playouts, answers, strict=True):
             playout.outputs = outputs
@@ -128,13 +127,14 @@ class Playouts:
             playout = Playout(state)
             if not reply.fault:
                 playout.outputs = {name: reply.outputs.get(name) for name in signature.output_fields}
-                playout.steps = self._cut(str(reply.outputs.get("reasoning") or ""), playout.outputs, depth)
+                reasoning, room = str(reply.outputs.get("reasoning") or ""), self._tree.settings.max_depth - depth
+                playout.steps = as_path(reasoning, playout.outputs, room)
             playouts.append(playout)
         return playouts
 
-    def _cut(self, reasoning: str, outputs: Values, depth: int) -> list[str]:
-        lines = [line for line in as_lines([reasoning]) if line.strip() and "answer:" not in line.lower()]
-        room = self._tree.settings.max_depth - depth - 1
-        working = [" ".join(group) for group in share_out(lines, room)] if room and lines else []
-        final = {name: value for name, value in outputs.items() if name != "reasoning"} or outputs
-        return [*working, "Answer: " + show(final).removeprefix(f"{next(iter(final))}: " if len(final) == 1 else "")]
+
+def as_path(reasoning: str, outputs: Values, most: int) -> list[str]:
+    """A chain of thought as at most so many steps, of which the last states the answer."""
+    steps = [step.strip() for step in cut_into_steps(reasoning) if not stated_answer(step)]
+    working = [" ".join(group) for group in share_out(steps, most - 1)] if most > 1 and steps else []
+    return [*working, answer_step(outputs)]

@@ -66,7 +66,7 @@ class TreeRollouts:
                 own[thought.id] = self._child(own[thought.parents[0]], thought.text, thought.state)
         chosen = own[search.path[-1]]
         if chosen is not self._root:
-            self._record(chosen, [Playout(chosen.state, outputs=self._outputs())])
+            self._record(chosen, [Playout(chosen.state, outputs=self._case.given_answer())])
         leaves = [thought for thought in own.values() if self._is_leaf(thought) and thought is not chosen]
         with door_for(self._tree).open() as door:
             answers = self._playouts(door).answered([Playout(leaf.state) for leaf in leaves])
@@ -189,9 +189,6 @@ class TreeRollouts:
         if (key := self._task.key(state)) not in self._children[parent]:
             self._children[parent][key] = self._graph.add("generate", [parent], text=step, state=state)
         return self._children[parent][key]
-
-    def _outputs(self) -> Values:
-        return {name: self._case.visit.pred[name] for name in self._tree.signature.output_fields}
 
     def _playouts(self, door: Door) -> Playouts:
         return Playouts(self._tree, self._case.visit.inputs, door, self._policy.teacher)

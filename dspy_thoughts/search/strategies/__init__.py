@@ -1,7 +1,8 @@
-"""Ways to search a tree. Each is a function of a `Tree`."""
+"""Ways to search a tree a step at a time. Each is a function of a `Tree`."""
 
 from collections.abc import Callable
 
+from dspy_thoughts.search.settings import CHAINS
 from dspy_thoughts.search.strategies.beam import beam_search
 from dspy_thoughts.search.strategies.best_first import best_first_search
 from dspy_thoughts.search.strategies.depth_first import depth_first_search
@@ -18,7 +19,7 @@ STRATEGIES: dict[str, Strategy] = {
     "best_first": best_first_search,
     "mcts": monte_carlo_tree_search,
 }
-BUILT_IN = frozenset(STRATEGIES)
+BUILT_IN = frozenset({CHAINS, *STRATEGIES})
 
 
 def register_strategy(strategy: Strategy) -> Strategy:

@@ -13,4 +13,4 @@ def best_first_search(tree: Tree) -> None:
             return  # Nothing unfinished looks better than this answer.
         for child in tree.evaluate(tree.expand([best])):
             # Verdicts tie often, and of equals the deeper is nearer to an answer.
-            heapq.heappush(frontier, (-(child.score or 0), -child.depth, child.id))
+            heapq.heappush(frontier, (-tree.value(child), -child.depth, child.id))

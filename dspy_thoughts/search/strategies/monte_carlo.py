@@ -57,7 +57,7 @@ class Visits:
         return [child for child in self._tree.children(parent) if child not in self._exhausted]
 
     def value(self, thought: Thought) -> float:
-        return self._rewards[thought] / self._visits[thought] if self._visits[thought] else thought.score or 0.0
+        return self._rewards[thought] / visits if (visits := self._visits[thought]) else self._tree.value(thought)
 
     def back_up(self, path: list[Thought], reward: float) -> None:
         """Along the path that was walked, which need not be the one that first reached these states."""

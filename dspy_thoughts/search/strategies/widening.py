@@ -16,7 +16,7 @@ def widening_search(tree: Tree) -> None:
             beam = tree.best_of(children, width)
             # With no proof to stop at, an answer that the evaluator believes in ends the search.
             leaves = [] if tree.provable else tree.evaluate([thought for thought in beam if tree.is_leaf(thought)])
-            if leaves and (leaves[0].score or 0) >= (tree.settings.sure or 0.5):
+            if leaves and leaves[0].score is not None and leaves[0].score >= (tree.settings.sure or 0.5):
                 return
         if width == widest:
             return

@@ -1,0 +1,46 @@
+"""Stop a tuning early when no method scores at all, which nearly always means that gold and reply differ in form."""
+
+from collections.abc import Sequence
+
+import dspy
+
+from dspy_thoughts.eval.evaluation import Result
+from dspy_thoughts.modules.baselines import ChainOfThought, Direct
+from dspy_thoughts.optimize.baselines import in_place_of_searches
+from dspy_thoughts.optimize.labels.collect import has_oracle
+from dspy_thoughts.optimize.plan import Plan
+
+PROBLEMS, AT_ONCE = 12, 4
+
+
+def check_something_scores(plan: Plan) -> None:
+    """The student's runs are those of the study's first trial, so this is free unless they all fail."""
+    examples = [*plan.data.val, *plan.data.train][:PROBLEMS]
+    has_other_labels = plan.states or plan.labeller.policy.teacher or has_oracle(plan.student)
+    if has_other_labels or not examples[0].labels():
+        return
+    results: list[Result] = []
+    for program in plan.student, *(in_place_of_searches(plan.student, method) for method in (ChainOfThought, Direct)):
+        for start in range(0, len(examples), AT_ONCE):
+            results += plan.labeller.scorer.evaluate(program, examples[start : start + AT_ONCE], "A first look").results
+            if any(result.score for result in results):
+                return
+    raise ValueError(
+        f"Every method scored 0 on the first {len(examples)} problems, so there is nothing to tune by. "
+        f"{_side_by_side(examples, results)} Check the data and the metric. If the model is just too weak, give a "
+        "teacher, or a metric with partial credit."
+    )
+
+
+def _side_by_side(examples: Sequence[dspy.Example], results: Sequence[Result]) -> str:
+    answered = (n for n, result in enumerate(results) if any(value is not None for value in result.outputs.values()))
+    example, outputs = examples[(n := next(answered, 0)) % len(examples)], results[n].outputs
+    gold = example.labels().toDict()
+    shared = [name for name in gold if name in outputs]
+    gold, reply = ({name: side[name] for name in shared or side} for side in (gold, outputs))
+    return f"One has the gold value {_shortened(gold)}, and got the reply {_shortened(reply)}."
+
+
+def _shortened(values: dict[str, object]) -> str:
+    text = ", ".join(f"{name}={value!r}" for name, value in values.items())
+    return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"

@@ -1,0 +1,67 @@
+"""Steps on a plain signature, where a state is just the text written so far."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dspy_thoughts.search.tasks import TreeTask
+
+ANSWER = re.compile(r"(?:^|[.!?]\s)[*#_> ]*+(?:final )?answer[*_]*:[*_]*\s*+(.+)", re.I | re.MULTILINE | re.DOTALL)
+# A line's end, or a sentence's. A block of code or mathematics is passed over whole.
+BREAK = re.compile(r"```.*?```|\$\$.*?\$\$|\\\[.*?\\\]|(\n+|(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.)(?= [A-Z]))", re.M | re.S)
+# The share of a step's words that another chain must have, to count as making the same step.
+SHARED_WORDS = 0.7
+
+
+@dataclass(frozen=True)
+class Steps:
+    steps: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(self.steps)
+
+
+class StepByStep(TreeTask[Steps]):
+    thought = "one short step of reasoning, or 'Answer: ...' once the steps so far settle it"
+
+    def start(self, **inputs: Any) -> Steps:
+        return Steps()
+
+    def step(self, state: Steps, thought: str) -> Steps:
+        return Steps((*state.steps, thought))
+
+    def done(self, state: Steps) -> bool:
+        return bool(state.steps and stated_answer(state.steps[-1]))
+
+    def key(self, state: Steps) -> str:
+        return " ".join(str(state).split())
+
+
+def stated_answer(step: str) -> str | None:
+    """What follows "Answer:", where that opens a line or a sentence."""
+    return found[1].strip() if (found := ANSWER.search(step)) else None
+
+
+def cut_into_steps(reasoning: str) -> list[str]:
+    """Lines and sentences, which join up to the text again. A heading stays with what it announces."""
+    steps, start = [], 0
+    for end in (found.end() for found in BREAK.finditer(reasoning) if found[1] is not None):
+        step = reasoning[start:end].rstrip("*\n ")
+        if re.search(r"\w", step) and not step.endswith(":") and reasoning[end:].strip():
+            steps.append(reasoning[start:end])
+            start = end
+    return [*steps, reasoning[start:]] if reasoning.strip() else []
+
+
+def agreed_steps(steps: Sequence[str], rival: str) -> int:
+    """How many of the first steps the rival chain makes too: it has all their numbers, and most of their words."""
+    known = _terms(rival)
+    for count, terms in enumerate(map(_terms, steps)):
+        if any(term[0].isdigit() for term in terms - known) or len(terms & known) < SHARED_WORDS * len(terms):
+            return count
+    return len(steps)
+
+
+def _terms(text: str) -> set[str]:
+    return set(re.findall(r"\d+(?:[.,]\d+)*|\w+", re.sub(r"(?m)^\W*(?:step )?\d+[.):] ", "", text.lower())))

@@ -1,0 +1,68 @@
+"""Count votes for answers, and tell how many more could settle the vote."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.search.tree import UNKNOWN
+from dspy_thoughts.selection.equality import Equality
+
+
+class Group(NamedTuple):
+    """Answers that are equal, and their votes together."""
+
+    answers: list[Thought]
+    votes: float
+
+
+class Poll:
+    """The vote on one problem. It can be counted again as answers come, and compares each pair only once."""
+
+    def __init__(self, task: Task, inputs: Values) -> None:
+        self._equality = Equality(task, inputs)
+        self._keys: dict[Thought, Any] = {}
+        self._group_of: dict[Thought, Thought] = {}
+
+    def count(self, votes: Mapping[Thought, float]) -> list[Group]:
+        """The most votes first, and of equals the earliest. Answers that abstain are in no group."""
+        self._place(votes)
+        groups: dict[Thought, list[Thought]] = {}
+        for answer in filter(self._group_of.__contains__, votes):
+            groups.setdefault(self._group_of[answer], []).append(answer)
+        counted = [Group(own, round(sum(votes[answer] for answer in own), 9)) for own in groups.values()]
+        return sorted(counted, key=lambda group: -group.votes)
+
+    def is_free_text(self, answers: Sequence[Thought]) -> bool:
+        """Whether the answers are all too long for a majority to be hoped for."""
+        self._place(answers)
+        return bool(answers) and all(self._equality.is_free_text(self._keys[answer]) for answer in answers)
+
+    def _place(self, answers: Iterable[Thought]) -> None:
+        for answer in (answer for answer in answers if answer not in self._keys):
+            self._keys[answer] = key = self._equality.key(answer.outputs)
+            if key is not None:
+                # It may join groups: "18" is equal to both "$18 a day" and "18 dollars".
+                known, same = self._group_of.items(), self._equality.same_vote
+                joined = {group for other, group in known if same(key, self._keys[other])}
+                self._group_of |= {other: answer for other, group in known if group in joined} | {answer: answer}
+
+
+def weighted(votes: Mapping[Thought, float]) -> dict[Thought, float]:
+    """The same total of votes, shared out by the answers' scores."""
+    values = {answer: UNKNOWN if answer.score is None else answer.score for answer in votes}
+    mean = fmean(values.values(), list(votes.values())) if votes else 0
+    return {answer: votes[answer] * (values[answer] / mean if mean else 1) for answer in votes}
+
+
+def votes_to_settle(groups: Sequence[Group], lead: int | None, left: int) -> int:
+    """The fewest of the samples that are `left` which could put an answer `lead` votes ahead. 0 once one is."""
+    first, second, *_ = [*(group.votes for group in groups), 0, 0]
+    return left if lead is None else max(0, min(left, math.ceil(round(lead - first + second, 6))))
+
+
+def agreement(groups: Sequence[Group]) -> float:
+    """The chance that one more vote would go to the first group, by Laplace's rule of succession."""
+    return (groups[0].votes + 1) / (sum(group.votes for group in groups) + 2)

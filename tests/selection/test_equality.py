@@ -1,0 +1,184 @@
+from enum import Enum
+
+import dspy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dspy_thoughts import ChainOfThought, SelfConsistency, Task, TreeOfThoughts, evaluate, exact_match
+from scripted import build
+
+OPTIONS = "Which day?\nOptions:\n(A) 12/11/1937\n(B) 12/25/1937"
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+def matches(gold, reply, question="Why?"):
+    return exact_match(
+        dspy.Example(question=question, answer=gold).with_inputs("question"), dspy.Prediction(answer=reply)
+    )
+
+
+@pytest.mark.parametrize(
+    ("gold", "reply"),
+    [
+        ("9 * 2 = 18\n#### 18", "18"),
+        ("She has 5 + 1 = 6.\n#### 1,080", 1080),
+        *(("1080", reply) for reply in ["$1,080", "1080.", "**1080**", r"\boxed{1080}", "1080 eggs", "1080.0"]),
+        ("18", "Janet makes $18 every day at the farmers' market."),
+        ("Each top cost $5.", "5 dollars"),
+        ("1080 beetles", "So 1080 beetles are eaten each day."),
+        ("3000000", "3 million"),
+        ("-4", "\N{MINUS SIGN}4"),
+        ("9 (apples)", "9"),
+        *(("(B)", reply) for reply in ["B", "b)", r"\text{(B)}\ 33.4", "(B) the owl", "B. The owl", "Option B"]),
+        ("(B)", "Given this, the correct answer is (B) The owl is the second from the left."),
+        *((r"\frac{1}{2}", reply) for reply in [r"\dfrac12", "0.5", "1/2", r"$\frac{2}{4}$"]),
+        (r"90^\circ", "90"),
+        (r"2\sqrt{2}", r"\sqrt{8}"),
+        (r"x^2 + 2x + 1", r"(x+1)^2"),
+        (r"\left( 3, \frac{\pi}{2} \right)", r"(3, \pi/2)"),
+        ("The Beatles", "beatles."),
+        ("Paris", "The answer is Paris."),
+        ("SELECT a FROM t WHERE c = 'Rome';", "select a\nfrom t where c = 'Rome'"),
+        ("red", Colour.RED),
+        (True, "true"),
+        (None, None),
+        ({1, 2}, [2, 1]),
+        ({"a": ["X", 1]}, {"a": ["x", 1.0]}),
+    ],
+)
+def test_answers_that_differ_only_in_form_are_equal(gold, reply):
+    assert matches(gold, reply) == matches(reply, gold) == 1
+
+
+@pytest.mark.parametrize(
+    ("gold", "reply"),
+    [
+        *(("18", reply) for reply in ["18 or 20", "-18", "1.8", "not 18", "more than 18", "18 million", "18x", "180"]),
+        ("5 km", "5 miles"),
+        ("$5", "€5"),
+        ("11", "Apollo 11"),
+        ("Alice won with 5 points.", "Bob won with 5 points."),
+        ("3.5 by 2", "35 by 2"),
+        ("C++", "C"),
+        ("+", "-"),
+        ("7", "3 + 4"),
+        ("2", r"2\pi"),
+        ("(A)", "(B)"),
+        ("(A)", "(A) or (B)"),
+        ("(A)", "It is not (A)."),
+        ("J. K. Rowling", "J. R. R. Tolkien"),
+        (r"\frac{1}{2}", r"\frac{1}{3}"),
+        ("c='Rome'", "c='ROME'"),
+        ("SELECT a FROM t WHERE c LIKE 'Rome'", "SELECT a FROM t WHERE c LIKE 'rome'"),
+        ("print(A)", "print(a)"),
+        ([1, 2], [2, 1]),
+        ("none", None),
+    ],
+)
+def test_answers_that_say_something_else_are_not(gold, reply):
+    assert matches(gold, reply) == matches(reply, gold) == 0
+
+
+def test_an_options_text_stands_for_its_letter():
+    assert [matches("(B)", reply, OPTIONS) for reply in ("12/25/1937", "12/11/1937")] == [1, 0]
+
+
+@pytest.mark.parametrize("text", ["9^{9^{9^9}}", "9^9^9^9", "((9^{99})^{99})^{99}", r"\binom{10^9}{10^8}", "99999999!"])
+def test_a_formula_that_would_take_for_ever_is_compared_as_text(text):
+    assert (matches(r"\frac12", text), matches(text, text)) == (0, 1)
+
+
+@settings(max_examples=200)
+@given(*[st.text(alphabet="019 .,/-$%()AaxE*'\n#=", max_size=12) | st.text(max_size=8)] * 2)
+def test_any_text_equals_itself_and_the_order_is_no_matter(a, b):
+    assert matches(a, a) == 1 and matches(a, b) == matches(b, a)
+
+
+def in_turn(module, replies, signature="question -> answer", **settings):
+    replies = iter(replies)
+    return build(module, signature, lambda call: next(replies), concurrency=1, **settings)
+
+
+def voting(answers, signature="question -> answer"):
+    replies = [f"Reasoning: Hm.\nAnswer: {answer}" for answer in answers]
+    return in_turn(SelfConsistency, replies, signature, samples=len(answers))
+
+
+def test_a_vote_pools_what_is_equal_and_keeps_case_that_matters():
+    pooled = voting(["(A)", "(A)", "B", "b)", r"\text{(B)}\ 33.4"])(question="?")
+    assert (pooled.answer, [vote.votes for vote in pooled.search.votes]) == ("B", [3, 2])
+    assert len(voting(["c='Rome'", "c='ROME'", "c='rome'"])(question="?").search.votes) == 3
+
+
+class Sorted(Task):
+    signature = "question -> answer"
+
+    def answer_key(self, inputs, outputs):
+        return None if "?" in outputs["answer"] else "".join(sorted(outputs["answer"]))
+
+
+def test_a_tasks_key_decides_the_vote_and_the_default_metric():
+    program = voting(["x?", "x?", "x?", "cd", "ab", "ba"], Sorted())
+    result = evaluate(program, [{"question": "Which?", "answer": "ba"}]).results[0]
+    assert (result.outputs, result.score) == ({"answer": "ab"}, 1)
+    assert voting(["x?", "y?"], Sorted())(question="?").answer == "x?"
+
+
+def written(adapter, value):
+    return {
+        "compact": f"Reasoning: Hm.\nAnswer: {value}",
+        "xml": f"<reasoning>Hm.</reasoning>\n<answer>{value}</answer>",
+        "chat": f"[[ ## reasoning ## ]]\nHm.\n\n[[ ## answer ## ]]\n{value}\n\n[[ ## completed ## ]]",
+    }[adapter]
+
+
+def replying(adapter, value, signature):
+    return build(ChainOfThought, signature, lambda call: written(adapter, value)).replace(adapter=adapter)
+
+
+each_adapter = pytest.mark.parametrize("adapter", ["compact", "xml", "chat"])
+
+
+@each_adapter
+def test_a_number_is_read_as_models_write_it(adapter):
+    for text in ["$1,080", "1080.", "**1080**", r"\boxed{1080}", "1080 eggs", r"$\boxed{1{,}080}$", "1.08 thousand"]:
+        assert replying(adapter, text, "question -> answer: int")(question="?").answer == 1080
+    assert replying(adapter, "18 or 20", "question -> answer: int")(question="?").search.bad_replies == {
+        "unparseable": 1
+    }
+
+
+@each_adapter
+def test_none_is_an_answer_where_the_type_allows_it(adapter):
+    rows = [{"question": "How many?", "answer": None}]
+    program = replying(adapter, "null", "question -> answer: int | None")
+    [result] = evaluate(program, rows).results
+    assert (result.score, result.stop_reason, result.bad_replies) == (1, "completed", 0)
+    assert evaluate(program.replace(calls=0), rows).score.mean == 0
+
+
+@pytest.mark.parametrize(("verdict", "value"), [("Likely.", 0.5), ("SURE", 1), ("**impossible**", 0)])
+def test_a_verdict_is_read_however_it_is_spelt(verdict, value):
+    def script(call):
+        return (
+            f"<verdict>{verdict}</verdict>" if "verdict" in call.system else f"<step>Answer: {call.config.seed}</step>"
+        )
+
+    tree = build(TreeOfThoughts, "q -> a", script, branching=2, scoring="verdict").replace(adapter="xml", calls=5)
+    assert [thought.score for thought in tree(q="?").search.graph.thoughts[1:]] == [value] * 2
+
+
+def test_thinking_with_no_opening_tag_is_not_the_answer():
+    reply = "<answer>11</answer> no, wait </think> <reasoning>Hm.</reasoning><answer>12</answer>"
+    program = build(ChainOfThought, "question -> answer: int", lambda call: reply).replace(adapter="xml")
+    assert program(question="?").answer == 12
+
+
+def test_working_that_comes_before_its_label_is_kept():
+    reply = "She has 11 + 20 + 7 stamps, which makes\n38 stamps.\n\nReasoning: We added them."
+    pred = in_turn(TreeOfThoughts, [reply], samples=1)(question="?")
+    assert (pred.answer, pred.reasoning[:7]) == ("38 stamps.", "She has")
