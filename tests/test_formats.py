@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import cloudpickle
 import dspy
 import pytest
 
@@ -63,6 +64,13 @@ def test_a_study_begun_when_the_default_strategy_was_the_beam_goes_on_with_it(wo
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, storage=f"sqlite:///{database}")
     tuned = tuner.compile(student(temperature=0.8), trainset=sums(24))
     assert tuned.settings.strategy == "beam" and tuned.report.test and not tuned.lm.engine.calls
+
+
+def test_a_pickle_from_before_later_settings_runs():
+    tree = dt.TreeOfThoughts("question -> answer: int", adapter="compact", branching=2)
+    del tree.tuning.apply, vars(tree.settings)["thinking"], vars(tree.settings)["lead"]
+    with dspy.context(lm=student().lm):
+        assert cloudpickle.loads(cloudpickle.dumps(tree)).replace(calls=9)(question="1 + 2").answer
 
 
 def test_a_file_of_labelled_states_opens_whole():

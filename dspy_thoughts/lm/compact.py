@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
@@ -17,7 +16,6 @@ from pydantic.fields import FieldInfo
 from dspy_thoughts.lm.reading import (
     BULLET,
     NUMBER,
-    allows_none,
     choices_of,
     lines_in,
     read_scalar,
@@ -38,7 +36,7 @@ class Lines:
 
 def as_lines(items: list[str]) -> list[str]:
     """A `Lines` field's items. Other adapters read several lines with no markup between them as a single item."""
-    return lines_in(items[0]) if len(items) == 1 and items[0].strip() else [BULLET.sub("", item) for item in items]
+    return lines_in(items[0]) if len(items) == 1 and "\n" in items[0].strip() else items
 
 
 class CompactAdapter(dspy.Adapter):
@@ -159,7 +157,7 @@ def _items(text: str) -> list[str]:
 
 
 def _read(field: FieldInfo, text: str) -> Any:
-    if allows_none(field.annotation) and says_none(text):
+    if says_none(field.annotation, text):
         return None
     annotation = without_none(field.annotation)
     if choices := choices_of(annotation):
@@ -177,10 +175,10 @@ def _read(field: FieldInfo, text: str) -> Any:
 
 
 def _last_number(annotation: Any, text: str) -> Any:
-    """A small model often answers with its whole last sum or sentence. It may not offer two numbers."""
-    with suppress(ValueError):
-        return read_scalar(annotation, text)
+    """A small model often answers with its whole last sum or sentence. It may not offer two numbers, or a formula."""
+    text = text.rpartition("=")[2] if NUMBER.search(text.rpartition("=")[2]) else text
     *earlier, last = NUMBER.finditer(text)
-    if earlier and re.search(r"\bor\b", text[earlier[-1].end() : last.start()]):
+    rest = text[earlier[-1].end() :] if earlier else text
+    if earlier and (re.search(r"[\\^]", text) or rest[: last.start() - earlier[-1].end()].strip() in ("", "to")):
         raise ValueError(f"{text[:60]!r} is not one number.")
-    return read_scalar(annotation, last[0])
+    return read_scalar(annotation, rest)

@@ -15,14 +15,25 @@ from pydantic import TypeAdapter
 NUMBER = re.compile(r"(?<![\w.])-?[$€£]?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3}(?!\d))?(?:/\d+)?")
 BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-# Words that make a text say something other than the number or the option in it.
-HEDGE = re.compile(r"\b(?:not|no|never|neither|or|than|least|most|minus|negative|squared|half)\b|n't\b", re.IGNORECASE)
 
 _SCALE = re.compile(rf"\s*({'|'.join(SCALES)})\b", re.IGNORECASE)
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*+)\}")
 _STYLED = re.compile(r"\\(?:text|math)(?:bf|rm|it)?\{([^{}]*)\}|(?<!\w)\*\*([^*]+)\*\*(?!\w)")
 _ENCLOSED = re.compile(r"""(\$\$|[$*`"'])((?:(?!\1).)+)\1\.?|\\[(\[](.+)\\[)\]]\.?""", re.DOTALL)
-_SPELLINGS = {"\N{MINUS SIGN}": "-", "{,}": ",", "\\$": "$", "\\%": "%", "\\ ": " ", "\\,": "", "\\!": ""}
+_SPELLINGS = {
+    r"[\N{MINUS SIGN}\N{EN DASH}](?=\s?\d)": "-",
+    r"\{,\}": ",",
+    r"\\([$% ])": r"\1",
+    r"(?<!\\)\\[,!]": "",
+    r"\^\s?(?:\\circ|\{\\circ\})": "°",
+    r"(?<=\d) ?([ckm]?m|ft|in)\^(?:2|\{2\})": r" square \1",
+    r"(?<=\d) ?([ckm]?m|ft|in)\^(?:3|\{3\})": r" cubic \1",
+    r"\A(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}\Z": r"\1\2/\3",
+}
+_OPTION = re.compile(r"\(?([A-Za-z])(?:\)(?:[\s.:].*)?|\.?)|([A-Z])[.:]\s.*", re.DOTALL)
+# Words that make a text say something other than the number or the option beside them.
+_HEDGE_BEFORE = re.compile(r"(?:\b(?:not|neither|or|than|least|most|minus|negative|half of)|n't) [$€£]?\Z", re.I)
+_HEDGE_AFTER = re.compile(r"\W{0,3}(?:or|nor|squared|cubed|and a half|is (?:not correct|wrong|incorrect))\b", re.I)
 
 
 class Quantity(NamedTuple):
@@ -39,17 +50,32 @@ def unwrapped(text: str) -> str:
     text = _STYLED.sub(lambda found: found[1] or found[2] or "", text).strip()
     if found := _ENCLOSED.fullmatch(text):
         text = found[2] or found[3]
-    return reduce(lambda text, pair: text.replace(*pair), _SPELLINGS.items(), text).strip()
+    return reduce(lambda text, pair: re.sub(*pair, text), _SPELLINGS.items(), text).strip()
 
 
 def quantity_in(text: str) -> Quantity | None:
     """The number that the text gives, if it has just one and says nothing against it."""
-    if not (found := NUMBER.search(text)) or NUMBER.search(text, found.end()) or HEDGE.search(text):
+    if not (found := NUMBER.search(text)) or NUMBER.search(text, found.end()):
         return None
-    number, after = _decimal(found[0]), text[found.end() :]
+    number, before, after = _decimal(found[0]), text[: found.start()], text[found.end() :]
+    is_formula = re.match(r"[^\W\d]\b", after) or re.search(r"[+*\\^√π]", before + after)
+    if is_formula or is_hedged(before, after):
+        return None
     if number is not None and (scale := _SCALE.match(after)):
         number, after = number * SCALES[scale[1].lower()], after[scale.end() :]
-    return None if number is None else Quantity(number, text[: found.start()] + re.sub("[^$€£]", "", found[0]), after)
+    return None if number is None else Quantity(number, before + re.sub("[^$€£]", "", found[0]), after)
+
+
+def option_in(text: str) -> str | None:
+    """The letter that the text opens with, as in B, b) or (B) the owl, if it offers no other."""
+    found = _OPTION.fullmatch(text)
+    if not found or len(set(re.findall(r"\b([A-Z])\)", text))) > 1 or is_hedged("", text.lstrip("(")[1:]):
+        return None
+    return (found[1] or found[2]).upper()
+
+
+def is_hedged(before: str, after: str) -> bool:
+    return bool(_HEDGE_BEFORE.search(before[-20:]) or _HEDGE_AFTER.match(after))
 
 
 def _decimal(text: str) -> Decimal | None:
@@ -83,19 +109,20 @@ def without_none(annotation: Any) -> Any:
     return kinds[0] if len(kinds) == 1 else annotation
 
 
-def says_none(text: str) -> bool:
-    return unwrapped(text).rstrip(".").lower() in ("null", "none")
+def says_none(annotation: Any, text: str) -> bool:
+    words = {"null", "none"} - {choice.lower() for choice in choices_of(without_none(annotation))}
+    return allows_none(annotation) and unwrapped(text).rstrip(".").lower() in words
 
 
 def read_scalar(annotation: Any, text: str) -> Any:
     """A number or a choice, from a text that gives nothing else of its kind. Otherwise raises `ValueError`."""
-    if allows_none(annotation) and says_none(text):
+    if says_none(annotation, text):
         return None
     annotation, text = without_none(annotation), unwrapped(text)
-    if annotation in (int, float) and (found := quantity_in(text)) and not re.search(r"[\\^√]", text):
+    if annotation in (int, float) and (found := quantity_in(text)):
         return TypeAdapter(annotation).validate_python(found.number)
-    word = text.strip(" .!()").casefold()
-    if len(named := [choice for choice in choices_of(annotation) if choice.strip("()").casefold() == word]) == 1:
+    words = {text.strip(" .!()").casefold(), (option_in(text) or "").lower()}
+    if len(named := [choice for choice in choices_of(annotation) if choice.strip("()").casefold() in words]) == 1:
         return parse_value(named[0], annotation)
     raise ValueError(f"{text[:60]!r} is not one number, or one of the choices.")
 

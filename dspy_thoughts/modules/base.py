@@ -84,7 +84,7 @@ class SearchModule(dspy.Module, Generic[S]):
         own = self.task.settings
         if not (self.task_type and isinstance(self.task, self.task_type)):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
-        chosen = self.settings_type.of({**self.default_settings(), **self.with_implied({**own, **settings}, True)})
+        chosen = self.settings_type.of(self.with_implied({**self.default_settings(), **own, **settings}, is_new=True))
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
         for name, signature in self.roles().items():
@@ -155,7 +155,7 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         before = self.roles()
-        self.tuning.settings = self.settings.of(self.settings.model_dump() | self.with_implied(changes, False))
+        self.tuning.settings = self.settings.of(self.settings.model_dump() | self.with_implied(changes, is_new=False))
         for name in before.keys() - self.roles().keys():
             delattr(self, name)
         for name, signature in self.roles().items():
@@ -232,6 +232,12 @@ class SearchModule(dspy.Module, Generic[S]):
         if not allow_unsafe_lm_state:
             check_roles(self, state)
         super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self.tuning, "apply"):  # Pickled by the first release, which had fewer settings.
+            self.tuning.apply, self._signatures = self.change_settings, {}
+            self.tuning.settings = self.settings.of(vars(self.settings))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Copies share their models, which hold connections and a long history.

@@ -113,11 +113,11 @@ class ChainRun:
             rivals = {leaf for group in self._count() if chain.leaf not in group.answers for leaf in group.answers}
             agreed = [agreed_steps(chain.texts, str(rival.state)) for rival in rivals]
             promise = depth = max(agreed, default=0)
-        depth = min(depth, len(chain.steps) - 1)
-        prefix = "".join(chain.texts[:depth])
-        # An adapter that writes JSON has no such text in its reply.
-        before, found, _ = chain.reply.text.partition(prefix) if depth > 0 else ("", "", "")
-        return Fork(promise, chain.steps[depth - 1], before + prefix) if found else None
+        if (depth := min(depth, len(chain.steps) - 1)) < 1:
+            return None
+        before, prefix, _ = chain.reply.text.partition("".join(chain.texts[:depth]))
+        # A provider that is held to JSON cannot begin in the middle of it.
+        return Fork(promise, chain.steps[depth - 1], before + prefix) if prefix and "{" not in before else None
 
     def _chain_ask(self, sample: int, config: Values | None = None) -> Ask:
         return Ask("generator", self._program.generator, self._inputs, sample, config or {})

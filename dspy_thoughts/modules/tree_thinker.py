@@ -8,7 +8,7 @@ import dspy
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.reading import BULLET, lines_in
+from dspy_thoughts.lm.reading import lines_in
 from dspy_thoughts.modules.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.judge import Judge
@@ -17,7 +17,7 @@ from dspy_thoughts.modules.voting import vote
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.steps import StepByStep
-from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
 from dspy_thoughts.search.tree import Preview, Proposal
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
@@ -48,7 +48,8 @@ class TreeThinker:
         asked: set[str] = set()
 
         def ahead(position: int, reply: Reply) -> list[Ask]:
-            children = preview(parents[position // samples], proposals(reply)) if preview else []
+            parent = parents[position // samples]
+            children = preview(parent, proposals(reply, self._task, parent.state)) if preview else []
             return self._judge.ahead([self._question(child) for child in children], asked)
 
         most = len(asks) + len(parents) * self._settings.branching
@@ -57,7 +58,7 @@ class TreeThinker:
         for reply in replies:
             self._door.reject_empty(reply, {"steps": reply.outputs.get("steps") or reply.outputs.get("step")})
         each = iter(replies)
-        return [[step for _ in range(samples) for step in proposals(next(each))] for _ in parents]
+        return [[step for _ in range(samples) for step in proposals(next(each), self._task, p.state)] for p in parents]
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         if reply := proposal.call:
@@ -118,15 +119,23 @@ class TreeThinker:
             self._lessons.append(critique)
 
 
-def proposals(reply: Reply) -> list[Proposal]:
+def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
     """The steps in a generator's reply. If it was cut off, the last is not to be trusted."""
     if reply.fault == NOT_SENT:
         return []
-    step = str(reply.outputs.get("step") or "")
-    # A lone step may stand as the one item of a list.
-    step = lines[0] if len(lines := lines_in(step)) == 1 and BULLET.match(step.strip().splitlines()[-1]) else step
-    texts = [str(text or "").strip() for text in as_lines(reply.outputs.get("steps") or []) or [step]]
+    written = as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step")]
+    texts = [_without_bullet(str(text or "").strip(), task, state) for text in written]
     faults = [None] * (len(texts) - 1) + [reply.fault]
     return [
         Proposal(text, fault or (None if text else "empty"), reply) for text, fault in zip(texts, faults, strict=True)
     ]
+
+
+def _without_bullet(text: str, task: TreeTask, state: Any) -> str:
+    """A step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
+    if len(lines := lines_in(text)) == 1 and lines[0] != text:
+        try:
+            task.step(state, text)
+        except IllegalThought:
+            return lines[0]
+    return text

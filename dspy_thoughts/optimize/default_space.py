@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dspy
+
 from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.baselines import BestOfN, IterativeRefinement, SelfConsistency
@@ -55,6 +57,14 @@ def first_changes(search: SearchModule) -> list[Axes]:
     return FIRST_FOR_CHAINS if search.settings.whole_chains else [CHEAPEST]
 
 
+def asks_for_steps(chosen: Axes) -> bool:
+    """Whether a user's space is one for the step-wise strategies alone."""
+    own = {name.rpartition(".")[2]: values for name, values in chosen.items()}
+    if "strategy" in own:
+        return CHAINS not in own["strategy"]
+    return bool(own.keys() & STEP_SETTINGS) and not own.keys() & CHAIN_SETTINGS
+
+
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
     """In an order in which each setting follows those that decide whether it matters."""
     own = search.settings.model_dump()
@@ -105,7 +115,9 @@ def _tree(tree: TreeOfThoughts) -> Axes:
     settings, by_value = tree.settings, tree.settings.evaluation == "value"
     axes: dict[str, Sequence[Any]] = {}
     # A share of votes only compares siblings, which is too little for the other strategies.
-    if settings.strategy in BUILT_IN and by_value:
+    # A generator of the user's that writes whole chains would be lost with a change of strategy.
+    has_own_chains = settings.whole_chains and type(tree.generator) is not dspy.Predict
+    if settings.strategy in BUILT_IN and by_value and not has_own_chains:
         axes["strategy"] = STEP_WISE
     if settings.whole_chains:
         axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": [False, True], "use_evaluator": []}

@@ -157,5 +157,10 @@ class Report(BaseModel):
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         return self  # Copies of a program share it. It is large, and nothing changes it.
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if any("answer_ranking" not in vars(role) for role in self.roles.values()):  # Pickled by the first release.
+            vars(self).update(vars(self.model_validate(self.model_dump(warnings=False))))
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"__pydantic_private__": {}}  # The means to build programs cannot be pickled.

@@ -132,7 +132,7 @@ class Space:
                     getattr(search, role).set_lm(self.models[model])
                 if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
                     search = with_prompt(search, role, prompt)
-                elif prompt and student.settings.whole_chains:
+                elif prompt and student.settings.whole_chains and type(student.generator) is dspy.Predict:
                     search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
             if point and path in self._screenings:
                 search.tuning.screen, calibration = self._screenings[path]
@@ -157,8 +157,9 @@ class Space:
     def _checked(self, search: SearchModule, name: str, values: Sequence[Any]) -> list[Any]:
         role, _, kind = name.partition(".")
         if not kind:
+            own = getattr(search.settings, name, None)
             for value in values:
-                if search.replace(**{name: value}).settings != search.settings and name in STRUCTURAL:
+                if getattr(search.replace(**{name: value}).settings, name, None) != own and name in STRUCTURAL:
                     raise ValueError(
                         f"{name} changes a role's fields, so one study cannot vary it. Tune once for each."
                     )

@@ -17,6 +17,7 @@ from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import Program, models_in, searches_in, with_searches
 from dspy_thoughts.optimize.chains import Chain, by_role, take_cheap_evaluator
+from dspy_thoughts.optimize.default_space import asks_for_steps
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
 from dspy_thoughts.optimize.job import Job
@@ -144,13 +145,9 @@ class ThoughtTuner(Teleprompter):
 
     def _as_begun(self, plan: Plan) -> Plan:
         """A study that was begun when a tree's default strategy was the beam goes on with the beam."""
-        searches = searches_in(plan.student).items()
-        beams = {path: s.replace(strategy="beam") for path, s in searches if getattr(s, "chains_by_default", False)}
-        if not (beams and self.storage):
+        if not self.storage or (student := _step_wise(plan.student)) is plan.student:
             return plan
-        earlier = replace(
-            plan, student=(student := with_searches(plan.student, beams)), space=Space(student, self.space)
-        )
+        earlier = replace(plan, student=student, space=Space(student, self.space))
         return earlier if has_study(self.storage, self.study, self._identify(earlier)) else plan
 
     def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
@@ -158,6 +155,7 @@ class ThoughtTuner(Teleprompter):
             raise TypeError(
                 f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {type(student).__name__} has none."
             )
+        student = _step_wise(student) if asks_for_steps(self.space) else student
         given = {"valset": valset, "testset": testset}
         val, test = (None if rows is None else examples_for(student, rows, name) for name, rows in given.items())
         data = split(examples_for(student, trainset, "trainset"), val, test)
@@ -192,3 +190,12 @@ class ThoughtTuner(Teleprompter):
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan
+
+
+def _step_wise(program: dspy.Module) -> dspy.Module:
+    """With the beam for each tree that samples chains only by default."""
+    trees = {
+        path: search for path, search in searches_in(program).items() if getattr(search, "chains_by_default", False)
+    }
+    beams = {path: tree.replace(strategy="beam") for path, tree in trees.items()}
+    return with_searches(program, beams) if beams else program

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from dspy_thoughts.search.tasks import TreeTask
 
 ANSWER = re.compile(r"(?:^|[.!?]\s)[*#_> ]*+(?:final )?answer[*_]*:[*_]*\s*+(.+)", re.I | re.MULTILINE | re.DOTALL)
 # A line's end, or a sentence's. A block of code or mathematics is passed over whole.
-BREAK = re.compile(r"```.*?```|\$\$.*?\$\$|\\\[.*?\\\]|(\n+|(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.)(?= [A-Z]))", re.M | re.S)
+BREAK = re.compile(
+    r"```.*?```|\$\$.*?\$\$|\\\[(?:(?!\\\[).)*?\\\]|(\n+|(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.)(?= [A-Z]))", re.M | re.S
+)
 # The share of a step's words that another chain must have, to count as making the same step.
 SHARED_WORDS = 0.7
 
@@ -45,13 +48,13 @@ def stated_answer(step: str) -> str | None:
 
 def cut_into_steps(reasoning: str) -> list[str]:
     """Lines and sentences, which join up to the text again. A heading stays with what it announces."""
-    steps, start = [], 0
-    for end in (found.end() for found in BREAK.finditer(reasoning) if found[1] is not None):
-        step = reasoning[start:end].rstrip("*\n ")
-        if re.search(r"\w", step) and not step.endswith(":") and reasoning[end:].strip():
-            steps.append(reasoning[start:end])
-            start = end
-    return [*steps, reasoning[start:]] if reasoning.strip() else []
+    ends = [found.end() for found in BREAK.finditer(reasoning.rstrip()) if found[1] is not None]
+    cuts = [end for start, end in pairwise([0, *ends]) if _can_end_a_step(reasoning[start:end])]
+    return [reasoning[start:end] for start, end in pairwise([0, *cuts, len(reasoning)])] if reasoning.strip() else []
+
+
+def _can_end_a_step(text: str) -> bool:
+    return bool(re.search(r"\w", text)) and not text.rstrip("*\n ").endswith(":")
 
 
 def agreed_steps(steps: Sequence[str], rival: str) -> int:
@@ -64,4 +67,4 @@ def agreed_steps(steps: Sequence[str], rival: str) -> int:
 
 
 def _terms(text: str) -> set[str]:
-    return set(re.findall(r"\d+(?:[.,]\d+)*|\w+", re.sub(r"(?m)^\W*(?:step )?\d+[.):] ", "", text.lower())))
+    return set(re.findall(r"\d+(?:[.,]\d+)*|\w+", re.sub(r"(?m)^[^\w\n]*+(?:step )?\d+[.):] ", "", text.lower())))

@@ -25,6 +25,7 @@ class Poll:
         self._equality = Equality(task, inputs)
         self._keys: dict[Thought, Any] = {}
         self._group_of: dict[Thought, Thought] = {}
+        self._firsts: list[Thought] = []
 
     def count(self, votes: Mapping[Thought, float]) -> list[Group]:
         """The most votes first, and of equals the earliest. Answers that abstain are in no group."""
@@ -44,10 +45,10 @@ class Poll:
         for answer in (answer for answer in answers if answer not in self._keys):
             self._keys[answer] = key = self._equality.key(answer.outputs)
             if key is not None:
-                # It may join groups: "18" is equal to both "$18 a day" and "18 dollars".
-                known, same = self._group_of.items(), self._equality.same_vote
-                joined = {group for other, group in known if same(key, self._keys[other])}
-                self._group_of |= {other: answer for other, group in known if group in joined} | {answer: answer}
+                # Equality is not transitive: 5 equals both 5 km and 5 miles. So a group's first answer speaks for it.
+                equal = (first for first in self._firsts if self._equality.same_vote(key, self._keys[first]))
+                self._group_of[answer] = first = next(equal, answer)
+                self._firsts += [answer] * (first is answer)
 
 
 def weighted(votes: Mapping[Thought, float]) -> dict[Thought, float]:

@@ -69,8 +69,8 @@ def test_an_unreadable_verdict_is_unknown_and_not_0(strategy):
 
 
 def test_a_step_may_span_lines_and_speak_of_the_answer_without_ending_the_path():
-    first = "Now, for the answer: add them.\n4 + 4 = 8"
-    pred = stepping({"none": [first], "4 + 4 = 8": ["So it is 8. Answer: 8"]}, branching=1)(question="?")
+    first = "Now, for the answer: add them.\n- 4 + 4 = 8"
+    pred = stepping({"none": [first], "- 4 + 4 = 8": ["So it is 8. Answer: 8"]}, branching=1)(question="?")
     assert [thought.text for thought in pred.search.graph.thoughts[1:]] == [first, "So it is 8. Answer: 8"]
 
 

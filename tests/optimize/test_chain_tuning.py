@@ -11,9 +11,9 @@ SUM = "question -> answer: int"
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
-def tune(script, rows=60, **options):
+def tune(script, rows=60, student=None, **options):
     tuner = ThoughtTuner(**{"trials": 6, "candidates": 1, "demos": 2, "baselines": False, **options})
-    return tuner.compile(build(TreeOfThoughts, SUM, script), trainset=sums(rows))
+    return tuner.compile(student or build(TreeOfThoughts, SUM, script), trainset=sums(rows))
 
 
 def judging(judge):
@@ -31,9 +31,22 @@ def test_the_first_trials_are_a_stopping_vote_one_chain_and_forks_and_the_rest_g
 
 
 def test_a_step_wise_trial_gets_demos_cut_from_the_compiled_chains():
-    tuned = tune(adds_up(0.4, 0.02), rows=30, trials=3, space={"strategy": ["beam"]})
+    student = build(TreeOfThoughts, SUM, adds_up(0.4, 0.02), strategy="chains")
+    tuned = tune(None, 30, student, trials=3, space={"strategy": ["beam"]})
     assert [demo.state.count("=") for demo in tuned.generator.demos] == [0, 1]
     assert all(a + b == c for a, b, c in (numbers(demo.step) for demo in tuned.generator.demos))
+
+
+def test_a_space_of_step_wise_settings_asks_for_a_step_wise_search():
+    report = tune(adds_up(0.3), 30, trials=2, candidates=0, space={"max_depth": [5], "generation": ["sample"]}).report
+    assert (report.settings["strategy"], report.settings["max_depth"]) == ("beam", 5)
+
+
+def test_a_generator_of_the_users_is_kept_in_every_trial():
+    student = build(TreeOfThoughts, SUM, adds_up(0.3))
+    student.generator = dspy.ChainOfThought(SUM)
+    report = tune(None, 30, student, trials=8).report
+    assert all(type(report.program(trial).generator) is dspy.ChainOfThought for trial in report.trials)
 
 
 def test_labels_take_no_chain_but_those_that_a_search_would_sample():

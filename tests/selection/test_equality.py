@@ -41,6 +41,11 @@ def matches(gold, reply, question="Why?"):
         (r"x^2 + 2x + 1", r"(x+1)^2"),
         (r"\left( 3, \frac{\pi}{2} \right)", r"(3, \pi/2)"),
         ("The Beatles", "beatles."),
+        *((text, text.lower()) for text in ["Apollo 11", "COVID-19", "NOT_ENOUGH_INFO", "E. coli", "Rock 'n' Roll"]),
+        *((text, text.replace(" ", "")) for text in ["[1, 2]", "(1, 2)", "x = 5", "6 - 5i", "3, 5, 7"]),
+        ("110", "Ralph did not hit 110 tennis balls."),
+        ("18", "18 cm^2"),
+        (r"90^\circ", "90 degrees"),
         ("Paris", "The answer is Paris."),
         ("SELECT a FROM t WHERE c = 'Rome';", "select a\nfrom t where c = 'Rome'"),
         ("red", Colour.RED),
@@ -59,6 +64,12 @@ def test_answers_that_differ_only_in_form_are_equal(gold, reply):
     [
         *(("18", reply) for reply in ["18 or 20", "-18", "1.8", "not 18", "more than 18", "18 million", "18x", "180"]),
         ("5 km", "5 miles"),
+        ("5 m", "5 ms"),
+        ("Sales rose 5% in the quarter.", "Sales fell 5% in the quarter."),
+        ("x - y", "x / y"),
+        ("0.0000001", "10^{-8}"),
+        ("(A)", "A) or B)"),
+        ("(A)", "(A) is wrong, so B"),
         ("$5", "€5"),
         ("11", "Apollo 11"),
         ("Alice won with 5 points.", "Bob won with 5 points."),
@@ -85,9 +96,21 @@ def test_answers_that_say_something_else_are_not(gold, reply):
 
 def test_an_options_text_stands_for_its_letter():
     assert [matches("(B)", reply, OPTIONS) for reply in ("12/25/1937", "12/11/1937")] == [1, 0]
+    assert all(matches(gold, "$7", "How much?\n(A) 6\n(B) 7") for gold in ("(B)", "7", "7.0"))
 
 
-@pytest.mark.parametrize("text", ["9^{9^{9^9}}", "9^9^9^9", "((9^{99})^{99})^{99}", r"\binom{10^9}{10^8}", "99999999!"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "9^{9^{9^9}}",
+        "9^9^9^9",
+        "((9^{99})^{99})^{99}",
+        r"\binom{10^9}{10^8}",
+        "99999999!",
+        "(a+b+c+d)^{60}",
+        "(" * 45 + "x^2" + ")" * 45,
+    ],
+)
 def test_a_formula_that_would_take_for_ever_is_compared_as_text(text):
     assert (matches(r"\frac12", text), matches(text, text)) == (0, 1)
 
@@ -112,6 +135,10 @@ def test_a_vote_pools_what_is_equal_and_keeps_case_that_matters():
     pooled = voting(["(A)", "(A)", "B", "b)", r"\text{(B)}\ 33.4"])(question="?")
     assert (pooled.answer, [vote.votes for vote in pooled.search.votes]) == ("B", [3, 2])
     assert len(voting(["c='Rome'", "c='ROME'", "c='rome'"])(question="?").search.votes) == 3
+
+
+def test_a_vague_answer_does_not_join_rival_ones():
+    assert [vote.votes for vote in voting(["5 km", "5 km", "5", "5 miles"])(question="?").search.votes] == [3, 1]
 
 
 class Sorted(Task):
@@ -150,6 +177,19 @@ def test_a_number_is_read_as_models_write_it(adapter):
     assert replying(adapter, "18 or 20", "question -> answer: int")(question="?").search.bad_replies == {
         "unparseable": 1
     }
+
+
+@each_adapter
+def test_a_number_is_never_taken_from_the_middle_of_another(adapter):
+    readings = {"\N{EN DASH}5": -5, r"\frac{1}{2}": 0.5, "18 cm^2": 18}
+    readings |= dict.fromkeys(["10k", "3 1/2", "not 18", "18 to 20", r"2\sqrt{3}", "5²"])
+    assert {text: replying(adapter, text, "q -> answer: float")(q="?").answer for text in readings} == readings
+
+
+@each_adapter
+def test_an_options_letter_is_read_as_a_choice(adapter):
+    for text in [r"\text{(B)}\ 33.4", "(B) the owl", "b)"]:
+        assert replying(adapter, text, "q -> answer: Literal['A', 'B']")(q="?").answer == "B"
 
 
 @each_adapter

@@ -103,7 +103,9 @@ class Playouts:
             inputs = partial(generator_inputs, self._task, self._problem, settings=self._tree.settings)
             replies = self._door.ask([Ask("generator", generator, inputs(p.state), n) for n, p in going.items()])
             for (sample, playout), reply in zip(list(going.items()), replies, strict=True):
-                steps = [proposal.text for proposal in proposals(reply) if not proposal.fault]
+                steps = [
+                    proposal.text for proposal in proposals(reply, self._task, playout.state) if not proposal.fault
+                ]
                 if children := legal_children(self._task, playout.state, steps):
                     first, *others = children
                     playout.state = children[first]
