@@ -29,7 +29,7 @@ from dspy_thoughts.eval.intervals import paired_gain
 from dspy_thoughts.eval.running import Run, run_many
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.requests import request_options
+from dspy_thoughts.runtime.requests import request_options
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.selection.votes import Poll
 

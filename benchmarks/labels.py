@@ -14,12 +14,12 @@ from rich.console import Console
 
 from dspy_thoughts import TreeOfThoughts, read_examples
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import solvable
 from floor import RandomEvaluator
@@ -35,8 +35,8 @@ def agreement(tree, puzzles, rollouts):
     """A random evaluator steers the search, so the states are no easier than chance would have them."""
     tree.evaluator = RandomEvaluator(0)
     labeller = Labeller(Scorer(Game24().metric), Policy(rollouts, None), use_oracle=False)
-    with door_for(tree).open() as door:
-        states = labeller.label(Site(tree, ""), "evaluator", puzzles).states
+    with client_for(tree).open() as client:
+        states = labeller.label(SearchPath(tree, ""), "evaluator", puzzles).states
     said, true = [state for state in states if state.wins], [state for state in states if truth(state)]
     right = sum(map(truth, said))
     return {
@@ -46,7 +46,7 @@ def agreement(tree, puzzles, rollouts):
         "agreement": sum(state.wins == truth(state) for state in states) / len(states) if states else None,
         "precision": right / len(said) if said else None,
         "recall": right / len(true) if true else None,
-        "calls a puzzle": door.ledger.counted.calls / len(puzzles),
+        "calls a puzzle": client.ledger.counted.calls / len(puzzles),
     }
 
 

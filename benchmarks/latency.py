@@ -1,5 +1,8 @@
 """Wall time against a SIMULATED model on a loopback server that takes 200 ms a request.
 
+Both sides are warmed up, and get the same proposals and values. The beams are compared over their first two levels,
+where they make the same requests. After that ours stops at a solution, and the paper's goes on.
+
 make papers  # once, for the rows of the papers' own packages
 python benchmarks/latency.py [--json]
 """
@@ -21,25 +24,36 @@ from dspy_thoughts import GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import Game24, Sorting
 from dspy_thoughts.tasks.game24 import Numbers, solvable
-from players import commas, numbers, plays_24
+from papers import LEVELS, RUNS
+from players import commas, numbers
 from server import Server
 
-DELAY, PROPOSALS, SAMPLES, RUNS = 0.2, 8, 5, 5
+DELAY, PROPOSALS, SAMPLES = 0.2, 8, 5
 PUZZLE, LIST = "4 5 6 10", Random(0).choices(range(10), k=128)
 HERE = Path(__file__).parent
 
 
 def script(call):
     if "Game of 24" in call.system:
-        return plays_24()(call)
+        if call.role == "evaluator":
+            return 0.9 if solvable(tuple(sorted(numbers(call.text)[1:]))) else 0.1
+        return "\n".join(proposals(Game24().start(call.field("State"))))
     if "Numbers:" in call.text or "Sort" in call.system:
         return commas(sorted(numbers(call.field("Numbers"))))
     return answer_tot(call.text.strip())
 
 
+def proposals(state):
+    """Moves that leave different whole numbers, the winning ones first, each with the state that it leads to."""
+    task = Game24()
+    children = {(child := task.step(state, move)).left: (move, child) for move in sorted(task.moves(state))}
+    whole = [pair for left, pair in children.items() if all(n >= 0 and n == int(n) for n in left)]
+    return dict(sorted(whole, key=lambda pair: not solvable(pair[1].left))[:PROPOSALS])
+
+
 def answer_tot(prompt):
-    """The same number of proposals and the same judgement, in the forms that ToT's prompts ask for."""
-    task, lines = Game24(), prompt.splitlines()
+    """The same proposals and the same judgement, in the forms that ToT's prompts ask for."""
+    lines = prompt.splitlines()
     proposing = lines[-1].startswith("Possible next steps")
     words = lines[-2 if proposing else -1].removeprefix("Input:").split()
     if not all(re.fullmatch(r"\d+", word) for word in words):
@@ -47,9 +61,7 @@ def answer_tot(prompt):
     state = Numbers(left=sorted(map(int, words)), made=words)
     if not proposing:
         return "sure" if solvable(state.left) else "impossible"
-    children = {move: task.step(state, move) for move in task.moves(state)}
-    best = sorted(children, key=lambda move: not solvable(children[move].left))[:PROPOSALS]
-    return "\n".join(f"{move} (left: {children[move]})" for move in best) or "Answer: none"
+    return "\n".join(f"{move} (left: {child})" for move, child in proposals(state).items()) or "Answer: none"
 
 
 def serve(pipe):
@@ -79,7 +91,7 @@ def main(papers: Path = HERE.parent / ".venv-papers/bin/python", as_json: bool =
     multiprocessing.Process(target=serve, args=(other_end,), daemon=True).start()
     url = pipe.recv()
     shared = {"lm": dspy.LM("hosted_vllm/simulated", api_base=url, cache=False, seed=0), "adapter": "compact"}
-    beam = TreeOfThoughts(Game24(), branching=PROPOSALS, beam_width=5, **shared)
+    beam = TreeOfThoughts(Game24(), branching=PROPOSALS, beam_width=5, max_depth=LEVELS, **shared)
     graph = GraphOfThoughts(Sorting(), max_depth=3, samples=SAMPLES, use_merge=False, **shared)
     cases = {
         "beam": (beam, {"numbers": PUZZLE}, chain_of_beam, ["tot", url, PUZZLE]),
@@ -99,7 +111,7 @@ def main(papers: Path = HERE.parent / ".venv-papers/bin/python", as_json: bool =
             start = time.perf_counter()
             search = program(**inputs).search
             times.append(time.perf_counter() - start)
-        assert search.stop_reason == "solved"
+        assert not search.bad_replies
         seconds, critical = median(times), DELAY * chain(search.graph)
         row = {"seconds": seconds, "critical_path": critical, "over_critical_path": seconds / critical, **counts()}
         if papers.exists():
@@ -107,7 +119,7 @@ def main(papers: Path = HERE.parent / ".venv-papers/bin/python", as_json: bool =
                 [papers, HERE / "papers.py", *arguments], capture_output=True, text=True, check=True
             )
             row |= {"paper_seconds": float(theirs.stdout), "speedup": float(theirs.stdout) / seconds}
-            row |= {f"paper_{key}": value for key, value in counts().items()}
+            row |= {f"paper_{key}": value / (1 + RUNS) for key, value in counts().items()}
         found[name] = row
     if as_json:
         print(json.dumps({"model": "simulated", **found}))

@@ -147,8 +147,8 @@ def measure(model, precision, rows, demo_rows, agreement_tokens, reference=None)
     yes = [yes_probability(response.logprobs) for response in timed("judge", judgements)]
     if reference:
         followers = [Follower(chat, *pair) for pair in reference.replies]
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            list(pool.map(chat.batcher.run, followers))
+        for finished in list(map(chat.batcher.submit, followers)):
+            finished.result()
         replies, tops = reference.replies, [follower.tops for follower in followers]
     else:
         replies, tops = [], []

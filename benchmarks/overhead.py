@@ -13,6 +13,7 @@ import time
 import timeit
 import tracemalloc
 import zlib
+from functools import partial
 from pathlib import Path
 
 import dspy
@@ -38,14 +39,21 @@ class Instant:
         return Response(None, request.model, Message.assistant(text), "stop", Usage(10, 1), logprobs)
 
 
-LM = dspy.LM("simulated/instant", engine=Instant(), cache=False, seed=0)
+class AsyncInstant:
+    async def complete(self, request):
+        return Instant().complete(request)
 
 
-def tree(thoughts, depth=9):
+# Hosted models and the embedded engine have both forms. An engine with only the first is run in worker threads.
+LM = dspy.LM("simulated/instant", engine=Instant(), async_engine=AsyncInstant(), cache=False, seed=0)
+SYNC_LM = dspy.LM("simulated/sync", engine=Instant(), cache=False, seed=0)
+
+
+def tree(thoughts, depth=9, lm=LM):
     """It grows by width, since a deeper tree would also have longer prompts."""
     width = max(1, thoughts // (BRANCHING * (depth - 3)))
     settings = {"branching": BRANCHING, "beam_width": width, "max_depth": depth, "scoring": "logprob"}
-    return TreeOfThoughts("question -> answer", lm=LM, budget=Budget(), **settings)
+    return TreeOfThoughts("question -> answer", lm=lm, budget=Budget(), **settings)
 
 
 def cpu(work):
@@ -62,6 +70,10 @@ def bare(calls=500):
         roles.generator(question="Why?", state=f"{n:x}")
         roles.evaluator(question="Why?", state="a", candidate=f"{n:x}", config={"logprobs": True, "top_logprobs": 5})
     return calls
+
+
+def calls(program):
+    return program(question="Why?").search.calls
 
 
 def memory(thoughts):
@@ -107,8 +119,9 @@ def main(as_json: bool = typer.Option(False, "--json")):
         usual, small, large = tree(WIDTH * BRANCHING * 6), tree(1_000), tree(10_000)
         usual(question="Why?")
         # In turn, and the least of each, since a shared machine's speed drifts.
-        pairs = [(cpu(bare), cpu(lambda: usual(question="Why?").search.calls)) for _ in range(ROUNDS)]
-        predict, search = map(min, zip(*pairs, strict=True))
+        searches = [partial(calls, program) for program in (usual, tree(WIDTH * BRANCHING * 6, lm=SYNC_LM))]
+        rounds = [[cpu(work) for work in (bare, *searches)] for _ in range(ROUNDS)]
+        predict, search, threaded = map(min, zip(*rounds, strict=True))
         each = [
             cpu(lambda program=program: len(program(question="Why?").search.graph)) for program in (small, large, small)
         ]
@@ -116,6 +129,7 @@ def main(as_json: bool = typer.Option(False, "--json")):
             "predict_ms": 1000 * predict,
             "search_ms": 1000 * search,
             "over_predict": search / predict,
+            "over_predict_with_a_sync_engine": threaded / predict,
             "growth": 10 * each[1] / min(each[0], each[2]),
             "kb_a_thought_at_1000": memory(1_000) / 1000,
             "kb_a_thought": memory(10_000) / 1000,

@@ -1,4 +1,6 @@
-"""Run the papers' own packages against a server, and print the seconds. `latency.py` calls it in their environment.
+"""Run the papers' own packages against a server, and print the median seconds.
+
+`latency.py` calls it in their environment.
 
 python papers.py tot URL PUZZLE
 python papers.py got URL NUMBERS SAMPLES
@@ -11,6 +13,9 @@ import sys
 import tempfile
 import time
 import types
+from statistics import median
+
+LEVELS, RUNS = 2, 5
 
 
 def tot(puzzle):
@@ -18,7 +23,7 @@ def tot(puzzle):
     from tot.tasks.game24 import Game24Task
 
     task = Game24Task()
-    task.data = [puzzle]
+    task.data, task.steps = [puzzle], LEVELS
     methods = {"method_generate": "propose", "method_evaluate": "value", "method_select": "greedy"}
     sizes = {"n_generate_sample": 1, "n_evaluate_sample": 3, "n_select_sample": 5}
     options = types.SimpleNamespace(backend="gpt-4", temperature=0.7, **methods, **sizes)
@@ -75,8 +80,11 @@ def got(numbers, samples):
 if __name__ == "__main__":
     name, url, *arguments = sys.argv[1:]
     os.environ |= {"OPENAI_API_BASE": url, "OPENAI_API_KEY": "none"}
+    times = []
     with contextlib.redirect_stdout(sys.stderr):
-        run = {"tot": tot, "got": got}[name](*arguments)
-        start = time.perf_counter()
-        run()
-    print(time.perf_counter() - start)
+        for _ in range(1 + RUNS):  # The first warms it up.
+            run = {"tot": tot, "got": got}[name](*arguments)
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+    print(median(times[1:]))

@@ -17,18 +17,39 @@ _names = itertools.count()
 
 
 class Fault(Exception):
-    """An error reply. With status 0 the connection is dropped."""
+    """A reply in OpenAI's form of an error, or with a `body` of its own. With status 0 the connection is dropped."""
 
-    def __init__(self, status, message="", code=None, **headers):
-        self.status, self.message, self.code = status, message, code
+    def __init__(self, status, message="", code=None, body=None, **headers):
+        self.status, self.body = status, body or {"error": {"message": message, "type": code, "code": code}}
         self.headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
 
 
+class Hang(Exception):
+    """No reply, for as long as the client keeps the connection."""
+
+
+class RateLimit:
+    """A token bucket, to serve as `before`. It keeps the time of each request, and whether that was admitted."""
+
+    def __init__(self, rate, burst, **headers):
+        self.rate, self.burst, self.headers, self.log = rate, burst, headers, []
+        self._tokens, self._at, self._lock = burst, time.monotonic(), threading.Lock()
+
+    def __call__(self, body, headers):
+        with self._lock:
+            now = time.monotonic()
+            self._tokens, self._at = min(self.burst, self._tokens + (now - self._at) * self.rate), now
+            self._tokens -= (admitted := self._tokens >= 1)
+            self.log.append((now, admitted))
+        if not admitted:
+            raise Fault(429, "Too many requests", "rate_limit_exceeded", **self.headers)
+
+
 class Server(ThreadingHTTPServer):
-    """`before(body, headers)` may raise a `Fault` or wait, and `after(body, reply)` may alter a reply."""
+    """`before(body, headers)` may raise a `Fault`, `Hang` or wait, and `after(body, reply)` may alter a reply."""
 
     daemon_threads = True
-    request_queue_size = 256
+    request_queue_size = 1024
 
     def __init__(self, script, *, delay=0.0, before=None, after=None, logprobs=True, most_choices=128):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -36,7 +57,7 @@ class Server(ThreadingHTTPServer):
         self.most_choices, self.after = most_choices, after
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.prompt_tokens, self.reply_tokens = [], 0, 0
-        self.lock = threading.Lock()
+        self.lock, self.hanging = threading.Lock(), set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -89,12 +110,18 @@ class Handler(BaseHTTPRequestHandler):
             status, reply, headers = 200, server.complete(body), {}
             if server.after:
                 server.after(body, reply)
+        except Hang:
+            server.hanging.add(self)
+            try:
+                self.close_connection = True
+                return self.rfile.read(1)
+            finally:
+                server.hanging.remove(self)
         except Fault as fault:
             if not fault.status:
                 self.close_connection = True
                 return self.connection.shutdown(socket.SHUT_RDWR)
-            status, headers = fault.status, fault.headers
-            reply = {"error": {"message": fault.message, "type": fault.code, "code": fault.code}}
+            status, reply, headers = fault.status, fault.body, fault.headers
         content = json.dumps(reply).encode()
         time.sleep(max(0, due - time.monotonic()))
         with suppress(OSError):  # The client may have given up.

@@ -24,20 +24,20 @@ from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.states import raw_values
 from dspy_thoughts.eval.tables import table
-from dspy_thoughts.modules.calibration import fingerprint
-from dspy_thoughts.modules.screen import Screen
-from dspy_thoughts.modules.valuing import Valuation
-from dspy_thoughts.optimize.calibrate import calibrate
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
-from dspy_thoughts.optimize.purse import Purse
-from dspy_thoughts.optimize.roles import Recipe, RoleCompiler
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.prompts.calibrate import calibrate
+from dspy_thoughts.optimize.prompts.compiler import Recipe, RoleCompiler
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.training.screening import CascadeReport, train_in_rounds
+from dspy_thoughts.scoring.calibration import fingerprint
+from dspy_thoughts.scoring.cascade import CheapEvaluator
+from dspy_thoughts.scoring.values import Valuation
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import Numbers, solvable
 from floor import RandomEvaluator
@@ -62,31 +62,31 @@ class Recording(Labeller):
     barred: frozenset = frozenset()
     seen: dict = field(default_factory=dict)
 
-    def label(self, site, role, examples):
-        labels = super().label(site, role, examples)
+    def label(self, target, role, examples):
+        labels = super().label(target, role, examples)
         states = [state for state in labels.states if state.inputs["candidate"] not in self.barred]
         self.seen.update({state.inputs["candidate"]: state.label for state in states})
         return labels._replace(states=states)
 
 
-class LookUp(Screen):
+class LookUp(CheapEvaluator):
     """A state that it has no label for gets a random value between those of a loser and a winner."""
 
     labels: dict
 
-    def values(self, door, evaluator, questions):
+    def values(self, client, evaluator, questions):
         texts = [question["candidate"] for question in questions]
         return [Valuation(self.labels.get(text, Random(text).uniform(0.1, 0.9)), [], None) for text in texts]
 
 
-class ByState(Screen):
+class ByState(CheapEvaluator):
     """The replay's prompts name their puzzle. The network is asked as it was trained, about the state alone."""
 
-    def values(self, door, evaluator, questions):
+    def values(self, client, evaluator, questions):
         states = [
             GAME.step(Numbers(left=q["state"].split(), made=q["state"].split()), q["candidate"]) for q in questions
         ]
-        return super().values(door, evaluator, [{"candidate": GAME.question(state)} for state in states])
+        return super().values(client, evaluator, [{"candidate": GAME.question(state)} for state in states])
 
 
 def beam(screen=None, lm=None):
@@ -99,9 +99,9 @@ def train(method, others, barred=frozenset()):
     """The tuner's own rounds, without its comparison with the prompted evaluator."""
     labeller = Recording(Scorer(GAME.metric), Policy(1, None), True, barred)
     data = Splits(others[VALIDATION_PUZZLES:], others[:VALIDATION_PUZZLES], [])
-    compiler = RoleCompiler(Recipe({}, 8, 0, 0), labeller, Purse(dt.Budget(), Store(None, "")), data)
+    compiler = RoleCompiler(Recipe({}, 8, 0, 0), labeller, TuningBudget(dt.Budget(), Store(None, "")), data)
     start, report = time.perf_counter(), CascadeReport()
-    screen, _ = train_in_rounds(dt.EvaluatorTrainer(method), Site(beam(), ""), compiler, report)
+    screen, _ = train_in_rounds(dt.EvaluatorTrainer(method), SearchPath(beam(), ""), compiler, report)
     curve = " ".join(f"{point['val_auroc']:.2f}" for point in report.curve)
     print(f"{method}, on {report.train_states:,} states. Validation AUROC: {curve}", file=sys.stderr)
     return screen, labeller.seen, {"training minutes": (time.perf_counter() - start) / 60}
@@ -147,8 +147,8 @@ def mistakes(file, methods, tested=60, validated=40):
     rows = Random(0).sample(rows := read_rows(file), len(rows))
     test, val, others = rows[:tested], rows[tested : tested + validated], rows[tested + validated :]
     tree = dt.TreeOfThoughts("question -> answer", lm=dt.local_lm(SMOL.format("360M")))
-    with door_for(tree).open() as door:
-        valued = raw_values(door, tree.evaluator, [state for state in read_states(val, tree) if state.is_value])
+    with client_for(tree).open() as client:
+        valued = raw_values(client, tree.evaluator, [state for state in read_states(val, tree) if state.is_value])
     tree.tuning.calibration = calibrate(valued, fingerprint(tree.evaluator, tree.settings, tree.lm))
     programs = {"prompted 360M": tree}
     for method in methods:

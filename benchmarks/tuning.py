@@ -22,9 +22,9 @@ import dspy_thoughts as dt
 from dspy_thoughts.eval.intervals import mean_score, paired_gain
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.requests import request_key
-from dspy_thoughts.optimize.purse import Purse
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.runtime.requests import request_key
 from dspy_thoughts.tasks import TASKS
 
 ROLLOUTS = "roles on rollout labels"
@@ -49,14 +49,14 @@ class Remembering:
         return self.replies[key]
 
 
-def stock(student, train, val, budget, seed):
+def stock(student, train, val, cap, seed):
     """Bootstrap with random search on the whole program, a candidate at a time, so that the cap leaves it its best."""
-    best, top, purse = student, -1, Purse(budget, Store(None, "stock"))
+    best, top, budget = student, -1, TuningBudget(cap, Store(None, "stock"))
 
     def metric(example, pred, trace=None):
         return student.task.metric(example, pred)
 
-    with purse.share("stock"), contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    with budget.share("stock"), contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         search = dspy.BootstrapFewShotWithRandomSearch(
             metric, max_labeled_demos=4, num_candidate_programs=DRAWS, metric_threshold=0.5, num_threads=8
         )
@@ -65,7 +65,7 @@ def stock(student, train, val, budget, seed):
             if (score := found.candidate_programs[0]["score"]) > top:
                 del found.candidate_programs
                 best, top = found, score
-    return best, purse.spent()[1]
+    return best, budget.spent()[1]
 
 
 def ours(student, train, val, budget, seed, **options):

@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dspy_thoughts import old_pickles
+
 if TYPE_CHECKING:
     from dspy_thoughts.data.examples import invent_examples as invent_examples
     from dspy_thoughts.data.examples import read_examples as read_examples
     from dspy_thoughts.eval.comparison import compare as compare
-    from dspy_thoughts.eval.evaluation import evaluate as evaluate
+    from dspy_thoughts.eval.evaluate import evaluate as evaluate
     from dspy_thoughts.eval.metrics import exact_match as exact_match
     from dspy_thoughts.eval.progress import Status as Status
     from dspy_thoughts.eval.states import evaluate_states as evaluate_states
@@ -16,13 +18,13 @@ if TYPE_CHECKING:
     from dspy_thoughts.lm.models import set_price as set_price
     from dspy_thoughts.loading import load as load
     from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts as AdaptiveGraphOfThoughts
-    from dspy_thoughts.modules.baselines import BestOfN as BestOfN
-    from dspy_thoughts.modules.baselines import ChainOfThought as ChainOfThought
-    from dspy_thoughts.modules.baselines import Direct as Direct
-    from dspy_thoughts.modules.baselines import IterativeRefinement as IterativeRefinement
-    from dspy_thoughts.modules.baselines import SelfConsistency as SelfConsistency
+    from dspy_thoughts.modules.best_of_n import BestOfN as BestOfN
+    from dspy_thoughts.modules.chain_of_thought import ChainOfThought as ChainOfThought
+    from dspy_thoughts.modules.direct import Direct as Direct
     from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts as GraphOfThoughts
-    from dspy_thoughts.modules.graph_run import GraphRun as GraphRun
+    from dspy_thoughts.modules.iterative_refinement import IterativeRefinement as IterativeRefinement
+    from dspy_thoughts.modules.runs.graph import GraphRun as GraphRun
+    from dspy_thoughts.modules.self_consistency import SelfConsistency as SelfConsistency
     from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts as TreeOfThoughts
     from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer as EvaluatorTrainer
     from dspy_thoughts.optimize.tuner import ThoughtTuner as ThoughtTuner
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "data.examples": ["invent_examples", "read_examples"],
     "eval.comparison": ["compare"],
-    "eval.evaluation": ["evaluate"],
+    "eval.evaluate": ["evaluate"],
     "eval.metrics": ["exact_match"],
     "eval.progress": ["Status"],
     "eval.states": ["evaluate_states"],
@@ -52,9 +54,13 @@ _HOMES = {
     "lm.models": ["set_price"],
     "loading": ["load"],
     "modules.adaptive_graph": ["AdaptiveGraphOfThoughts"],
-    "modules.baselines": ["BestOfN", "ChainOfThought", "Direct", "IterativeRefinement", "SelfConsistency"],
+    "modules.best_of_n": ["BestOfN"],
+    "modules.chain_of_thought": ["ChainOfThought"],
+    "modules.direct": ["Direct"],
+    "modules.iterative_refinement": ["IterativeRefinement"],
+    "modules.self_consistency": ["SelfConsistency"],
     "modules.graph_of_thoughts": ["GraphOfThoughts"],
-    "modules.graph_run": ["GraphRun"],
+    "modules.runs.graph": ["GraphRun"],
     "modules.tree_of_thoughts": ["TreeOfThoughts"],
     "optimize.training.trainer": ["EvaluatorTrainer"],
     "optimize.tuner": ["ThoughtTuner"],
@@ -68,6 +74,8 @@ _HOMES = {
     "tracking.traces": ["trace_searches"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+old_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

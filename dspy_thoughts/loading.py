@@ -10,7 +10,7 @@ import dspy
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
-from dspy_thoughts.modules.saving import FORMAT, Manifest, class_name
+from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.tasks import TASKS
 

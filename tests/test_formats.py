@@ -1,6 +1,7 @@
 """The files in `formats/` were written by the release that brought in their format. They are never made again."""
 
 import json
+import pickle
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,7 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
+from dspy_thoughts import old_pickles
 from dspy_thoughts.data.given_states import read_states
 from players import adds_up, sums
 from scripted import Engine
@@ -89,3 +91,9 @@ def test_a_study_gives_its_result_with_no_call_and_can_be_extended(workdir, tmp_
     assert list(map(dict, tuned.generator.demos)) == dt.load(FORMATS / "program-1.json").generator.demos
     extended = tune(database, 3, stages.append)
     assert extended.report.trials[:2] == tuned.report.trials and stages[0].stage == "Trial 3 of 3"
+
+
+@pytest.mark.parametrize("name", [f"{module}.{name}" for module, names in old_pickles.MOVED.items() for name in names])
+def test_a_class_that_an_old_pickle_names_is_found(name):
+    module, _, cls = f"dspy_thoughts.{name}".rpartition(".")
+    assert isinstance(pickle.loads(f"c{module}\n{cls}\n.".encode()), type)

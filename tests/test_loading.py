@@ -21,7 +21,7 @@ def run_python(code, *arguments):
 PIPELINE = """
 import json, sys, dspy
 from dspy_thoughts import Budget, TreeOfThoughts
-from dspy_thoughts.modules.calibration import Calibration
+from dspy_thoughts.scoring.calibration import Calibration
 
 class Pipeline(dspy.Module):
     def __init__(self):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import typer
 
+from dspy_thoughts.cli.check import check
 from dspy_thoughts.cli.eval import evaluate
 from dspy_thoughts.cli.label import label
 from dspy_thoughts.cli.optimize import optimize
@@ -24,6 +25,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     solve: "solve game24 4 5 6 10 --set use_moves=true --html search.html",
     evaluate: "eval tuned.json --data problems.csv --split test --predictions out.jsonl",
     label: "label game24 --limit 5 --set use_moves=true --out states.jsonl",
+    check: "check --model hosted_vllm/my-model --api-base http://localhost:8080/v1",
     compare: "compare dspy-thoughts",
     register: "register tuned.json sums@champion",
 }

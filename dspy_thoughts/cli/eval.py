@@ -49,10 +49,10 @@ def evaluate(
         return show_json(report) if as_json else show(report)
     with working() as progress:
         from dspy_thoughts.cli import resolve
-        from dspy_thoughts.eval.evaluation import evaluate
+        from dspy_thoughts.eval.evaluate import evaluate
         from dspy_thoughts.eval.metrics import choose_metric, metric_name
         from dspy_thoughts.eval.tables import methods_table
-        from dspy_thoughts.modules.outputs import check_writable, write_lines
+        from dspy_thoughts.modules.saving.files import check_writable, write_lines
 
         check_writable(predictions)
         program = resolve.program_for(target, method, sets, own_task, api_base)

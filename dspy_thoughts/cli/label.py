@@ -40,7 +40,7 @@ def label(
         from dspy_thoughts.eval.evaluation import Scorer
         from dspy_thoughts.eval.metrics import choose_metric
         from dspy_thoughts.eval.progress import Reporter
-        from dspy_thoughts.modules.outputs import check_writable, write_lines
+        from dspy_thoughts.modules.saving.files import check_writable, write_lines
         from dspy_thoughts.optimize.labels.collect import Labeller
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy

@@ -77,7 +77,7 @@ def optimize(
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.data.splits import split
-        from dspy_thoughts.modules.outputs import check_writable
+        from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
         check_writable(out, ".json")

@@ -68,7 +68,7 @@ def space_from(items: list[str] | None, api_base: str | None) -> dict[str, list[
 
 def teleprompters_from(items: list[str] | None) -> dict[str, list[Any]]:
     """By role. One given for a role wins over one given for all."""
-    from dspy_thoughts.optimize.chains import by_role
+    from dspy_thoughts.optimize.teleprompter_choices import by_role
 
     chains = {role: text.split("+") for role, _, text in (item.rpartition("=") for item in items or [])}
     return by_role(chains.pop("", None)) | chains
@@ -98,13 +98,17 @@ def connect(
         program.lm = make_lm(DEFAULT_MODEL)
     for role, name in own.items():
         getattr(program, role).set_lm(side_model(name, api_base))
+    set_prices(prices, program.lm)
+
+
+def set_prices(prices: list[str] | None, lm: dspy.BaseLM | None) -> None:
     for text in prices or []:
         name, _, rates = text.rpartition("=")
         try:
             prompt, reply = map(float, rates.split(","))
         except ValueError:
             raise ValueError(f"--price takes dollars a million tokens, as in 0.15,0.6, not {text!r}.") from None
-        if not (name := name or (program.lm.model if program.lm else "")):
+        if not (name := name or (lm.model if lm else "")):
             raise ValueError("--price needs a model's name here, as in MODEL=0.15,0.6.")
         set_price(name, prompt=prompt, reply=reply)
 

@@ -29,7 +29,7 @@ def solve(
     """Answer one problem, and show the reasoning."""
     with working():
         from dspy_thoughts.cli import resolve
-        from dspy_thoughts.modules.outputs import check_writable, write_whole
+        from dspy_thoughts.modules.saving.files import check_writable, write_whole
 
         check_writable(html)
         program = resolve.program_for(target, method, sets, own_task, api_base)

@@ -15,6 +15,7 @@ from dspy.adapters.utils import serialize_for_json
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.tables import is_empty, plain_name
+from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule, as_task
 from dspy_thoughts.search.limits import check_size
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
@@ -61,7 +62,7 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
     examples = []
     for row in rows:
         example = row if isinstance(row, dspy.Example) else dspy.Example(**row)
-        if example._input_keys is None:
+        if not has_inputs(example):
             if not (names := [name for name in inspect.signature(type(program).forward).parameters if name in example]):
                 raise ValueError(f"{source} has no column named after an argument of forward. Use with_inputs().")
             example = example.with_inputs(*names)

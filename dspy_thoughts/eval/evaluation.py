@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from statistics import fmean
-from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.data.examples import examples_for, problem_id, task_of
+from dspy_thoughts.data.examples import problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
-from dspy_thoughts.eval.metrics import Metric, checked, choose_metric, metric_name, score_of
-from dspy_thoughts.eval.progress import Listener, Progress, Reporter, counting
-from dspy_thoughts.eval.running import Run, do_all, door_for, run_many
+from dspy_thoughts.eval.metrics import Metric, checked, score_of
+from dspy_thoughts.eval.progress import Progress, Reporter, counting
+from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.tasks import Task, Values
 
@@ -117,7 +116,7 @@ class Scorer:
 
     def score_all(self, program: dspy.Module, examples: Sequence[dspy.Example], runs: Sequence[Run]) -> Evaluation:
         jobs = [partial(self.score, program, *pair) for pair in zip(examples, runs, strict=True)]
-        return Evaluation.of(do_all(door_for(program), jobs, in_turn=not self.asks_a_judge(program)))
+        return Evaluation.of(do_all(client_for(program), jobs, in_turn=not self.asks_a_judge(program)))
 
     def score(self, program: dspy.Module, example: dspy.Example, run: Run) -> Result:
         task, pred = task_of(program), run.pred
@@ -125,8 +124,8 @@ class Scorer:
         if pred is None:
             return Result(**known, outputs={}, score=0, measures={})
         # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
-        door = door_for(program, self.judge, judging=True)
-        with nullcontext() if self.asks_a_judge(program) else self._alone, door.open():
+        client = client_for(program, self.judge, judging=True)
+        with nullcontext() if self.asks_a_judge(program) else self._alone, client.open():
             measures = dict(task.measures(example, pred))
             if task.headline and getattr(self.metric, "__func__", None) is Task.metric:
                 known |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}
@@ -136,32 +135,5 @@ class Scorer:
             outputs = {name: pred[name] for name in program.signature.output_fields}
         else:
             outputs = {name: value for name, value in pred.items() if name != "search"}
-        judging: Values = dict(zip(("judge_calls", "judge_tokens", "judge_cost"), door.ledger.counted, strict=True))
+        judging: Values = dict(zip(("judge_calls", "judge_tokens", "judge_cost"), client.ledger.counted, strict=True))
         return Result(**known, **judging, outputs=outputs, measures=measures)
-
-
-def evaluate(
-    program: dspy.Module,
-    examples: Any,
-    metric: Metric | None = None,
-    *,
-    judge: dspy.BaseLM | None = None,
-    experiment: str | None = None,
-    progress: Listener | None = None,
-) -> Evaluation:
-    """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
-
-    Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
-    asks a model gets `judge`, or else the program's model. With `experiment`, it is logged there as an MLflow run.
-
-    Example:
-        print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
-    """
-    examples = examples_for(program, examples)
-    metric = choose_metric(program, metric, examples)
-    evaluation = Scorer(metric, judge, Reporter(progress)).evaluate(program, examples, "Evaluating")
-    if experiment:
-        from dspy_thoughts.eval.logbook import log_evaluation
-
-        log_evaluation(program, examples, evaluation, experiment, {"metric": metric_name(metric)})
-    return evaluation

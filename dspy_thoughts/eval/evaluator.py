@@ -45,7 +45,7 @@ def auroc(valued: Sequence[Valued]) -> float | None:
     wins = [state.wins for state, _ in valued]
     if len(set(wins)) < 2:
         return None
-    # The weighted share of pairs in the right order. A race asks for thousands, and scikit-learn takes 5 ms for each.
+    # The weighted share of pairs in the right order. A tuning asks thousands of times, and scikit-learn takes 5 ms.
     levels, level = np.unique([value for _, value in valued], return_inverse=True)
     weights = np.array([state.weight for state, _ in valued])
     good, bad = (np.bincount(level, weights * (np.array(wins) == side), len(levels)) for side in (True, False))

@@ -12,7 +12,7 @@ from dspy_thoughts.data.examples import data_digest
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in, title_of, within, without_models
-from dspy_thoughts.modules.saving import program_json
+from dspy_thoughts.modules.saving.manifest import program_json
 from dspy_thoughts.tracking.records import KIND
 from dspy_thoughts.tracking.runs import Run, Tracker
 

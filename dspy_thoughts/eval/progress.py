@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dspy_thoughts.modules.door import Door
+from dspy_thoughts.runtime.client import ModelClient
 
 
 class Status(NamedTuple):
@@ -35,7 +35,7 @@ class Reporter:
     def __init__(self, listener: Listener | None = None) -> None:
         self._listener = listener
         self.best: float | None = None
-        self.spent: Callable[[], Sequence[float]] = Door.sent_so_far
+        self.spent: Callable[[], Sequence[float]] = ModelClient.sent_so_far
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         if self._listener:

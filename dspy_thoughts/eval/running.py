@@ -1,7 +1,7 @@
 """Run a search or a pipeline on many problems under one concurrency limit, and count what each run costs."""
 
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -10,9 +10,9 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.crew import Crew
-from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import searches_in
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.loop import Job, in_thread, run_all, wait
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
 
@@ -34,13 +34,13 @@ class Run(NamedTuple):
     facts: Values
 
 
-def door_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> Door:
-    """A door with no cap, behind which the program's calls are written as they would be without it."""
+def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> ModelClient:
+    """A client with no cap, behind which the program's calls are written as they would be without it."""
     if isinstance(program, SearchModule):
-        return Door(program.settings, lm=lm or program.default_lm(), **options)
+        return ModelClient(program.settings, lm=lm or program.default_lm(), **options)
     concurrency = max((search.settings.concurrency for search in searches_in(program).values()), default=1)
-    configured = Door(Settings()).adapter
-    return Door(Settings(concurrency=concurrency, adapter="auto" if configured else "xml"), lm=lm, **options)
+    configured = ModelClient(Settings()).adapter
+    return ModelClient(Settings(concurrency=concurrency, adapter="auto" if configured else "xml"), lm=lm, **options)
 
 
 def is_timed(program: dspy.Module) -> bool:
@@ -58,7 +58,7 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         return pred
 
     pred, unreadable = None, False
-    with door_for(program, stand_in=stand_in).open() as door:
+    with client_for(program, stand_in=stand_in).open() as client:
         try:
             pred = program(**inputs)
         except AdapterParseError:
@@ -66,14 +66,14 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         except (TypeError, AttributeError):  # What code does with an answer that is None.
             if not any(visit.pred[name] is None for visit in visits for name in visit.search.signature.output_fields):
                 raise
-    searches, spent = [visit.pred.search for visit in visits], door.ledger.counted
+    searches, spent = [visit.pred.search for visit in visits], client.ledger.counted
     reasons = [search.stop_reason for search in searches if search.stop_reason != "completed"]
     facts = {
-        "calls": spent.calls + door.ledger.calls_in_flight,
+        "calls": spent.calls,
         "tokens": spent.tokens,
-        "cost": spent.dollars if door.ledger.priced else None,
+        "cost": spent.dollars if client.ledger.priced else None,
         "calls_by_role": dict(sum((Counter(search.calls_by_role) for search in searches), Counter())),
-        "calls_by_model": dict(+door.ledger.calls_by_model),
+        "calls_by_model": dict(+client.ledger.calls_by_model),
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
         "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
@@ -87,13 +87,17 @@ def run_many(
 ) -> list[Run]:
     """The runs, in input order. `count` hears how many are done."""
     jobs = [partial(run_one, program, dict(example.inputs().items())) for example in examples]
-    return do_all(door_for(program), jobs, in_turn=is_timed(program), count=count)
+    return do_all(client_for(program), jobs, in_turn=is_timed(program), count=count)
 
 
 def do_all(
-    door: Door, jobs: Sequence[Callable[[], T]], *, in_turn: bool = False, count: Callable[[int], None] | None = None
+    client: ModelClient,
+    jobs: Sequence[Callable[[], T]],
+    *,
+    in_turn: bool = False,
+    count: Callable[[int], None] | None = None,
 ) -> list[T]:
-    """The jobs' results in order, with the door's limit on concurrency over all of them."""
+    """The jobs' results in order, with the client's limit on concurrency over all of them."""
     results: dict[int, T] = {}
     counting = threading.Lock()
 
@@ -104,8 +108,13 @@ def do_all(
             if count:
                 count(len(results))
 
-    with door.open(), dspy.context(trace=None):
+    with client.open(), dspy.context(trace=None):
         if count:
             count(0)
-        Crew([partial(work, n) for n in range(len(jobs))], 1 if in_turn else door.settings.concurrency).run()
+        if in_turn or len(jobs) == 1 or client.settings.concurrency == 1:
+            for position in range(len(jobs)):
+                work(position)
+        else:
+            threaded = deque[Job[None]](partial(in_thread, partial(work, n)) for n in range(len(jobs)))
+            wait(partial(run_all, threaded, client.settings.concurrency))
     return [results[position] for position in range(len(jobs))]

@@ -15,12 +15,12 @@ from dspy_thoughts.data.states import LabelledState, group_by
 from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, report_by_depth
 from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.progress import Listener, Reporter
-from dspy_thoughts.eval.running import door_for
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.judge import Judge
-from dspy_thoughts.modules.valuing import value
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.judge import Judge
+from dspy_thoughts.scoring.values import value
 from dspy_thoughts.search.views.text import plain_text
 
 RESAMPLES = 200
@@ -68,8 +68,8 @@ def evaluate_states(
     if not (chosen := [state for problem in problems for state in problem]):
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
-    with door_for(program).open() as door:
-        judge = Judge(door, program.evaluator, program.tuning)
+    with client_for(program).open() as client:
+        judge = Judge(client, program.evaluator, program.tuning)
         for start in range(0, len(chosen), STATES_AT_ONCE):
             Reporter(progress)("Valuing states", start, len(chosen))
             batch = chosen[start : start + STATES_AT_ONCE]
@@ -81,14 +81,14 @@ def evaluate_states(
         auroc=auroc_estimate(valued),
         auroc_by_position=auroc([(state, -state.depth) for state in chosen]),
         depths=report_by_depth(valued, None, None),
-        calls=door.ledger.counted.calls,
-        tokens=door.ledger.counted.tokens,
-        bad_replies=door.bad_replies.total(),
+        calls=client.ledger.counted.calls,
+        tokens=client.ledger.counted.tokens,
+        bad_replies=client.bad_replies.total(),
     )
 
 
-def raw_values(door: Door, evaluator: dspy.Module, states: Sequence[LabelledState]) -> list[Valued]:
-    found = value(door, evaluator, [state.inputs for state in states])
+def raw_values(client: ModelClient, evaluator: dspy.Module, states: Sequence[LabelledState]) -> list[Valued]:
+    found = value(client, evaluator, [state.inputs for state in states])
     return [(state, valuation.value or 0.0) for state, valuation in zip(states, found, strict=True)]
 
 

@@ -1,15 +1,24 @@
-"""Tell the errors that cost one thought from those that end a run."""
+"""Tell the errors that pass from those that cost one thought, and from those that end a run."""
 
 import re
 
 from dspy.lm15 import RefusalPart, Response
 from dspy.utils import exceptions as errors
 
-# DSPy knows OpenAI's, Anthropic's and Gemini's wording. Those of vLLM, SGLang and llama.cpp come as plain 400s.
-OVERFLOW = re.compile(r"context (length|size|window)|maximum model length|exceed_context", re.IGNORECASE)
-FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+from dspy_thoughts.lm.quirks import kind_of
+
 # A key that cannot be written into a header, in the words of DSPy's client and of httpx.
 BAD_HEADER = re.compile(r"forbidden byte in HTTP header|Illegal header value|'(latin-1|ascii)' codec can't encode")
+CLASSES = {"rate_limit": errors.LMRateLimitError, "unsupported": errors.LMInvalidRequestError}
+
+
+def corrected(error: errors.LMError) -> errors.LMError:
+    """The error as the class that its status calls for. DSPy's clients go by its wording first."""
+    right = CLASSES.get(_kind(error) or "")
+    if right is None or isinstance(error, right | errors.LMBillingError):
+        return error
+    facts = ("model", "provider", "provider_code", "status", "request_id", "retry_after")
+    return right(error.message, **{name: getattr(error, name) for name in facts})
 
 
 def is_transient(error: errors.LMError) -> bool:
@@ -19,11 +28,11 @@ def is_transient(error: errors.LMError) -> bool:
 
 def fault_of(error: Exception) -> str | None:
     """The kind of bad reply that an error amounts to, if it concerns this prompt alone."""
-    if not isinstance(error, errors.LMInvalidRequestError) or isinstance(error, errors.LMUnsupportedModelError):
+    if not isinstance(error, errors.LMProviderError) or isinstance(error, errors.LMUnsupportedModelError):
         return None
-    if isinstance(error, errors.ContextWindowExceededError) or OVERFLOW.search(error.message):
+    if (kind := _kind(error)) is None and isinstance(error, errors.ContextWindowExceededError):
         return "too_long"
-    return "refused" if FILTERED.search(f"{error.provider_code} {error.message}") else None
+    return kind if kind in ("too_long", "refused") and not errors.is_retryable_lm_error(error) else None
 
 
 def is_unsupported(error: Exception) -> bool:
@@ -41,3 +50,7 @@ def finish_of(response: Response) -> str:
     """OpenAI gives a refusal as a part of its own, where the others give a finish reason."""
     refused = any(isinstance(part, RefusalPart) for part in response.message.parts)
     return "content_filter" if refused else response.finish_reason
+
+
+def _kind(error: errors.LMError) -> str | None:
+    return kind_of(error.status, error.provider_code, error.message)

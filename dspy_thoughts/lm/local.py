@@ -58,7 +58,8 @@ class LocalEngine(_Weights):
 
 class AsyncLocalEngine(_Weights):
     async def complete(self, request: Request) -> Response:
-        return await asyncio.to_thread(lambda: self.load().complete(request))
+        chat = await asyncio.to_thread(self.load)
+        return await chat.acomplete(request)
 
 
 def local_lm(

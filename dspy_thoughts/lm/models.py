@@ -5,7 +5,7 @@ import os
 import re
 from functools import cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dspy
 from dspy.clients.backend_selection import select_backend
@@ -83,9 +83,14 @@ def price_of(lm: dspy.BaseLM) -> Price | None:
     return list_price(lm.model) if isinstance(lm.engine, str) and not server_of(lm) else None
 
 
+def listed_facts(model: str) -> dict[str, Any]:
+    """What DSPy's list of hosted models says of it."""
+    provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
+    return model_info(provider, name)
+
+
 @cache
 def list_price(model: str) -> Price | None:
-    provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
-    info = model_info(provider, name)
+    info = listed_facts(model)
     prompt, reply = rate(info, "input_cost_per_token"), rate(info, "output_cost_per_token")
     return None if prompt is None or reply is None else Price(prompt, reply)

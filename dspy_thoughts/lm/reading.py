@@ -50,7 +50,7 @@ def unwrapped(text: str) -> str:
     text = _STYLED.sub(lambda found: found[1] or found[2] or "", text).strip()
     if found := _ENCLOSED.fullmatch(text):
         text = found[2] or found[3]
-    return reduce(lambda text, pair: re.sub(*pair, text), _SPELLINGS.items(), text).strip()
+    return reduce(lambda text, pair: re.sub(pair[0], pair[1], text), _SPELLINGS.items(), text).strip()
 
 
 def quantity_in(text: str) -> Quantity | None:

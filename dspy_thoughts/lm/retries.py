@@ -3,71 +3,97 @@
 DSPy's own retries are out of a budget's sight, sleep past any deadline, and multiply an outage by the concurrency.
 """
 
+import asyncio
 import math
-import threading
+import time
+from contextlib import suppress
+from typing import Self
 
-from dspy.utils.exceptions import LMError
+from dspy.utils.exceptions import LMError, LMRateLimitError
 
-# After this many failures in a row, one request at a time tries the line while the others wait.
-DOWN_AFTER = 2
+# After this many failures in a row, one request at a time tries the server while the others wait.
+OPEN_AFTER = 2
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 8.0
 # A provider that asks for a longer wait than this has run out of quota.
 LONGEST_RETRY_AFTER = 900
-MOST_TRIES = 20
+MOST_ATTEMPTS = 20
+# The request that tries the server may hang, so after this many seconds another does.
+PROBE_SECONDS = 1.0
 
 
-class Line:
+class CircuitBreaker:
     """The health of the way to one model."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.answers, self.failures_in_a_row, self.streaks = 0, 0, 0
-        self.prober: Tries | None = None
+        self.last_answer = -math.inf
+        self.prober: Attempts | None = None
+        self.probe_ends = math.inf
         self.outage: LMError | None = None
         """The last error that a prober gave up on."""
+        self.changed = asyncio.Event()
+
+    def notify(self) -> None:
+        self.changed.set()
+        self.changed.clear()
 
 
-class Tries:
-    """One request's attempts on a line."""
+class Attempts:
+    """One request's attempts."""
 
-    def __init__(self, line: Line, retries: int) -> None:
-        self._line, self._retries = line, retries
-        self._answers, self._old_outage = line.answers, line.outage
-        self._made, self._in_silence, self._streak = 0, 0, line.streaks
+    def __init__(self, breaker: CircuitBreaker, retries: int) -> None:
+        self._breaker, self._retries = breaker, retries
+        self._answers, self._old_outage = breaker.answers, breaker.outage
+        self._made, self._in_silence, self._streak = 0, 0, breaker.streaks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._breaker.prober is self:
+            self._breaker.prober = None
+            self._breaker.notify()
 
     def may_go(self) -> bool:
         """Raises the error of a prober that has given up since this request began."""
-        line, self._streak = self._line, self._line.streaks
-        if line.failures_in_a_row < DOWN_AFTER:
+        breaker, self._streak = self._breaker, self._breaker.streaks
+        if breaker.failures_in_a_row < OPEN_AFTER:
             return True
-        with line.lock:
-            if line.outage and line.outage is not self._old_outage:
-                raise line.outage
-            line.prober = line.prober or self
-            return line.prober is self
+        if breaker.outage and breaker.outage is not self._old_outage:
+            raise breaker.outage
+        if breaker.prober in (None, self) or time.monotonic() > breaker.probe_ends:
+            breaker.prober, breaker.probe_ends = self, time.monotonic() + PROBE_SECONDS
+        return breaker.prober is self
+
+    async def wait_to_go(self) -> None:
+        while not self.may_go():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    await self._breaker.changed.wait()
 
     def answered(self) -> None:
-        """A reply to a request from before the failures began says nothing of the line as it is now."""
-        if self._streak == self._line.streaks or not self._line.failures_in_a_row:
-            self._line.answers += 1
-            self._line.failures_in_a_row = 0
+        """A reply to a request from before the failures began says nothing of the server as it is now."""
+        if self._streak == self._breaker.streaks or not self._breaker.failures_in_a_row:
+            self._breaker.answers += 1
+            self._breaker.failures_in_a_row, self._breaker.last_answer = 0, time.monotonic()
+            self._breaker.notify()
 
     def failed(self) -> None:
-        self._line.streaks += not self._line.failures_in_a_row
-        self._line.failures_in_a_row += 1
+        if self._breaker.prober is self:
+            self._breaker.probe_ends = math.inf  # The others wait out its pause.
+        self._breaker.streaks += not self._breaker.failures_in_a_row
+        self._breaker.failures_in_a_row += 1
 
     def pause_after(self, error: LMError) -> float | None:
         """Seconds until the next attempt, or None to give up. Any other request's success renews the patience."""
-        line, self._made = self._line, self._made + 1
-        self._in_silence, self._answers = 1 if line.answers > self._answers else self._in_silence + 1, line.answers
+        breaker, self._made = self._breaker, self._made + 1
+        self._in_silence = 1 if breaker.answers > self._answers else self._in_silence + 1
+        self._answers = breaker.answers
         asked = error.retry_after if error.retry_after is not None and 0 <= error.retry_after < math.inf else None
-        # A line that has answered before is more likely to come back than one that never has.
-        allowed = self._retries * (2 if line.answers else 1)
-        if self._in_silence > allowed or self._made >= MOST_TRIES or (asked or 0) > LONGEST_RETRY_AFTER:
-            line.outage = error if line.prober is self else line.outage
+        # A server that has answered before is likely to come back, and a limit on each minute has to be sat out.
+        patience = (4 if isinstance(error, LMRateLimitError) else 2) if breaker.answers else 1
+        is_spent = self._in_silence > patience * self._retries or self._made >= MOST_ATTEMPTS
+        if is_spent or (asked or 0) > LONGEST_RETRY_AFTER:
+            breaker.outage = error if breaker.prober is self else breaker.outage
             return None
         return min(FIRST_PAUSE * 2 ** (self._in_silence - 1), LONGEST_PAUSE) if asked is None else asked
-
-    def end(self) -> None:
-        if self._line.prober is self:
-            self._line.prober = None

@@ -7,9 +7,9 @@ import dspy
 from dspy.lm15 import Request
 
 from dspy_thoughts.lm.continuing import start_of, with_start
+from dspy_thoughts.lm.quirks import quirks_of
 from dspy_thoughts.lm.thinking import OPTION, allowance
 
-PREFIX = "hosted_vllm/"
 TEMPLATE = "chat_template_kwargs"
 # vLLM's name and llama.cpp's. Each passes over the other's.
 THINKING_BUDGETS = "thinking_token_budget", "thinking_budget_tokens"
@@ -18,7 +18,7 @@ FIELDS = frozenset({TEMPLATE, *THINKING_BUDGETS, *CONTINUING})
 
 
 def is_templated(lm: dspy.BaseLM) -> bool:
-    return isinstance(lm.engine, str) and lm.model.startswith(PREFIX)
+    return isinstance(lm.engine, str) and quirks_of(lm.model).applies_template
 
 
 def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
@@ -47,6 +47,5 @@ def fields_named(request: Request, message: str) -> set[str]:
 
 
 def without_fields(request: Request) -> Request:
-    """DSPy would send for litellm at the sight of them, though its own client passes them on."""
     kept = {name: value for name, value in (request.config.extensions or {}).items() if name not in FIELDS}
     return replace(request, config=replace(request.config, extensions=kept or None)) if fields_in(request) else request

@@ -1,1 +1,1 @@
-"""The DSPy modules and baselines, and the one door through which they call a model."""
+"""The DSPy modules and baselines, and the one client through which they call a model."""

@@ -1,8 +1,9 @@
 """Adaptive Graph of Thoughts (Pandey et al., 2025)."""
 
-from dspy_thoughts.modules.adaptive_run import AdaptiveRun
-from dspy_thoughts.modules.base import Outcome, SearchModule
-from dspy_thoughts.modules.door import Door
+from dspy_thoughts.modules.base import Axes, SearchModule
+from dspy_thoughts.modules.runs.adaptive import AdaptiveRun
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.bounds import adaptive_calls
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import AdaptiveSettings
@@ -32,11 +33,14 @@ class AdaptiveGraphOfThoughts(SearchModule[AdaptiveSettings]):
             "answerer": roles.conclusion_signature(self.signature),
         }
 
+    def tuning_space(self) -> Axes:
+        return {"threshold": [0.2, 0.35, 0.5, 0.7], "max_width": [2, 3], "max_layers": [1, 2, 3], "max_nesting": [0, 1]}
+
     def most_calls(self, inputs: Values) -> int:
         return adaptive_calls(self.settings)
 
-    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
-        run = AdaptiveRun(self, inputs, door, graph)
+    def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+        run = AdaptiveRun(self, inputs, client, graph)
         if not (answer := run.solve()):
             return Outcome({}, [], "", False, set(), [])
         path = graph.lineage(answer)

@@ -1,55 +1,42 @@
 """What every module shares: roles, settings, a budget, and the shape of a run."""
 
-import asyncio
 import copy
-import threading
-import time
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self
+from typing import Any, ClassVar, Generic, Literal, Self
 from weakref import WeakSet
 
 import dspy
 from pydantic import ValidationError
 
-from dspy_thoughts.modules.calibration import vote_fingerprint
-from dspy_thoughts.modules.door import Door, cancellation
 from dspy_thoughts.modules.frozen import Frozen
-from dspy_thoughts.modules.saved_roles import check_roles
-from dspy_thoughts.modules.saving import write_program
-from dspy_thoughts.modules.threads import in_background
+from dspy_thoughts.modules.runs.outcome import Outcome, search_record
+from dspy_thoughts.modules.saving.manifest import write_program
+from dspy_thoughts.modules.saving.roles import check_roles
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.loop import from_any_loop, run_sync
+from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_size
-from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph, Vote
+from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import THINKING, first_fault
-from dspy_thoughts.search.tasks import Task, Values
-from dspy_thoughts.search.watching import announcer
-from dspy_thoughts.selection.votes import Group, agreement
+from dspy_thoughts.search.tasks import Task, Values, is_built_in
+from dspy_thoughts.search.watching import announcer, is_watched
+from dspy_thoughts.selection.votes import agreement
 from dspy_thoughts.signatures.derive import Signature, signature_of
 
+Axes = Mapping[str, Sequence[Any]]
+Labelling = Literal["chains", "steps", "parts", "runs"]
+
 DEFAULT_BUDGET = Budget(calls=500)
+TEMPERATURES = [0.5, 0.8, 1.0]
 # Of a task's default settings, these hold for a method that the task was not written for too.
 ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency", *THINKING)
 
 _warned: "WeakSet[SearchModule]" = WeakSet()
-
-
-class Outcome(NamedTuple):
-    outputs: Values
-    """Empty if there is nothing to give."""
-    path: list[Thought]
-    reasoning: str
-    solved: bool
-    by_code: set[str]
-    trace: list[Any]
-    """The calls that made the path."""
-    complaint: str | None = None
-    votes: Sequence[Group] = ()
-    note: str | None = None
-    limit: StopReason | None = None
-    """The setting that cut the path short."""
 
 
 class SearchModule(dspy.Module, Generic[S]):
@@ -107,8 +94,41 @@ class SearchModule(dspy.Module, Generic[S]):
             self._signatures[shape] = self.role_signatures()
         return self._signatures[shape]
 
-    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
+    def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
+
+    @property
+    def labelling(self) -> Labelling:
+        """How the tuner labels its roles' states. `runs` suits any search."""
+        return "runs"
+
+    @property
+    def has_oracle(self) -> bool:
+        return False
+
+    def tuning_space(self) -> Axes:
+        """The values of its settings that a study tries, each setting after those that decide whether it matters."""
+        return {}
+
+    def has_job(self, role: str) -> bool:
+        """False where it is known before any run that code does the role's job, or that there is none."""
+        return True
+
+    def single_path(self) -> Self:
+        """The search following one path, which is the cheapest way to see what its generator is worth."""
+        return self
+
+    def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        """The search, set so that it meets the role's states at the least cost."""
+        return self.single_path() if role == "answerer" or (role == "generator" and not by_oracle) else self
+
+    def pruning(self) -> tuple[int | None, float | None]:
+        """How many rivals it keeps, and the value below which it drops one, as far as it does either."""
+        return None, None
+
+    def typical_calls(self, inputs: Values, share: float) -> float:
+        """For a forecast, in which a search that may stop early makes `share` of the calls that it could."""
+        return max(1, (self.worst_case_calls(**inputs) or 100) * share)
 
     def most_calls(self, inputs: Values) -> int | None:
         """What the settings allow if each role is one call, or None if they set no bound."""
@@ -183,7 +203,7 @@ class SearchModule(dspy.Module, Generic[S]):
         return lm
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        inputs, around = self._complete(inputs), Door.around()
+        inputs, around = self._complete(inputs), ModelClient.around()
         return around.stand_in(self, inputs, self._run) if around and around.stand_in else self._run(inputs)
 
     def _run(self, inputs: Values) -> dspy.Prediction:
@@ -192,16 +212,16 @@ class SearchModule(dspy.Module, Generic[S]):
             for doubt in self.doubts(inputs):
                 warnings.warn(doubt, stacklevel=1)
         graph = ThoughtGraph()
-        with Door(self.settings, self.budget, self.default_lm()).open() as door:
-            door.before_asking = announce = announcer(graph)
-            outcome = self.search(inputs, door, graph)
+        with ModelClient(self.settings, self.budget, self.default_lm()).open() as client:
+            client.before_asking = announce = announcer(graph)
+            outcome = self.search(inputs, client, graph)
         if announce:
             announce()
         if (trace := dspy.settings.trace) is not None:
             trace += outcome.trace
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
-        search = _record(graph, door, outcome, self._confidence(outcome, door.lm))
+        search = search_record(graph, client, outcome, self._confidence(outcome, client.lm))
         return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=search)
 
     def _confidence(self, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
@@ -213,16 +233,15 @@ class SearchModule(dspy.Module, Generic[S]):
         return raw
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
-        cancelled = threading.Event()
+        forward = partial(type(self).forward, self, **inputs)
+        return await from_any_loop(partial(run_sync, forward, may_block=self.runs_user_code))
 
-        def run() -> dspy.Prediction:
-            cancellation.set(cancelled)
-            return type(self).forward(self, **inputs)
-
-        try:
-            return await asyncio.wrap_future(in_background(run))
-        finally:
-            cancelled.set()
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a run, its roles apart, may block, and so needs a thread. A network and a model to load count too."""
+        loads_a_model = self.tuning.model and not (self.lm or dspy.settings.lm)
+        is_ours = all(is_built_in(part) for part in (self, self.task))
+        return bool(not is_ours or is_watched() or self.tuning.screen or loads_a_model)
 
     def save(self, path: str | Path) -> None:
         """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`."""
@@ -243,7 +262,8 @@ class SearchModule(dspy.Module, Generic[S]):
         # Copies share their models, which hold connections and a long history.
         memo |= {id(lm): lm for lm in (self.lm, *(role.lm for role in self.predictors()))}
         other = memo[id(self)] = type(self).__new__(type(self))
-        other.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        state: Any = self.__getstate__()
+        other.__setstate__(copy.deepcopy(state, memo))
         return other
 
     def _complete(self, inputs: Values) -> Values:
@@ -267,34 +287,3 @@ def as_task(task: Any) -> Task:
     plain = Task()
     plain.signature = task
     return plain
-
-
-def _record(graph: ThoughtGraph, door: Door, outcome: Outcome, confidence: float | None) -> Search:
-    ledger = door.ledger
-    ending: StopReason = outcome.limit or ("completed" if outcome.outputs else "no_answer")
-    return Search(
-        graph=graph,
-        path=[thought.id for thought in outcome.path],
-        stop_reason="solved" if outcome.solved else door.cap or ending,
-        complaint=outcome.complaint,
-        answered=bool(outcome.outputs),
-        votes=[
-            Vote(outputs=answers[0].outputs, votes=votes, thoughts=[answer.id for answer in answers])
-            for answers, votes in outcome.votes
-        ],
-        confidence=confidence,
-        note=outcome.note,
-        calls=ledger.counted.calls + ledger.calls_in_flight,
-        tokens=ledger.counted.tokens,
-        cost=ledger.counted.dollars if ledger.priced else None,
-        sent_calls=ledger.sent.calls + ledger.calls_in_flight,
-        sent_tokens=ledger.sent.tokens,
-        retries=ledger.in_vain.calls,
-        cached_tokens=ledger.cached_tokens,
-        thinking_tokens=ledger.thinking_tokens,
-        seconds=time.monotonic() - ledger.started,
-        calls_by_role=dict(sorted((+ledger.calls_by_role).items())),
-        calls_by_model=dict(sorted((+ledger.calls_by_model).items())),
-        bad_replies=dict(sorted(door.bad_replies.items())),
-        by_code=sorted(outcome.by_code),
-    )

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from dspy_thoughts.modules.answers import ranked
-from dspy_thoughts.modules.base import Outcome, SearchModule
-from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.graph_run import GraphRun
+from dspy_thoughts.modules.base import TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.runs.answers import ranked
+from dspy_thoughts.modules.runs.graph import GraphRun
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -91,6 +92,36 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         }
         return {name: makers[name]() for name in self.role_names}
 
+    @property
+    def labelling(self) -> Labelling:
+        return "parts"
+
+    @property
+    def has_oracle(self) -> bool:
+        return defines(self.rules, "oracle")
+
+    def tuning_space(self) -> Axes:
+        parts = {"parts": [2, 4]} if defines(self.task, "split") else {}
+        work: Axes = {"samples": [1, 2, 3], "keep": [1, 2], "rounds": [0, 1, 2], "threshold": [0.5, 0.9]}
+        return {**parts, **work, "temperature": TEMPERATURES} if self.task_type else {}
+
+    def single_path(self) -> Self:
+        return self.replace(samples=1, keep=1, rounds=0)
+
+    def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        if role == "generator" and by_oracle:
+            return self.replace(calls=0)  # Splitting takes no model.
+        if role in ("generator", "answerer", "aggregator"):
+            return super().for_labelling(role, by_oracle)
+        # The study may turn these up, so the evaluator has to have seen rivals, and the refiner drafts.
+        return self.replace(samples=max(2, self.settings.samples), rounds=max(1, self.settings.rounds))
+
+    def pruning(self) -> tuple[int | None, float | None]:
+        return self.settings.keep, None
+
+    def typical_calls(self, inputs: Values, share: float) -> float:
+        return super().typical_calls(inputs, share if self.settings.rounds else 1)
+
     def most_calls(self, inputs: Values) -> int | None:
         built_in = all(method.__module__.startswith("dspy_thoughts.") for method in (self.plan, self.improve))
         return self._planned_calls(inputs) if built_in else None
@@ -111,8 +142,8 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         counts = [self._count_problems(piece, depth - 1) for piece in pieces] if len(pieces) > 1 else []
         return (sum(leaves for leaves, _ in counts), 1 + sum(wholes for _, wholes in counts)) if counts else (1, 0)
 
-    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
-        run = GraphRun(self, inputs, door, graph)
+    def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+        run = GraphRun(self, inputs, client, graph)
         try:
             answers = self.plan(run)
         except OutOfBudget:

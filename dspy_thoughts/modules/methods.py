@@ -2,8 +2,12 @@
 
 from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.baselines import BestOfN, ChainOfThought, Direct, IterativeRefinement, SelfConsistency
+from dspy_thoughts.modules.best_of_n import BestOfN
+from dspy_thoughts.modules.chain_of_thought import ChainOfThought
+from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.iterative_refinement import IterativeRefinement
+from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 
 METHODS: dict[str, type[SearchModule]] = {

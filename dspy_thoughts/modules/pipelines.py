@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.valuing import model_of
+from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.tasks import Task
 
 Program = TypeVar("Program", bound=dspy.Module)

@@ -1,21 +1,23 @@
 """Tree of Thoughts (Yao et al., 2023)."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import dspy
 
-from dspy_thoughts.modules.asks import Ask
-from dspy_thoughts.modules.base import Outcome, SearchModule
-from dspy_thoughts.modules.chain_run import ChainRun
-from dspy_thoughts.modules.door import Door
-from dspy_thoughts.modules.tree_thinker import TreeThinker
-from dspy_thoughts.search.bounds import ANSWERING, chain_calls, tree_calls
+from dspy_thoughts.modules.base import TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.runs.chains import ChainRun
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.runs.tree import TreeRoles
+from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.search.bounds import ANSWERING, chain_calls, sample_calls, tree_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import StopReason, Thought, ThoughtGraph
-from dspy_thoughts.search.settings import CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, TreeSettings
+from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE, TreeSettings
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.strategies import STRATEGIES
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
@@ -25,6 +27,9 @@ from dspy_thoughts.selection.votes import Group, Poll
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
 from dspy_thoughts.signatures.graph import generate_signature
+
+# How many chains it takes to add one to an answer's lead.
+CHAINS_A_VOTE = 1.7
 
 
 class TreeOfThoughts(SearchModule[TreeSettings]):
@@ -87,24 +92,91 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             found["answerer"] = roles.answer_signature(self.signature)
         return found
 
+    @property
+    def runs_user_code(self) -> bool:
+        return self.settings.strategy not in BUILT_IN or super().runs_user_code
+
+    @property
+    def labelling(self) -> Labelling:
+        return "chains" if self.settings.whole_chains else "steps"
+
+    @property
+    def has_oracle(self) -> bool:
+        return defines(self.rules, "oracle")
+
+    def tuning_space(self) -> Axes:
+        settings, by_value = self.settings, self.settings.evaluation == "value"
+        axes: dict[str, Sequence[Any]] = {}
+        # A share of votes only compares siblings, which is too little for the other strategies.
+        # A generator of the user's that writes whole chains would be lost with a change of strategy.
+        has_own_chains = settings.whole_chains and type(self.generator) is not dspy.Predict
+        if settings.strategy in BUILT_IN and by_value and not has_own_chains:
+            axes["strategy"] = STEP_WISE
+        if settings.whole_chains:
+            axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": [False, True], "use_evaluator": []}
+        if not lists_moves(self.rules, settings):
+            axes["branching"] = [2, 3, 5]
+            axes |= {"temperature": TEMPERATURES} if settings.generation == "sample" else {}
+        if not isinstance(self.task, TreeTask):  # A task's rules say how deep its tree is.
+            axes["max_depth"] = [max(2, settings.max_depth - 1), settings.max_depth + 2]
+        if settings.strategy in BUILT_IN:
+            axes |= {"beam_width": [1, 2, 3, 5], "order": ["value", "proposal"], "max_expansions": [4, 8, 16]}
+            axes |= {"iterations": [4, 8, 16], "exploration": [0.2, 0.5, 1.0]}
+            axes |= {"try_last": [False, True]} if defines(self.rules, "solved") else {}
+        if by_value:
+            axes |= {"threshold": [None, 0.01, 0.05, 0.2], "sure": [None, 0.8]}
+        if not by_value or settings.scoring in ("verdict", "rating"):
+            axes["value_samples"] = [1, 3]
+        return axes
+
+    def has_job(self, role: str) -> bool:
+        if self.settings.whole_chains:
+            return role != "answerer"
+        return not (role == "generator" and lists_moves(self.rules, self.settings))
+
+    def single_path(self) -> Self:
+        settings = self.settings
+        if settings.whole_chains:
+            return self.replace(samples=1)
+        one = {"branching": 1} if settings.generation == "sample" else {}
+        return self.replace(**one, strategy="dfs", order="proposal", max_expansions=settings.max_depth, threshold=None)
+
+    def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        if role == "generator" and by_oracle and defines(self.task, "moves"):
+            return self.replace(calls=0)  # Listing takes no model.
+        return super().for_labelling(role, by_oracle)
+
+    def pruning(self) -> tuple[int | None, float | None]:
+        return self.settings.beam_width if self.settings.strategy == "beam" else None, self.settings.threshold
+
+    def typical_calls(self, inputs: Values, share: float) -> float:
+        settings = self.settings
+        if inputs and lists_moves(self.rules, settings):
+            moves = len(set(self.rules.moves(self.rules.start(**inputs))))
+            return min(moves * (settings.beam_width or settings.branching), self.budget.calls or math.inf)
+        if settings.whole_chains:
+            return min(settings.samples, (settings.lead or math.inf) * CHAINS_A_VOTE)
+        return super().typical_calls(inputs, share)
+
     def most_calls(self, inputs: Values) -> int | None:
         if self.settings.whole_chains:
             return chain_calls(self.settings)
         if lists_moves(self.rules, self.settings):
             return None
-        return tree_calls(self.settings) + (0 if defines(self.rules, "answer") else ANSWERING)
+        again = sample_calls(self.settings) if isinstance(self.task, TreeTask) else 0  # After only illegal first steps
+        return tree_calls(self.settings) + again + (0 if defines(self.rules, "answer") else ANSWERING)
 
     def doubts(self, inputs: Values) -> list[str]:
         shallow = "With max_depth=1 there is nothing to search: it picks one first step. Raise it, or use BestOfN."
         return super().doubts(inputs) + [shallow] * (self.settings.max_depth == 1 and not self.settings.whole_chains)
 
-    def search(self, inputs: Values, door: Door, graph: ThoughtGraph) -> Outcome:
+    def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         if self.settings.whole_chains:
-            return ChainRun(self, inputs, door, graph).search()
+            return ChainRun(self, inputs, client, graph).search()
         task = self.rules
-        thinker = TreeThinker(self, inputs, door, graph)
-        tree = Tree(task, task.start(**inputs), self.settings, thinker, graph)
-        door.ledger.keep_room = not defines(task, "answer")
+        asked = TreeRoles(self, inputs, client, graph)
+        tree = Tree(task, task.start(**inputs), self.settings, asked, graph)
+        client.ledger.keep_room = not defines(task, "answer")
         with suppress(OutOfBudget):
             if not tree.solution:
                 with suppress(Finished):
@@ -114,13 +186,13 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
 
         best, votes = self._choose(tree, inputs)
         path = graph.lineage(best)
-        trace = [call for thought in path if thought in thinker.made_by for call in thinker.made_by[thought].trace]
+        trace = [call for thought in path if thought in asked.made_by for call in asked.made_by[thought].trace]
         steps = [thought.text for thought in path[1:]]
         if defines(task, "answer"):
-            outputs = self.as_outputs(task.answer(best.state))
+            outputs = {} if tree.has_no_legal_step else self.as_outputs(task.answer(best.state))
         else:
-            reply = door.ask_last(self.answer_ask(self.answerer, inputs, best.state))
-            outputs = door.answer_in(reply, self.signature)
+            reply = client.ask_last(self.answer_ask(self.answerer, inputs, best.state))
+            outputs = client.answer_in(reply, self.signature)
             reply.charge(best)
             trace += reply.trace
             if outputs and (rest := reply.outputs.get("reasoning")) and rest not in map(str, outputs.values()):

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 from dspy.predict.parameter import Parameter
 
 from dspy_thoughts.lm.names import ModelName
-from dspy_thoughts.modules.calibration import Calibration
-from dspy_thoughts.modules.screen import Screen
+from dspy_thoughts.scoring.calibration import Calibration
+from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import Settings
 
@@ -27,7 +27,7 @@ class Tuning(Parameter, Generic[S]):
     calibration: Calibration | None = None
     model: ModelName | None = None
     """The model that it was tuned with, which serves when no other is configured."""
-    screen: Screen | None = None
+    screen: CheapEvaluator | None = None
     confidence: Calibration | None = None
 
     def reset(self) -> None:
@@ -48,4 +48,4 @@ class Tuning(Parameter, Generic[S]):
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.calibration = state["calibration"] and Calibration(**state["calibration"])
         self.model = state["model"] and ModelName(**state["model"])
-        self.screen = Screen.model_validate(state["screen"]) if state.get("screen") else None
+        self.screen = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

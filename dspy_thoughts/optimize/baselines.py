@@ -8,13 +8,15 @@ from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.baselines import ChainOfThought, Direct, SelfConsistency
+from dspy_thoughts.modules.chain_of_thought import ChainOfThought
+from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.pipelines import searches_in, with_searches
-from dspy_thoughts.modules.valuing import model_of
-from dspy_thoughts.optimize.prompts import Prompt, with_prompt
-from dspy_thoughts.optimize.reserve import cost_of
-from dspy_thoughts.optimize.roles import RoleCompiler
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.modules.self_consistency import SelfConsistency
+from dspy_thoughts.optimize.budget.reserve import cost_of
+from dspy_thoughts.optimize.prompts.compiler import RoleCompiler
+from dspy_thoughts.optimize.prompts.prompt import Prompt, with_prompt
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.settings import THINKING
 
 CHAIN, VOTE = "tuned chain of thought", "tuned self-consistency"
@@ -56,7 +58,7 @@ def in_place_of_searches(
 
 def tune_baselines(student: dspy.Module, compiler: RoleCompiler) -> Baselines:
     """Compile the chain of thought as a search's generator is, and then add samples for as long as that helps."""
-    recipe, purse, scorer, val = compiler.recipe, compiler.purse, compiler.labeller.scorer, compiler.data.val
+    recipe, budget, scorer, val = compiler.recipe, compiler.budget, compiler.labeller.scorer, compiler.data.val
     recipe = replace(
         recipe, demos=min(recipe.demos, DEMOS), fewer_if_long=False, candidates=min(recipe.candidates, CANDIDATES)
     )
@@ -65,14 +67,14 @@ def tune_baselines(student: dspy.Module, compiler: RoleCompiler) -> Baselines:
     )
     labeller = replace(compiler.labeller, scorer=named, use_oracle=False)
     compiler = replace(compiler, recipe=recipe, labeller=labeller, given=())
-    found, cuts, paths = Baselines(), len(purse.cut_short), list(searches_in(student))
-    with purse.share("Tuning the baselines", 0.7):
+    found, cuts, paths = Baselines(), len(budget.cut_short), list(searches_in(student))
+    with budget.share("Tuning the baselines", 0.7):
         for done, path in enumerate(paths if recipe.candidates else []):
-            with purse.share("Tuning the baselines", 1 / (len(paths) - done)):
-                role = compiler.compile(Site(found.programs(student)[CHAIN], path), "generator")
+            with budget.share("Tuning the baselines", 1 / (len(paths) - done)):
+                role = compiler.compile(SearchPath(found.programs(student)[CHAIN], path), "generator")
                 if role.finalists:
                     found.prompts[path] = role.finalists[0]
-    with purse.share("Tuning the baselines"):
+    with budget.share("Tuning the baselines"):
         best = scorer.evaluate(found.programs(student)[CHAIN], val, "Validating: chain of thought")
         found.costs = {CHAIN: list(cost_of(best)), VOTE: list(found.samples * cost_of(best))}
         for samples in SAMPLES:
@@ -81,5 +83,5 @@ def tune_baselines(student: dspy.Module, compiler: RoleCompiler) -> Baselines:
             if voted.score.mean <= best.score.mean:
                 break
             best, found.samples, found.costs[VOTE] = voted, samples, list(cost_of(voted))
-    found.cut_short = len(purse.cut_short) > cuts
+    found.cut_short = len(budget.cut_short) > cuts
     return found

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import dspy
 
 from dspy_thoughts.eval.evaluation import Result
-from dspy_thoughts.modules.baselines import ChainOfThought, Direct
+from dspy_thoughts.modules.chain_of_thought import ChainOfThought
+from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.optimize.baselines import in_place_of_searches
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.plan import Plan

@@ -1,6 +1,5 @@
 """What a tuning would cost, worked out from its settings and data with no call to a model."""
 
-import math
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -13,18 +12,15 @@ from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.pipelines import searches_in, within
-from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize import baselines
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
-from dspy_thoughts.optimize.roles import RACE_STATES, TELEPROMPTER_STATES, VALUE_RACE_STATES
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.search.tree import lists_moves
 from dspy_thoughts.search.views.text import plain_text
 
 CHARACTERS_A_TOKEN = 3.5
@@ -32,8 +28,6 @@ CHARACTERS_A_TOKEN = 3.5
 COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
 # The share of the calls that its settings allow which a search is taken to make.
 TYPICAL = 0.5
-# How many chains it takes to add one to an answer's lead.
-CHAINS_A_VOTE = 1.7
 # Passes over its states that a teleprompter makes, where it is more than a choice of demos.
 PASSES = 8
 
@@ -79,15 +73,15 @@ class _Sizes:
     def __init__(self, search: SearchModule, problems: list[Values]) -> None:
         fields = search.signature.input_fields
         own = [inputs for inputs in problems if inputs.keys() == fields.keys()]
-        self.calls = fmean(_calls(search, inputs) for inputs in own or [{}])
-        self.one_path = fmean(_calls(Site(search, "").narrowed().search, inputs, 1) for inputs in own or [{}])
+        self.calls = fmean(search.typical_calls(inputs, TYPICAL) for inputs in own or [{}])
+        self.one_path = fmean(search.single_path().typical_calls(inputs, 1) for inputs in own or [{}])
         self.problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_A_TOKEN
         lm, adapter = search.default_lm(), search.settings.adapter
         compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
         self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
         self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
         self.reply = self.chain if getattr(search.settings, "reasoning", search.settings.whole_chains) else STEP
-        is_graph = isinstance(search, GraphOfThoughts)
+        is_graph = search.labelling == "parts"
         self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
 
     def of_search(self, calls: float, demos: int = 0) -> tuple[float, float, float]:
@@ -103,30 +97,30 @@ def forecast(plan: Plan) -> Forecast:
     demos, candidates, rollouts = plan.recipe.demos, plan.recipe.candidates, plan.labeller.policy.rollouts
     problems = [example.inputs().toDict() for example in plan.data.train[:20]]
     # Labelling stops once it has enough, which takes about as many problems as there are demos.
-    labelled, raced = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
+    labelled, tried = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
     parts: dict[str, list[tuple[float, float, float]]] = {}
     for path, search in searches_in(plan.student).items():
-        size, site = _Sizes(search, problems), Site(plan.student, path)
+        size, target = _Sizes(search, problems), SearchPath(plan.student, path)
         for role in (role for own, role in plan.roles() if own == path):
-            is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(site, role)
+            is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
             searched = labelled + (val if role != "generator" else 0)
             found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
             if search.settings.whole_chains:  # Both roles are labelled by the same chains.
                 found = [size.of_search(searched * rollouts, demos * is_value)]
-            elif not by_oracle and isinstance(search, TreeOfThoughts):
+            elif not by_oracle and search.labelling == "steps":
                 found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
             elif not by_oracle and not is_value:
                 found.append(size.of_search(searched * rollouts * size.one_path))
             parts[f"label: {within(path, role)}"] = found
             states = min(
-                VALUE_RACE_STATES if is_value else RACE_STATES, val * (size.calls / 2 if is_value else size.one_path)
+                VALUE_TRIED_STATES if is_value else TRIED_STATES, val * (size.calls / 2 if is_value else size.one_path)
             )
             stock = [choice for choice in plan.recipe.teleprompters.get(role, ()) if choice != "labeled"]
-            tries = raced * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
+            tries = tried * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
             parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
         shown = demos if candidates else 0
         if path in plan.cascades():
-            parts[within(path, "cheap evaluator")] = _cascade(plan, site, size, shown)
+            parts[within(path, "cheap evaluator")] = _cascade(plan, target, size, shown)
         # Pruning and shared samples are taken to save a third of each trial.
         trials = [
             size.of_search(val * size.calls),
@@ -147,31 +141,21 @@ def forecast(plan: Plan) -> Forecast:
     return Forecast(stages={stage: _cost(parts[stage], plan) for stage in ordered}, budget=plan.budget)
 
 
-def _cascade(plan: Plan, site: Site, size: _Sizes, demos: int) -> list[tuple[float, float, float]]:
+def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[tuple[float, float, float]]:
     """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
     train, val, _ = map(len, plan.data)
-    compared = min(VALUE_RACE_STATES, val * size.calls / 2)
+    compared = min(VALUE_TRIED_STATES, val * size.calls / 2)
     if isinstance(plan.cheap, EvaluatorTrainer):
         searched, share = plan.cheap.rounds * (min(train, plan.cheap.problems) + val), TYPICAL
     else:
         searched, share, compared = val, 1, 2 * compared
     found = [size.of_search(compared, demos)]
-    if isinstance(site.search, TreeOfThoughts) and lists_moves(site.search.rules, site.search.settings):
+    if not target.search.has_job("generator"):
         return found
     found.append(size.of_search(searched * size.calls * share, demos))
-    if not plan.labeller.by_oracle(site, "evaluator"):
+    if not plan.labeller.by_oracle(target, "evaluator"):
         found.append(size.of_chains(2 * searched * plan.labeller.policy.rollouts))
     return found
-
-
-def _calls(search: SearchModule, inputs: Values, share: float = TYPICAL) -> float:
-    if isinstance(search, TreeOfThoughts) and inputs and lists_moves(search.rules, search.settings):
-        moves = len(set(search.rules.moves(search.rules.start(**inputs))))
-        return min(moves * (search.settings.beam_width or search.settings.branching), search.budget.calls or 10**9)
-    if search.settings.whole_chains:
-        return min(search.settings.samples, (search.settings.lead or math.inf) * CHAINS_A_VOTE)
-    most = search.worst_case_calls(**inputs) or 100
-    return max(1, most * (1 if isinstance(search, GraphOfThoughts) and not search.settings.rounds else share))
 
 
 def _cost(parts: list[tuple[float, float, float]], plan: Plan) -> StageCost:

@@ -16,9 +16,9 @@ from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
 from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.signatures.derive import goal_of
 
@@ -51,12 +51,13 @@ def identify(
         "labelled states": [state.model_dump() for state in states],
         "task": [[_describe(search.task), search.signature.dump_state()] for search in searches],
         "program": [code, type(student).__name__, _as_chosen(state, searches)],
-        "model": [_describe(models_in(student)), type(Door(Settings()).adapter).__name__],
+        "model": [_describe(models_in(student)), type(ModelClient(Settings()).adapter).__name__],
         "metric": _describe(metric),
         "options": _describe(options),
     }
-    digests = {name: digest(part) for name, part in parts.items()}
+    digests = {name: digest(_without_lines(part)) for name, part in parts.items()}
     earlier = digests | {name: digest(_before_precisions(parts[name])) for name in ("model", "metric", "options")}
+    earlier["task"] = digest(parts["task"])
     earlier["program"] = digest(_before_goals(parts["program"], searches))
     return {"format": FORMAT, "title": title_of(student), "digests": digests, "as_first_released": earlier}
 
@@ -82,6 +83,19 @@ def open_store(url: str | None, study: str | None, heartbeat: int, identity: dic
 
 def _default_name(title: str, digests: dict[str, str]) -> str:
     return re.sub(r"\W+", "-", title).lower()[:60] + "-" + digest(digests)[:8]
+
+
+class _LineNumber(int):
+    """Where a class begins in its file, which Python holds from 3.13 on. The first release's digests include it."""
+
+
+def _without_lines(described: Any) -> Any:
+    match described:
+        case list():
+            return [_without_lines(item) for item in described if not isinstance(item, _LineNumber)]
+        case dict():
+            return {name: _without_lines(item) for name, item in described.items()}
+    return described
 
 
 def _before_precisions(described: Any) -> Any:
@@ -162,7 +176,8 @@ def _describe(value: Any, depth: int = 3) -> Any:
     if isinstance(value, list | tuple):
         return [_describe(item, depth) for item in value]
     if inspect.isclass(value):
-        methods = [item for cls in value.__mro__ if _is_users(cls) for item in vars(cls).values()]
+        members = [pair for cls in value.__mro__ if _is_users(cls) for pair in vars(cls).items()]
+        methods = [_LineNumber(item) if name == "__firstlineno__" else item for name, item in members]
         return [value.__qualname__, [_constant(item, depth) for item in methods]]
     if inspect.isfunction(value := getattr(value, "__func__", value)):
         return _function(value, depth) if _is_users(value) else value.__qualname__

@@ -10,10 +10,10 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.pipelines import models_in, searches_in
-from dspy_thoughts.optimize.labels.collect import ROLE_ORDER, Labeller, has_job
-from dspy_thoughts.optimize.roles import Recipe
-from dspy_thoughts.optimize.space import Space
-from dspy_thoughts.optimize.study import Goal
+from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
+from dspy_thoughts.optimize.prompts.compiler import Recipe
+from dspy_thoughts.optimize.study.space import Space
+from dspy_thoughts.optimize.study.study import Goal
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
@@ -43,16 +43,16 @@ class Plan:
     def roles(self) -> list[tuple[str, str]]:
         """Those to compile, in order, each after its search's path."""
         searches = searches_in(self.student).items()
-        pairs = [(path, name) for path, search in searches for name in ROLE_ORDER if name in search.roles()]
+        pairs = [(path, name) for path, search in searches for name in labelled_roles(search)]
         return [pair for pair in pairs if not self.why_not(*pair)]
 
     def why_not(self, path: str, role: str) -> str | None:
         """Why a role is not to be compiled."""
-        if role not in ROLE_ORDER:
+        if role not in labelled_roles(searches_in(self.student)[path]):
             return "no label says what it should write"
         if not self.recipe.candidates or self.space.keeps_prompt(path, role):
             return "that was asked for"
-        if not has_job(searches_in(self.student)[path], role):
+        if not searches_in(self.student)[path].has_job(role):
             return "whole chains need none" if role == "answerer" else "code does its job"
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 

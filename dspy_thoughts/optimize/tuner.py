@@ -16,18 +16,18 @@ from dspy_thoughts.eval.metrics import Metric, choose_metric
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import Program, models_in, searches_in, with_searches
-from dspy_thoughts.optimize.chains import Chain, by_role, take_cheap_evaluator
-from dspy_thoughts.optimize.default_space import asks_for_steps
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
-from dspy_thoughts.optimize.job import Job
-from dspy_thoughts.optimize.journal import Journal
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
 from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.plan import Plan
-from dspy_thoughts.optimize.roles import Recipe
-from dspy_thoughts.optimize.space import Choices, Space
-from dspy_thoughts.optimize.study import Goal, quiet_optuna
+from dspy_thoughts.optimize.prompts.compiler import Recipe
+from dspy_thoughts.optimize.report.run_logger import RunLogger
+from dspy_thoughts.optimize.study.default_space import asks_for_steps
+from dspy_thoughts.optimize.study.space import Choices, Space
+from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
+from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
+from dspy_thoughts.optimize.tuning_run import TuningRun
 from dspy_thoughts.search.budget import Budget
 
 
@@ -128,9 +128,9 @@ class ThoughtTuner(Teleprompter):
             identity = self._identify(plan)
             with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
                 join(store, identity)
-                journal = Journal(self.experiment, plan, store)
-                with journal.run:
-                    return Job(plan, store, journal).run()
+                run_logger = RunLogger(self.experiment, plan, store)
+                with run_logger.run:
+                    return TuningRun(plan, store, run_logger).run()
 
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None

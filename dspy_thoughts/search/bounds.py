@@ -22,10 +22,15 @@ def chain_calls(settings: TreeSettings) -> int:
     return settings.samples + valuing_calls(settings, settings.samples * valued if settings.samples > 1 else 0)
 
 
+def sample_calls(settings: TreeSettings) -> int:
+    """To expand one thought."""
+    return settings.branching if settings.generation == "sample" else 1
+
+
 def tree_calls(settings: TreeSettings) -> int:
     """It holds for any strategy, since a `Tree` expands and values each thought once. The answering call is extra."""
     expansions = _expansions(settings)
-    generating = expansions * (settings.branching if settings.generation == "sample" else 1)
+    generating = expansions * sample_calls(settings)
     reflecting = expansions - 1 if settings.reflect else 0
     if settings.evaluation == "value":
         return generating + reflecting + valuing_calls(settings, expansions * settings.branching)

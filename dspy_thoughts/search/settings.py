@@ -18,6 +18,10 @@ from dspy_thoughts.search.limits import MOST_NESTING
 MOST_CONCURRENCY = 1024
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
 CHAINS = "chains"
+STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
+BUILT_IN = frozenset({CHAINS, *STEP_WISE})
+STRATEGIES: dict[str, Any] = {}
+"""The step-wise strategies' functions by name, as the package `strategies` and users register them."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 # Of the settings that multiply a search's size.
@@ -91,9 +95,7 @@ class TreeSettings(Settings):
     @field_validator("strategy")
     @classmethod
     def _is_registered(cls, name: str) -> str:
-        from dspy_thoughts.search.strategies import STRATEGIES  # They import this file.
-
-        if name not in (known := [CHAINS, *STRATEGIES]):
+        if name not in (known := dict.fromkeys([CHAINS, *STEP_WISE, *STRATEGIES])):
             raise ValueError(f"Choose from {', '.join(known)}, or register your own first")
         return name
 

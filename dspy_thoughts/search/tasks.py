@@ -165,3 +165,8 @@ def checked_score(task: Task, score: float | None) -> float | None:
     if score is not None and not 0 <= score <= 1:
         raise ValueError(f"{type(task).__name__}.score returned {score}; a score lies from 0 to 1.")
     return score
+
+
+def is_built_in(instance: object) -> bool:
+    """Whether its class is this package's own."""
+    return type(instance).__module__.startswith("dspy_thoughts.")

@@ -20,17 +20,20 @@ class Proposal(NamedTuple):
     text: str
     fault: str | None = None
     call: Any = None
-    """Whatever the thinker wants back with the thought that this becomes."""
+    """Whatever the roles want back with the thought that this becomes."""
 
 
 Preview = Callable[[Thought, list[Proposal]], list[Thought]]
 
 
-class Thinker(Protocol):
+class Roles(Protocol):
     """The model's side of a tree search."""
 
     def propose(self, parents: Sequence[Thought], preview: "Preview | None" = None) -> list[list[Proposal]]:
         """Next steps for each parent, most promising first. What `preview` returns for them may be valued at once."""
+
+    def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
+        """Other next steps, in the light of why these were illegal."""
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         """Note that the proposal became this thought."""
@@ -59,9 +62,7 @@ class Tree:
     the best leaf that it leaves standing or, with none, the best of the deepest thoughts.
     """
 
-    def __init__(
-        self, task: TreeTask, state: Any, settings: TreeSettings, thinker: Thinker, graph: ThoughtGraph
-    ) -> None:
+    def __init__(self, task: TreeTask, state: Any, settings: TreeSettings, roles: Roles, graph: ThoughtGraph) -> None:
         self.task, self.settings, self.graph = task, settings, graph
         self.by_code: set[str] = set()
         self.root = graph.add("start", [], text=str(state), state=state)
@@ -69,12 +70,18 @@ class Tree:
         self.provable = defines(task, "solved")
         """Whether the task can confirm a solution, so that a leaf without that is no answer."""
         self.out_of_expansions = False
-        self._thinker, self._unknown = thinker, UNKNOWN if isinstance(task, StepByStep) else 0.0
+        self._roles, self._unknown = roles, UNKNOWN if isinstance(task, StepByStep) else 0.0
         self._children: dict[Thought, list[Thought]] = {}
         self._stepped: dict[tuple[int, str], Any] = {}
         self._last_vote: set[Thought] = set()
         self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
         self._judge_by_proof(self.root)
+
+    @property
+    def has_no_legal_step(self) -> bool:
+        """Whether first steps were proposed, and none of them could be taken."""
+        steps = self.graph.thoughts[1:]
+        return bool(steps) and all(thought.status in ("illegal", "bad_reply") for thought in steps)
 
     def is_leaf(self, thought: Thought) -> bool:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
@@ -94,7 +101,7 @@ class Tree:
 
         A strategy that will keep the best few of them says how many, so that each can be valued as soon as it exists.
         """
-        self._thinker.check_budget()
+        self._roles.check_budget()
         parents = [p for p in dict.fromkeys(parents) if not self.is_leaf(p) and p not in self._children]
         if parents and self.settings.max_expansions:
             if len(self._children) == self.settings.max_expansions:
@@ -107,13 +114,17 @@ class Tree:
             for parent in parents:
                 children += self._grow(parent, "move", [Proposal(move) for move in self.task.moves(parent.state)], None)
         else:
-            proposed = self._thinker.propose(parents, self._preview(to_keep) if to_keep else None)
+            proposed = self._roles.propose(parents, self._preview(to_keep) if to_keep else None)
             for parent, proposals in zip(parents, proposed, strict=True):
                 children += self._grow(parent, "generate", self._surest_first(proposals), self.settings.branching)
             self._stepped.clear()
+            if parents == [self.root] and (rejected := self._rejected_starts()):
+                self._roles.check_budget()
+                again = self._surest_first(self._roles.propose_again(self.root, rejected))
+                children = self._grow(self.root, "generate", again, self.settings.branching)
         if self.solution:
             raise Finished
-        self._thinker.check_budget()
+        self._roles.check_budget()
         return children
 
     def children(self, parent: Thought) -> list[Thought]:
@@ -123,20 +134,20 @@ class Tree:
     def evaluate(self, rivals: Sequence[Thought]) -> list[Thought]:
         """Score the thoughts that have no score, prune those below the threshold, and return the rest, best first."""
         self._score(rivals)
-        if (threshold := self._thinker.threshold()) is not None:
+        if (threshold := self._roles.threshold()) is not None:
             low = [t for t in rivals if t.status == "open" and t.score is not None and t.score < threshold]
             self.prune(low, "below the threshold")
         return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -self.value(t))
 
     def best_of(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
         """The best `n`, with the others left standing. Thoughts that would be among them anyway are not evaluated."""
-        if self._thinker.threshold() is None and (n is None or len(rivals) <= n):
+        if self._roles.threshold() is None and (n is None or len(rivals) <= n):
             return list(rivals)
         return self.evaluate(rivals)[:n]
 
     def keep_best(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
         """Prune all but the best `n`, which are found with as few calls as that takes."""
-        if self._thinker.threshold() is not None or len(rivals) > (len(rivals) if n is None else n):
+        if self._roles.threshold() is not None or len(rivals) > (len(rivals) if n is None else n):
             self._score(rivals, len(rivals) if n is None else n)
         kept = set(best := self.best_of(rivals, n))
         self.prune([t for t in rivals if t.status == "open" and t not in kept], OUTSIDE_THE_BEAM)
@@ -149,7 +160,7 @@ class Tree:
     def reflect(self, failure: Thought) -> None:
         """Mark the end of a failed path. With `reflect=True`, a critique of it reaches later proposals."""
         if self.settings.reflect:
-            self._thinker.reflect(failure)
+            self._roles.reflect(failure)
 
     def rank_finalists(self) -> None:
         """Score the finalists, if there is a choice to make among them."""
@@ -158,7 +169,7 @@ class Tree:
             return
         if self.settings.evaluation == "vote" and not self._last_vote.issuperset(finalists):
             # Shares of different votes do not compare.
-            self._thinker.value([thought for thought in finalists if self._score_by_code(thought) is None])
+            self._roles.value([thought for thought in finalists if self._score_by_code(thought) is None])
         self._score(finalists)
 
     def best(self) -> Thought:
@@ -176,14 +187,17 @@ class Tree:
         deepest = max((thought.depth for thought in standing), default=0)
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
 
+    def _rejected_starts(self) -> list[Thought]:
+        return [t for t in self.graph.thoughts if t.status == "illegal"] if self.has_no_legal_step else []
+
     def _score(self, rivals: Sequence[Thought], keep: int | None = None) -> None:
         self._fill_in_by_code(rivals)
         if unscored := [thought for thought in rivals if thought.score is None]:
             scored = [thought.score for thought in rivals if thought.score is not None]
             final = any(map(self.is_leaf, unscored))
-            self._thinker.value(unscored, Choice(keep, scored, self._thinker.threshold() or 0, final) if keep else None)
+            self._roles.value(unscored, Choice(keep, scored, self._roles.threshold() or 0, final) if keep else None)
             self._last_vote = set(unscored)
-        self._thinker.check_budget()
+        self._roles.check_budget()
 
     def _fill_in_by_code(self, thoughts: Sequence[Thought]) -> None:
         for thought in thoughts:
@@ -200,7 +214,7 @@ class Tree:
         """Gives the children that will be valued, whatever else is proposed and in whatever order it comes."""
         keys: set[Hashable] = set()
         waiting: list[Thought] = []
-        lock, certain = threading.Lock(), 0 if self._thinker.threshold() is not None else to_keep
+        lock, certain = threading.Lock(), 0 if self._roles.threshold() is not None else to_keep
 
         def preview(parent: Thought, proposals: list[Proposal]) -> list[Thought]:
             own: dict[Hashable, Thought] = {}
@@ -239,7 +253,7 @@ class Tree:
             if len(children) == limit:
                 break
             child = self.graph.add(operation, [parent], text=proposal.text)
-            self._thinker.credit(child, proposal)
+            self._roles.credit(child, proposal)
             if proposal.fault:
                 child.status, child.reason = "bad_reply", proposal.fault
                 continue

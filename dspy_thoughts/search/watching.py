@@ -26,6 +26,10 @@ def watch(callback: Callable[[Thought], object]) -> Iterator[None]:
         _watcher.reset(token)
 
 
+def is_watched() -> bool:
+    return _watcher.get() is not None
+
+
 def announcer(graph: ThoughtGraph) -> Callable[[], None] | None:
     """Tells the watcher, if there is one, of the thoughts that it has not had."""
     if not (callback := _watcher.get()):

@@ -5,8 +5,9 @@ from copy import deepcopy
 from typing import Any
 
 import dspy
-from dspy.signatures.signature import _default_instructions, ensure_signature, make_signature
+from dspy.signatures.signature import ensure_signature, make_signature
 
+from dspy_thoughts.lm.dspy_internals import default_instructions
 from dspy_thoughts.search.tasks import Task, description
 
 Signature = type[dspy.Signature]
@@ -53,7 +54,7 @@ def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Sig
 
 def goal_of(user: Signature) -> str:
     """The user's instruction. DSPy's default one would tell a role to produce fields that are not its job."""
-    if user.instructions != _default_instructions(user):
+    if user.instructions != default_instructions(user):
         return user.instructions
     inputs, outputs = (" and ".join(side).replace("_", " ") for side in (user.input_fields, user.output_fields))
     return f"The goal is the right {outputs} for the {inputs}."

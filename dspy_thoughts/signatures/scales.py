@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from statistics import fmean
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,10 @@ Rating = Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
 
 FIELD: dict[Scale, str] = {"logprob": "promising", "verdict": "verdict", "rating": "rating"}
 VERDICTS = {"sure": 1.0, "likely": 0.5, "impossible": 0.0}
+# Where the Yes or No begins, as the XML, chat, JSON and compact adapters write it.
+VERDICT_FIELD = re.compile(
+    r'(?:<promising>|## promising ##|"promising"\s*:|^promising:)(?=\W*(?:yes|no)\b)', re.I | re.M
+)
 
 
 def scale_field(scale: Scale) -> Fields:
@@ -89,11 +94,9 @@ def read_value(reply: Mapping[str, Any]) -> float | None:
 
 
 def yes_probability(tokens: Sequence[TokenLogprob]) -> float | None:
-    """P(Yes) / (P(Yes) + P(No)) where the reply gives its verdict: at its start, or else at its last Yes or No."""
-    verdicts = [token for token in tokens if _word(token.token) in ("yes", "no")]
-    if not verdicts:
+    """P(Yes) / (P(Yes) + P(No)) at the token where the reply gives its verdict."""
+    if not (token := _verdict_token(tokens)):
         return None
-    token = verdicts[0] if verdicts[0] is tokens[0] else verdicts[-1]
     listed = {rival.token: math.exp(rival.logprob) for rival in (*token.top, token)}
     # A word that is not listed can have no more than the least likely one that is, nor more than is left over.
     unlisted = min(*listed.values(), max(0.0, 1 - sum(listed.values())))
@@ -108,6 +111,17 @@ def uncertainty(tokens: Sequence[TokenLogprob]) -> float:
         listed = list({rival.token: math.exp(rival.logprob) for rival in (*token.top, token)}.values())
         entropies.append(-sum(p * math.log(p) for p in (*listed, 1 - sum(listed)) if 0 < p < 1))
     return 1 - math.exp(-fmean(entropies))
+
+
+def _verdict_token(tokens: Sequence[TokenLogprob]) -> TokenLogprob | None:
+    """The first Yes or No in the verdict's field. With no field, the reply's first word, or else its last Yes or No."""
+    words = [token for token in tokens if _word(token.token)]
+    ends = accumulate(len(token.token) for token in tokens)
+    verdicts = {end: token for token, end in zip(tokens, ends, strict=True) if _word(token.token) in ("yes", "no")}
+    if fields := list(VERDICT_FIELD.finditer("".join(token.token for token in tokens))):
+        return next((token for end, token in verdicts.items() if end > fields[-1].end()), None)
+    found = list(verdicts.values())
+    return (found[0] if found[0] is words[0] else found[-1]) if found else None
 
 
 @lru_cache(maxsize=4096)

@@ -12,6 +12,8 @@ from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, in
 from dspy_thoughts.signatures.graph import answer_fields
 from dspy_thoughts.signatures.scales import scale_field
 
+REJECTED = "rejected_steps"
+
 
 def _situation(user: Signature, task: TreeTask) -> list[Fields]:
     return [{} if task.self_contained else inputs_of(user), {"state": given(str, "the work so far")}]
@@ -94,6 +96,13 @@ def reasoning_on(answerer: Signature) -> Signature:
         kind, field = wanted(str, "the rest of the working, step by step", default="")
         answerer = answerer.prepend("reasoning", field, kind)
     return answerer.with_instructions(instructions)
+
+
+@lru_cache(maxsize=256)
+def with_rejected(generator: Signature) -> Signature:
+    """The generator's signature, tuned instructions included, for a second try after only illegal steps."""
+    kind, field = given(str, "steps that were illegal, each with the reason")
+    return generator.append(REJECTED, field, kind)
 
 
 def finish_signature(user: Signature) -> Signature:

@@ -12,7 +12,7 @@ from mlflow.types.schema import AnyType
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.saving import program_json, weights_files
+from dspy_thoughts.modules.saving.manifest import program_json, weights_files
 from dspy_thoughts.tracking.runs import upload
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, client_to_read, plain_errors, unless_it_exists
 
@@ -36,6 +36,8 @@ def register(program: SearchModule, name: str) -> str:
         f"model-{uuid.uuid4().hex[:8]}",
     )
     with plain_errors():
+        if _is_unity_catalog() and name.count(".") != 2:
+            raise ValueError(f"Unity Catalog names a model CATALOG.SCHEMA.NAME, and {name!r} is not of that form.")
         client, experiment_id = Experiment(DEFAULT_EXPERIMENT).open()
         run = _home(client, experiment_id, program, name)
         upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
@@ -62,11 +64,17 @@ def download(uri: str, folder: str) -> Path:
     with plain_errors():
         client = client_to_read()
         version = found[3] or client.get_model_version_by_alias(found[1], found[2]).version
-        source = client.get_model_version_download_uri(found[1], version)
+        # Unity Catalog gives the credentials for a version's files only by way of its name.
+        by_name = f"models:/{found[1]}/{version}"
+        source = by_name if _is_unity_catalog() else client.get_model_version_download_uri(found[1], version)
         model = Path(mlflow.artifacts.download_artifacts(source, dst_path=folder, tracking_uri=client.tracking_uri))
     if not (model / PROGRAM).is_file():
         raise ValueError(f"{uri} was not registered by dspy-thoughts.")
     return model / PROGRAM
+
+
+def _is_unity_catalog() -> bool:
+    return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
 def _home(client: Any, experiment_id: str, program: SearchModule, name: str) -> Any:
@@ -78,10 +86,19 @@ def _home(client: Any, experiment_id: str, program: SearchModule, name: str) -> 
     return run
 
 
+def _column(name: str, annotation: Any, required: bool) -> ColSpec:
+    return ColSpec(COLUMN_TYPES.get(annotation) or AnyType(), name, required)
+
+
 def _manifest(program: SearchModule) -> bytes:
     """It lists no requirements: the package is not on PyPI, where its name would fetch nothing, or a stranger's."""
-    fields = program.signature.input_fields.items()
-    inputs = [ColSpec(COLUMN_TYPES.get(f.annotation) or AnyType(), name, f.is_required()) for name, f in fields]
-    model = Model(signature=ModelSignature(Schema(inputs)))
+    inputs = [_column(name, f.annotation, f.is_required()) for name, f in program.signature.input_fields.items()]
+    # Unity Catalog takes no model without outputs. Any of them may be None.
+    outputs = {
+        "reasoning": str,
+        **{n: f.annotation for n, f in program.signature.output_fields.items()},
+        "search": dict,
+    }
+    model = Model(signature=ModelSignature(Schema(inputs), Schema([_column(*pair, False) for pair in outputs.items()])))
     mlflow.pyfunc.add_to_model(model, loader_module="dspy_thoughts.serving", data=PROGRAM)
     return model.to_yaml().encode()

@@ -1,11 +1,13 @@
 """MLflow runs. A store that fails, or is slow to answer, costs their record and never the work."""
 
+import asyncio
 import logging
 import re
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -14,7 +16,7 @@ from mlflow.entities import Metric, Param, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
 
 from dspy_thoughts.lm.secrets import scrubbed
-from dspy_thoughts.modules.threads import in_background
+from dspy_thoughts.runtime.loop import in_thread, wait
 from dspy_thoughts.tracking.store import Experiment
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,8 @@ class Tracker:
     def attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
         """What `work` makes of a client, or None."""
         try:
-            return None if self.is_down else in_background(lambda: work(self.opened[0])).result(PATIENCE + size / 1e6)
+            job = partial(in_thread, lambda: work(self.opened[0]))
+            return None if self.is_down else wait(lambda: asyncio.wait_for(job(), PATIENCE + size / 1e6))
         except Exception as error:
             self.is_down, cause = True, scrubbed(" ".join(str(error).split()))[:300] or "it does not answer"
             logger.warning("MLflow at %s has failed, and the work goes on without it: %s", self.uri, cause)

@@ -44,6 +44,10 @@ class Experiment:
         client = mlflow.MlflowClient(self.uri)
         if self._active:
             return client, self._active.info.experiment_id
+        if self.uri.startswith("databricks") and not self._name.startswith("/"):
+            raise ValueError(
+                f"Databricks names an experiment by its path, unlike {self._name!r}. Start a run there first."
+            )
         if not client.get_experiment_by_name(self._name):
             with unless_it_exists():
                 client.create_experiment(self._name, self._folder and (self._folder / "artifacts").as_uri())

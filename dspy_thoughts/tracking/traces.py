@@ -10,7 +10,7 @@ from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.door import METER
+from dspy_thoughts.runtime.client import CALL
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
 
 
@@ -43,9 +43,9 @@ class _Spans(BaseCallback):
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         parent, is_search = self._open.get(ACTIVE_CALL_ID.get()), isinstance(instance, SearchModule)
         if parent or is_search:
-            is_role = parent and not is_search and (meter := dspy.settings.get(METER))
+            is_role = parent and not is_search and (call := dspy.settings.get(CALL))
             self._open[call_id] = mlflow.start_span_no_context(
-                meter.ask.role if is_role else type(instance).__name__,
+                call.ask.role if is_role else type(instance).__name__,
                 "LLM" if isinstance(instance, dspy.Predict) else "CHAIN",
                 above := parent or mlflow.get_current_active_span(),
                 {k: v for k, v in inputs.get("kwargs", {}).items() if k not in ("signature", "demos", "lm", "config")},

@@ -5,7 +5,7 @@ from dspy_thoughts import exact_match
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluator import report_by_depth, rival_ranking
 from dspy_thoughts.eval.intervals import mean_score, paired_gain
-from dspy_thoughts.optimize.calibrate import calibrate
+from dspy_thoughts.optimize.prompts.calibrate import calibrate
 
 
 def valued(group, *pairs, depth=1, weight=1):

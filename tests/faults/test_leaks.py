@@ -20,7 +20,7 @@ from dspy_thoughts import Direct, TreeOfThoughts, load
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.lm.secrets import scrubbed
-from dspy_thoughts.optimize.teleprompters import run_stock
+from dspy_thoughts.optimize.prompts.teleprompters import run_stock
 from players import writes_prompts
 from scripted import scripted
 from server import Server

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dspy
 
 from dspy_thoughts import Direct, Search, TreeOfThoughts
-from dspy_thoughts.modules.door import Door
+from dspy_thoughts.runtime.client import ModelClient
 from players import adds_up
 from scripted import build
 from server import Fault, Server
@@ -73,7 +73,7 @@ def test_cancelling_acall_stops_its_retries():
 def test_nothing_of_a_run_is_kept():
     def held():
         gc.collect()
-        return sum(type(thing) in (Door, Search) for thing in gc.get_objects())
+        return sum(type(thing) in (ModelClient, Search) for thing in gc.get_objects())
 
     program = build(Direct, SUM, adds_up(0))
     before = held()

@@ -37,14 +37,17 @@ FATAL = {
 }
 
 
-def flaky(rate=0.3):
+def flaky(rate=0.3, refused=None):
     """A request fails at that rate, in any of four ways, and no more than three times."""
     seen = Counter()
 
     def before(body, headers):
         seen[key := json.dumps(body)] += 1
         if seen[key] <= 3 and (rng := Random(f"{body['messages']} {body.get('seed')} {seen[key]}")).random() < rate:
-            raise rng.choice([Fault(429, "Slow down", Retry_After=0.01), Fault(500), Fault(503), Fault(0)])
+            fault = rng.choice([Fault(429, "Slow down", Retry_After=0.01), Fault(500), Fault(503), Fault(0)])
+            if fault.status == 429 and refused is not None:
+                refused.append(body)
+            raise fault
 
     return before
 
@@ -241,14 +244,14 @@ def test_a_search_works_without_a_feature_and_says_so_once(options, notice, capl
 
 @pytest.mark.parametrize("cap", [{"calls": 50}, {"tokens": 6000}, {"dollars": 0.006}])
 def test_caps_hold_at_concurrency_32_with_nested_searches_and_retries(cap):
-    with Server(adds_up(), before=flaky(), delay=0.005, most_choices=1) as server:
+    with Server(adds_up(), before=flaky(refused=(refused := [])), delay=0.005, most_choices=1) as server:
         outer = on(server, SelfConsistency, samples=16, max_tokens=32, concurrency=32, budget=Budget(**cap))
         outer.generator = TreeOfThoughts(SUM, strategy="beam", adapter="compact", max_tokens=32)
         set_price(outer.lm.model, prompt=1, reply=1)
         search = outer(question="1 + 2 + 3").search
     tokens = server.prompt_tokens + server.reply_tokens
     [(name, most)] = cap.items()
-    assert 0 < {"calls": len(server.requests), "tokens": tokens, "dollars": tokens / 1e6}[name] <= most
+    assert 0 < {"calls": len(server.requests) - len(refused), "tokens": tokens, "dollars": tokens / 1e6}[name] <= most
     assert search.stop_reason == f"max_{name}" and search.retries
 
 

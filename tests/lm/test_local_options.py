@@ -18,8 +18,8 @@ from dspy_thoughts.lm.embedded import chat, weights
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.template import Prompt
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.calibration import fingerprint
 from dspy_thoughts.optimize.identity import identify, join, open_store
+from dspy_thoughts.scoring.calibration import fingerprint
 
 TEMPLATE = (
     "{{ strftime_now('%Y-%m-%d') }}{% for turn in messages %}{{ turn.role }}: {{ turn.content }}<end>{% endfor %}"

@@ -71,10 +71,10 @@ def test_a_flawless_model_adds_nine_terms_in_two_calls_and_the_result_is_a_tree(
     ],
 )
 def test_each_round_sends_the_fewest_chains_that_could_settle_it(module, replies, lead, rounds, winner, monkeypatch):
-    from dspy_thoughts.modules.door import Door
+    from dspy_thoughts.runtime.client import ModelClient
 
-    sizes, ask = [], Door.ask
-    monkeypatch.setattr(Door, "ask", lambda door, asks: sizes.append(len(asks)) or ask(door, asks))
+    sizes, ask = [], ModelClient.ask
+    monkeypatch.setattr(ModelClient, "ask", lambda client, asks: sizes.append(len(asks)) or ask(client, asks))
     assert sampling(replies, module, samples=6, lead=lead)(question="?").answer == winner
     assert [size for size in sizes if size] == rounds
 

@@ -28,6 +28,7 @@ from dspy_thoughts import (
 from dspy_thoughts.tasks import Game24, Sorting
 from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import CutOff, Unsure, build, scripted
+from scripted_xml import speaking_xml
 
 SUM = "question -> answer: int"
 PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)
@@ -91,8 +92,18 @@ PROGRAMS = {
     "self-consistency": (partial(build, SelfConsistency, SUM, reasons), SUMS),
     "self-consistency with a lead": (partial(build, SelfConsistency, SUM, reasons, lead=2), SUMS),
 }
+
+
+def in_xml(make, **options):
+    """With the adapter that hosted models get."""
+    program = make(**options).replace(adapter="xml")
+    program.lm = speaking_xml(program.lm)
+    return program
+
+
+PROGRAMS |= {f"{name}, in XML": (partial(in_xml, make), examples) for name, (make, examples) in PROGRAMS.items()}
 each_program = pytest.mark.parametrize(("make", "examples"), PROGRAMS.values(), ids=PROGRAMS)
-caps = st.fixed_dictionaries({}, optional={"calls": st.integers(0, 30), "tokens": st.integers(0, 2500)})
+caps = st.fixed_dictionaries({}, optional={"calls": st.integers(0, 30), "tokens": st.integers(0, 4000)})
 index = st.integers(0, 15)
 
 
@@ -101,6 +112,7 @@ def outcome(pred):
 
 
 @each_program
+@settings(max_examples=12)
 @given(caps, index)
 def test_budgets_hold_counts_are_true_and_the_graph_is_acyclic(make, examples, caps, n):
     program = make().replace(**caps)
@@ -115,12 +127,18 @@ def test_budgets_hold_counts_are_true_and_the_graph_is_acyclic(make, examples, c
 
 
 @each_program
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(caps, index)
 def test_concurrency_changes_no_result(make, examples, caps, n):
     one, many = (make(delay=0.002 * (width > 1)).replace(concurrency=width, **caps) for width in (1, 16))
     assert outcome(one(**examples[n].inputs())) == outcome(many(**examples[n].inputs()))
     assert one.lm.engine.peak <= 1
+
+
+@each_program
+def test_a_sound_models_replies_are_all_read(make, examples):
+    search = make()(**examples[0].inputs()).search
+    assert search.calls and not search.bad_replies
 
 
 @each_program

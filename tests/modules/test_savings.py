@@ -132,12 +132,12 @@ def test_samples_share_a_request_where_the_server_really_gives_them(options, fir
     assert sum(search.tokens for search in searches) == server.prompt_tokens + server.reply_tokens
 
 
-def test_a_shared_request_is_held_to_the_cap_for_all_its_samples():
+def test_samples_that_would_not_fit_the_cap_in_one_request_go_in_several():
     with Server(adds_up()) as server:
-        votes = SelfConsistency(
-            SUM, lm=server.lm(), samples=9, max_tokens=100, adapter="compact", budget=Budget(tokens=700)
-        )
-        assert votes(question="1 + 2").search.stop_reason == "max_tokens" and len(server.requests) == 1
+        votes = SelfConsistency(SUM, lm=server.lm(), samples=40, adapter="compact", budget=Budget(tokens=30_000))
+        search = votes(question="1 + 2").search
+    assert (search.stop_reason, len(search.graph) - 1) == ("completed", 40)
+    assert not any("n" in request for request in server.requests)
 
 
 def test_a_roles_prompts_share_all_that_comes_before_the_state():

@@ -217,3 +217,31 @@ def test_at_the_cap_the_tasks_own_score_still_picks_the_best():
 
     letters = iter("ab")
     assert spell(lambda call: next(letters), Scored(), generation="sample").replace(calls=2)(length=2).word == "b_"
+
+
+class Spelling(TreeTask):
+    signature = "word -> spelt"
+
+    def start(self, word):
+        return ""
+
+    def step(self, state, thought):
+        if len(thought) != 1:
+            raise IllegalThought("one letter at a time")
+        return state + thought
+
+    def done(self, state):
+        return bool(state)
+
+    def answer(self, state):
+        return state
+
+
+@pytest.mark.parametrize(("mended", "spelt", "stop_reason"), [("a", "a", "completed"), ("abc", None, "no_answer")])
+def test_after_only_illegal_first_steps_it_asks_again_with_the_reason(mended, spelt, stop_reason):
+    def script(call):
+        return mended if "ab (one letter at a time)" in call.text else "ab"
+
+    with pytest.warns(match="max_depth=1"):
+        pred = build(TreeOfThoughts, Spelling(), script, max_depth=1)(word="a")
+    assert (pred.spelt, pred.search.stop_reason, pred.search.calls) == (spelt, stop_reason, 6)

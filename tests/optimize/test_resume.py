@@ -3,7 +3,7 @@ import logging
 import dspy
 import pytest
 
-from dspy_thoughts import Budget, ThoughtTuner, TreeOfThoughts
+from dspy_thoughts import Budget, Task, ThoughtTuner, TreeOfThoughts
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.optimize.identity import identify
 from players import adds_up, sums
@@ -90,3 +90,11 @@ def test_a_pipelines_attribute_and_a_constant_deep_in_a_metric_are_part_of_a_stu
         return identify(Pipeline(tries), Splits([], [], []), [], metric, [])["digests"]
 
     assert [name for name, digest in digests(tries, tolerance).items() if digest != digests(1, 1)[name]] == changed
+
+
+def test_a_line_added_above_a_task_leaves_the_study_the_same():
+    def digests(line):
+        task = type("Sums", (Task,), {"signature": "question -> answer", "__firstlineno__": line})  # as in Python 3.13
+        return identify(TreeOfThoughts(task()), Splits([], [], []), [], None, {})["digests"]
+
+    assert digests(3) == digests(4)

@@ -10,7 +10,7 @@ from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Sorting
 from labels import agreement
 from players import adds_up, numbers, plays_24, sorts, sums
@@ -22,7 +22,7 @@ SUM = "question -> answer: int"
 def label(program, role, rows, rollouts=4, teacher=None):
     metric = program.task.metric if isinstance(program.task, Sorting) else exact_match
     labeller = Labeller(Scorer(metric), Policy(rollouts, teacher), use_oracle=False)
-    return labeller.label(Site(program, ""), role, examples_for(program, rows))
+    return labeller.label(SearchPath(program, ""), role, examples_for(program, rows))
 
 
 def is_sound(text):

@@ -10,8 +10,8 @@ from dspy_thoughts import CompactAdapter, GraphOfThoughts, ThoughtTuner, TreeOfT
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
-from dspy_thoughts.optimize.site import Site
-from dspy_thoughts.optimize.teleprompters import run_stock
+from dspy_thoughts.optimize.prompts.teleprompters import run_stock
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Sorting
 from players import ADVICE, adds_up, heeds, plays_24, sorts, sums, writes_prompts
 from scripted import build, scripted
@@ -21,7 +21,7 @@ LISTS = invent_examples(Sorting(), 12)
 
 def compiled(choice, search, role, problems=LISTS, **options):
     labeller = Labeller(Scorer(search.task.metric), Policy(2, None), use_oracle=True)
-    states = labeller.label(Site(search, ""), role, problems).states[:16]
+    states = labeller.label(SearchPath(search, ""), role, problems).states[:16]
     return run_stock(choice, search, getattr(search, role), states[::2], states[1::2], **{"demos": 3, **options})
 
 

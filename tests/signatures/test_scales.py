@@ -1,3 +1,4 @@
+import math
 from math import log
 
 import pytest
@@ -25,3 +26,19 @@ def token(text, **top):
 )
 def test_the_value_is_read_where_the_verdict_stands(tokens, expected):
     assert yes_probability(tokens) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("words", "is_yes"),
+    [
+        (["<prom", "ising", ">", "Yes", "</promising>", " There is", " no", " slip"], True),
+        (["<prom", "ising", ">No", "</promising>", " but", " yes"], False),
+        (["No", " slip.", "\n[[ ## promising ## ]]\n", "Yes", "\n", "no"], True),
+        (['{"promising": "', "No", '", "sure": "', "yes", '"}'], False),
+        (["**", "Yes", "**", ", it has", " no", " slip"], True),
+        (["It has", " no", " slip, so", " Yes"], True),
+    ],
+)
+def test_the_verdicts_own_token_is_read(words, is_yes):
+    tokens = [TokenLogprob(word, math.log(0.9)) for word in words]
+    assert yes_probability(tokens) == pytest.approx(0.9 if is_yes else 0.1)

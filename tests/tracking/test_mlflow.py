@@ -11,15 +11,17 @@ from pathlib import Path
 
 import mlflow
 import pytest
+from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
 from typer.testing import CliRunner
 
 import dspy_thoughts as dt
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.data.examples import to_examples
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.optimize.losses import find_losses
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.report.losses import find_losses
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24
+from dspy_thoughts.tracking import registry
 from dspy_thoughts.tracking.store import store_uri
 from players import adds_up, plays_24, sums
 from scripted import build
@@ -130,7 +132,7 @@ def test_a_trace_is_one_search_with_its_spans_nested_across_threads():
 def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings, lost):
     puzzle = to_examples([{"numbers": "4 5 6 10"}], Game24())
     [loss] = find_losses(
-        Site(build(dt.TreeOfThoughts, Game24(), script, **settings), ""), puzzle, Scorer(Game24().metric)
+        SearchPath(build(dt.TreeOfThoughts, Game24(), script, **settings), ""), puzzle, Scorer(Game24().metric)
     )
     assert (loss.cause, loss.depth) == lost
 
@@ -175,3 +177,12 @@ def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickl
 def _is_open(port):
     with socket.socket() as probe:
         return not probe.connect_ex(("127.0.0.1", port))
+
+
+def test_unity_catalog_is_given_outputs_and_a_name_in_three_parts(workdir, tmp_path, monkeypatch):
+    program = dt.TreeOfThoughts("question -> answer: int")
+    saved = registry.download(dt.register(program, "main.sums.tree"), str(tmp_path))
+    UcModelRegistryStore._validate_model_signature(None, saved.parents[1])
+    monkeypatch.setattr(mlflow, "get_registry_uri", lambda: "databricks-uc")
+    with pytest.raises(ValueError, match=r"CATALOG\.SCHEMA\.NAME"):
+        dt.register(program, "tree")

@@ -9,7 +9,7 @@ request would have drawn, so guessing changes no reply.
 """
 
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import Any
 
@@ -47,11 +47,11 @@ class Batcher:
         self._live: list[Sequence] = []
         _batchers.append(self)
 
-    def run(self, sequence: Sequence) -> str:
-        """Complete the sequence, and return its finish reason."""
+    def submit(self, sequence: Sequence) -> Future[str]:
+        """Complete the sequence, unless the future of its finish reason is cancelled."""
         self._waiting.append(sequence)
         worker.submit(self._drain)
-        return sequence.finished.result()
+        return sequence.finished
 
     @staticmethod
     def _drain() -> None:
@@ -60,12 +60,17 @@ class Batcher:
                 batcher._take_turn()
 
     def _take_turn(self) -> None:
+        for sequence in [sequence for sequence in self._live if sequence.finished.cancelled()]:
+            self._live.remove(sequence)
+            self._tree.release(sequence.path)
         self._admit()
         try:
-            self._step()
+            if self._live:
+                self._step()
         except Exception as error:
             for sequence in self._live:
-                sequence.finished.set_exception(error)
+                if sequence.finished.set_running_or_notify_cancel():
+                    sequence.finished.set_exception(error)
             # Nodes of the failed step hold no keys, so nothing in the tree can be trusted.
             self._live, self._tree = [], PrefixTree(self.capacity)
 
@@ -77,7 +82,9 @@ class Batcher:
 
         room = self._tree.available - sum(expected(sequence) - len(sequence.path) for sequence in self._live)
         while self._waiting and len(self._live) < MAX_SEQUENCES:
-            sequence = self._waiting[0]
+            if (sequence := self._waiting[0]).finished.cancelled():
+                self._waiting.popleft()
+                continue
             if (room := room - expected(sequence) + self._tree.held(sequence.tokens)) < 0:
                 break
             self._live.append(self._waiting.popleft())
@@ -132,7 +139,8 @@ class Batcher:
         del sequence.path[kept:]
         if reason:
             self._live.remove(sequence)
-            sequence.finished.set_result(reason)
+            if sequence.finished.set_running_or_notify_cancel():
+                sequence.finished.set_result(reason)
 
     @torch.inference_mode()
     def _forward(self, rows: dict[Node, tuple[Sequence, int]], wanted: list[Node]) -> dict[Node, torch.Tensor]:

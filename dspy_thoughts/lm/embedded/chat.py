@@ -1,5 +1,6 @@
 """A chat model that answers DSPy requests."""
 
+import asyncio
 import threading
 from functools import cache
 from typing import Any
@@ -41,26 +42,39 @@ class ChatModel:
         self.batcher = Batcher(model, cache_tokens)
 
     def complete(self, request: Request) -> Response:
+        sequence = self._start(request)
+        return _response(request, sequence, self.batcher.submit(sequence).result())
+
+    async def acomplete(self, request: Request) -> Response:
+        """Cancelling it takes the request out of the batch."""
+        sequence = self._start(request)
+        return _response(request, sequence, await asyncio.wrap_future(self.batcher.submit(sequence)))
+
+    def _start(self, request: Request) -> Sequence:
         with self._encoding:
             prompt = self.template.render(request)
             sequence = Sequence(prompt, request, self.context, self.tokenizer, self._ends)
         if (length := len(prompt.tokens)) >= self.context:
             raise ContextLengthError(f"The prompt has {length} tokens and the context holds {self.context}.")
-        reason = self.batcher.run(sequence)
-        thought = [ThinkingPart(sequence.thinking)] if sequence.thinking else []
-        return Response(
-            id=None,
-            model=request.model,
-            message=Message.assistant((*thought, TextPart(sequence.text))),
-            finish_reason=reason,
-            usage=Usage(
-                input_tokens=length,
-                output_tokens=len(sequence.tokens) - length,
-                reasoning_tokens=sequence.reply_start - length,
-                cache_read_tokens=sequence.reused,
-            ),
-            logprobs=tuple(sequence.logprobs) or None,
-        )
+        return sequence
+
+
+def _response(request: Request, sequence: Sequence, reason: str) -> Response:
+    length = sequence.prompt_length
+    thought = [ThinkingPart(sequence.thinking)] if sequence.thinking else []
+    return Response(
+        id=None,
+        model=request.model,
+        message=Message.assistant((*thought, TextPart(sequence.text))),
+        finish_reason=reason,
+        usage=Usage(
+            input_tokens=length,
+            output_tokens=len(sequence.tokens) - length,
+            reasoning_tokens=sequence.reply_start - length,
+            cache_read_tokens=sequence.reused,
+        ),
+        logprobs=tuple(sequence.logprobs) or None,
+    )
 
 
 def _cache_that_fits(config: Any, precision: str, asked: int | None) -> int:

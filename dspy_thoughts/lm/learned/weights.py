@@ -1,15 +1,10 @@
 """A trained evaluator as it is stored: what was trained, and which pretrained model supplies the rest."""
 
 import hashlib
-from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
-
-if TYPE_CHECKING:
-    from dspy_thoughts.lm.learned.network import Network
 
 
 class Shape(BaseModel):
@@ -50,21 +45,3 @@ class Weights(BaseModel):
         if hashlib.sha256(content := path.read_bytes()).hexdigest() != self.checksum:
             raise ValueError(f"{path} is damaged, or holds other weights: its checksum is not the one saved.")
         return self.model_copy(update={"safetensors": content})
-
-    def network(self) -> "Network":
-        if self.safetensors is None:
-            raise ValueError(f"The trained evaluator's weights are in {self.file_name}. Use dspy_thoughts.load.")
-        return _network(self)
-
-
-def require_torch() -> None:
-    if not all(map(find_spec, ("torch", "transformers", "safetensors", "cachetools"))):
-        raise ImportError('A trained evaluator needs the [train] extra: run pip install ".[train]" in a clone.')
-
-
-@lru_cache(maxsize=4)
-def _network(weights: Weights) -> "Network":
-    require_torch()
-    from dspy_thoughts.lm.learned.network import Network
-
-    return Network.load(weights)

@@ -7,7 +7,7 @@ from functools import partial
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
-from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.steps import agreed_steps
 from dspy_thoughts.signatures.tree import value_inputs

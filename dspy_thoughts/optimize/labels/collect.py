@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dspy
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.eval.running import do_all, door_for
+from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
-from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_chains
 from dspy_thoughts.optimize.labels.graph_oracle import label_graph
 from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
@@ -19,9 +18,7 @@ from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
 from dspy_thoughts.optimize.labels.run_rollouts import label_runs
 from dspy_thoughts.optimize.labels.tree_oracle import label_tree
 from dspy_thoughts.optimize.labels.tree_rollouts import TreeRollouts
-from dspy_thoughts.optimize.site import Case, Site
-from dspy_thoughts.search.tasks import defines
-from dspy_thoughts.search.tree import lists_moves
+from dspy_thoughts.optimize.search_path import Case, SearchPath
 
 # Each role's states come from a search that uses the roles before it.
 ROLE_ORDER = ("planner", "generator", "answerer", "aggregator", "refiner", "evaluator")
@@ -30,18 +27,15 @@ PROBLEMS_AT_ONCE = 8
 PATIENCE = 24
 
 
+def labelled_roles(search: SearchModule) -> list[str]:
+    """In the order of compiling. Whole runs label a role of any name."""
+    others = [name for name in search.roles() if name not in ROLE_ORDER and search.labelling == "runs"]
+    return others + [name for name in ROLE_ORDER if name in search.roles()]
+
+
 def has_oracle(program: dspy.Module) -> bool:
     """A search within a pipeline goes by the pipeline's metric, of which its oracle knows nothing."""
-    return isinstance(program, TreeOfThoughts | GraphOfThoughts) and defines(program.rules, "oracle")
-
-
-def has_job(search: SearchModule, role: str) -> bool:
-    """False where it is known before any search that code does it, or that the strategy has no such job."""
-    if search.settings.whole_chains:
-        return role != "answerer"
-    return not (
-        role == "generator" and isinstance(search, TreeOfThoughts) and lists_moves(search.rules, search.settings)
-    )
+    return isinstance(program, SearchModule) and program.has_oracle
 
 
 @dataclass(frozen=True)
@@ -50,11 +44,17 @@ class Labeller:
     policy: Policy
     use_oracle: bool
 
-    def by_oracle(self, site: Site, role: str) -> bool:
-        return self.use_oracle and has_oracle(site.program) and role != "answerer"
+    def by_oracle(self, target: SearchPath, role: str) -> bool:
+        return self.use_oracle and has_oracle(target.program) and role != "answerer"
 
     def batches(
-        self, site: Site, role: str, examples: Sequence[dspy.Example], stage: str, enough: int | None, capped: bool
+        self,
+        target: SearchPath,
+        role: str,
+        examples: Sequence[dspy.Example],
+        stage: str,
+        enough: int | None,
+        capped: bool,
     ) -> Iterator[Labels]:
         """The labels of a few problems at a time, until there are `enough` of each kind.
 
@@ -66,7 +66,7 @@ class Labeller:
         step = 2 if capped else fewest
         for start in range(0, len(examples), step):
             self.scorer.progress(stage, start, len(examples))
-            batch = self.label(site, role, examples[start : start + step])
+            batch = self.label(target, role, examples[start : start + step])
             yield batch
             found = Labels.sum([found, batch])
             # A role that the first few searches never needed is not worth searching on for.
@@ -76,44 +76,30 @@ class Labeller:
             if enough and (start + step >= PATIENCE if found.flaw else plenty):
                 return
 
-    def label(self, site: Site, role: str, examples: Sequence[dspy.Example]) -> Labels:
-        if not has_job(site.search, role):
+    def label(self, target: SearchPath, role: str, examples: Sequence[dspy.Example]) -> Labels:
+        search, by_oracle = target.search, self.by_oracle(target, role)
+        if not search.has_job(role):
             return Labels([])
-        probe = self._probe(site, role)
-        search = probe.search if isinstance(probe.search, GraphOfThoughts) else site.search
-        jobs = [partial(self._label, search, role, case) for case in probe.cases(self.scorer, examples)]
-        return Labels.sum(do_all(door_for(site.search), jobs, in_turn=self.by_oracle(site, role)))
+        is_chains = search.labelling == "chains"
+        cheapest = sampling_chains(search, self.policy) if is_chains else search.for_labelling(role, by_oracle)
+        label = partial(self._label, cheapest if search.labelling == "parts" else search, role)
+        jobs = [partial(label, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
+        return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
 
-    def _label(self, search: SearchModule, role: str, case: Case) -> Labels:
-        graph, by_oracle = case.visit.pred.search.graph, self.by_oracle(case.site, role)
-        if isinstance(search, TreeOfThoughts):
-            if search.settings.whole_chains:
+    def _label(self, search: Any, role: str, case: Case) -> Labels:
+        graph = case.visit.pred.search.graph
+        match search.labelling, self.by_oracle(case.target, role):
+            case "chains", _:
                 return label_chains(search, role, case)
-            if by_oracle:
+            case "steps", True:
                 return Labels(label_tree(search, role, case.example, graph))
-            return TreeRollouts(search, case, self.policy).label(role)
-        if isinstance(search, GraphOfThoughts):
-            if by_oracle:
+            case "steps", False:
+                return TreeRollouts(search, case, self.policy).label(role)
+            case "parts", True:
                 return Labels(label_graph(search, role, case.example, graph, self.scorer.metric))
-            return GraphRollouts(search, case, self.policy).label(role)
+            case "parts", False:
+                return GraphRollouts(search, case, self.policy).label(role)
         return label_runs(search, role, case, self.policy)
-
-    def _probe(self, site: Site, role: str) -> Site:
-        """The program, set so that its search meets the role's states at the least cost."""
-        search = site.search
-        if isinstance(search, TreeOfThoughts) and search.settings.whole_chains:
-            return site.holding(sampling_chains(search, self.policy))
-        if role == "generator" and self.by_oracle(site, role):
-            if isinstance(search, GraphOfThoughts) or defines(search.task, "moves"):
-                return site.holding(search.replace(calls=0))  # Splitting and listing take no model.
-            return site
-        if role in ("generator", "answerer"):
-            return site.narrowed()
-        if isinstance(search, GraphOfThoughts) and role != "aggregator":
-            # The study may turn these up, so the evaluator has to have seen rivals, and the refiner drafts.
-            settings = search.settings
-            return site.holding(search.replace(samples=max(2, settings.samples), rounds=max(1, settings.rounds)))
-        return site
 
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:

@@ -7,28 +7,30 @@ import dspy
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE, ROLE_ORDER, Labeller
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE, Labeller, labelled_roles
 from dspy_thoughts.optimize.labels.rollouts import Labels
-from dspy_thoughts.optimize.purse import Purse
-from dspy_thoughts.optimize.site import Site
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.search.budget import Budget
 
 
 def label_all(
-    search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, budget: Budget
+    search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, cap: Budget
 ) -> tuple[list[LabelledState], list[str]]:
     """The states, problem by problem so that a cap leaves each role some, and what the user should know of them."""
-    found: dict[str, list[Labels]] = {role: [] for role in ROLE_ORDER if role in search.roles()}
+    found: dict[str, list[Labels]] = {role: [] for role in labelled_roles(search)}
     with closing(Store(None, "labels")) as store:
-        purse = Purse(budget, store)
-        with purse.share("Labelling"):
+        budget = TuningBudget(cap, store)
+        with budget.share("Labelling"):
             for start in range(0, len(examples), PROBLEMS_AT_ONCE):
                 labeller.scorer.progress("Labelling", start, len(examples))
                 for role, labels in found.items():
-                    labels.append(labeller.label(Site(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE]))
+                    labels.append(
+                        labeller.label(SearchPath(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE])
+                    )
     totals = {role: Labels.sum(labels) for role, labels in found.items()}
     notes = [f"For the {role}, {labels.flaw}." for role, labels in totals.items() if labels.flaw]
-    if purse.cut_short:
+    if budget.cut_short:
         notes.append(f"The cap ended the labelling after {start} of {len(examples)} problems.")
     return [state for labels in totals.values() for state in labels.states], notes

@@ -7,8 +7,8 @@ import dspy
 from dspy_thoughts.data.examples import problem_id
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.metrics import Metric, score_of
-from dspy_thoughts.modules.answers import show
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.optimize.labels.graph_questions import questions, remarks
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.tasks import Values

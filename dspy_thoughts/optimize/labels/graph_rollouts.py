@@ -7,13 +7,13 @@ from functools import partial
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.eval.running import door_for
-from dspy_thoughts.modules.asks import Ask
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
 from dspy_thoughts.optimize.labels.playouts import taught
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer
-from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.graph import aggregate_inputs, score_inputs
@@ -75,8 +75,8 @@ class GraphRollouts:
             # The search has drawn the first of these samples already, so those come from the cache.
             module, samples = taught(getattr(self._program, role), self._policy.teacher), range(self._policy.rollouts)
             roles = [(module, n) for n in samples] + [(getattr(self._program, role), 0)] * bool(self._policy.teacher)
-            with door_for(self._program).open() as door:
-                replies = iter(door.ask([Ask(role, m, c.inputs, n) for c in found.values() for m, n in roles]))
+            with client_for(self._program).open() as client:
+                replies = iter(client.ask([Ask(role, m, c.inputs, n) for c in found.values() for m, n in roles]))
             for contest in found.values():
                 contest.replies = [{} if (reply := next(replies)).fault else reply.outputs for _ in roles]
         return list(found.values())
@@ -131,8 +131,8 @@ class GraphRollouts:
             return [self._program.rules.merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
         aggregator = taught(self._program.aggregator, self._policy.teacher)
         inputs = [aggregate_inputs(whole, [_answer(whole, part) for part in parts]) for parts in each]
-        with door_for(self._program).open() as door:
-            replies = door.ask([Ask("aggregator", aggregator, values) for values in inputs])
+        with client_for(self._program).open() as client:
+            replies = client.ask([Ask("aggregator", aggregator, values) for values in inputs])
         return [{} if reply.fault else self._outputs(reply.outputs) for reply in replies]
 
     def _is_part_of_root(self, problem: Thought) -> bool:
@@ -144,7 +144,7 @@ class GraphRollouts:
         return {} if any(value is None for value in outputs.values()) else outputs
 
     def _gold(self) -> Values:
-        return {} if self._case.site.path else self._outputs(dict(self._case.example.items()))
+        return {} if self._case.target.path else self._outputs(dict(self._case.example.items()))
 
     def _facts(self, role: str, contest: Contest) -> Values:
         id = self._case.problem_id

@@ -9,13 +9,13 @@ from typing import Any
 
 import dspy
 
-from dspy_thoughts.modules.answers import answer_step
-from dspy_thoughts.modules.asks import Ask
-from dspy_thoughts.modules.door import Door
 from dspy_thoughts.modules.pipelines import copy_of
+from dspy_thoughts.modules.runs.answers import answer_step
+from dspy_thoughts.modules.runs.tree import proposals
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.modules.tree_thinker import proposals
-from dspy_thoughts.modules.valuing import model_of
+from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.steps import StepByStep, cut_into_steps, stated_answer
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
 from dspy_thoughts.signatures.graph import generate_signature
@@ -52,8 +52,8 @@ def legal_children(task: TreeTask, state: Any, steps: Sequence[str]) -> dict[str
 
 
 class Playouts:
-    def __init__(self, tree: TreeOfThoughts, problem: Values, door: Door, teacher: dspy.BaseLM | None) -> None:
-        self._tree, self._task, self._problem, self._door, self._teacher = tree, tree.rules, problem, door, teacher
+    def __init__(self, tree: TreeOfThoughts, problem: Values, client: ModelClient, teacher: dspy.BaseLM | None) -> None:
+        self._tree, self._task, self._problem, self._client, self._teacher = tree, tree.rules, problem, client, teacher
 
     def by_model(self, state: Any, depth: int, samples: range) -> list[Playout]:
         if self._ends(state, depth):
@@ -88,7 +88,7 @@ class Playouts:
         else:
             answerer = taught(self._tree.answerer, self._teacher)
             asks = [self._tree.answer_ask(answerer, self._problem, playout.state) for playout in playouts]
-            answers = [{} if reply.fault else reply.outputs for reply in self._door.ask(asks)]
+            answers = [{} if reply.fault else reply.outputs for reply in self._client.ask(asks)]
         for playout, outputs in zip(playouts, answers, strict=True):
             playout.outputs = outputs
         return playouts
@@ -101,7 +101,7 @@ class Playouts:
         generator, going = taught(self._tree.generator, self._teacher), dict(playouts)
         while going:
             inputs = partial(generator_inputs, self._task, self._problem, settings=self._tree.settings)
-            replies = self._door.ask([Ask("generator", generator, inputs(p.state), n) for n, p in going.items()])
+            replies = self._client.ask([Ask("generator", generator, inputs(p.state), n) for n, p in going.items()])
             for (sample, playout), reply in zip(list(going.items()), replies, strict=True):
                 steps = [
                     proposal.text for proposal in proposals(reply, self._task, playout.state) if not proposal.fault
@@ -122,10 +122,10 @@ class Playouts:
         """
         signature = self._tree.signature
         chain = dspy.Predict(finish_signature(signature) if depth else generate_signature(signature, reasoning=True))
-        chain.lm = self._teacher or model_of(self._tree.generator, self._door.lm)
+        chain.lm = self._teacher or model_of(self._tree.generator, self._client.lm)
         inputs = {**self._problem, **({"state": str(state)} if depth else {})}
         playouts = []
-        for reply in self._door.ask([Ask("generator", chain, inputs, sample) for sample in samples]):
+        for reply in self._client.ask([Ask("generator", chain, inputs, sample) for sample in samples]):
             playout = Playout(state)
             if not reply.fault:
                 playout.outputs = {name: reply.outputs.get(name) for name in signature.output_fields}

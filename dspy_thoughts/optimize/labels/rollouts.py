@@ -6,7 +6,7 @@ from typing import NamedTuple
 import dspy
 
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.modules.answers import show
+from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.search.tasks import Values
 
 # Under a graded metric, a rollout wins if it comes this near to the best that the problem has seen.

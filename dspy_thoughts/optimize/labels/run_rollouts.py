@@ -5,20 +5,20 @@ from functools import partial
 import dspy
 
 from dspy_thoughts.data.states import LabelledState
-from dspy_thoughts.eval.running import door_for
-from dspy_thoughts.modules.asks import Ask
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.playouts import taught
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
-from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.runtime.asks import Ask
 
 
 def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> Labels:
     if role == "evaluator":  # Its calls are on no path.
         return Labels([])
     runner = taught(search, policy.teacher)
-    with door_for(search).open() as door:
-        replies = door.ask([Ask("other", runner, case.visit.inputs, sample) for sample in range(policy.rollouts)])
+    with client_for(search).open() as client:
+        replies = client.ask([Ask("other", runner, case.visit.inputs, sample) for sample in range(policy.rollouts)])
     scores = case.scores([{k: v for k, v in reply.outputs.items() if k != "search"} for reply in replies])
     top, id = max(scores), case.problem_id
     won = sum(is_win(score, top) for score in scores)

@@ -8,13 +8,13 @@ from random import Random
 from typing import Any
 
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.eval.running import door_for
-from dspy_thoughts.modules.door import Door
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.playouts import Playout, Playouts, legal_children
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
-from dspy_thoughts.optimize.site import Case
+from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.search.tree import lists_moves
@@ -68,8 +68,8 @@ class TreeRollouts:
         if chosen is not self._root:
             self._record(chosen, [Playout(chosen.state, outputs=self._case.given_answer())])
         leaves = [thought for thought in own.values() if self._is_leaf(thought) and thought is not chosen]
-        with door_for(self._tree).open() as door:
-            answers = self._playouts(door).answered([Playout(leaf.state) for leaf in leaves])
+        with client_for(self._tree).open() as client:
+            answers = self._playouts(client).answered([Playout(leaf.state) for leaf in leaves])
         for leaf, playout in zip(leaves, answers, strict=True):
             self._record(leaf, [playout])
         return [thought for thought in own.values() if needs_evaluator(self._tree, thought)]
@@ -80,8 +80,8 @@ class TreeRollouts:
             return
         samples = range(self._samples[thought], self._samples[thought] + missing)
         self._samples[thought] = samples.stop
-        with door_for(self._tree).open() as door:
-            playouts, rng = self._playouts(door), Random(f"{thought.state} {samples.start}")
+        with client_for(self._tree).open() as client:
+            playouts, rng = self._playouts(client), Random(f"{thought.state} {samples.start}")
             paths = islice(playouts.by_moves(thought.state, thought.depth, rng), missing)
             if self._free:
                 while 1 not in self._scores[thought] and (path := next(paths, None)):
@@ -190,5 +190,5 @@ class TreeRollouts:
             self._children[parent][key] = self._graph.add("generate", [parent], text=step, state=state)
         return self._children[parent][key]
 
-    def _playouts(self, door: Door) -> Playouts:
-        return Playouts(self._tree, self._case.visit.inputs, door, self._policy.teacher)
+    def _playouts(self, client: ModelClient) -> Playouts:
+        return Playouts(self._tree, self._case.visit.inputs, client, self._policy.teacher)

@@ -10,11 +10,11 @@ from dspy.teleprompt import Teleprompter
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
 from dspy_thoughts.eval.progress import Listener, Progress, Reporter
-from dspy_thoughts.lm.learned.weights import require_torch
+from dspy_thoughts.lm.learned.loading import load_network, require_torch
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.screen import Screen
-from dspy_thoughts.optimize.calibrate import calibrate
-from dspy_thoughts.optimize.sampling import hold_out
+from dspy_thoughts.optimize.labels.sampling import hold_out
+from dspy_thoughts.optimize.prompts.calibrate import calibrate
+from dspy_thoughts.scoring.cascade import CheapEvaluator
 
 Search = TypeVar("Search", bound=SearchModule)
 
@@ -95,7 +95,7 @@ class Training:
 
     def fit(
         self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str] = ()
-    ) -> Screen | None:
+    ) -> CheapEvaluator | None:
         """The evaluator so far, calibrated on `val`, or None if the labels allow none."""
         train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
         if any(len({state.wins for state in states}) < 2 for states in (train, val)):
@@ -109,8 +109,8 @@ class Training:
             limits: dict[str, Any] = {"epochs": trainer.epochs, "rate": trainer.learning_rate, "seconds": seconds}
             self._fitter.fine_tune(learnt, distinct(val), misjudged, **limits)
         weights = self._fitter.network_for(learnt).weights()
-        valued = list(zip(val, weights.network().values([state.inputs for state in val]), strict=True))
-        return Screen(weights=weights, calibration=calibrate(valued, weights.checksum[:16]))
+        valued = list(zip(val, load_network(weights).values([state.inputs for state in val]), strict=True))
+        return CheapEvaluator(weights=weights, calibration=calibrate(valued, weights.checksum[:16]))
 
     @property
     def _stage(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dspy_thoughts.search.settings import CHAINS
+from dspy_thoughts.search.settings import BUILT_IN, STRATEGIES
 from dspy_thoughts.search.strategies.beam import beam_search
 from dspy_thoughts.search.strategies.best_first import best_first_search
 from dspy_thoughts.search.strategies.depth_first import depth_first_search
@@ -12,14 +12,13 @@ from dspy_thoughts.search.tree import Tree
 
 Strategy = Callable[[Tree], None]
 
-STRATEGIES: dict[str, Strategy] = {
+STRATEGIES |= {
     "beam": beam_search,
     "widening": widening_search,
     "dfs": depth_first_search,
     "best_first": best_first_search,
     "mcts": monte_carlo_tree_search,
 }
-BUILT_IN = frozenset({CHAINS, *STRATEGIES})
 
 
 def register_strategy(strategy: Strategy) -> Strategy:

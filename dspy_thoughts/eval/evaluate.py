@@ -1,0 +1,37 @@
+"""`evaluate`: score a program on a data set."""
+
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.data.examples import examples_for
+from dspy_thoughts.eval.evaluation import Evaluation, Scorer
+from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
+from dspy_thoughts.eval.progress import Listener, Reporter
+
+
+def evaluate(
+    program: dspy.Module,
+    examples: Any,
+    metric: Metric | None = None,
+    *,
+    judge: dspy.BaseLM | None = None,
+    experiment: str | None = None,
+    progress: Listener | None = None,
+) -> Evaluation:
+    """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
+
+    Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
+    asks a model gets `judge`, or else the program's model. With `experiment`, it is logged there as an MLflow run.
+
+    Example:
+        print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
+    """
+    examples = examples_for(program, examples)
+    metric = choose_metric(program, metric, examples)
+    evaluation = Scorer(metric, judge, Reporter(progress)).evaluate(program, examples, "Evaluating")
+    if experiment:
+        from dspy_thoughts.eval.logbook import log_evaluation
+
+        log_evaluation(program, examples, evaluation, experiment, {"metric": metric_name(metric)})
+    return evaluation

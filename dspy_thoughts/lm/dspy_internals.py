@@ -1,0 +1,154 @@
+"""All that needs DSPy's private names. They are why its range is one minor version.
+
+DSPy's own async call has other cache keys than its sync one, retries out of a budget's sight, makes a request for each
+of `n` samples, and drops an error's body. So `LMCall` takes the same steps itself.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import dspy
+from dspy._vendor.lm15.providers import anthropic
+from dspy.clients import execution
+from dspy.clients.call_result import response_text
+from dspy.clients.engines.lm15_engine import AsyncLM15Engine
+from dspy.clients.errors import error_boundary
+from dspy.clients.lm15_boundary import repair_tool_arguments
+from dspy.lm15 import Message, ProviderError, Request, Response
+from dspy.signatures.signature import _default_instructions as default_instructions
+from dspy.utils.callback import _get_active_callbacks, with_callbacks
+
+from dspy_thoughts.lm.models import list_price, server_of
+from dspy_thoughts.lm.quirks import quirks_of, read_error_body, with_prefix_marked
+from dspy_thoughts.lm.templated import fields_in, without_fields
+
+__all__ = [
+    "LMCall",
+    "Responses",
+    "default_instructions",
+    "has_inputs",
+    "response_text",
+    "speaks_chat",
+    "thinking_beside",
+]
+
+Responses = Sequence[Response]
+"""One for each sample. Each has the usage of the whole request."""
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class LMCall:
+    """One attempt at one request, with DSPy's cache, callbacks, history and usage."""
+
+    def __init__(self, lm: dspy.BaseLM, request: Request, options: dict[str, Any], samples: int = 1) -> None:
+        self.lm, self.request, self.samples, self._options = lm, request, samples, options
+        if samples > 1:
+            options = options | {"rollout_id": (samples, options.get("rollout_id"))}
+        own = {name: value for name, value in options.items() if name not in ("cache", "rollout_id")}
+        self._call = execution.prepare(
+            lm, request, own, cache=options.get("cache"), rollout_id=options.get("rollout_id")
+        )
+        # A subclass that has its own way of being called is called that way.
+        self._is_plain = type(lm).__call__ is dspy.BaseLM.__call__
+        self._keyed: Any = lm
+        if isinstance(lm.engine, str) and (fields_in(request) or (server_of(lm) and not list_price(lm.model))):
+            # Replies from a user's own server have always been cached without DSPy's route, and stay valid that way.
+            self._keyed = SimpleNamespace(engine=None, model_type=lm.model_type, kwargs=lm.kwargs)
+        self.is_cached_by_dspy: bool = self._call.cache
+
+    def key(self) -> str:
+        """A hash of all that decides the reply, the server's address included."""
+        return dspy.cache.cache_key(
+            self._call.key(self._keyed) | {"server": server_of(self.lm)}, ["api_key", "timeout"]
+        )
+
+    async def from_dspys_cache(self, in_thread: InThread) -> Responses | None:
+        result = execution._cached(self._keyed, self._call)
+        return await self.send(in_thread, result) if result else None
+
+    async def send(self, in_thread: InThread, cached: Any = None) -> Responses:
+        """`in_thread` runs an engine that has no async form. Only such an engine cannot be cancelled."""
+        if not self._is_plain:
+            (once := copy(self.lm)).num_retries = 0
+            return [await in_thread(partial(once, self.request, **self._options))]
+        result = cached
+
+        async def acall(instance: dspy.BaseLM, prompt: Request, **options: Any) -> Response:
+            nonlocal result
+            result = result or await self._execute(in_thread)
+            return execution.finalize(instance, self._call, result)
+
+        await (with_callbacks(acall) if _get_active_callbacks(self.lm) else acall)(
+            self.lm, self.request, **self._options
+        )
+        return result.responses
+
+    async def _execute(self, in_thread: InThread) -> Any:
+        lm, call, request = self.lm, self._call, self._call.request
+        is_async = isinstance(lm.engine, str) or lm.async_engine is not None
+        # DSPy would send for litellm at the sight of a chat template's fields, though its own client passes them on.
+        engine, provider = execution._engine(lm, replace(call, request=without_fields(request)), is_async)
+        with error_boundary(lm.model, provider=provider, unexpected=True):
+            if isinstance(lm.engine, str) and isinstance(engine, AsyncLM15Engine):
+                first, *others = await _post(engine, with_prefix_marked(request), self.samples)
+            else:
+                complete = partial(engine.complete, request)
+                first, others = await (complete() if is_async else in_thread(complete)), []
+            result = execution._result(lm, first, call, provider)
+        # For a name that it does not know, DSPy reads the whole price list twice, which doubles a call's CPU time.
+        if isinstance(lm.engine, str) and list_price(lm.model):
+            execution._price_result(lm, result, provider, request)
+        result.responses += tuple(others)
+        result.outputs += map(response_text, others)
+        execution._store(self._keyed, call, result)
+        return result
+
+
+async def _post(engine: AsyncLM15Engine, request: Request, samples: int) -> Responses:
+    """By DSPy's own client for the provider, with `n` added and the body of an error kept."""
+    provider, routed = engine._target(request)
+    tapped, replies = copy(provider), []
+
+    async def send(wire: Any) -> Any:
+        replies.append(await provider._send(wire))
+        return replies[-1]
+
+    tapped._send = send
+    try:
+        if samples == 1:
+            return [repair_tool_arguments(await tapped.complete(routed))]
+        wire, _ = await provider._build(provider._inner._build, routed, stream=False)
+        reply = await send(replace(wire, body=json.dumps(json.loads(wire.body) | {"n": samples}).encode()))
+        if reply.status >= 400:
+            raise provider._inner._http_error(reply)
+        body = reply.json()
+        return [provider.response_from_openai_chat(body, choice=n) for n in range(len(body.get("choices") or [0]))]
+    except ProviderError as error:
+        message, delay = read_error_body(replies[-1].body) if replies else (None, None)
+        error.message, error.retry_after = message or error.message, delay or error.retry_after
+        raise
+
+
+def speaks_chat(lm: dspy.BaseLM) -> bool:
+    """Whether DSPy's own client reaches the model by chat completions, which have `n`."""
+    if not isinstance(lm.engine, str) or type(lm).__call__ is not dspy.BaseLM.__call__:
+        return False
+    call = execution.prepare(lm, Request(lm.model, (Message.user("."),)), {})
+    engine, _ = execution._engine(lm, call, True)
+    return isinstance(engine, AsyncLM15Engine) and hasattr(engine._target(call.request)[0], "response_from_openai_chat")
+
+
+def thinking_beside(request: Request) -> int:
+    """The tokens of thinking that DSPy adds to the request's limit, as it does for Claude models with a budget."""
+    if not quirks_of(request.model).budgets_thinking or anthropic.anthropic_adaptive_class(request.model):
+        return 0
+    return anthropic._reasoning_thinking_budget(request) or 0
+
+
+def has_inputs(example: dspy.Example) -> bool:
+    return example._input_keys is not None

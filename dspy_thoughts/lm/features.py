@@ -1,0 +1,97 @@
+"""What a model on a server takes, as found out by asking it, and a request fitted to that."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Self
+
+import dspy
+from dspy.lm15 import Request, Response, ThinkingPart
+from dspy.utils.exceptions import LMError
+
+from dspy_thoughts.lm.continuing import with_start
+from dspy_thoughts.lm.dspy_internals import thinking_beside
+from dspy_thoughts.lm.failures import fault_of, is_unsupported
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.quirks import quirks_of
+from dspy_thoughts.lm.templated import fields_in, fields_named, in_servers_terms, is_templated
+from dspy_thoughts.lm.thinking import allowance, with_thinking_apart
+
+REASONING_MAX_TOKENS = 16_000
+# A limit of this size or more was chosen with reasoning in mind, and is kept.
+ROOM_TO_REASON = 2048
+
+
+@dataclass(frozen=True)
+class Features:
+    refused_temperatures: frozenset[float] = frozenset()
+    refused_fields: frozenset[str] = frozenset()
+    reasoning_limits: frozenset[tuple[int, int]] = frozenset()
+    """Once the model has been seen to reason: from what size of prompt on a reply gets at most what limit."""
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(*(own | theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    def reasoning_limit(self, request: Request) -> int | None:
+        return min((limit for size, limit in self.reasoning_limits if _size(request) >= size), default=None)
+
+    def fit(self, lm: dspy.BaseLM, request: Request) -> Request:
+        config, quirks, limit = request.config, quirks_of(lm.model), request.config.max_tokens
+        budget = _own_budget(request) if quirks.budgets_thinking else 0
+        if config.temperature in self.refused_temperatures or budget or thinking_beside(request):
+            config = replace(config, temperature=None)
+        if limit and limit <= budget:
+            limit += budget
+        elif self.reasoning_limits and _is_cramped(lm, request):
+            limit = self.reasoning_limit(request)
+        if (limit := limit and max(limit, quirks.least_max_tokens)) != config.max_tokens:
+            config = replace(config, max_tokens=limit)
+        request = request if config is request.config else replace(request, config=config)
+        return in_servers_terms(request, self.refused_fields) if is_templated(lm) else with_start(request, is_local(lm))
+
+    def after_error(self, lm: dspy.BaseLM, asked: Request, sent: Request, error: LMError) -> Self | None:
+        """The features to try next, if a change to the request may mend what was refused."""
+        limit, temperature = self.reasoning_limit(asked), sent.config.temperature
+        if limit and limit == sent.config.max_tokens and (fault_of(error) == "too_long" or "max_" in error.message):
+            is_lower = limit // 2 > (asked.config.max_tokens or 0) and limit >= ROOM_TO_REASON // 2
+            # The context has no room for it beside this prompt. Beside a far shorter one it may have.
+            lower = self.reasoning_limits | {(_size(asked) // 2, limit // 2)}
+            return replace(self, reasoning_limits=lower) if is_lower else None
+        if not is_unsupported(error):
+            return None
+        if fields := fields_named(sent, error.message):
+            # A field that the user set on the model is still sent, and its refusal is for the user to see.
+            other = replace(self, refused_fields=self.refused_fields | fields)
+            return other if fields.isdisjoint(fields_in(other.fit(lm, asked))) else None
+        if temperature is not None and "temperature" in error.message.lower():
+            return replace(self, refused_temperatures=self.refused_temperatures | {temperature})
+        return None
+
+    def after_reply(self, lm: dspy.BaseLM, asked: Request, responses: Sequence[Response]) -> Self | None:
+        """The features to try next, if the model spent its limit on reasoning."""
+        if self.reasoning_limits or not any(map(_was_cut_while_reasoning, responses)) or not _is_cramped(lm, asked):
+            return None
+        return replace(self, reasoning_limits=frozenset({(0, REASONING_MAX_TOKENS)}))
+
+
+def _size(request: Request) -> int:
+    return sum(len(getattr(part, "text", "")) for message in request.messages for part in message.parts)
+
+
+def _own_budget(request: Request) -> int:
+    """Of Anthropic's `thinking` option, which DSPy passes on as it is."""
+    thinking = (request.config.extensions or {}).get("thinking")
+    return thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+
+
+def _was_cut_while_reasoning(response: Response) -> bool:
+    if response.finish_reason != "length":
+        return False
+    parts = with_thinking_apart(response).message.parts
+    return bool(response.usage.reasoning_tokens) or any(isinstance(part, ThinkingPart) for part in parts)
+
+
+def _is_cramped(lm: dspy.BaseLM, request: Request) -> bool:
+    """Whether the limit was chosen with no thought of reasoning."""
+    own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
+    has_budget = allowance(request) or _own_budget(request) or thinking_beside(request)
+    return not (own_limit or has_budget) and (request.config.max_tokens or ROOM_TO_REASON) < ROOM_TO_REASON

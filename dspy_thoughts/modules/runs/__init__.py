@@ -1,0 +1,1 @@
+"""The state of one run of each kind of search. A module keeps none of it."""

@@ -1,0 +1,161 @@
+"""The model's side of one tree search: puts the tree's questions to the roles."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.lm.compact import as_lines
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.reading import lines_in
+from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
+from dspy_thoughts.runtime.client import ModelClient, Prefetch
+from dspy_thoughts.runtime.loop import run_sync
+from dspy_thoughts.scoring.ballots import vote
+from dspy_thoughts.scoring.judge import Judge
+from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.search.bounds import sample_calls
+from dspy_thoughts.search.choice import Choice
+from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.steps import StepByStep
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines, is_built_in
+from dspy_thoughts.search.tree import Preview, Proposal
+from dspy_thoughts.signatures.tree import REJECTED, generator_inputs, value_inputs, vote_inputs, with_rejected
+
+# How many of the latest critiques the generator sees.
+LESSONS = 3
+
+
+class TreeRoles:
+    def __init__(self, program: Any, problem: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+        self._program, self._problem, self._client, self._graph = program, problem, client, graph
+        self._task, self._settings = program.rules, program.settings
+        self._judge = Judge(
+            client, program.evaluator, program.tuning, None if isinstance(self._task, StepByStep) else 0
+        )
+        self._samples = sample_calls(self._settings)
+        self._charged: set[int] = set()
+        self._failure: Thought | None = None
+        self._lessons: list[str] = []
+        self.made_by: dict[Thought, Reply] = {}
+
+    def propose(self, parents: Sequence[Thought], preview: Preview | None = None) -> list[list[Proposal]]:
+        if parents and self._failure:
+            self._learn_from(self._failure)
+        samples, config = self._samples, {"stop": ["\n\n"]} if self._runs_on() else {}
+        asks = [
+            Ask("generator", self._program.generator, self._inputs(parent), sample, config)
+            for parent in parents
+            for sample in range(samples)
+        ]
+        asked: set[bytes] = set()
+
+        def questions(parent: Thought, reply: Reply) -> list[Values]:
+            children = preview(parent, proposals(reply, self._task, parent.state)) if preview else []
+            return [self._question(child) for child in children]
+
+        async def prefetch(position: int, reply: Reply) -> list[Ask]:
+            work = partial(questions, parents[position // samples], reply)
+            return self._judge.certain_asks(await run_sync(work, may_block=not is_built_in(self._task)), asked)
+
+        most = len(asks) + len(parents) * self._settings.branching
+        early = preview and len(asks) > 1 and self._is_eager() and self._client.ledger.surely_fits(most)
+        each = iter(self._ask_for_steps(asks, prefetch if early else None))
+        return [[step for _ in range(samples) for step in proposals(next(each), self._task, p.state)] for p in parents]
+
+    def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
+        generator, inputs, samples = self._program.generator, self._inputs(parent), self._samples
+        if (
+            type(generator) is dspy.Predict
+        ):  # A user's own module has no field for the reasons, and just samples afresh.
+            generator = partial(generator, signature=with_rejected(generator.signature))
+            inputs[REJECTED] = "\n".join(dict.fromkeys(f"{step.text} ({step.reason})" for step in rejected))
+        replies = self._ask_for_steps([Ask("generator", generator, inputs, samples + n) for n in range(samples)])
+        return [step for reply in replies for step in proposals(reply, self._task, parent.state)]
+
+    def credit(self, thought: Thought, proposal: Proposal) -> None:
+        if reply := proposal.call:
+            self.made_by[thought] = reply
+            # One reply may hold several steps. The first bears its cost.
+            if id(reply) not in self._charged:
+                self._charged.add(id(reply))
+                reply.charge(thought)
+
+    def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
+        if self._settings.evaluation == "vote":
+            ballot = partial(vote_inputs, self._task, self._problem)
+            vote(self._client, self._program.evaluator, rivals, self._settings.ballot_size, ballot, choice)
+        else:
+            self._judge.score(rivals, [self._question(thought) for thought in rivals], choice)
+
+    def reflect(self, failure: Thought) -> None:
+        # The critique is asked for with the next proposal, so that none is paid for and never read.
+        self._failure = failure
+
+    def threshold(self) -> float | None:
+        # A share of votes says nothing about a thought's own chances.
+        return None if self._settings.evaluation == "vote" or self._judge.stale else self._settings.threshold
+
+    def check_budget(self) -> None:
+        self._client.ledger.check()
+
+    def _ask_for_steps(self, asks: Sequence[Ask], prefetch: Prefetch | None = None) -> list[Reply]:
+        replies = self._client.ask(asks, prefetch)
+        for reply in replies:
+            self._client.reject_empty(reply, {"steps": reply.outputs.get("steps") or reply.outputs.get("step")})
+        return replies
+
+    def _runs_on(self) -> bool:
+        """Asked for one free-form step, a small local model writes on through all the others. It gets a paragraph."""
+        generator = self._program.generator
+        free_form = isinstance(self._task, StepByStep) and self._settings.generation == "sample"
+        lm = model_of(generator, self._client.lm) if free_form and type(generator) is dspy.Predict else None
+        return lm is not None and is_local(lm)
+
+    def _is_eager(self) -> bool:
+        """By default, where no value can be wasted: on a level that holds a solution, or on a state's twin."""
+        settings, task = self._settings, self._task
+        safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
+        wanted = safe if settings.eager is None else settings.eager
+        return wanted and settings.evaluation == "value" and type(self._program.generator) is dspy.Predict
+
+    def _question(self, thought: Thought) -> Values:
+        return value_inputs(self._task, self._problem, self._graph[thought.parents[0]], thought)
+
+    def _inputs(self, parent: Thought) -> Values:
+        lessons = "\n".join(self._lessons[-LESSONS:])
+        return generator_inputs(self._task, self._problem, parent.state, self._settings, lessons)
+
+    def _learn_from(self, failure: Thought) -> None:
+        self._failure = None
+        steps = [thought.text for thought in self._graph.lineage(failure)[1:]]
+        steps += [f"{t.text} ({t.reason})" for t in self._graph.thoughts if t.parents == [failure.id] and t.reason]
+        inputs = {**self._problem, "attempt": "\n".join(steps)}
+        [reply] = self._client.ask([Ask("reflector", self._program.reflector, inputs)])
+        reply.charge(failure)
+        if not reply.fault and (critique := reply.outputs.get("critique")):
+            failure.complaint = critique
+            self._lessons.append(critique)
+
+
+def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
+    """The steps in a generator's reply. If it was cut off, the last is not to be trusted."""
+    if reply.fault == NOT_SENT:
+        return []
+    written = as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step", "")]
+    texts = [_without_bullet(str(text or "").strip(), task, state) for text in written]
+    faults = [None] * (len(texts) - 1) + [reply.fault]
+    return [
+        Proposal(text, fault or (None if text else "empty"), reply) for text, fault in zip(texts, faults, strict=True)
+    ]
+
+
+def _without_bullet(text: str, task: TreeTask, state: Any) -> str:
+    """A step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
+    if len(lines := lines_in(text)) == 1 and lines[0] != text:
+        try:
+            task.step(state, text)
+        except IllegalThought:
+            return lines[0]
+    return text

@@ -1,0 +1,74 @@
+"""The saved form of a program: DSPy's state file, plus what it takes to rebuild the module around it."""
+
+from pathlib import Path
+from typing import Any
+
+import dspy
+from dspy.utils.saving import get_dependency_versions
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.saving.files import write_whole
+from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.signatures.types import SignatureSpec
+
+# The newest that is read. A program with no weights is written as format 1.
+FORMAT = 2
+
+
+class Manifest(BaseModel):
+    """Stands in the file under `metadata.dspy_thoughts`. Its names are compared, never imported."""
+
+    format: int
+    module: str
+    task: str | None
+    signature: SignatureSpec
+    roles: dict[str, list[str]]
+    """Each predictor's field names. DSPy's own state goes by position."""
+    role_models: dict[str, ModelName]
+
+    @classmethod
+    def of(cls, program: Any) -> "Manifest":
+        roles = dict(program.named_predictors())
+        return cls(
+            format=FORMAT if program.tuning.screen and program.tuning.screen.weights else 1,
+            module=class_name(type(program)),
+            task=None if type(program.task) is Task else class_name(type(program.task)),
+            signature=SignatureSpec.of(program.signature),
+            roles={name: list(role.signature.fields) for name, role in roles.items()},
+            role_models={name: ModelName.of(role.lm) for name, role in roles.items() if role.lm},
+        )
+
+
+def class_name(cls: type) -> str:
+    """The bare name, marked if the class is this package's own, so that a user's namesake is not taken for it."""
+    return f"dspy_thoughts.{cls.__name__}" if cls.__module__.startswith("dspy_thoughts.") else cls.__name__
+
+
+def write_program(program: Any, path: Path) -> None:
+    if path.suffix != ".json":
+        raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
+    content = program_json(program)
+    for name, weights in weights_files(program).items():  # First, so that no program names a file that is not there.
+        write_whole(path.with_name(name), weights)
+    write_whole(path, content)
+
+
+def weights_files(program: Any) -> dict[str, bytes]:
+    """What stands beside a search's file, by name."""
+    weights = program.tuning.screen and program.tuning.screen.weights
+    return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
+
+
+def program_json(program: Any) -> bytes:
+    """A search's file."""
+    bare = program.deepcopy()
+    bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
+    if lm := program.lm or (None if program.tuning.model else dspy.settings.lm):
+        bare.tuning.model = ModelName.of(lm)
+    if (screen := bare.tuning.screen) and screen.weights:
+        apart = screen.weights.model_copy(update={"safetensors": None})
+        bare.tuning.screen = screen.model_copy(update={"weights": apart})
+    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
+    return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"

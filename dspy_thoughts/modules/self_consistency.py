@@ -1,0 +1,28 @@
+"""Self-consistency (Wang et al., 2022)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from dspy_thoughts.modules.base import TEMPERATURES, Axes
+from dspy_thoughts.modules.direct import Direct
+from dspy_thoughts.modules.runs.graph import GraphRun
+from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import Values
+
+
+class SelfConsistency(Direct):
+    """`samples` chains of thought, and a vote on their answers.
+
+    With `lead`, it stops sampling once one answer is that many votes ahead.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
+
+    def plan(self, run: GraphRun) -> list[Thought]:
+        return run.aggregate(run.generate([run.root]), by="count")
+
+    def tuning_space(self) -> Axes:
+        return {"samples": [3, 5, 9], "temperature": TEMPERATURES}
+
+    def _planned_calls(self, inputs: Values) -> int | None:
+        return self.settings.samples

@@ -1,0 +1,1 @@
+"""Hold a whole tuning to its cap."""

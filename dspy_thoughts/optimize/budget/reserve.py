@@ -1,0 +1,51 @@
+"""How much of a tuning's cap is kept back for the final test."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.optimize.budget.tuning_budget import Amount, TuningBudget
+
+MARGIN = 1.2
+# A test that would take more of the cap than this is run on fewer problems, so that there is something to test.
+MOST = 2 / 3
+# How long a test takes cannot be told from calls that came from a cache.
+SECONDS_KEPT = 1 / 3
+# Until it is measured, a program with demos is taken to cost this many times the calls, tokens and dollars.
+WITH_DEMOS = np.array([1, 3, 3, 0])
+
+
+def cost_of(evaluation: Evaluation, summary: Callable[..., Amount] = np.mean) -> Amount:
+    """For one problem, the judge's part included."""
+    each = [
+        [r.calls + r.judge_calls, r.tokens + r.judge_tokens, (r.cost or 0) + r.judge_cost, 0]
+        for r in evaluation.results
+    ]
+    return summary(each, axis=0)
+
+
+class Reserve:
+    def __init__(self, budget: TuningBudget, problems: int) -> None:
+        self._budget, self._problems = budget, problems
+        self.costs: dict[str, Amount] = {}
+        """What each method of the test is expected to cost on one problem."""
+
+    def guess(self, untuned: Amount, chain: Amount, baselines: bool) -> None:
+        self.costs = {"untuned": untuned, "tuned": untuned * WITH_DEMOS}
+        if baselines:
+            tuned_chain = chain * WITH_DEMOS
+            self.costs |= {"direct": chain, "chain of thought": chain, "tuned chain of thought": tuned_chain}
+            self.costs["tuned self-consistency"] = 5 * tuned_chain
+
+    def amount(self, tuned: Amount | None = None) -> Amount:
+        """With `tuned`, enough too if a program of that cost should turn out the best."""
+        costs = self.costs | ({} if tuned is None else {"tuned": np.maximum(self.costs.get("tuned", 0), tuned)})
+        kept = np.minimum(MARGIN * self._problems * sum(costs.values()) + self._budget.largest, MOST * self._budget.cap)
+        kept[3] = SECONDS_KEPT * np.nan_to_num(self._budget.cap[3], posinf=0)
+        return kept
+
+    def affordable(self) -> int:
+        """How many test problems the rest of the cap should pay for."""
+        each, left = sum(self.costs.values(), np.zeros(4)), self._budget.left() - self._budget.largest
+        return int(min([self._problems, *(left[each > 0] / (MARGIN * each[each > 0]))]))

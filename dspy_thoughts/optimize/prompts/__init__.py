@@ -1,0 +1,1 @@
+"""Compile each role's prompt on its labelled states, choose among the candidates, and calibrate."""

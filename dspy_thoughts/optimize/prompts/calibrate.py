@@ -1,0 +1,53 @@
+"""Fit a calibration to an evaluator's values on labelled states, or to a vote's agreement on whole problems."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from dspy_thoughts.eval.evaluation import Result
+from dspy_thoughts.eval.evaluator import Valued
+from dspy_thoughts.scoring.calibration import Calibration, Line, log_odds
+
+# States of each label that a line needs.
+FEWEST = 3
+# A slope that is flat or falling would erase the ranking, or reverse it on the strength of a small sample.
+LEAST_SLOPE = 0.01
+# Where a few problems say little, confidence stays near the agreement: it is as if each of these had held for two.
+PRIOR = [(0.6, 0.6), (0.6, 0.6), (0.9, 0.9), (0.9, 0.9)]
+
+
+def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibration | None:
+    """From each problem's uncalibrated confidence and score. A proof needs no calibration."""
+    seen = [(result.confidence, result.score) for result in results if result.confidence not in (None, 1)]
+    if not seen:
+        return None
+    raw, scores = np.array(seen + PRIOR, float).T
+    wins = np.repeat([True, False], len(raw))
+    # Agreement spans a narrow range, so its slope has to be free to be steep.
+    return Calibration(fingerprint=fingerprint, overall=_line([*raw, *raw], wins, np.r_[scores, 1 - scores], 100))
+
+
+def calibrate(valued: Sequence[Valued], fingerprint: str) -> Calibration | None:
+    """One line for all depths, and one for each depth with enough labels. None if there are too few in all."""
+    if not (overall := _fit(valued)):
+        return None
+    depths = sorted({state.depth for state, _ in valued})
+    lines = {depth: _fit([(state, value) for state, value in valued if state.depth == depth]) for depth in depths}
+    by_depth = {depth: line for depth, line in lines.items() if line}
+    return Calibration(fingerprint=fingerprint, overall=overall, by_depth=by_depth)
+
+
+def _fit(valued: Sequence[Valued]) -> Line | None:
+    wins = np.array([state.wins for state, _ in valued])
+    if min(wins.sum(), (~wins).sum()) < FEWEST:
+        return None
+    return _line([value for _, value in valued], wins, np.array([state.weight for state, _ in valued]))
+
+
+def _line(values: Sequence[float], wins: np.ndarray, weights: np.ndarray, freedom: float = 1) -> Line:
+    odds = np.array([[log_odds(value)] for value in values])
+    model = LogisticRegression(C=freedom).fit(odds, wins, sample_weight=weights)
+    if (slope := float(model.coef_[0, 0])) >= LEAST_SLOPE:
+        return slope, float(model.intercept_[0])
+    return LEAST_SLOPE, log_odds(np.average(wins, weights=weights)) - LEAST_SLOPE * float(odds.mean())

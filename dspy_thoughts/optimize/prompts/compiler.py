@@ -1,0 +1,239 @@
+"""Compile one role: label its states, make candidate prompts with stock teleprompters, try them, and calibrate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+
+import dspy
+from pydantic import BaseModel
+from scipy import stats
+
+from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
+from dspy_thoughts.eval.evaluator import Valued, rival_contests
+from dspy_thoughts.eval.intervals import Estimate
+from dspy_thoughts.eval.running import is_timed
+from dspy_thoughts.modules.pipelines import within
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.labels.chain_steps import ANSWERS
+from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
+from dspy_thoughts.optimize.labels.rollouts import Labels
+from dspy_thoughts.optimize.labels.sampling import balanced, hold_out, thinned, worth_learning
+from dspy_thoughts.optimize.prompts.calibrate import calibrate
+from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt
+from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.scoring.calibration import fingerprint
+
+# How many validation states decide between prompts. Valuing a state costs one token of reply, so it can have more.
+TRIED_STATES = 64
+VALUE_TRIED_STATES = 256
+# The most states that a teleprompter gets to train on, and again to validate on.
+TELEPROMPTER_STATES = 64
+# Characters. Demos are paid for at every call, so by default a prompt gets half as many of these.
+LONG_STATE = 250
+
+Ways = Sequence[tuple[dspy.BaseLM | None, int]]
+
+
+class CompiledRole(BaseModel):
+    """A role's best prompts and what they were trained on, or else why it has none."""
+
+    finalists: list[Prompt] = []
+    note: str | None = None
+    train_keys: list[str] = []
+    sources: dict[str, int] = {}
+    rollouts: int = 0
+    on_problems: bool = False
+    answer_ranking: Estimate | None = None
+    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    teleprompters: Mapping[str, Sequence[Choice]]
+    demos: int
+    candidates: int
+    seed: int
+    fewer_if_long: bool = False
+
+
+@dataclass(frozen=True)
+class RoleCompiler:
+    recipe: Recipe
+    labeller: Labeller
+    budget: TuningBudget
+    data: Splits
+    given: Sequence[LabelledState] = ()
+
+    def compile(self, target: SearchPath, name: str, ways: Ways = ()) -> CompiledRole:
+        """An evaluator is calibrated for each of the `ways` that it may be asked in."""
+        cuts = len(self.budget.cut_short)
+        role = self._compile(target, name, ways, Random(f"{self.recipe.seed} {name}"))
+        role.cut_short = len(self.budget.cut_short) > cuts
+        if role.cut_short and not role.finalists:
+            role.note = "its share of the cap ran out"
+        return role
+
+    def labels(
+        self,
+        target: SearchPath,
+        name: str,
+        split: str,
+        enough: int | None,
+        part: float,
+        given: Sequence[LabelledState] = (),
+    ) -> Labels:
+        """The role's states on one split, as far as `part` of the cap goes. Enough of the user's own make it free."""
+        found: list[Labels] = []
+        if useful_count(given) < (enough or 2 * self.recipe.demos):
+            stage = f"Labelling {'validation' if split == 'val' else split} states: {within(target.path, name)}"
+            with self.budget.share(stage, part):
+                for batch in self.labeller.batches(
+                    target, name, getattr(self.data, split), stage, enough, self.budget.is_capped
+                ):
+                    found.append(batch)
+        labels = Labels.sum(found)
+        return labels._replace(states=overruled([] if labels.flaw else labels.states, given))
+
+    def objective(
+        self, target: SearchPath, name: str, states: Sequence[LabelledState], split: str, limit: int, rng: Random
+    ) -> Objective:
+        if states:
+            return OnStates(target, name, thinned(states, limit, rng))
+        groups = [[example] for example in getattr(self.data, split)]
+        return OnProblems(
+            target.narrowed() if name in ("generator", "answerer") else target, name, groups, self.labeller.scorer
+        )
+
+    def _compile(self, target: SearchPath, name: str, ways: Ways, rng: Random) -> CompiledRole:
+        if not getattr(target.search, name).predictors():
+            return CompiledRole(note="it has no prompt")
+        given, demos, by_oracle = self.given_for(target, name), self.recipe.demos, self.labeller.by_oracle(target, name)
+        enough = 2 * demos if by_oracle else demos  # An oracle's labels cost only the search.
+        labels = self.labels(target, name, "train", enough // 2 if name == "answerer" else enough, 0.4, given["train"])
+        if not (train := worth_learning(labels.states, 2 * demos)):
+            return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
+        if train[0].is_value and len({state.wins for state in train}) == 1:
+            return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
+        val: list[LabelledState] = []
+        graded = all(state.grade for state in train) and (by_oracle or name not in ("generator", "answerer"))
+        if name == "evaluator" or graded:
+            is_cheap = by_oracle or target.search.settings.whole_chains  # The trials need most of those chains anyway.
+            val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
+            val = [state for state in val if name == "evaluator" or state.grade]
+        if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
+            train, val = hold_out(train, val)
+        prompts = [Prompt.of(UNTUNED, getattr(target.search, name))]
+        with self.budget.share(f"Compiling the {name}", 0.6):
+            for prompt in self._candidates(target, name, train, val or train, rng):
+                prompts += [prompt] * all(prompt.wordings != known.wordings for known in prompts)
+        limit = VALUE_TRIED_STATES if train[0].is_value else TRIED_STATES
+        halving = SuccessiveHalving(self.objective(target, name, val, "val", limit, rng), prompts)
+        with self.budget.share(f"Trying {name} prompts"):
+            halving.run(
+                within(target.path, name),
+                self.labeller.scorer.progress,
+                self.budget.is_capped or is_timed(target.program),
+            )
+        finalists = halving.ranked()[:FINALISTS]
+        ranking = _answer_ranking(halving.tried[finalists[0].name]) if val and finalists else None
+        if train[0].is_value and val:
+            self._calibrate(target, halving, finalists, ways)
+        if len(finalists) < FINALISTS:  # The cap ended the trying early, so the study is left to try a compiled prompt.
+            finalists = [prompt for prompt in prompts[1:] if prompt not in finalists][-1:] + finalists
+        return CompiledRole(
+            finalists=finalists,
+            train_keys=[state.key for state in train],
+            sources={source: len(some) for source, some in group_by(train, lambda state: state.source).items()},
+            rollouts=labels.won + labels.lost,
+            on_problems=not val,
+            answer_ranking=ranking,
+        )
+
+    def _candidates(
+        self, target: SearchPath, name: str, train: list[LabelledState], val: list[LabelledState], rng: Random
+    ) -> Iterator[Prompt]:
+        """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws."""
+        role, demos, teacher = getattr(target.search, name), self.recipe.demos, self.labeller.policy.teacher
+        if self.recipe.fewer_if_long and fmean(len(str(state.example().toDict())) for state in train) > LONG_STATE:
+            demos //= 2
+
+        def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> Prompt:
+            self.labeller.scorer.progress(f"Compiling the {within(target.path, name)}", 0, 1)
+            states = _own_first(train, size, rng), balanced(val, size, rng)
+            return Prompt.of(label, run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher))
+
+        yield Prompt.of("no-demos", role.reset_copy())
+        if choices := self.recipe.teleprompters.get(name):
+            # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
+            start, labels = role, []
+            for choice in choices:
+                labels.append(choice if isinstance(choice, str) else type(choice).__name__)
+                size = demos if choice == "labeled" else TELEPROMPTER_STATES
+                yield (prompt := compiled("+".join(labels), choice, size, start))
+                start = prompt.on(role)
+            return
+        wanted = {field for predictor in role.predictors() for field in predictor.signature.output_fields}
+        if wanted <= set(train[0].example().keys()):
+            plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
+        else:
+            # The labels hold no reasoning, so the model has to write its own, and those that end right are kept.
+            bootstrap = dspy.BootstrapFewShot(max_bootstrapped_demos=min(demos, 4), max_labeled_demos=0)
+            plans = [(f"bootstrap-{n}", bootstrap, 2 * demos) for n in range(1, min(self.recipe.candidates, 2) + 1)]
+        for plan in plans:
+            yield (prompt := compiled(*plan))
+        if teacher:
+            yield compiled(f"{prompt.name}+gepa", "gepa", 2 * demos, prompt.on(role))
+
+    def _calibrate(self, target: SearchPath, halving: SuccessiveHalving, finalists: list[Prompt], ways: Ways) -> None:
+        with self.budget.share("Calibrating"):
+            for lm, size in dict.fromkeys([own := (None, target.search.settings.value_batch), *ways]):
+                search = target.search.replace(value_batch=size)
+                if lm:
+                    search.evaluator.set_lm(lm)
+                for prompt in finalists:
+                    tried = halving.tried[prompt.name]
+                    if (lm, size) != own:
+                        tried = OnStates(target.holding(search), "evaluator", []).run(
+                            prompt, [state for state, _ in tried]
+                        )
+                    mark = fingerprint(prompt.on(search.evaluator), search.settings, search.default_lm())
+                    prompt.calibrations += filter(None, [calibrate(tried, mark)])
+
+    def given_for(self, target: SearchPath, name: str) -> dict[str, list[LabelledState]]:
+        """The user's states by split. Those of test problems are dropped, and those of unknown ones shared out."""
+        homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
+        tested = [list(map(str, example.inputs().values())) for example in self.data.test]
+        found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
+        fields = target.search.roles()[name].input_fields.keys()
+        for state in self.given:
+            if state.role == within(target.path, name) and state.inputs.keys() == fields:
+                problem = {field: state.inputs.get(field) for field in target.search.signature.input_fields}
+                by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
+                home = homes.get(digest(problem)) or homes.get(state.problem_id)
+                if not home:
+                    # A pipeline may rename or add to a problem's inputs, so its search's rows are known by their text.
+                    text = " ".join(map(str, state.inputs.values()))
+                    home = "test" if target.path and any(all(v in text for v in own) for own in tested) else by_lot
+                found[home].append(state.model_copy(update={"role": name}))
+        return found
+
+
+def _answer_ranking(tried: Sequence[Valued]) -> Estimate | None:
+    contests = rival_contests([(state, value) for state, value in tried if state.group.endswith(ANSWERS)])
+    if not contests:
+        return None
+    # Wilson's interval, which unlike Student's is wide for a few problems that were all ranked right.
+    low, high = stats.binomtest(round(sum(contests)), len(contests)).proportion_ci(method="wilson")
+    return Estimate(mean=fmean(contests), low=low, high=high, n=len(contests))
+
+
+def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
+    """A balanced draw, in which what a person labelled is passed over last."""
+    own = [state for state in states if state.source not in OWN_SOURCES]
+    return balanced(own if useful_count(own) >= count else states, count, rng)

@@ -1,0 +1,124 @@
+"""Find a role's best prompts by successive halving, on labelled states or on whole problems."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+from typing import Any, Protocol
+
+import dspy
+
+from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.evaluator import rival_ranking
+from dspy_thoughts.eval.progress import Progress, counting
+from dspy_thoughts.eval.running import client_for, do_all
+from dspy_thoughts.eval.states import raw_values
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, with_prompt
+from dspy_thoughts.optimize.prompts.teleprompters import grade
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.runtime.asks import Ask
+
+FINALISTS = 2
+# A first round on fewer items than this would drop prompts by chance.
+FEWEST = 4
+
+Tried = list[tuple[Any, float]]
+
+
+class Objective(Protocol):
+    target: SearchPath
+    groups: Sequence[Sequence[Any]]
+    """Items that belong together, such as the states of one beam."""
+
+    def run(self, prompt: Prompt, items: Sequence[Any]) -> Tried: ...
+
+    def score(self, tried: Tried) -> float: ...
+
+
+@dataclass
+class OnStates:
+    """One call for each state. An evaluator of values goes by how it ranks rivals, and others by their mean grade."""
+
+    target: SearchPath
+    role: str
+    groups: Sequence[Sequence[LabelledState]]
+
+    def run(self, prompt: Prompt, items: Sequence[LabelledState]) -> Tried:
+        search = self.target.search
+        role = prompt.on(getattr(search, self.role))
+        with client_for(search).open() as client:
+            if all(state.is_value for state in items):
+                return raw_values(client, role, items)
+            replies = client.ask([Ask(self.role, role, state.inputs) for state in items])
+        pairs = zip(items, replies, strict=True)
+        jobs = [
+            lambda state=state, reply=reply: grade(state, {} if reply.fault else reply.outputs)
+            for state, reply in pairs
+        ]
+        grades = do_all(client_for(search), jobs, in_turn=all(state.source != "rollouts" for state in items))
+        return [(state, found.score) for state, found in zip(items, grades, strict=True)]
+
+    def score(self, tried: Tried) -> float:
+        return rival_ranking(tried) if tried[0][0].is_value else fmean(found for _, found in tried)
+
+
+@dataclass
+class OnProblems:
+    """The final metric, for a role whose replies cannot be graded one by one for less."""
+
+    target: SearchPath
+    role: str
+    groups: Sequence[Sequence[dspy.Example]]
+    scorer: Scorer
+
+    def run(self, prompt: Prompt, items: Sequence[dspy.Example]) -> Tried:
+        program = self.target.holding(with_prompt(self.target.search, self.role, prompt)).program
+        return list(zip(items, self.scorer.evaluate(program, items).scores, strict=True))
+
+    def score(self, tried: Tried) -> float:
+        return fmean(found for _, found in tried)
+
+
+@dataclass
+class SuccessiveHalving:
+    """All get a quarter of the items, the better half gets half, and so on. It can be broken off at any point."""
+
+    objective: Objective
+    prompts: list[Prompt]
+    tried: dict[str, Tried] = field(default_factory=dict)
+
+    def run(self, role: str, progress: Progress, in_turn: bool) -> None:
+        """Under a cap the prompts run `in_turn`, so that some of them finish a round that is broken off."""
+        groups, start = self.objective.groups, 0
+        for rung, share in enumerate((4, 2, 1), 1):
+            end = max(-(-len(groups) // share), min(FEWEST, len(groups)))
+            if not (items := [item for group in groups[start:end] for item in group]):
+                continue
+            jobs = [partial(self._try, prompt, items) for prompt in self.prompts]
+            count = counting(progress, f"Trying {role} prompts, round {rung}", len(jobs))
+            do_all(client_for(self.objective.target.program), jobs, in_turn=in_turn, count=count)
+            self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
+
+    def _try(self, prompt: Prompt, items: list[Any]) -> None:
+        self.tried[prompt.name] = self.tried.get(prompt.name, []) + self._fitted(prompt, items)
+
+    def _fitted(self, prompt: Prompt, items: list[Any]) -> Tried:
+        """Halve the prompt's demos for as long as they make it outgrow the model's context."""
+        tried, overflows = self._run(prompt, items)
+        if overflows and prompt.name != UNTUNED:
+            _, unavoidable = self._run(prompt.with_demos(0), items)
+            while overflows > unavoidable and prompt.demos:
+                prompt.wordings = prompt.with_demos(prompt.demos // 2).wordings
+                tried, overflows = self._run(prompt, items)
+        return tried
+
+    def _run(self, prompt: Prompt, items: list[Any]) -> tuple[Tried, int]:
+        with client_for(self.objective.target.program).open() as client:
+            return self.objective.run(prompt, items), client.bad_replies["too_long"]
+
+    def ranked(self) -> list[Prompt]:
+        """Those that have been tried, best first, on the items that all of them have had."""
+        started = [prompt for prompt in self.prompts if prompt.name in self.tried]
+        common = min((len(self.tried[prompt.name]) for prompt in started), default=0)
+        return sorted(started, key=lambda prompt: -self.objective.score(self.tried[prompt.name][:common]))

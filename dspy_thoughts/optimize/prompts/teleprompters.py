@@ -1,0 +1,151 @@
+"""Run any stock teleprompter on one role, with that role's own examples and metric."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import dspy
+from dspy.teleprompt import Teleprompter
+from dspy.utils.exceptions import AdapterParseError
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.lm.tags import without_markers
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import copy_of
+from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.values import model_of, value
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.selection.equality import Equality
+
+Choice: TypeAlias = Teleprompter | str
+
+
+def _unset(*_: Any, **__: Any) -> float:
+    raise NotImplementedError("A role's own metric takes this one's place.")
+
+
+def _demos(count: int) -> Values:
+    return {"max_bootstrapped_demos": min(count, 4), "max_labeled_demos": count}
+
+
+# By name, in small sizes. Each is made from the number of demos and the model that writes prompts.
+STOCK: Mapping[str, Callable[[int, dspy.BaseLM], Teleprompter]] = {
+    "labeled": lambda n, lm: dspy.LabeledFewShot(k=n),
+    "bootstrap": lambda n, lm: dspy.BootstrapFewShot(**_demos(n)),
+    "random-search": lambda n, lm: dspy.BootstrapFewShotWithRandomSearch(_unset, num_candidate_programs=4, **_demos(n)),
+    "copro": lambda n, lm: dspy.COPRO(lm, breadth=4, depth=2),
+    "mipro": lambda n, lm: dspy.MIPROv2(_unset, prompt_model=lm, task_model=lm, auto="light", **_demos(n)),
+    "simba": lambda n, lm: dspy.SIMBA(
+        metric=_unset, bsize=16, num_candidates=3, max_steps=3, max_demos=n, prompt_model=lm
+    ),
+    "gepa": lambda n, lm: dspy.GEPA(_unset, max_full_evals=3, reflection_lm=lm),
+}
+
+
+class Role(dspy.Module):
+    """One role as a program of its own, asked just as a search asks it. A bad reply is an empty prediction."""
+
+    def __init__(
+        self, role: dspy.Module, settings: Settings, example: LabelledState, default: dspy.BaseLM | None
+    ) -> None:
+        super().__init__()
+        self.role, self.settings, self.gives_values = copy_of(role), settings, example.is_value
+        self.judging = example.role.endswith("evaluator")
+        # The role's model is given as DSPy's setting, which is where teleprompters put their teacher's.
+        # A second model within the role is pinned at each call, since they erase pins.
+        main = model_of(role, default)
+        self.pins = [None if (lm := predictor.lm or default) is main else lm for predictor in role.predictors()]
+        self.role.set_lm(None)
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
+            predictor.lm = pin or predictor.lm
+        with ModelClient(self.settings, judging=self.judging).open() as client:
+            if self.gives_values:
+                [(found, [reply, *_], _)] = value(client, self.role, [inputs])
+            else:
+                [reply] = client.ask([Ask("other", self.role, inputs)])
+        if dspy.settings.trace is not None and not reply.fault:
+            dspy.settings.trace.extend(
+                (role, without_markers(given), _plain(pred)) for role, given, pred in reply.trace
+            )
+        outputs = {} if reply.fault else _plain(reply.outputs)
+        return dspy.Prediction(**{**outputs, **({"value": found} if self.gives_values and outputs else {})})
+
+
+def run_stock(
+    choice: Choice,
+    search: SearchModule,
+    role: dspy.Module,
+    train: Sequence[LabelledState],
+    val: Sequence[LabelledState],
+    *,
+    demos: int,
+    teacher: dspy.BaseLM | None,
+) -> dspy.Module:
+    """The role as compiled. The user's teleprompter is left as it was."""
+    lm = model_of(role, search.default_lm())
+    stock: Any = STOCK[choice](demos, teacher or lm) if isinstance(choice, str) else copy.copy(choice)
+    states = {digest(state.inputs): state for state in (*val, *train)}
+
+    def graded(example: dspy.Example, pred: dspy.Prediction | None) -> Grade:
+        return grade(states[digest(example.inputs().toDict())], dict(pred.items()) if pred else {})
+
+    def metric(example: dspy.Example, pred: dspy.Prediction | None, trace: Any = None) -> float:
+        score = graded(example, pred).score
+        # With a trace, the question is whether to keep the reply as a demo, and any score above 0 would pass.
+        passes = score > 0.5 if train[0].is_value else score == 1
+        return score if trace is None or getattr(stock, "metric_threshold", None) is not None else passes
+
+    def with_feedback(example: dspy.Example, pred: dspy.Prediction | None, *_: Any, **__: Any) -> dspy.Prediction:
+        return dspy.Prediction(**without_markers(graded(example, pred)._asdict()))
+
+    own = {
+        "metric": (lambda example, pred: with_feedback(example, pred)) if isinstance(stock, dspy.SIMBA) else metric,
+        "metric_fn": with_feedback,
+        "task_model": lm,
+        "bsize": min(getattr(stock, "bsize", 0), len(train)),
+    }
+    if teacher:
+        own["teacher_settings"] = getattr(stock, "teacher_settings", None) or {"lm": teacher.copy()}
+        own["prompt_model"] = getattr(stock, "prompt_model", None) or teacher
+    vars(stock).update({name: setting for name, setting in own.items() if hasattr(stock, name)})
+    options: Values = {"trainset": [state.example() for state in train]}
+    if "valset" in inspect.signature(stock.compile).parameters:
+        options["valset"] = [state.example() for state in val]
+    if isinstance(stock, dspy.MIPROv2) and stock.auto is None:
+        options |= {"num_trials": 2 * (stock.num_candidates or 1), "minibatch": False}
+    # A prompt writer's replies are not held to the search's `max_tokens`.
+    writers = Settings(adapter=search.settings.adapter, concurrency=search.settings.concurrency)
+    with ModelClient(writers, lm=lm).open() as client:
+        try:
+            return stock.compile(Role(role, search.settings, train[0], search.default_lm()), **options).role
+        except AdapterParseError:
+            client.ledger.raise_failure()
+            return role  # Its prompt writer could not be understood, so it has nothing to offer.
+
+
+def grade(state: LabelledState, reply: Values) -> Grade:
+    """By the state's own means or, for the user's labels, by agreement with them."""
+    if not reply:
+        return Grade(0.0, "The reply was empty, cut off or not in the form asked for.")
+    if state.grade:
+        return state.grade(reply)
+    if state.is_value:
+        evidence = f" {state.won} of {state.rollouts} attempts from it ended right." if state.rollouts else ""
+        truth = f"This candidate {'can' if state.wins else 'cannot'} lead to a right answer.{evidence}"
+        return Grade(1 - abs(reply["value"] - state.label), truth)
+    wanted = {name: given for name, given in state.outputs.items() if name != "reasoning"} or state.outputs
+    equality = Equality(Task(), state.inputs)
+    if equality.same(equality.key(wanted), equality.key({name: reply.get(name) for name in wanted})):
+        return Grade(1.0, "That is right.")
+    return Grade(0.0, f"A good reply is:\n{show(wanted)}")
+
+
+def _plain(fields: Any) -> dspy.Prediction:
+    return dspy.Prediction(**{name: without_markers(given) for name, given in fields.items() if name != "logprobs"})

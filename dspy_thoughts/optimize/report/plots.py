@@ -1,0 +1,130 @@
+"""A tuning's plots."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import optuna
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from dspy_thoughts.optimize.report.losses import CAUSES
+from dspy_thoughts.optimize.report.report import Report, RoleReport
+
+BLUE, GREEN, ORANGE, GREY = "#2f6db5", "#16794a", "#d9822b", "#9aa2ad"
+MARKERS = "sD^vP<>X"
+# With fewer trials than this, importance is noise.
+FEWEST_TRIALS = 4
+
+
+def pictures(report: Report) -> dict[str, bytes]:
+    """PNG files by name. One that has nothing to show is left out."""
+    plots: dict[str, Callable[[Any], None]] = {}
+    if report.trials:
+        plots |= {"score_against_tokens": partial(_front, report), "history": partial(_history, report)}
+    if importances := _importances(report):
+        plots["importance"] = partial(_importance, importances)
+    if report.losses:
+        plots["losses"] = partial(_losses, report)
+    for name, role in report.roles.items():
+        plots |= {f"reliability.{name}": partial(_reliability, name, role)} if role.reliability else {}
+    return {f"plots/{name}.png": _png(draw) for name, draw in plots.items()}
+
+
+def _png(draw: Callable[[Any], None]) -> bytes:
+    figure, file = Figure(figsize=(8, 4.2), dpi=110), io.BytesIO()
+    draw(axes := figure.subplots())
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(file, format="png", bbox_inches="tight")
+    return file.getvalue()
+
+
+def _front(report: Report, axes: Any) -> None:
+    def places(trials: Any) -> list[list[float]]:
+        return [[t.evaluation.tokens for t in trials], [t.evaluation.score.mean for t in trials]]
+
+    axes.scatter(*places([t for t in report.trials if not t.pruned]), color=GREY, label="trials (validation)")
+    axes.step(*places(report.front), where="post", marker="o", color=BLUE, label="Pareto front (validation)")
+    tested = {name: found for name, found in report.test.items() if found.tokens}
+    for marker, (name, found) in zip(MARKERS, tested.items(), strict=False):
+        score = found.score
+        bars = (
+            None if score.low is None or score.high is None else [[score.mean - score.low], [score.high - score.mean]]
+        )
+        colour = GREEN if name == "tuned" else ORANGE
+        axes.errorbar(found.tokens, score.mean, bars, fmt=marker, color=colour, elinewidth=0.6, label=f"{name} (test)")
+    if all(trial.evaluation.tokens for trial in report.trials):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: f"{tokens:,.0f}"))
+    axes.set(
+        title="Score against cost, with 95% intervals", xlabel="tokens a problem", ylabel="score", ylim=(-0.03, 1.03)
+    )
+
+
+def _history(report: Report, axes: Any) -> None:
+    for pruned, style in {
+        False: {"color": BLUE, "label": "finished"},
+        True: {"color": GREY, "label": "pruned"},
+    }.items():
+        if trials := [trial for trial in report.trials if trial.pruned == pruned]:
+            axes.scatter([trial.number for trial in trials], [t.evaluation.score.mean for t in trials], **style)
+    best = accumulate((0 if trial.pruned else trial.evaluation.score.mean for trial in report.trials), max)
+    axes.step([trial.number for trial in report.trials], list(best), where="post", color=GREEN, label="best so far")
+    for trial in (trial for trial in report.trials if trial.number == report.best_trial):
+        axes.scatter(trial.number, trial.evaluation.score.mean, 180, "none", edgecolors=ORANGE, label="chosen")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(title="Optimisation history", xlabel="trial (0 is untuned)", ylabel="validation score", ylim=(-0.03, 1.03))
+
+
+def _importances(report: Report) -> dict[str, float]:
+    """By Optuna's default method, with "unused" as one more value of a setting that only some trials have."""
+    trials = [trial for trial in report.trials if trial.point and not trial.pruned]
+    columns = {name: [str(trial.point.get(name, "unused")) for trial in trials] for t in trials for name in t.point}
+    kinds = {
+        n: optuna.distributions.CategoricalDistribution(sorted(set(c))) for n, c in columns.items() if len(set(c)) > 1
+    }
+    if len(trials) < FEWEST_TRIALS or len({trial.evaluation.score.mean for trial in trials}) < 2 or not kinds:
+        return {}
+    study = optuna.create_study(direction="maximize")
+    for n, trial in enumerate(trials):
+        params = {name: columns[name][n] for name in kinds}
+        study.add_trial(
+            optuna.create_trial(params=params, distributions=dict(kinds), value=trial.evaluation.score.mean)
+        )
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.5)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _importance(importances: dict[str, float], axes: Any) -> None:
+    axes.barh(list(importances)[::-1], list(importances.values())[::-1], color=BLUE)
+    axes.set(title="What set the better half of the trials apart", xlabel="importance (PED-ANOVA)")
+
+
+def _reliability(name: str, role: RoleReport, axes: Any) -> None:
+    axes.plot([0, 1], [0, 1], ":", color=GREY, label="perfect")
+    for (label, bins), colour in zip(role.reliability.items(), (ORANGE, GREEN), strict=True):
+        values, rates, shares = zip(*bins, strict=True)
+        axes.plot(values, rates, color=colour, label=label)
+        axes.scatter(values, rates, [15 + 250 * share for share in shares], colour)
+    title = f"The {name} on {role.test_states} test states (area: share of states)"
+    axes.set(title=title, xlabel="value given", ylabel="share that can win", xlim=(-0.03, 1.03), ylim=(-0.05, 1.05))
+
+
+def _losses(report: Report, axes: Any) -> None:
+    depths = range(1, max(loss.depth for loss in report.losses) + 1)
+    below = [0] * len(depths)
+    for cause, colour in zip(CAUSES, (BLUE, ORANGE, GREY), strict=True):
+        counts = [sum((loss.cause, loss.depth) == (cause, depth) for loss in report.losses) for depth in depths]
+        axes.bar(depths, counts, bottom=below, color=colour, label=cause)
+        below = [a + b for a, b in zip(below, counts, strict=True)]
+    basis = "by the task's oracle" if report.losses[0].by_oracle else "by their finished answers"
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(
+        title=f"Where failed searches lost the answer, {basis}", xlabel="depth", ylabel="test problems", xticks=depths
+    )

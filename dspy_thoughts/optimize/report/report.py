@@ -1,0 +1,167 @@
+"""What a tuning found, on problems that it never tuned on."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import dspy
+from pydantic import BaseModel, PrivateAttr, computed_field
+from rich.console import RenderableType
+
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.eval.evaluator import DepthReport
+from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
+from dspy_thoughts.optimize import baselines
+from dspy_thoughts.optimize.baselines import NO_CASCADE
+from dspy_thoughts.optimize.report import text as report_text
+from dspy_thoughts.optimize.report.losses import Loss
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense, pareto_front
+from dspy_thoughts.optimize.training.screening import CascadeReport
+from dspy_thoughts.search.views.text import plain_text
+
+
+class RoleReport(BaseModel):
+    """One role: what changed in its prompt, and how it does by itself on the test problems."""
+
+    prompt: str
+    note: str | None = None
+    """Why the role was not compiled, or not measured."""
+    instructions: tuple[str, ...]
+    demos: tuple[int, ...]
+    """Before and after."""
+    train_states: int = 0
+    sources: dict[str, int] = {}
+    """How many of the training states had their label from each source."""
+    rollouts: int = 0
+    on_problems: bool = False
+    """Whether it is judged by the final metric on whole problems, and not state by state."""
+    test_states: int = 0
+    shared_states: int = 0
+    """How many of the test states were also among those trained on."""
+    before: float | None = None
+    after: float | None = None
+    """The mean grade or, for an evaluator of values, how often it ranks a winner above a rival that loses."""
+    gain: Estimate | None = None
+    passed_over: float | None = None
+    """Where validation kept the untuned prompt, the same figure for the best compiled one."""
+    answer_ranking: Estimate | None = None
+    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem.
+
+    This is on validation problems, since it decides whether the study may use the evaluator.
+    """
+    depths_before: list[DepthReport] = []
+    depths_after: list[DepthReport] = []
+    reliability: dict[str, list[tuple[float, float, float]]] = {}
+    """Before and after, by bin: the mean value, the share that can win, and the share of the states."""
+
+
+class Report(BaseModel):
+    """`tuned.report`. Print it, or take it apart."""
+
+    test: dict[str, Evaluation]
+    """By method: the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
+    roles: dict[str, RoleReport]
+    settings: dict[str, Any]
+    """The tuned values of the settings and models that the study varied."""
+    trials: list[Trial]
+    best_trial: int | None
+    """Its number, or None if the cap left no room to try the program that was returned."""
+    problems: dict[str, int]
+    notes: list[str]
+    """What the cap cut short, and any other reason for care."""
+    calls: int
+    tokens: int
+    """For the whole tuning, as if nothing were cached."""
+    sent_calls: int
+    sent_tokens: int
+    sent_dollars: float | None
+    """What was paid for, by all workers and over all restarts. None if a model has no known price."""
+    seconds: float
+    study: str
+    losses: list[Loss] = []
+    """Where the tuned program lost the answer to each test problem that it failed."""
+    cascades: dict[str, CascadeReport] = {}
+    """By search, which is "" for a lone one, its cheap evaluator."""
+    run_id: str | None = None
+    run_name: str | None = None
+    """None if MLflow could not be reached."""
+    tracking_uri: str = ""
+    _build: Callable[[str | Trial], dspy.Module] = PrivateAttr()
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that no other beats in both validation score and cost, cheapest first."""
+        return pareto_front(self.trials)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def recommended(self) -> str:
+        """`tuned`, unless a baseline is clearly better, or is cheaper and not clearly worse."""
+        if "tuned" not in self.test or not (rival := self.rival()):
+            return "tuned"
+        dearer = expense(self.test["tuned"]) >= expense(self.test[rival])
+        return rival if self.finding(rival) < 0 or (dearer and not self.finding(rival)) else "tuned"
+
+    def gain(self, over: str = "untuned") -> Estimate:
+        """The tuned program's score less another method's, paired by problem."""
+        return paired_gain(self.test["tuned"].scores, self.test[over].scores)
+
+    def finding(self, over: str = "untuned") -> int:
+        """1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
+        clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
+        return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
+
+    def rival(self) -> str | None:
+        """The baseline with the highest test score, and of equals the cheapest."""
+        tested = sorted(self.test.keys() & set(baselines.NAMES), key=lambda name: (expense(self.test[name]), name))
+        return max(tested, key=lambda name: self.test[name].score.mean, default=None)
+
+    def repaid_after(self) -> int | None:
+        """After how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
+        if NO_CASCADE not in self.test or "tuned" not in self.test:
+            return None
+        without, tuned, stages = self.test[NO_CASCADE], self.test["tuned"], self.cascades.values()
+        if without.cost and tuned.cost is not None:
+            cost, saving = sum(stage.dollars for stage in stages), without.cost - tuned.cost
+        else:
+            cost, saving = sum(stage.tokens for stage in stages), without.tokens - tuned.tokens
+        return math.ceil(cost / saving) if saving > 0 else None
+
+    def program(self, which: str | Trial) -> Any:
+        """A method of the test table, by its name, or a trial's program. No call is made."""
+        return self._build(which)
+
+    def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:
+        """The best trial's program within a mean cost for one problem, by validation score. No call is made."""
+        if dollars is not None and any(trial.evaluation.cost is None for trial in self.trials):
+            raise ValueError("A model has no known price, so pick by tokens.")
+        fitting = [
+            trial
+            for trial in self.trials
+            if not trial.pruned
+            and (tokens is None or trial.evaluation.tokens <= tokens)
+            and (dollars is None or (trial.evaluation.cost or 0) <= dollars)
+        ]
+        if not (best := best_trial(fitting)):
+            least = (
+                f" The cheapest takes {self.front[0].evaluation.tokens:,.0f} tokens a problem." if self.front else ""
+            )
+            raise ValueError(f"No trial costs so little.{least}")
+        return self.program(best)
+
+    def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
+        return report_text.parts(self)
+
+    def __str__(self) -> str:
+        return plain_text(self)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self  # Copies of a program share it. It is large, and nothing changes it.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if any("answer_ranking" not in vars(role) for role in self.roles.values()):  # Pickled by the first release.
+            vars(self).update(vars(self.model_validate(self.model_dump(warnings=False))))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"__pydantic_private__": {}}  # The means to build programs cannot be pickled.

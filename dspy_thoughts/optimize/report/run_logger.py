@@ -1,0 +1,102 @@
+"""What a tuning writes to MLflow: a parent run, and a child for each trial and each method of the test."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import dspy
+from pydantic_core import to_json
+
+from dspy_thoughts.data.examples import data_digest
+from dspy_thoughts.eval import logbook
+from dspy_thoughts.eval.metrics import metric_name
+from dspy_thoughts.modules.pipelines import searches_in, title_of, within
+from dspy_thoughts.modules.saving.manifest import weights_files
+from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED
+from dspy_thoughts.optimize.report.plots import pictures
+from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.study.space import Point
+from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.tracking.runs import Run, Tracker
+
+
+class _NotLogged(Exception):
+    """Leaves a stage undone, so that the same command tries it again."""
+
+
+class RunLogger:
+    def __init__(self, experiment: str, plan: Plan, store: Store) -> None:
+        """Workers, and a tuning that is resumed, write to the run that the first one began."""
+        self.experiment, self.tracker, self._student, self._store = experiment, Tracker(experiment), plan.student, store
+        splits = plan.data._asdict()
+        self._facts = {
+            "task": title_of(plan.student),
+            "study": store.study,
+            "seed": plan.goal.seed,
+            "metric": metric_name(plan.labeller.scorer.metric),
+            **{f"{name}_digest": data_digest(examples) for name, examples in splits.items()},
+            **{f"{name}_problems": len(examples) for name, examples in splits.items()},
+        }
+        found = None
+        with suppress(_NotLogged):
+            found = self.tracker.reopen(store.once("run", str, lambda: self._id_of(self._begin())))
+        self.run = found or self._begin()
+
+    def trial(self, trial: Trial, program: dspy.Module) -> None:
+        with self.run.child(f"trial {trial.number}") as child:
+            logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
+            child.log(tags={"pruned": trial.pruned})
+
+    def result(self, key: str, tuned: dspy.Module, point: Point, report: Report) -> None:
+        """Once for each report. A store that had failed is tried again for this."""
+        self.tracker.is_down, report.tracking_uri = False, self.tracker.uri
+        with suppress(_NotLogged):
+            work = partial(self._result, tuned, point, report)
+            report.run_id, report.run_name = self._store.once(f"logged/{key}/{self.run.id}", tuple[str, str], work)
+
+    def _result(self, tuned: dspy.Module, point: Point, report: Report) -> tuple[str, str]:
+        # A run's parameters cannot change, so a study that went on after its result gets a run for the new one.
+        with self._begin() if not self.run.id or "best_trial" in self.run.params() else self.run as run:
+            report.run_id, report.run_name = run.id, run.name
+            facts = self._on("test") | _prompts(tuned, point)
+            facts |= {"best_trial": report.best_trial, "trials": len(report.trials)}
+            logbook.log(run, "tuning", tuned, report.test.get("tuned"), facts)
+            run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
+            for path, cascade in report.cascades.items():
+                run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
+            files = {"report.json": to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
+            for search in searches_in(tuned).values():
+                files |= weights_files(search)
+            run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))
+            for name in (name for name in report.test if name not in ("tuned", "empty answer")):
+                with run.child(name) as child:
+                    logbook.log(child, "baseline", report.program(name), report.test[name], self._on("test"))
+        return self._id_of(run), run.name
+
+    def _begin(self) -> Run:
+        run = logbook.start(self.tracker, "tune", self._student)
+        run.log(self._facts)
+        return run
+
+    def _on(self, split: str) -> dict[str, Any]:
+        return self._facts | {"split": split, "data_digest": self._facts[f"{split}_digest"]}
+
+    def _id_of(self, run: Run) -> str:
+        if not run.id or self.tracker.is_down:
+            raise _NotLogged
+        return run.id
+
+
+def _prompts(program: dspy.Module, point: Point) -> dict[str, str]:
+    roles = [within(path, role) for path, search in searches_in(program).items() for role in search.roles()]
+    return {f"prompt.{role}": point.get(f"{role}.prompt", UNTUNED) for role in roles}
+
+
+def _metrics(report: Report) -> dict[str, float | None]:
+    spent = report.model_dump(include={"calls", "tokens", "sent_calls", "sent_tokens", "sent_dollars", "seconds"})
+    found = {f"tuning.{name}": value for name, value in spent.items()}
+    for name, role in report.roles.items():
+        found |= {f"{name}.before": role.before, f"{name}.after": role.after}
+    return found | ({"gain": report.gain().mean} if "tuned" in report.test else {})

@@ -1,0 +1,82 @@
+"""One search in the program around it, and the problems that the program gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import dspy
+
+from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.running import Run, Visit, client_for, do_all, run_many, run_one
+from dspy_thoughts.lm.reading import allows_none
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import searches_in, with_searches
+from dspy_thoughts.search.tasks import Values
+
+
+class SearchPath(NamedTuple):
+    program: dspy.Module
+    path: str
+
+    @property
+    def search(self) -> SearchModule:
+        return searches_in(self.program)[self.path]
+
+    def holding(self, search: SearchModule) -> "SearchPath":
+        return (
+            self if search is self.search else SearchPath(with_searches(self.program, {self.path: search}), self.path)
+        )
+
+    def narrowed(self) -> "SearchPath":
+        return self.holding(self.search.single_path())
+
+    def cases(self, scorer: Scorer, examples: Sequence[dspy.Example]) -> list["Case"]:
+        runs, search = run_many(self.program, examples), self.search
+        pairs = zip(examples, runs, strict=True)
+        return [Case(self, scorer, example, v) for example, run in pairs for v in run.visits if v.search is search]
+
+
+@dataclass
+class Case:
+    """One call of the search, with the means to ask what the whole program would score on another answer."""
+
+    target: SearchPath
+    scorer: Scorer
+    example: dspy.Example
+    visit: Visit
+    _scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def problem_id(self) -> str:
+        return problem_id(self.example)
+
+    @property
+    def scores_for_free(self) -> bool:
+        return not self.target.path and not self.scorer.asks_a_judge(self.target.program)
+
+    def score(self, outputs: Values) -> float:
+        fields = self.visit.search.signature.output_fields
+        answer = {name: outputs.get(name) for name in fields}
+        may_be_none = outputs and any(allows_none(field.annotation) for field in fields.values())
+        if not may_be_none and all(value is None for value in answer.values()):
+            return 0.0
+        if (key := digest(answer)) not in self._scores:
+            search = self.visit.pred.search.model_copy(update={"answered": True})
+            pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=search)
+            program, run = self.target.program, Run(pred, [], {})
+            if self.target.path:
+                run = run_one(program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
+            self._scores[key] = self.scorer.score(program, self.example, run).score
+        return self._scores[key]
+
+    def given_answer(self) -> Values:
+        """What the search answered, which is empty if it had nothing to give."""
+        pred = self.visit.pred
+        return {name: pred[name] for name in self.visit.search.signature.output_fields if pred.search.answered}
+
+    def scores(self, answers: Sequence[Values]) -> list[float]:
+        if self.scores_for_free:
+            return [self.score(outputs) for outputs in answers]
+        return do_all(client_for(self.target.program), [partial(self.score, outputs) for outputs in answers])

@@ -1,0 +1,1 @@
+"""Tune the settings with Optuna."""

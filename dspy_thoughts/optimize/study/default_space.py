@@ -1,0 +1,82 @@
+"""The values that a study tries unless told otherwise, and which settings matter beside which others."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dspy_thoughts.modules.base import Axes, SearchModule
+from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE
+
+STRATEGIES_OF = {
+    **dict.fromkeys(STEP_SETTINGS - {"branching"}, STEP_WISE),
+    **{name: [CHAINS] for name in CHAIN_SETTINGS},
+    "beam_width": [CHAINS, "beam", "widening"],
+    "order": ["dfs"],
+    "try_last": ["dfs"],
+    "sure": ["dfs", "widening"],
+    "iterations": ["mcts"],
+    "exploration": ["mcts"],
+    "simulation": ["mcts"],
+}
+# With a band of 1 the prompted evaluator gets every state, so the study can do without the cheap one.
+CASCADE: Axes = {"band": [0.0, 0.5, 0.8, 0.95, 1.0], "near_cut": [0, 1, 2]}
+CHEAPEST: Axes = {
+    "strategy": ["beam"],
+    "branching": [2],
+    "beam_width": [1],
+    "samples": [1, 3],
+    "keep": [1],
+    "rounds": [0, 1],
+    "max_width": [2],
+    "max_layers": [1],
+    "max_nesting": [0],
+}
+# After the student's own settings: one chain, a longer vote, forks, and weighted votes where the study may have them.
+FIRST_FOR_CHAINS: list[Axes] = [
+    {"samples": [1]},
+    {"samples": [16], "lead": [3]},
+    {"forks": [True], "branching": [2], "beam_width": [2]},
+    {"use_evaluator": [True]},
+]
+
+
+def first_changes(search: SearchModule) -> list[Axes]:
+    """The values to try before the sampler takes over: for each trial, the first of each list that the space has."""
+    return FIRST_FOR_CHAINS if search.settings.whole_chains else [CHEAPEST]
+
+
+def asks_for_steps(chosen: Axes) -> bool:
+    """Whether a user's space is one for the step-wise strategies alone."""
+    own = {name.rpartition(".")[2]: values for name, values in chosen.items()}
+    if "strategy" in own:
+        return CHAINS not in own["strategy"]
+    return bool(own.keys() & STEP_SETTINGS) and not own.keys() & CHAIN_SETTINGS
+
+
+def default_space(search: SearchModule) -> dict[str, list[Any]]:
+    """In an order in which each setting follows those that decide whether it matters."""
+    own = search.settings.model_dump()
+    defaults = {**search.tuning_space(), **(CASCADE if search.tuning.screen else {})}
+    axes = {name: list(dict.fromkeys([own[name], *values])) for name, values in defaults.items()}
+    if "max_expansions" in axes and not matters("max_expansions", own, False) and own["max_expansions"] is None:
+        axes["max_expansions"].remove(None)  # It suits the student's strategy, and would let these run to the cap.
+    return axes
+
+
+def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> bool:
+    strategy = settings.get("strategy")
+    if strategy in BUILT_IN and strategy not in STRATEGIES_OF.get(name, [strategy]):
+        return False
+    if strategy == CHAINS and name in ("branching", "beam_width"):
+        return settings["forks"] and settings["samples"] > 1
+    if chosen_by_user:
+        return True
+    if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "temperature"):
+        return settings["samples"] > 1
+    if name == "near_cut":
+        return settings["band"] < 1 and strategy == "beam"
+    if strategy:
+        return {"max_expansions": strategy in ("dfs", "best_first"), "sure": settings["order"] == "value"}.get(
+            name, True
+        )
+    rivals = settings.get("samples", 2) > 1
+    return {"temperature": rivals, "keep": rivals, "threshold": settings.get("rounds", 1) > 0}.get(name, True)

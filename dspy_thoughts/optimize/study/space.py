@@ -1,0 +1,183 @@
+"""What a study may vary: each search's settings, and each role's prompt and model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product, zip_longest
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.lm.models import make_lm
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
+from dspy_thoughts.modules.tuning import STRUCTURAL
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, same_fields, with_prompt
+from dspy_thoughts.optimize.prompts.step_demos import step_demos
+from dspy_thoughts.optimize.study.default_space import CASCADE, default_space, first_changes, matters
+from dspy_thoughts.scoring.calibration import Calibration, fingerprint
+from dspy_thoughts.scoring.cascade import CheapEvaluator
+from dspy_thoughts.scoring.values import model_of
+
+Choices = Mapping[str, Sequence[Any]]
+Point = dict[str, Any]
+"""A value by name: `beam_width`, `generator.prompt`, `evaluator.lm`, each after its search's path in a pipeline."""
+
+
+class Space:
+    def __init__(self, student: dspy.Module, chosen: Choices) -> None:
+        """The default values around the student's own, with `chosen` in their place where given."""
+        self.student, self._searches = student, searches_in(student)
+        self._axes = {path: default_space(search) for path, search in self._searches.items()}
+        self._chosen: set[str] = set()
+        self._prompts: dict[str, dict[str, Prompt]] = {}
+        self._screenings: dict[str, tuple[CheapEvaluator, Calibration | None]] = {}
+        self.models: dict[str, dspy.BaseLM] = {}
+        # A name with a search's path is the more particular, so it comes last and wins.
+        for name, values in sorted(chosen.items(), key=lambda item: item[0].count(".")):
+            if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+                raise ValueError(f"space[{name!r}] must be a list of the values to try.")
+            for path, own in self._homes(name).items():
+                self._axes[path][own] = self._checked(self._searches[path], own, values)
+                self._chosen.add(within(path, own))
+
+    @property
+    def holds_student(self) -> bool:
+        """Whether the student as it came has one of the user's values on each axis that the user gave."""
+        for path, search in self._searches.items():
+            own = search.settings.model_dump()
+            for role in search.roles():
+                lm = model_of(getattr(search, role), search.default_lm())
+                own[f"{role}.lm"] = next((name for name in self.models if lm and name == lm.model), None)
+            chosen = [name for name in self._axes[path] if within(path, name) in self._chosen and name in own]
+            if any(own[name] not in self._axes[path][name] for name in chosen):
+                return False
+        return True
+
+    @property
+    def edition(self) -> str:
+        """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
+        prompts = {role: [p.model_dump() for p in prompts.values()] for role, prompts in self._prompts.items()}
+        screens = {path: [s.weights and s.weights.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
+        return digest(prompts | screens)
+
+    def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
+        """Each model and `value_batch` that a point may give the evaluator. None is its own model."""
+        axes = self._axes[path]
+        models: list[Any] = [self.models[name] for name in axes.get("evaluator.lm", [])] or [None]
+        return list(product(models, axes.get("value_batch", [self._searches[path].settings.value_batch])))
+
+    def rules_out(self, path: str, role: str) -> bool:
+        """Whether no point could use a compiled prompt for the role."""
+        axes = self._axes[path]
+        unused = {"refiner": True, "evaluator": axes.get("samples") == [1]}
+        return axes.get("rounds") == [0] and unused.get(role, False)
+
+    def keeps_prompt(self, path: str, role: str) -> bool:
+        return within(path, f"{role}.prompt") in self._chosen
+
+    def add_prompts(self, path: str, role: str, finalists: Sequence[Prompt]) -> None:
+        self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
+        self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
+
+    def offer_evaluator(self, path: str) -> None:
+        """Let the study have the evaluator weigh the votes of whole chains, unless the user has decided that."""
+        if "use_evaluator" in self._axes[path] and within(path, "use_evaluator") not in self._chosen:
+            self._axes[path]["use_evaluator"] = [False, True]
+
+    def add_screen(self, path: str, screen: CheapEvaluator, calibration: Calibration | None) -> None:
+        """With `calibration` for the evaluator's best prompt, which is the one that the screen was set against."""
+        self._screenings[path], axes = (screen, calibration), self._axes[path]
+        axes |= {name: list(values) for name, values in CASCADE.items() if name not in axes}
+        if "evaluator.prompt" in axes:
+            axes["evaluator.prompt"] = axes["evaluator.prompt"][:1]
+
+    def prompt(self, path: str, role: str, point: Point) -> Prompt | None:
+        return self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
+
+    def point(self, choose: Callable[[str, list[Any]], Any]) -> Point:
+        """Ask for each value that can make a difference, given those chosen before it."""
+        point: Point = {}
+        for path, axes in self._axes.items():
+            settings = self._searches[path].settings.model_dump()
+            for name, values in axes.items():
+                if matters(name, settings, within(path, name) in self._chosen) or len(values) == 1:
+                    point[within(path, name)] = settings[name] = choose(within(path, name), values)
+        return point
+
+    def first_points(self) -> list[Point]:
+        """Those worth a trial before any is drawn by chance, after the nearest."""
+        changes = zip_longest(*map(first_changes, self._searches.values()), fillvalue={})
+        points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
+        return points[:1] + [point for point in points[1:] if point != self.nearest()]
+
+    def nearest(self, changes: Mapping[str, Choices] | None = None) -> Point:
+        """The student's settings, with any changes, as far as the space has them, and each role's best prompt."""
+        wanted = {}
+        for path, search in self._searches.items():
+            own = search.settings.model_dump()
+            for name, values in self._axes[path].items():
+                liked = [*(changes[path].get(name, []) if changes else []), *([own[name]] if name in own else [])]
+                wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
+        return self.point(lambda name, _: wanted[name])
+
+    def program(self, point: Point) -> dspy.Module:
+        """The student at a point. The empty point is the student as it came."""
+        built = {}
+        for path, student in self._searches.items():
+            own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
+            search = student.replace(**{name: value for name, value in own.items() if "." not in name})
+            search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
+            for role in search.roles():
+                if model := own.get(f"{role}.lm"):
+                    getattr(search, role).set_lm(self.models[model])
+                if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
+                    search = with_prompt(search, role, prompt)
+                elif prompt and student.settings.whole_chains and type(student.generator) is dspy.Predict:
+                    search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
+            if point and path in self._screenings:
+                search.tuning.screen, calibration = self._screenings[path]
+                if calibration and calibration.fingerprint == fingerprint(
+                    search.evaluator, search.settings, search.default_lm()
+                ):
+                    search.tuning.calibration = calibration
+            if search.settings.band == 1:
+                search.tuning.screen = None
+            built[path] = search
+        return with_searches(self.student, built)
+
+    def _homes(self, name: str) -> dict[str, str]:
+        """By path, the searches that the name applies to, and what each calls it."""
+        for path in self._searches:
+            if path and name.startswith(f"{path}."):
+                return {path: name.removeprefix(f"{path}.")}
+        role, _, _ = name.partition(".")
+        fits = [p for p, s in self._searches.items() if name in s.settings_type.model_fields or role in s.roles()]
+        return dict.fromkeys(fits or self._searches, name)
+
+    def _checked(self, search: SearchModule, name: str, values: Sequence[Any]) -> list[Any]:
+        role, _, kind = name.partition(".")
+        if not kind:
+            own = getattr(search.settings, name, None)
+            for value in values:
+                if getattr(search.replace(**{name: value}).settings, name, None) != own and name in STRUCTURAL:
+                    raise ValueError(
+                        f"{name} changes a role's fields, so one study cannot vary it. Tune once for each."
+                    )
+            return list(dict.fromkeys(values))
+        if role not in search.roles() or kind not in ("lm", "prompt"):
+            roles = ", ".join(search.roles())
+            raise ValueError(f"space[{name!r}] is neither a setting, nor ROLE.lm or ROLE.prompt for one of: {roles}.")
+        if kind == "prompt":
+            if list(values) != [UNTUNED]:
+                raise ValueError(
+                    f"space[{name!r}] can only be [{UNTUNED!r}], which keeps the role from being compiled."
+                )
+            return [UNTUNED]
+        return list(dict.fromkeys(self._name(make_lm(lm) if isinstance(lm, str) else lm) for lm in values))
+
+    def _name(self, lm: dspy.BaseLM) -> str:
+        """The model's own, numbered where two differ only in their options."""
+        known = next((name for name, other in self.models.items() if other is lm), None)
+        name = known or lm.model + (f" ({len(self.models) + 1})" if lm.model in self.models else "")
+        self.models[name] = lm
+        return name

@@ -1,0 +1,204 @@
+"""The Optuna study over settings, prompts and models, for any number of workers."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import dspy
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.store import MISSED_BEATS, POLL_SECONDS, Store
+from dspy_thoughts.optimize.study.space import Point, Space
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense
+
+RANDOM_TRIALS = 5
+# Problems between one look at the pruner, and at the cap, and the next.
+BETWEEN_CHECKS = 4
+# After this many known points in a row, the space is taken to have no other.
+REPEATS = 12
+# Too little to outweigh any real difference in score, and enough to lead the sampler to the cheaper of equals.
+THRIFT = 1e-5
+
+
+class _Unfinished(Exception):
+    """The cap ended a trial."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    trials: int
+    token_limit: int | None
+    pareto: bool
+    seed: int
+
+
+class Study:
+    """The first trial is the student as it came, the second has each role's best prompt, and the third is narrow."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        space: Space,
+        val: Sequence[dspy.Example],
+        scorer: Scorer,
+        store: Store,
+        budget: TuningBudget,
+        reserve: Reserve,
+        record: Callable[[Trial, dspy.Module], None],
+    ) -> None:
+        self._goal, self._space, self._val, self._scorer = goal, space, val, scorer
+        self._store, self._budget, self._reserve, self._record = store, budget, reserve, record
+        self._repeats = 0
+        self._capped = False
+
+    def run(self, cap: str) -> tuple[list[Trial], bool]:
+        """The trials, which are the same for every worker, and whether the cap ended them."""
+        edition, closed = self._space.edition, f"closed/{self._space.edition}/{self._goal.trials}/{cap}"
+        is_first = self._store.once("edition", str, lambda: edition) == edition
+        self._name, self._prefix = self._store.study + ("" if is_first else f"-{edition}"), f"trial/{edition}/"
+        self._store.once(f"study/{edition}", bool, self._create)
+        pruner = optuna.pruners.WilcoxonPruner()
+        self._study = optuna.load_study(study_name=self._name, storage=self._store.optuna, pruner=pruner)
+        while not self._store.count(closed):
+            optuna.storages.fail_stale_trials(self._study)
+            running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
+            wanted = self._store.count(self._prefix) + len(running) < self._goal.trials
+            if wanted and not self._capped and self._repeats < REPEATS:
+                with warnings.catch_warnings():
+                    # The user did not choose a trial's settings. The winner's doubts are raised when it is tested.
+                    warnings.filterwarnings("ignore", module=SearchModule.__module__)
+                    self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
+            elif running:
+                self._scorer.progress("Waiting for other workers", 0, len(running))
+                time.sleep(POLL_SECONDS)
+            else:
+                break
+        return self._store.once(closed, tuple[list[Trial], bool], lambda: (self.trials(), self._capped))
+
+    def trials(self) -> list[Trial]:
+        return sorted(self._store.all(self._prefix, Trial), key=lambda trial: trial.number)
+
+    def _create(self) -> bool:
+        directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
+        where: dict[str, Any] = {"study_name": self._name, "storage": self._store.optuna}
+        study = optuna.create_study(**where, directions=directions, load_if_exists=True)
+        study.enqueue_trial({}, user_attrs={"untuned": True})
+        study.enqueue_trial(self._space.nearest(), user_attrs={"whole": True})
+        for point in self._space.first_points():
+            study.enqueue_trial(point)
+        return True
+
+    def _objective(self, trial: optuna.Trial) -> float | tuple[float, float]:
+        # A seed for each trial, so that neither a resumed study nor a second worker draws the first points again.
+        seed, random_for = (
+            (self._goal.seed * 10_007 + trial.number) % 2**32,
+            trial.number + 1 if self._repeats > 1 else 0,
+        )
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(RANDOM_TRIALS, random_for))
+        try:
+            point = {} if trial.user_attrs.get("untuned") else self._space.point(trial.suggest_categorical)
+            found = self._try(trial, point)
+        except optuna.TrialPruned:
+            self._repeats += 1
+            raise
+        except BaseException as error:
+            # Whoever comes next takes it up again.
+            kept = {name: mark for name, mark in trial.user_attrs.items() if name != "point"}
+            self._study.enqueue_trial(trial.params, user_attrs=kept)
+            self._capped |= isinstance(error, _Unfinished)
+            raise
+        self._repeats = 0 if found.number == trial.number else self._repeats + 1
+        if self._goal.token_limit is not None:
+            trial.set_constraint("tokens", found.evaluation.tokens - self._goal.token_limit)
+        if found.pruned:
+            raise optuna.TrialPruned
+        score, (dollars, tokens) = found.evaluation.score.mean, expense(found.evaluation)
+        return (score, dollars or tokens) if self._goal.pareto else score - THRIFT * math.log1p(tokens)
+
+    def _try(self, trial: optuna.Trial, point: Point) -> Trial:
+        """The point's result, which is paid for once, whichever trial or worker comes to it."""
+        try:
+            program = self._space.program(point)
+        except ValueError:  # Values that are each allowed, but not together.
+            raise optuna.TrialPruned from None
+        trial.set_user_attr("point", key := digest(point))
+        trials = self._study.get_trials(
+            deepcopy=False, states=[TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED]
+        )
+        earlier = {t.user_attrs.get("point", t.number) for t in trials if t.number < trial.number and self._counts(t)}
+        if key not in earlier and len(earlier) >= self._goal.trials:  # Another worker took the last place just now.
+            trial.set_user_attr("point", None)
+            raise optuna.TrialPruned
+        stage = f"Trial {len(earlier) + 1} of {self._goal.trials}"
+        return self._store.once(self._prefix + key, Trial, partial(self._evaluate, trial, point, program, stage))
+
+    def _evaluate(self, trial: optuna.Trial, point: Point, program: dspy.Module, stage: str) -> Trial:
+        val, results = self._val, list[Result]()
+        prunable = bool(point) and not trial.user_attrs.get("whole")
+        step = BETWEEN_CHECKS if self._budget.is_capped or (prunable and not self._goal.pareto) else len(val)
+        if (
+            self._budget.is_capped
+            and len(known := self.trials()) > 1
+            and (best := best_trial(known, self._goal.token_limit))
+        ):
+            self._reserve.costs["tuned"] = cost_of(best.evaluation)
+        while len(results) < len(val) and not (results and prunable and self._is_behind(trial, results)):
+            self._scorer.progress(stage, start := len(results), len(val))
+            # Should this trial win, its test has to be paid for.
+            with self._budget.share(
+                "The study", keep=self._reserve.amount(cost_of(Evaluation.of(results)) if results else None)
+            ):
+                results += self._scorer.evaluate(program, val[start : start + step]).results
+            if len(results) == start:
+                raise _Unfinished
+            for index in range(start, 0 if self._goal.pareto else len(results)):
+                trial.report(results[index].score, index)
+        found = Trial(
+            number=trial.number, point=point, pruned=len(results) < len(val), evaluation=Evaluation.of(results)
+        )
+        if not point:
+            found.in_space = self._space.holds_student
+            self._reserve.costs["untuned"] = cost_of(found.evaluation)
+        self._record(found, program)
+        return found
+
+    def _is_behind(self, trial: optuna.Trial, results: list[Result]) -> bool:
+        if (limit := self._goal.token_limit) is not None:
+            tokens = sum(result.tokens for result in results)
+            if tokens > limit * min(len(self._val), 2 * len(results)):
+                return True
+        return not self._goal.pareto and trial.should_prune()
+
+    def _counts(self, trial: FrozenTrial) -> bool:
+        return self._is_running(trial) or (trial.state.is_finished() and bool(trial.user_attrs.get("point")))
+
+    def _is_running(self, trial: FrozenTrial) -> bool:
+        """A worker that was killed before its first heartbeat leaves a trial that Optuna never finds stale."""
+        grace = timedelta(seconds=MISSED_BEATS * self._store.heartbeat)
+        young = trial.datetime_start is not None and datetime.now() - trial.datetime_start < grace
+        return trial.state == TrialState.RUNNING and (young or "point" in trial.user_attrs)
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+            warnings.filterwarnings("ignore", module="optuna|scipy")
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,0 +1,51 @@
+"""The user's choice of teleprompters, checked, as a chain for each role."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import dspy
+
+from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
+from dspy_thoughts.optimize.prompts.teleprompters import STOCK, Choice
+from dspy_thoughts.optimize.training.trainer import METHODS, EvaluatorTrainer
+
+Chain: TypeAlias = Choice | Sequence[Choice] | None
+NAMES = (*STOCK, *METHODS)
+
+
+def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
+    """Of a chain for all roles, only the evaluator gets a trainer."""
+    if not isinstance(given, Mapping):
+        shared = _checked(given)
+        given = {role: [c for c in shared if role == "evaluator" or not _trains(c)] for role in ROLE_ORDER}
+    if unknown := sorted(given.keys() - set(ROLE_ORDER)):
+        raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
+    return {role: _checked(chain) for role, chain in given.items() if chain}
+
+
+def take_cheap_evaluator(
+    chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
+) -> EvaluatorTrainer | dspy.BaseLM | None:
+    """Takes the trainer out of the chains, since it changes no prompt."""
+    found: list[Any] = [lm] if lm else []
+    for role, chain in chains.items():
+        trainers: list[Any] = list(filter(_trains, chain))
+        if trainers and role != "evaluator":
+            raise ValueError(f"Only the evaluator can be trained, not the {role}. Give the trainer for that role.")
+        chains[role] = [choice for choice in chain if not _trains(choice)]
+        found += [EvaluatorTrainer(t, seed=seed) if t in METHODS else t for t in trainers]
+    if found[1:]:
+        raise ValueError("A cascade has one cheap evaluator. Give one trainer, or cheap_lm.")
+    return next(iter(found), None)
+
+
+def _checked(chain: Any) -> list[Choice]:
+    choices = list(chain) if isinstance(chain, list | tuple) else [chain] if chain else []
+    for choice in choices:
+        if choice not in NAMES and (isinstance(choice, type) or not hasattr(choice, "compile")):
+            raise ValueError(f"{choice!r} is not a teleprompter. Give an instance, or one of: {', '.join(NAMES)}.")
+    return choices
+
+
+def _trains(choice: Choice) -> bool:
+    return isinstance(choice, EvaluatorTrainer) or choice in METHODS

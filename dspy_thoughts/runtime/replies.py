@@ -1,0 +1,27 @@
+"""The reply cache, which also merges identical requests in flight."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
+
+from dspy_thoughts.lm.dspy_internals import LMCall, Responses
+from dspy_thoughts.runtime.loop import in_thread
+
+_in_flight: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
+
+
+class ReplyCache:
+    """It stores replies in DSPy's cache. With `keeps_all` it also holds them itself, since that one may be off."""
+
+    def __init__(self, keeps_all: bool) -> None:
+        self._kept: dict[str, Responses] | None = {} if keeps_all else None
+
+    async def fetch(self, call: LMCall, send: Callable[[], Awaitable[Responses]]) -> tuple[Responses, bool]:
+        """The responses, and whether they had to be sent for. If a request fails, the next like it is sent."""
+        if self._kept is None and not call.is_cached_by_dspy:
+            return await send(), True
+        key, kept = call.key(), {} if self._kept is None else self._kept
+        async with _in_flight.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
+            found = kept.get(key) or await call.from_dspys_cache(in_thread)
+            kept[key] = found or await send()
+        return kept[key], not found

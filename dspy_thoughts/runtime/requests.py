@@ -1,0 +1,116 @@
+"""How a role's call becomes a request, and what that request can cost."""
+
+import zlib
+from copy import copy
+from typing import Any, get_origin
+
+import dspy
+from dspy.lm15 import Request, Response, TextPart
+
+from dspy_thoughts.lm.compact import CompactAdapter
+from dspy_thoughts.lm.dspy_internals import thinking_beside
+from dspy_thoughts.lm.features import REASONING_MAX_TOKENS
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.models import Price
+from dspy_thoughts.lm.providers import NO_TEMPERATURE, provider_of
+from dspy_thoughts.lm.templated import is_templated
+from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION, allowance
+from dspy_thoughts.search.budget import Spend
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import Values
+
+DEFAULT_MAX_TOKENS = 1024
+# The outputs of a judgement that is one word or number, and the room that it gets with its markup.
+VERDICT_FIELDS, VERDICT_MAX_TOKENS = {"promising", "verdict", "rating", "best"}, 64
+# What a chat template may add to each turn, and what an image or other attachment is assumed to take at most.
+TURN_TOKENS = 16
+ATTACHMENT_TOKENS = 4096
+
+# No fallback to JSON: it would hide a second call behind every unparseable reply.
+ADAPTERS = {
+    "compact": CompactAdapter(),
+    "xml": dspy.XMLAdapter(use_json_adapter_fallback=False),
+    "chat": dspy.ChatAdapter(use_json_adapter_fallback=False),
+    "json": dspy.JSONAdapter(),
+}
+
+
+def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None) -> Any:
+    if settings.adapter != "auto":
+        return ADAPTERS[settings.adapter]
+    if getattr(configured, "use_json_adapter_fallback", False):
+        configured = copy(configured)
+        configured.use_json_adapter_fallback = False
+    return configured or ADAPTERS["compact" if lm and is_local(lm) else "xml"]
+
+
+def is_built_in(adapter: Any) -> bool:
+    return adapter is None or type(adapter) in map(type, ADAPTERS.values())
+
+
+def request_options(
+    lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...], judging: bool, signature: Any = None
+) -> Values:
+    """The first sample is the model's ordinary reply, or a greedy one if it judges.
+
+    Later samples get a temperature and an identity of their own.
+    """
+    reasons = "max_completion_tokens" in lm.kwargs  # DSPy's mark on a model that takes no temperature
+    own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
+    options = _thinking_options(lm, settings, judging)
+    is_hosted_judge = judging and isinstance(lm.engine, str) and not (reasons or options.get(OPTION))
+    if reasons:
+        options["max_completion_tokens"] = own_limit or REASONING_MAX_TOKENS
+    else:
+        default = VERDICT_MAX_TOKENS if is_hosted_judge and _is_one_verdict(signature) else DEFAULT_MAX_TOKENS
+        options["max_tokens"] = settings.max_tokens or own_limit or default
+    if is_hosted_judge and lm.kwargs.get("temperature") is None:
+        options["temperature"] = 0.0
+    if rollout:
+        identity = (lm.kwargs.get("rollout_id"), lm.kwargs.get("seed"), rollout)
+        options["rollout_id"] = zlib.crc32(repr(identity).encode()) >> 1
+        if reasons:
+            provider_of(lm).say_once("temperature", NO_TEMPERATURE)
+        else:
+            options["temperature"] = settings.temperature
+        if is_local(lm) or "seed" in lm.kwargs:
+            options["seed"] = options["rollout_id"]
+    return options
+
+
+def _is_one_verdict(signature: Any) -> bool:
+    fields = signature.output_fields.items()
+    return all(name in VERDICT_FIELDS and get_origin(field.annotation) is not list for name, field in fields)
+
+
+def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Values:
+    """A model is left to its own habit unless a setting says otherwise. When it judges, one always does."""
+    thinks = settings.judge_thinking if judging else settings.thinking
+    if not (is_local(lm) or is_templated(lm)):
+        if settings.judge_thinking if judging else thinks is not None:
+            provider_of(lm).say_once("thinking", "has no chat template to take `thinking`. Set its reasoning_effort.")
+        return {}
+    if thinks is None and not lm.kwargs.get(OPTION):
+        return {}
+    if thinks is False:
+        return {OPTION: None if is_local(lm) else 0}  # The embedded engine thinks only when it is told to.
+    return {OPTION: settings.thinking_tokens or lm.kwargs.get(OPTION) or DEFAULT_THINKING_TOKENS}
+
+
+def worst_spend(request: Request, price: Price | None, unlimited: int = DEFAULT_MAX_TOKENS, samples: int = 1) -> Spend:
+    """An upper bound that needs no tokenizer: no token is shorter than a byte."""
+    parts = [part for message in request.messages for part in message.parts]
+    prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
+    prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
+    reply = (request.config.max_tokens or unlimited) + (allowance(request) or 0) + thinking_beside(request)
+    return _spend(prompt, samples * reply, price)
+
+
+def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:
+    """What the provider reports, or the worst case where it reports nothing."""
+    prompt, reply = response.usage.input_tokens, response.usage.output_tokens
+    return worst if prompt is None or reply is None else _spend(prompt, reply, price)
+
+
+def _spend(prompt: int, reply: int, price: Price | None) -> Spend:
+    return Spend(1, prompt + reply, prompt * price.prompt + reply * price.reply if price else 0.0)

@@ -1,0 +1,183 @@
+"""One ask's requests on their way to the model: paid for, cached, paced, and sent again if they fail."""
+
+import asyncio
+import contextvars
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+
+import dspy
+from dspy.lm15 import Request, Response
+from dspy.utils.exceptions import LMError, LMRateLimitError
+
+from dspy_thoughts.lm.dspy_internals import LMCall, Responses
+from dspy_thoughts.lm.failures import corrected, fault_of, is_transient, is_unsupported, may_be_billed
+from dspy_thoughts.lm.models import price_of, unpriced
+from dspy_thoughts.lm.providers import Provider, provider_of
+from dspy_thoughts.lm.retries import Attempts
+from dspy_thoughts.lm.secrets import scrub
+from dspy_thoughts.lm.thinking import thinking_tokens
+from dspy_thoughts.runtime.asks import Ask, Reply
+from dspy_thoughts.runtime.ledger import CapReached, Ledger
+from dspy_thoughts.runtime.loop import in_thread
+from dspy_thoughts.runtime.multi_sample import MultiSample
+from dspy_thoughts.runtime.requests import actual_spend, worst_spend
+from dspy_thoughts.search.budget import Spend
+from dspy_thoughts.search.tasks import Values
+
+# In seconds, a wait that the user is told of.
+LONG_WAIT = 10
+
+is_counted = contextvars.ContextVar("is_counted", default=False)
+"""Whether the model call in hand has come this way."""
+
+
+class _CircuitOpen(Exception):
+    """Another request is trying the server, so this one gives up its permit and waits."""
+
+
+@dataclass
+class Sender:
+    ask: Ask
+    ledger: Ledger
+    permits: Sequence[asyncio.Semaphore]
+    replies: Sequence[Reply]
+    """Those that bear the cost: this ask's, and that of each ask whose role it serves."""
+    after: asyncio.Event | None = None
+    """Asks meet the budget in order, so that a cap cuts the same at any concurrency. The previous ask's `turn`."""
+    shared: tuple[MultiSample, int] | None = None
+    turn: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def send(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
+        async with self.ledger.deadline():
+            if self.after:
+                await self.after.wait()
+            responses = await self._share(lm, request, options, *self.shared) if self.shared else ()
+            return (responses or await self._adapt(lm, request, options, 1))[0]
+
+    async def pass_turn(self) -> None:
+        if self.after:
+            await self.after.wait()
+        self.turn.set()
+        if self.shared and not self.shared[1]:
+            self.shared[0].ready.set()
+
+    async def _share(
+        self, lm: dspy.BaseLM, request: Request, options: Values, shared: MultiSample, place: int
+    ) -> Responses:
+        if not place:
+            shared.responses = await self._adapt(lm, request, options, shared.size)
+            shared.ready.set()
+        elif not shared.ready.is_set():
+            self.turn.set()
+            await shared.ready.wait()
+        return shared.responses[place:]
+
+    async def _adapt(self, lm: dspy.BaseLM, asked: Request, options: Values, samples: int) -> Responses:
+        """Send the request in the form that the provider takes. A change is remembered only once it has worked."""
+        provider = provider_of(lm)
+        known = features = provider.features
+        while True:
+            request = features.fit(lm, asked)
+            try:
+                responses = await self._retry(LMCall(lm, request, options, samples))
+            except LMError as error:
+                if other := features.after_error(lm, asked, request, error):
+                    features = other
+                    continue
+                if samples > 1 and is_unsupported(error):
+                    provider.note_one_sample()
+                    return ()
+                if not (fault_of(error) or (self.ask.tentative and is_unsupported(error))):
+                    self.ledger.fail(error)
+                raise
+            if 0 < len(responses) < samples:
+                provider.note_one_sample()
+            if not (other := features.after_reply(lm, asked, responses)):
+                provider.learn(known, features)
+                return responses
+            features = other
+
+    async def _retry(self, call: LMCall) -> Responses:
+        provider = provider_of(call.lm)
+        with Attempts(provider.breaker, call.lm.num_retries) as attempts, provider.rate.busy():
+            while True:
+                try:
+                    return await self._pay_for(call, attempts)
+                except _CircuitOpen:
+                    await attempts.wait_to_go()
+                except LMError as error:
+                    if self.ledger.failure or not is_transient(error) or (pause := attempts.pause_after(error)) is None:
+                        raise
+                    if pause >= self.ledger.seconds_left():
+                        raise self._out_of_time(error, provider) from None
+                    if pause > LONG_WAIT:
+                        provider.say_once("waiting", f"has asked for a wait of {pause:.0f} s: {error.message[:200]!r}")
+                    await asyncio.sleep(pause)
+
+    def _out_of_time(self, error: LMError, provider: Provider) -> BaseException:
+        """A run that got no reply from a server that is down has no best so far, and must not be scored."""
+        is_up = isinstance(error, LMRateLimitError) or provider.breaker.last_answer > self.ledger.started
+        expiry = self.ledger.expire()
+        return expiry if is_up or self.ledger.counted.calls or isinstance(expiry, CapReached) else error
+
+    async def _pay_for(self, call: LMCall, attempts: Attempts) -> Responses:
+        """Gives nothing if the cap has no room for several samples at once, though it may for one at a time."""
+        if (price := price_of(call.lm)) is None and self.ledger.caps_dollars:
+            raise unpriced(call.lm)
+        worst = worst_spend(call.request, price, samples=call.samples)
+        if not await self.ledger.reserve(worst, optional=call.samples > 1):
+            return ()
+        self.turn.set()
+        counted = is_counted.set(True)
+        try:
+            responses, sent = await self.ledger.replies.fetch(call, partial(self._attempt, call, worst, attempts))
+            reused = sent and responses[0].usage.cache_read_tokens
+            thinking = round(fmean(map(thinking_tokens, responses)))
+            self._record(call, actual_spend(responses[0], price, worst), sent, reused or 0, thinking)
+            return responses
+        finally:
+            is_counted.reset(counted)
+            self.ledger.release(worst)
+
+    async def _attempt(self, call: LMCall, worst: Spend, attempts: Attempts) -> Responses:
+        ledger, rate = self.ledger, provider_of(call.lm).rate
+        async with AsyncExitStack() as held:
+            for permit in self.permits:
+                await held.enter_async_context(permit)
+            await rate.wait_to_send()
+            await ledger.reserve(worst, sending=True)
+            held.callback(ledger.release, worst, sending=True)
+            ledger.raise_failure()
+            if not attempts.may_go():
+                raise _CircuitOpen
+            number = rate.sent()
+            try:
+                responses = await call.send(in_thread)
+            except asyncio.CancelledError:
+                self._record(call, Spend(calls=1), sent=True)
+                ledger.write_off(worst._replace(calls=0), retries=0)  # It may be billed all the same.
+                raise
+            except LMError as raised:
+                scrub(error := corrected(raised), call.lm)
+                if is_transient(error):
+                    attempts.failed()
+                    if refused := isinstance(error, LMRateLimitError):
+                        rate.refused(number)
+                    ledger.write_off(worst if may_be_billed(error) else Spend(calls=int(not refused)), retries=1)
+                else:
+                    self._record(call, Spend(calls=1), sent=True)
+                    if not (fault_of(error) or is_unsupported(error)):
+                        ledger.fail(error)  # Before its permit can pass to another request.
+                raise error from None
+            attempts.answered()
+            rate.admitted()
+            return responses
+
+    def _record(self, call: LMCall, spend: Spend, sent: bool, reused: int = 0, thinking: int = 0) -> None:
+        facts: Values = {"priced": price_of(call.lm) is not None, "reused": reused, "thinking": thinking}
+        self.ledger.record(spend, self.ask.role, call.lm.model, sent=sent, **facts)
+        for reply in self.replies:
+            reply.spend = reply.spend.plus(spend)

@@ -1,0 +1,1 @@
+"""An evaluator's value: log-probabilities, verdicts, ballots, batches, calibration and the cascade."""
