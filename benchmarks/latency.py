@@ -12,6 +12,7 @@ import multiprocessing
 import re
 import subprocess
 import time
+from functools import cache
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -37,15 +38,16 @@ def script(call):
     if "Game of 24" in call.system:
         if call.role == "evaluator":
             return 0.9 if solvable(tuple(sorted(numbers(call.text)[1:]))) else 0.1
-        return "\n".join(proposals(Game24().start(call.field("State"))))
+        return "\n".join(proposals(call.field("State")))
     if "Numbers:" in call.text or "Sort" in call.system:
         return commas(sorted(numbers(call.field("Numbers"))))
     return answer_tot(call.text.strip())
 
 
-def proposals(state):
+@cache
+def proposals(left):
     """Moves that leave different whole numbers, the winning ones first, each with the state that it leads to."""
-    task = Game24()
+    state = (task := Game24()).start(left)
     children = {(child := task.step(state, move)).left: (move, child) for move in sorted(task.moves(state))}
     whole = [pair for left, pair in children.items() if all(n >= 0 and n == int(n) for n in left)]
     return dict(sorted(whole, key=lambda pair: not solvable(pair[1].left))[:PROPOSALS])
@@ -61,7 +63,7 @@ def answer_tot(prompt):
     state = Numbers(left=sorted(map(int, words)), made=words)
     if not proposing:
         return "sure" if solvable(state.left) else "impossible"
-    return "\n".join(f"{move} (left: {child})" for move, child in proposals(state).items()) or "Answer: none"
+    return "\n".join(f"{move} (left: {child})" for move, child in proposals(" ".join(words)).items()) or "Answer: none"
 
 
 def serve(pipe):

@@ -32,7 +32,13 @@ class RateLimiter:
         self._measures: deque[float] = deque(maxlen=MEASURES)
         self._sent = self._sent_at_decrease = self._first_measured = self._refusals = self._streak = self._users = 0
         self._last_send = self._idle_since = self._highest = 0.0
+        self._refusals_in_a_row = 0
         self._measuring_since: float | None = None
+
+    @property
+    def is_coping(self) -> bool:
+        """Whether pacing still gets requests through, so that a refusal is no reason for all of them to wait."""
+        return self.rate < math.inf and self._refusals_in_a_row < FEWEST_ADMITTED
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -57,11 +63,12 @@ class RateLimiter:
         return self._sent
 
     def admitted(self) -> None:
-        self._streak += 1
+        self._streak, self._refusals_in_a_row = self._streak + 1, 0
         growth = GROWTH * (1 + self._streak / REPLIES_TO_DOUBLE_GROWTH)
         self.rate *= 1 + (growth if len(self._measures) > 1 else FIRST_GROWTH)
 
     def refused(self, number: int) -> None:
+        self._refusals_in_a_row += 1
         self._streak, self._refusals = 0, self._refusals + (number > self._first_measured)
         if number <= self._sent_at_decrease:  # It was already on its way when the rate last fell.
             return

@@ -73,9 +73,10 @@ class Attempts:
 
     def answered(self) -> None:
         """A reply to a request from before the failures began says nothing of the server as it is now."""
+        self._breaker.last_answer = time.monotonic()
         if self._streak == self._breaker.streaks or not self._breaker.failures_in_a_row:
             self._breaker.answers += 1
-            self._breaker.failures_in_a_row, self._breaker.last_answer = 0, time.monotonic()
+            self._breaker.failures_in_a_row = 0
             self._breaker.notify()
 
     def failed(self) -> None:

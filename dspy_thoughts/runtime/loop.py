@@ -73,11 +73,12 @@ async def from_any_loop(job: Job[T]) -> T:
     """Run the job on the loop, from the caller's own."""
     future = asyncio.run_coroutine_threadsafe(in_scope(job), loop := event_loop())
     try:
-        return await asyncio.shield(asyncio.wrap_future(future))
+        return await asyncio.shield(wrapped := asyncio.wrap_future(future))
     except asyncio.CancelledError:
         # Those cancelled together arrive together, or the connection that one frees would carry the next one's request.
         _cancelled.append(future)
         asyncio.get_running_loop().call_soon(loop.call_soon_threadsafe, _cancel_together)
+        await asyncio.wait([wrapped])
         raise
 
 

@@ -163,9 +163,10 @@ class Sender:
             except LMError as raised:
                 scrub(error := corrected(raised), call.lm)
                 if is_transient(error):
-                    attempts.failed()
                     if refused := isinstance(error, LMRateLimitError):
                         rate.refused(number)
+                    if not (refused and rate.is_coping):
+                        attempts.failed()
                     ledger.write_off(worst if may_be_billed(error) else Spend(calls=int(not refused)), retries=1)
                 else:
                     self._record(call, Spend(calls=1), sent=True)
