@@ -76,9 +76,9 @@ def serve(pipe):
 
 
 def chain_of_beam(graph):
-    """Each level waits for its proposals, and then for its values if it has any."""
+    """Each level waits for its proposals, and then for its values if it has any. At the last, the best goes first."""
     levels = {thought.depth for thought in graph.thoughts[1:]}
-    return len(levels) + len({thought.depth for thought in graph.thoughts if thought.score not in (None, 0, 1)})
+    return len(levels) + 1 + len({thought.depth for thought in graph.thoughts if thought.score not in (None, 0, 1)})
 
 
 def chain_of_graph(graph):

@@ -95,8 +95,8 @@ async def failing():
 async def cancelled():
     with tree_on("failing") as (tree, seen):
         tasks = start(tree)
-        await asyncio.sleep(SECONDS / 2)
-        before = seen()
+        while (before := seen())["hanging"] < 20:
+            await asyncio.sleep(0.1)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
