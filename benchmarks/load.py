@@ -15,6 +15,7 @@ from random import Random
 
 import dspy
 import typer
+from dspy.utils.callback import BaseCallback
 from rich.console import Console
 
 from dspy_thoughts import Budget, TreeOfThoughts
@@ -92,21 +93,31 @@ async def failing():
         }
 
 
+class Attempts(BaseCallback):
+    """Counts at the client, since a busy server reads requests long after they were sent."""
+
+    count = 0
+
+    def on_lm_start(self, call_id, instance, inputs):
+        self.count += 1
+
+
 async def cancelled():
-    with tree_on("failing") as (tree, seen):
+    with tree_on("failing") as (tree, seen), dspy.context(callbacks=[attempts := Attempts()]):
         tasks = start(tree)
         while (before := seen())["hanging"] < 20:
             await asyncio.sleep(0.1)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        sent = seen()["requests"]
+        sent = attempts.count
         await asyncio.sleep(3 * QUIET)
         after = seen()
         return {
             "hung_connections_before": before["hanging"],
             "hung_connections_left": after["hanging"],
-            "sent_after_the_cancel": after["requests"] - sent,
+            "sent_after_the_cancel": attempts.count - sent,
+            "sent_before": sent,
         }
 
 
