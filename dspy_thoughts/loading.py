@@ -81,7 +81,7 @@ def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any) -> S
     if isinstance(into, SearchModule):
         return into.replace(**settings)
     if not (module := into or _built_in(saved.module, METHODS.values())):
-        raise ValueError(f"it was saved from the class {saved.module}. Pass that as into=.")
+        raise ValueError(f"it was saved from the class {saved.module}. Pass that as into= or --method.")
     if task is None and saved.task and not (task := _built_in(saved.task, TASKS.values())):
         raise ValueError(f"it was made for the task {saved.task}. Pass that as task= or --task.")
     try:
@@ -99,7 +99,7 @@ def _check_fit(saved: Manifest, found: Manifest) -> None:
     if str(saved.signature) != str(found.signature):
         raise ValueError(f"it was made for the signature {saved.signature}, not {found.signature}.")
     if saved.roles != found.roles:
-        raise ValueError(f"its roles are {saved.roles}, not {found.roles}. Pass a program with those roles as into=.")
+        raise ValueError(f"its roles are {saved.roles}, not {found.roles}. Pass their program as into= or --method.")
 
 
 def _without_model(part: dict[str, Any]) -> dict[str, Any]:

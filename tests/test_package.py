@@ -26,7 +26,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_one_package_with_its_types_assets_and_licences(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"dspy_thoughts"}
-    wanted = ["py.typed", "viewer.html", "viewer.js", "viewer.css", "cytoscape.min.js", "cytoscape.LICENSE", "LICENSE"]
+    wanted = ["py.typed", "viewer.html", "viewer.js", "viewer.css", "LICENSE"]
     assert {Path(name).name for name in names} >= set(wanted)
 
 
@@ -59,4 +59,4 @@ def test_a_clean_install_has_no_torch_and_tunes_loads_and_solves(source, wheel, 
         loaded = f"dt.load('tuned.json', api_base='{server.url}')"
         code = f"import dspy_thoughts as dt; print({loaded}(question='4 + 5').answer)"
         assert "answer: 6" in solved and run("python", "-c", code) == "9\n"
-    assert "cytoscape" in (tmp_path / "search.html").read_text()
+    assert "function layOut" in (tmp_path / "search.html").read_text()

@@ -4,15 +4,17 @@ import math
 from contextlib import suppress
 
 import dspy
+import pytest
 from dspy.utils.exceptions import AdapterParseError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dspy_thoughts import CompactAdapter, IllegalThought
+from dspy_thoughts import CompactAdapter, Direct, IllegalThought
 from dspy_thoughts.signatures.adaptive import read_subquestion
 from dspy_thoughts.signatures.scales import read_each
 from dspy_thoughts.signatures.types import named_type, type_name
 from dspy_thoughts.tasks import Crosswords, Game24
+from scripted import scripted
 
 PIECES = ["9**9**9", "4", "5.0", "1/0", "²", " ", "\n", "+", "*", "/", "(", ")", "[", "]", "=", ",", ":", "nan", "\0"]
 PIECES += ["Yes", "sure", "Answer:", "[uses", "h1.", "OCEAN", "(high)", "list", "int", "None", "|", "Literal", "'a'"]
@@ -29,6 +31,12 @@ def test_the_compact_adapter(text, kind):
     with suppress(AdapterParseError):
         parsed = CompactAdapter().parse(dspy.Signature(f"q -> reasoning, answer: {kind}"), text)
         assert type(parsed["answer"]).__name__ == kind.partition("[")[0]
+
+
+@pytest.mark.parametrize("adapter", ["xml", "compact"])
+def test_a_reply_too_deep_for_pythons_parser_is_a_bad_reply(adapter):
+    lm = scripted(lambda call: f"<answer>{'-' * 20_000}a</answer>" if adapter == "xml" else "-" * 20_000 + "a")
+    assert Direct("q -> answer: int", lm=lm, adapter=adapter)(q="?").search.bad_replies == {"unparseable": 1}
 
 
 @given(noise)

@@ -54,7 +54,7 @@ def evaluate(
         from dspy_thoughts.eval.tables import methods_table
         from dspy_thoughts.modules.saving.files import check_writable, write_lines
 
-        check_writable(predictions)
+        check_writable(predictions, inputs=resolve.files_in(data, target, metric, own_task, method))
         program = resolve.program_for(target, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)
@@ -78,4 +78,4 @@ def evaluate(
     if as_json:
         return show_json(evaluation.model_dump(exclude={"results"}) | {"run_id": run and run.id})
     means = methods_table({target: evaluation}, f"Means for one problem (n={len(examples)}), with 95% intervals")
-    return show(means, *([f"Its MLflow run is {run.name}."] if run and run.id else []))
+    return show(means, *evaluation.faults, *([f"Its MLflow run is {run.name}."] if run and run.id else []))

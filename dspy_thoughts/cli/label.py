@@ -45,14 +45,16 @@ def label(
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy
 
-        check_writable(out)
+        check_writable(out, inputs=resolve.files_in(data, task, metric, own_task, method))
         program = resolve.program_for(task, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
         resolve.connect(program, model, role_models, api_base, prices)
         judge, teacher = (resolve.side_model(name, api_base) if name else None for name in (judge_model, teacher_model))
-        labeller = Labeller(Scorer(chosen, judge, Reporter(progress)), Policy(rollouts, teacher), labels == "auto")
-        states, notes = label_all(program, examples, labeller, budget)
+        scorer = Scorer(chosen, judge, reporter := Reporter(progress))
+        labeller = Labeller(scorer, Policy(rollouts, teacher), labels == "auto")
+        states, notes = label_all(program, examples, labeller, budget, reporter)
+        scorer.errors.check()
         if not states:
             raise ValueError(" ".join(["No state could be labelled.", *notes]))
         write_lines(out, states)

@@ -13,10 +13,11 @@ from dspy_thoughts.cli import options as o
 from dspy_thoughts.cli.output import show, show_json, working
 
 DEFAULT_STORAGE = Path("mlruns/studies.db")
+VAL, TEST = 40, 100
 
 
 def optimize(
-    task: o.TaskName,
+    task: o.Target,
     data: o.Data = None,
     columns: o.Columns = None,
     states: Annotated[str | None, Option(help="Your own labels: a file from `thoughts label`, or traces.")] = None,
@@ -47,8 +48,9 @@ def optimize(
     labels: o.Labels = "auto",
     rollouts: o.Rollouts = 4,
     baselines: Annotated[bool, Option(help="Tune and test chain of thought and self-consistency too.")] = True,
-    val: Annotated[int, Option(min=2, help="Use at most N validation problems.")] = 40,
-    test: Annotated[int, Option(min=2, help="Use at most N test problems.")] = 100,
+    val: Annotated[int | None, Option(min=2, help=f"Use N validation problems. By default, up to {VAL}.")] = None,
+    test: Annotated[int | None, Option(min=2, help=f"Use N test problems. By default, up to {TEST}.")] = None,
+    own_task: o.OwnTask = None,
     method: o.Method = None,
     model: o.Model = None,
     role_models: o.RoleModels = None,
@@ -76,14 +78,14 @@ def optimize(
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
-        from dspy_thoughts.data.splits import split
         from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
-        check_writable(out, ".json")
-        student = resolve.program_for(task, method, sets)
-        parts = split(resolve.problems(student, data, columns, seed, None, o.INVENTED))
-        parts.check_size()
+        check_writable(out, ".json", resolve.files_in(data, states))
+        check_writable(out.with_suffix(".baseline.json"), inputs=resolve.files_in(data, states))
+        student = resolve.program_for(task, method, sets, own_task, api_base)
+        parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
+        val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
             resolve.metric_named(metric),

@@ -8,9 +8,12 @@ from typer import Argument, Option
 INVENTED = 60
 EXPERIMENT = "dspy-thoughts"
 
-TaskName = Annotated[str, Argument(metavar="TASK", help="A built-in task, file.py:Class, or a signature string.")]
 Target = Annotated[
-    str, Argument(metavar="TARGET", help="A task as for optimize, a saved program (.json), or models:/NAME@ALIAS.")
+    str,
+    Argument(
+        metavar="TARGET",
+        help="A built-in task, file.py:Class, signature, saved .json, or models:/NAME@ALIAS.",
+    ),
 ]
 OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
 Method = Annotated[

@@ -2,7 +2,10 @@
 
 import logging
 import os
+import re
+import sqlite3
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -19,6 +22,8 @@ from dspy_thoughts.search.views.text import as_text
 
 # Between lines of progress, where there is no terminal.
 LINE_SECONDS = 15
+# The package's messages name both ways to give a thing, as in "task= or --task".
+PYTHON_FORM = re.compile(r"\b\w+(?:=|\(\)) or (?=--)")
 
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -82,6 +87,9 @@ def working() -> Iterator[Stages]:
     # DSPy warns of each reply that is cut off, and its teleprompters log each call that a cap or a failure ends.
     for name in ("clients.lm", "teleprompt", "evaluate", "utils.parallelizer", "propose"):
         logging.getLogger(f"dspy.{name}").setLevel(logging.CRITICAL)
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # It logs a traceback, and then raises.
+    # Optuna's heartbeat meets a storage's failure too, in a thread of its own.
+    report, threading.excepthook = threading.excepthook, lambda event: _message(event.exc_value) or report(event)
     texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[facts]}")]
     columns = texts[0], BarColumn(12), MofNCompleteColumn(), texts[1]
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
@@ -96,14 +104,30 @@ def working() -> Iterator[Stages]:
         errors.print("Interrupted. The replies so far are cached, so the same command goes on from here.")
         raise typer.Exit(130) from None
     except Exception as error:
-        from dspy.utils.exceptions import LMError
-
-        from dspy_thoughts.lm.secrets import scrubbed
-
-        # Anything else is a bug, in a task or here, and its traceback is the way to it.
-        if not isinstance(error, ValueError | OSError | ImportError | LMError):
+        if (message := _message(error)) is None:
             raise
-        errors.print("Error: " + as_text(scrubbed(" ".join(str(error).split()))))
+        errors.print("Error: " + as_text(PYTHON_FORM.sub("", " ".join(message.split()))))
         raise typer.Exit(1) from None
     finally:
         logging.getLogger("dspy_thoughts").removeHandler(notices)
+        threading.excepthook = report
+
+
+def _message(error: BaseException | None) -> str | None:
+    """None for a bug, in a task or here, whose traceback is the way to it."""
+    from dspy.utils.exceptions import LMError
+    from sqlalchemy.exc import DBAPIError
+
+    from dspy_thoughts.eval.metric_errors import BROKEN
+    from dspy_thoughts.lm.secrets import scrubbed
+
+    if notes := [note for note in getattr(error, "__notes__", ()) if note.startswith(BROKEN)]:
+        return notes[0]
+    if isinstance(error, ValueError | OSError | ImportError | LMError):
+        return scrubbed(str(error))
+    cause = error
+    while cause and not isinstance(cause, DBAPIError | sqlite3.Error):  # Optuna and MLflow wrap these.
+        cause = cause.__cause__ or cause.__context__
+    if not cause:
+        return None
+    return scrubbed(f"The storage failed: {getattr(cause, 'orig', cause)}. Mend that, and run this again.")

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import dspy
 from pydantic import ValidationError
 
+from dspy_thoughts.cli.options import INVENTED
 from dspy_thoughts.cli.output import errors
 from dspy_thoughts.data.cells import FieldType
-from dspy_thoughts.data.examples import invent_examples, read_examples
-from dspy_thoughts.data.splits import split
+from dspy_thoughts.data.examples import invent_examples, problem_id, read_examples
+from dspy_thoughts.data.splits import SHARES, Splits, split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX
 from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm, set_price
@@ -135,9 +137,39 @@ def problems(
     examples = (
         read_examples(data, program.task, columns=mapped) if data else invent_examples(program.task, invented, seed)
     )
+    outputs = program.signature.output_fields
+    with_gold = {example.get("split") for example in examples if any(name in example for name in outputs)}
+    if with_gold and (withheld := {example.get("split") for example in examples} - with_gold - {None}):
+        errors.print(f"Leaving out the split {', '.join(sorted(map(str, withheld)))}, which has no right answers.")
+        examples = [example for example in examples if example.get("split") not in withheld]
     if part and not (examples := getattr(split(examples), part)):
         raise ValueError(f"No problem falls in the {part} split.")
     return examples
+
+
+def splits(
+    program: SearchModule, data: str | None, columns: list[str] | None, seed: int, sizes: dict[str, int | None]
+) -> Splits:
+    """With as many problems in a split as `sizes` asks for, if the task can make them."""
+    parts = split(problems(program, data, columns, seed, None, INVENTED))
+    parts.check_size()
+    for name, size in sizes.items():
+        own = getattr(parts, name)
+        if size and len(own) < size and not data:
+            known, enough = set(map(problem_id, own)), INVENTED + 2 * size * sum(SHARES.values()) // SHARES[name]
+            more = problems(program, None, None, seed, name, enough)
+            own += [example for example in more if problem_id(example) not in known]
+        if size and len(own) < size:
+            errors.print(f"--{name} asks for {size} problems, and only {len(own)} fall in that split.")
+    return parts
+
+
+def files_in(*arguments: str | None) -> list[str]:
+    """The paths that arguments such as `file.py:Class` or `hf:folder` may name."""
+    return [
+        argument.rpartition(":")[0] if ".py:" in argument else argument.removeprefix("hf:")
+        for argument in filter(None, arguments)
+    ]
 
 
 def inputs_from(program: SearchModule, words: list[str]) -> Values:
@@ -180,6 +212,7 @@ def _named(name: str, built_in: dict[str, Any], kind: str) -> Any:
 
 @cache
 def _run_file(file: str) -> Values:
+    sys.path.insert(0, str(Path(file).resolve().parent))  # As `python file.py` does.
     return runpy.run_path(file, run_name=Path(file).stem)
 
 

@@ -31,7 +31,7 @@ def solve(
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.modules.saving.files import check_writable, write_whole
 
-        check_writable(html)
+        check_writable(html, inputs=resolve.files_in(target, own_task, method))
         program = resolve.program_for(target, method, sets, own_task, api_base)
         values = resolve.inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)
@@ -41,10 +41,12 @@ def solve(
             write_whole(html, pred.search.to_html().encode())
     outputs, search = {name: pred[name] for name in program.signature.output_fields}, pred.search
     if as_json:
-        return show_json({"outputs": outputs, "reasoning": pred.reasoning, **search.model_dump()})
+        return show_json({**search.model_dump(), "outputs": outputs, "reasoning": pred.reasoning})
+    if tree:
+        return show(search)
     return show(
-        *([search if tree else pred.reasoning, ""] if tree or pred.reasoning else []),
-        *(f"{name}: {value}" for name, value in outputs.items()),
-        *([f"Unresolved: {search.complaint}"] if search.complaint else []),
+        *([pred.reasoning, ""] if pred.reasoning else []),
+        *(f"{name}: {value}" for name, value in search.outputs.items()),
+        *([] if search.stop_reason in ("solved", "completed") and not search.complaint else [search.conclusion]),
         f"({search.summary()})",
     )

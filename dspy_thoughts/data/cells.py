@@ -1,5 +1,6 @@
 """Read a cell, or an argument on the command line, as one field's type."""
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
+from dspy_thoughts.data.hub import ClassIndex
 from dspy_thoughts.signatures.types import type_name
 
 # By decimal mark. The other mark, a space or an apostrophe may group the thousands.
@@ -16,13 +18,16 @@ NUMBERS = {
     mark: re.compile(rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}\s'\u2019]\d{{3}})+)(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
+EXPONENT = re.compile(r"[-+]?\d(?:\.\d+)?[eE][-+]?\d\d?")
 # GSM8K and the sets made after it give the working, and then the answer on a line of its own.
 WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
+# Text with an indented line may be code, in which the space at its ends matters.
+INDENTED = re.compile(r"^(?: {4}|\t)[ \t]*+\S", re.MULTILINE)
 
 
 class FieldType:
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
+    def __init__(self, annotation: Any, is_input: bool = False) -> None:
+        self._annotation, self._is_input = annotation, is_input
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
         self._is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
@@ -38,8 +43,14 @@ class FieldType:
             self._trusts_points &= not semicolons
 
     def read(self, value: Any, name: str) -> Any:
+        if isinstance(value, ClassIndex):
+            with suppress(ValueError):
+                return self.read(int(value) if self._is_number else value.name, name)
+            value = int(value)
         if self._is_text and isinstance(value, str | int | float | Decimal | date | time):
-            return str(value).strip()
+            return text if "\n" in (text := str(value)) and INDENTED.search(text) else text.strip()
+        if self._is_text and self._is_input and isinstance(value, list | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):
             value = self._number(value.strip(), name) if self._is_number else value.strip()
         with suppress(ValidationError):
@@ -57,6 +68,8 @@ class FieldType:
     def _number(self, text: str, name: str) -> str:
         if working := WORKED.search(text):
             return working[1].replace(",", "")
+        if EXPONENT.fullmatch(text):
+            return f"{Decimal(text):f}"
         ways = _readings(text)
         if len(set(ways.values())) > 1:
             marks = "." if "." in self._marks and "." in text and self._trusts_points else self._marks

@@ -14,10 +14,11 @@ from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.files import read_rows
-from dspy_thoughts.data.tables import is_empty, plain_name
+from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
+from dspy_thoughts.data.tables import check_distinct, check_is_header, is_empty, plain_name
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule, as_task
-from dspy_thoughts.search.limits import check_size
+from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import signature_of
 
@@ -25,12 +26,13 @@ from dspy_thoughts.signatures.derive import signature_of
 def read_examples(path: str | Path, task: Any, *, columns: Mapping[str, str] | None = None) -> list[dspy.Example]:
     """The problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task or signature.
 
-    `columns` says, by field, which column holds it, where that has another name.
+    `columns` says, by field, which column holds it, where that has another name. In a table with no header, it
+    gives each column's position, counted from 1.
 
     Example:
         examples = read_examples("mine.xlsx", "question -> answer: int", columns={"answer": "Right answer"})
     """
-    task, columns = as_task(task), columns or {}
+    task, columns = as_task(task), {name: str(column) for name, column in (columns or {}).items()}
     wanted = [columns.get(name, name) for name in signature_of(task).input_fields]
     return to_examples(read_rows(path, [*wanted, *columns.values()]), task, str(path), columns)
 
@@ -60,8 +62,10 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
     if isinstance(program, SearchModule):
         return to_examples(rows, program.task, source)
     examples = []
-    for row in rows:
+    for number, row in enumerate(rows, 1):
         example = row if isinstance(row, dspy.Example) else dspy.Example(**row)
+        with _at(f"{source}, row {number}"):
+            _check(example.inputs() if has_inputs(example) else example)
         if not has_inputs(example):
             if not (names := [name for name in inspect.signature(type(program).forward).parameters if name in example]):
                 raise ValueError(f"{source} has no column named after an argument of forward. Use with_inputs().")
@@ -77,17 +81,20 @@ def to_examples(
 ) -> list[dspy.Example]:
     """Examples from dicts or a `datasets.Dataset`. Rows that are examples already pass through."""
     signature = signature_of(task)
-    inputs, types = signature.input_fields, {name: FieldType(f.annotation) for name, f in signature.fields.items()}
+    inputs = signature.input_fields
+    types = {name: FieldType(field.annotation, is_input=name in inputs) for name, field in signature.fields.items()}
     needed = [name for name, field in inputs.items() if field.is_required()]
     spelling, read = {plain_name(name): name for name in types}, {}
-    for number, row in enumerate(rows, 1):
+    is_by_split = isinstance(rows, Mapping) and all(hasattr(part, "features") for part in rows.values())
+    for number, row in enumerate(rows_of_splits(rows) if is_by_split else with_class_names(rows), 1):  # type: ignore[arg-type]
         with _at(place := f"{source}, {getattr(row, 'place', f'row {number}')}"):
             if isinstance(row, dspy.Example):
+                _check(row.inputs() if has_inputs(row) else row)
                 read[place] = row
             elif not isinstance(row, Mapping):
                 raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
             elif not all(map(is_empty, row.values())):
-                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed)
+                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed, list(map(str, row)))
     if not read:
         raise ValueError(f"{source} holds no problems.")
     for name, kind in types.items():
@@ -114,8 +121,8 @@ def _at(place: str) -> Iterator[None]:
 def _renamed(row: Mapping[str, Any], spelling: Mapping[str, str], columns: Mapping[str, str]) -> Values:
     plain = {plain_name(str(name)): value for name, value in row.items()}
     if len(plain) < len(row):
-        names = [plain_name(str(name)) for name in row]
-        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}.")
+        check_is_header(list(map(str, row)), list(spelling.values()))
+        check_distinct([plain_name(str(name)) for name in row])
     if missing := [column for column in columns.values() if plain_name(column) not in plain]:
         raise ValueError(f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}.")
     moved = set(map(plain_name, columns.values()))
@@ -123,7 +130,7 @@ def _renamed(row: Mapping[str, Any], spelling: Mapping[str, str], columns: Mappi
     return kept | {field: plain[plain_name(column)] for field, column in columns.items()}
 
 
-def _fields(row: Values, task: Task, needed: list[str]) -> Values:
+def _fields(row: Values, task: Task, needed: list[str], header: list[str]) -> Values:
     missing = [name for name in needed if name not in row]
     try:
         fields = {"split": row.get("split"), **task.read(row)}
@@ -132,19 +139,27 @@ def _fields(row: Values, task: Task, needed: list[str]) -> Values:
         # Not the layout of the task's public file. Columns named after the fields will do.
         fields, missing = row, missing and [column.args[0]]
     if missing:
+        check_is_header(header, missing)
         raise ValueError(
-            f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}. "
-            f"Name the one to use, as in --column {missing[0]}=NAME or columns=."
+            f"there is no column {missing[0]!r}, only {', '.join(map(repr, header))}. "
+            f"Name the one to use with columns= or --column {missing[0]}=NAME."
         )
     return fields
 
 
+def _check(fields: Any) -> None:
+    for name, value in fields.items():
+        check_input(name, value)
+
+
 def _typed(fields: Values, types: dict[str, FieldType], needed: list[str]) -> Values:
     typed = {}
+    _check(fields)
     for name, value in fields.items():
-        check_size(name, value)
-        if not is_empty(value):
-            typed[name] = types[name].read(value, name) if name in types else value
+        if name in types and not is_empty(value):
+            typed[name] = types[name].read(value, name)
+        elif not is_empty(value):
+            typed[name] = int(value) if isinstance(value, ClassIndex) else value
         elif value is None and name in types and types[name].allows_none and name not in needed:
             typed[name] = None
         elif name in needed:

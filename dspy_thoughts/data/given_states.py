@@ -11,10 +11,11 @@ from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.states import FORMAT, OWN_SOURCES, LabelledState
-from dspy_thoughts.data.tables import plain_name
+from dspy_thoughts.data.tables import is_empty, plain_name
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import IllegalThought, Values
@@ -23,6 +24,8 @@ from dspy_thoughts.signatures.tree import generator_inputs, sample_signature, va
 
 # What traces call the problem, where a signature's lone input has another name.
 PROBLEM_COLUMNS = ("input", "question", "problem")
+# The first wrong step, as BIG-Bench Mistake and ProcessBench name it.
+MISTAKE_COLUMNS = ("mistake_index", "label")
 _STEPS, _INDEX, _OBJECT = FieldType(list[str]), FieldType(int), FieldType(dict[str, Any])
 _LABEL = FieldType(float)
 
@@ -37,6 +40,7 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
         place = getattr(row, "place", f"row {number}")
         row = {plain_name(column): cell for column, cell in dict(row).items()}
         try:
+            check_input("row", row)
             found = list(_trace(row, searches)) if "steps" in row and "role" not in row else [_state(row, roles)]
         except ValueError as error:
             cause = first_fault(error) if isinstance(error, ValidationError) else error
@@ -91,12 +95,12 @@ def _trace(row: Values, searches: dict[str, SearchModule]) -> Iterator[LabelledS
     if len(trees) != 1 or next(iter(trees.values())).settings.evaluation != "value":
         raise ValueError("traces label the steps of one tree search with evaluation=value.")
     [(path, tree)] = trees.items()
-    if "mistake_index" not in row:
-        raise ValueError("it has no mistake_index: the first wrong step, counted from 0, or empty if there is none.")
+    if not (column := next((name for name in MISTAKE_COLUMNS if name in row), None)) or isinstance(row[column], bool):
+        raise ValueError("it has no mistake_index: the first wrong step, counted from 0, or -1 if there is none.")
     steps = _STEPS.read(row["steps"], "steps")
-    wrong = None if row["mistake_index"] in (None, "", -1, "-1") else _INDEX.read(row["mistake_index"], "mistake_index")
+    wrong = None if is_empty(row[column]) or (index := _INDEX.read(row[column], column)) == -1 else index
     if wrong is not None and not 0 <= wrong < len(steps):
-        raise ValueError(f"mistake_index counts from 0, and is {wrong} with {len(steps)} steps.")
+        raise ValueError(f"{column} counts from 0, and is {wrong} with {len(steps)} steps.")
     task, problem, graph = tree.rules, _problem(row, tree), ThoughtGraph()
     parent, id = graph.add("start", [], state=task.start(**problem)), digest(problem)
     for index, step in enumerate(steps if wrong is None else steps[: wrong + 1]):

@@ -1,15 +1,17 @@
 """Split problems by a hash of their inputs, so that twins stay together and added rows move nothing."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import dspy
+from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.data.examples import problem_id
+from dspy_thoughts.data.hub import UNUSED, split_named
 
 SHARES = {"train": 5, "val": 2, "test": 3}
 FEWEST = 2
-SPELLINGS = {"validation": "val", "valid": "val", "dev": "val"}
 
 
 class Splits(NamedTuple):
@@ -39,8 +41,8 @@ def split(
     given: dict[str, list[dspy.Example]] = {"test": list(test or []), "val": list(val or []), "train": []}
     free: list[dspy.Example] = []
     for example in examples:
-        name = str(example.get("split", "")).strip().lower()
-        given.get(SPELLINGS.get(name, name), free).append(example)
+        if (name := split_named(example.get("split"))) != UNUSED:
+            (given[name] if name else free).append(example)
     lots = [name for name, share in SHARES.items() if name == "train" or not given[name] for _ in range(share)]
     # In hash order, so that the first few of a split are a fair sample of it.
     for example in sorted(free, key=problem_id):
@@ -49,6 +51,7 @@ def split(
     kin: dict[str, str] = {}
     for name, members in given.items():
         for example in members:
-            gist = " ".join(repr(sorted(example.inputs().items())).replace("\\n", " ").casefold().split())
+            text = json.dumps(serialize_for_json(example.inputs().toDict()), ensure_ascii=False, sort_keys=True)
+            gist = " ".join(text.replace("\\n", " ").casefold().split())
             homes.setdefault(problem_id(example), (kin.setdefault(gist, name), example))
     return Splits(*([example for home, example in homes.values() if home == name] for name in SHARES))

@@ -20,6 +20,8 @@ class Grade(NamedTuple):
     score: float
     feedback: str
     """What was right or wrong, in words, for a teleprompter that reflects."""
+    from_metric: Callable[[str], str] = lambda role: ""
+    """Asks the user's metric for its own feedback on a role."""
 
 
 class LabelledState(BaseModel):

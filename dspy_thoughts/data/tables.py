@@ -1,6 +1,7 @@
 """Find the header and the rows in a grid of cells, as a CSV file or a sheet holds them."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -53,16 +54,36 @@ def find_header(table: Table, wanted: Collection[str]) -> Header | None:
     return max(found, default=None)
 
 
-def rows_of(table: Table, top: int, separator: str | None = None) -> list[Row]:
+def check_is_header(names: Collection[str], wanted: Collection[str]) -> None:
+    """For a row that has failed as a header: say so if it reads like a problem."""
+    if wanted and any(re.search(r"[?=]|\A[-+(]?\d|\w\.\Z", name) or len(name.split()) > 5 for name in names):
+        raise ValueError(
+            f"the table seems to have no header, since its first row is {', '.join(names)[:60]!r}. Add a row that "
+            "names the columns, or give each field's position, counted from 1, with columns= or "
+            f"--column {next(iter(wanted))}=1."
+        )
+
+
+def check_distinct(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"two columns are named {repeated[0]!r}.")
+
+
+def rows_of(table: Table, header: Header, wanted: Collection[str], separator: str | None = None) -> list[Row]:
+    """Where the columns that are wanted are positions, the table is taken to have no header."""
+    top = header.index
     names = [f"column_{n}" if is_empty(name) else str(name).strip() for n, name in enumerate(table[top], 1)]
-    if len(set(names)) < len(names):
-        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}.")
+    if wanted and all(name.isdecimal() for name in wanted) and [*map(str, range(len(names)))] != names:  # As by pandas.
+        top, names = -1, [str(n + 1) for n in range(max(map(len, table)))]
+    elif not header.has_wanted and (len(set(names)) < len(names) or top + 1 == len(table)):
+        check_is_header(names, wanted)
+    check_distinct(names)
     rows, first = [], ""
     for number, cells in enumerate(table[top + 1 :], top + 2):
         if not all(map(is_empty, cells[len(names) :])):
             remedy = f" Quote any that hold {separator!r}." if separator else ""
             raise ValueError(f"row {number} has more cells than the header.{remedy}")
-        if cells != table[top] and (filled := [cell for cell in cells if not is_empty(cell)]):
+        if (top < 0 or cells != table[top]) and (filled := [cell for cell in cells if not is_empty(cell)]):
             rows.append(Row(dict(zip(names, [*cells, *[None] * len(names)], strict=False)), f"row {number}", separator))
             first = str(filled[0]).strip()
     if TOTAL.fullmatch(first):

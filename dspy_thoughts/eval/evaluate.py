@@ -22,14 +22,17 @@ def evaluate(
     """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
 
     Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
-    asks a model gets `judge`, or else the program's model. With `experiment`, it is logged there as an MLflow run.
+    raises scores that problem 0, unless it does so on most of the first few. One that asks a model gets `judge`, or
+    else the program's model. With `experiment`, it is logged there as an MLflow run.
 
     Example:
         print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
     """
     examples = examples_for(program, examples)
     metric = choose_metric(program, metric, examples)
-    evaluation = Scorer(metric, judge, Reporter(progress)).evaluate(program, examples, "Evaluating")
+    scorer = Scorer(metric, judge, Reporter(progress))
+    evaluation = scorer.evaluate(program, examples, "Evaluating")
+    scorer.errors.check()
     if experiment:
         from dspy_thoughts.eval.logbook import log_evaluation
 

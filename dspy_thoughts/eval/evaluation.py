@@ -1,20 +1,23 @@
 """Score a program on a data set."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from statistics import fmean
 
 import dspy
-from pydantic import BaseModel
+from dspy.utils.exceptions import LMError
+from pydantic import BaseModel, Field
 
 from dspy_thoughts.data.examples import problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
-from dspy_thoughts.eval.metrics import Metric, checked, score_of
+from dspy_thoughts.eval.metric_errors import FIRST_PROBLEMS, MetricErrors, describe
+from dspy_thoughts.eval.metrics import Metric, checked, feedback_of, is_default, score_of
 from dspy_thoughts.eval.progress import Progress, Reporter, counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.tasks import Task, Values
 
 
@@ -42,6 +45,8 @@ class Result(BaseModel):
     """The search's, where the program ran just one."""
     bad_replies: int = 0
     by_code: list[str] = []
+    metric_error: str | None = None
+    """What the metric raised, which made the score 0."""
 
 
 class Evaluation(BaseModel):
@@ -57,7 +62,9 @@ class Evaluation(BaseModel):
     judge_calls: float
     bad_replies: float
     by_code: list[str]
-    results: list[Result]
+    metric_errors: int = 0
+    """On how many problems the metric raised."""
+    results: list[Result] = Field(repr=False)
 
     @classmethod
     def of(cls, results: list[Result]) -> "Evaluation":
@@ -65,10 +72,11 @@ class Evaluation(BaseModel):
         return cls(
             score=mean_score([result.score for result in results]),
             metric=results[0].metric,
+            metric_errors=sum(bool(result.metric_error) for result in results),
             measures={
                 name: estimate(values, (min(0, *values), float("inf")))
-                for name in results[0].measures
-                if (values := [result.measures[name] for result in results])
+                for name in dict.fromkeys(name for result in results for name in result.measures)
+                if (values := [result.measures[name] for result in results if name in result.measures])
             },
             calls=fmean(result.calls for result in results),
             tokens=fmean(result.tokens for result in results),
@@ -91,12 +99,25 @@ class Evaluation(BaseModel):
     def confident_error(self) -> float | None:
         """1 less the score of the more confident half of the answers. Those that tie at the middle count in part."""
         levels = sorted((result.confidence or 0 for result in self.results), reverse=True)
-        if levels[0] == levels[-1]:
+        if levels[0] == levels[-1] or max(self.scores) > 1:
             return None
         half, middle = len(levels) / 2, levels[(len(levels) - 1) // 2]
         share = (half - levels.index(middle)) / levels.count(middle)
         weights = [share if (own := result.confidence or 0) == middle else own > middle for result in self.results]
         return 1 - fmean(self.scores, weights)
+
+    @property
+    def faults(self) -> list[str]:
+        """What lowered the score besides wrong answers, in sentences."""
+        empty = sum(all(value is None for value in result.outputs.values()) for result in self.results)
+        counts = {"had no answer": empty, "made the metric raise, and scored 0": self.metric_errors}
+        return [f"{count} of {self.score.n} problems {what}." for what, count in counts.items() if count]
+
+    def __str__(self) -> str:
+        figures = ", ".join(f"{name} {found}" for name, found in {self.metric: self.score, **self.measures}.items())
+        cost = f"{self.calls:.1f} calls, {self.tokens:,.0f} tokens" + (f", ${self.cost:.5f}" if self.cost else "")
+        by_code = f"; by code: {', '.join(self.by_code)}" if self.by_code else ""
+        return "\n".join([f"{figures} on {self.score.n} problems; each took {cost}{by_code}", *self.faults])
 
 
 class Scorer:
@@ -104,15 +125,21 @@ class Scorer:
 
     def __init__(self, metric: Metric, judge: dspy.BaseLM | None = None, progress: Progress | None = None) -> None:
         self.metric, self.judge, self.progress = metric, judge, progress or Reporter()
-        self._alone = threading.Lock()
+        self.errors, self._alone = MetricErrors(), threading.Lock()
 
     def asks_a_judge(self, program: dspy.Module) -> bool:
         return bool(self.judge or task_of(program).judge_calls)
 
     def evaluate(self, program: dspy.Module, examples: Sequence[dspy.Example], stage: str = "") -> Evaluation:
         """With a `stage`, its progress is shown."""
-        count = counting(self.progress, stage, len(examples)) if stage else None
-        return self.score_all(program, examples, run_many(program, examples, count))
+        count = counting(self.progress, stage, len(examples)) if stage else lambda done: None
+        if len(examples) <= FIRST_PROBLEMS or is_default(self.metric) or not self.errors.is_untried:
+            return self.score_all(program, examples, run_many(program, examples, count))
+        with client_for(program).open():  # A broken metric shows itself before the others are paid for.
+            first, others = examples[:FIRST_PROBLEMS], examples[FIRST_PROBLEMS:]
+            results = self.score_all(program, first, run_many(program, first, count)).results
+            runs = run_many(program, others, lambda done: count(FIRST_PROBLEMS + done))
+        return Evaluation.of(results + self.score_all(program, others, runs).results)
 
     def score_all(self, program: dspy.Module, examples: Sequence[dspy.Example], runs: Sequence[Run]) -> Evaluation:
         jobs = [partial(self.score, program, *pair) for pair in zip(examples, runs, strict=True)]
@@ -121,19 +148,39 @@ class Scorer:
     def score(self, program: dspy.Module, example: dspy.Example, run: Run) -> Result:
         task, pred = task_of(program), run.pred
         known = {"problem_id": problem_id(example), "inputs": example.inputs().toDict(), **run.facts}
+        if headline := task.headline if getattr(self.metric, "__func__", None) is Task.metric else None:
+            known["metric"] = headline
         if pred is None:
             return Result(**known, outputs={}, score=0, measures={})
-        # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
-        client = client_for(program, self.judge, judging=True)
-        with nullcontext() if self.asks_a_judge(program) else self._alone, client.open():
-            measures = dict(task.measures(example, pred))
-            if task.headline and getattr(self.metric, "__func__", None) is Task.metric:
-                known |= {"metric": task.headline, "score": checked(measures.pop(task.headline))}
-            else:
-                known["score"] = score_of(self.metric, example, pred)
+        error: Exception | None = None
+        with self._judging(program) as client:
+            try:
+                measures = dict(task.measures(example, pred))
+                score = measures.pop(headline) if headline else score_of(self.metric, example, pred)
+            except Exception as raised:
+                if isinstance(raised, LMError):
+                    raise
+                score, measures, error = 0.0, {}, raised
+        answered = all(visit.pred.search.answered for visit in run.visits)
+        self.errors.record(known["problem_id"], error, answered)
+        known |= {"score": checked(score), "metric_error": error and describe(error)}
         if isinstance(program, SearchModule):
             outputs = {name: pred[name] for name in program.signature.output_fields}
         else:
             outputs = {name: value for name, value in pred.items() if name != "search"}
         judging: Values = dict(zip(("judge_calls", "judge_tokens", "judge_cost"), client.ledger.counted, strict=True))
         return Result(**known, **judging, outputs=outputs, measures=measures)
+
+    def feedback(self, program: dspy.Module, example: dspy.Example, pred: dspy.Prediction | None, role: str) -> str:
+        """The metric's own words on a prediction, if it has any."""
+        if pred is None or is_default(self.metric):
+            return ""
+        with self._judging(program):
+            return feedback_of(self.metric, example, pred, role)
+
+    @contextmanager
+    def _judging(self, program: dspy.Module) -> Iterator[ModelClient]:
+        # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
+        client = client_for(program, self.judge, judging=True)
+        with nullcontext() if self.asks_a_judge(program) else self._alone, client.open():
+            yield client

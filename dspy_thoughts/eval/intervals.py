@@ -38,7 +38,7 @@ def mean_score(scores: Sequence[float]) -> Estimate:
     if set(scores) <= {0, 1}:
         low, high = stats.binomtest(int(sum(scores)), len(scores)).proportion_ci(method="wilson")
         return Estimate(mean=fmean(scores), low=low, high=high, n=len(scores))
-    return estimate(scores, (0, 1))
+    return estimate(scores, (0, _top(scores)))
 
 
 def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
@@ -54,4 +54,10 @@ def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
 
 def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
     """The mean difference between two sets of scores on the same problems."""
-    return estimate([a - b for a, b in zip(after, before, strict=True)], (-1, 1))
+    top = _top([*after, *before])
+    return estimate([a - b for a, b in zip(after, before, strict=True)], (-top, top))
+
+
+def _top(scores: Sequence[float]) -> float:
+    """A metric is taken to end at 1, unless it has shown otherwise."""
+    return 1 if max(scores) <= 1 else float("inf")

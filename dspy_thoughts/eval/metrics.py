@@ -1,10 +1,14 @@
-"""Metrics. Each takes an example and a prediction, and returns a score from 0 to 1."""
+"""Metrics. Each takes an example and a prediction, and returns a score of 0 or more, perhaps with feedback."""
 
-from collections.abc import Callable, Sequence
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import dspy
+from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.tasks import Task, defines
@@ -43,7 +47,10 @@ def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequenc
     outputs = list(signature_of(task).output_fields)
     bare = [example for example in examples if not any(name in example for name in outputs)]
     if bare and (is_default(metric) or _reads_outputs(task, metric, bare[0], outputs)):
-        raise ValueError(f"{len(bare)} of {len(examples)} problems have no {outputs[0]!r} to score against.")
+        first = repr(next(iter(bare[0].inputs().values()), ""))[:60]
+        raise ValueError(
+            f"{len(bare)} of {len(examples)} problems have no {outputs[0]!r} to score against: {first} is one."
+        )
     return metric
 
 
@@ -62,10 +69,38 @@ def metric_name(metric: Metric) -> str:
 
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
-    return checked(float(metric(example, pred)))
+    found = _call(metric, example, pred)
+    return float(found["score"] if isinstance(found, Mapping) else found)
+
+
+def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str) -> str:
+    """What the metric says in words: of this role or, since it may know only other names, of the whole program."""
+    for name in (role, None):
+        try:
+            found = _call(metric, example, pred, name)
+        except LMError:
+            raise
+        except Exception:  # Scoring has counted it.
+            continue
+        if isinstance(found, Mapping | dspy.Prediction) and found.get("feedback"):
+            return str(found["feedback"])
+    return ""
+
+
+def _call(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None = None) -> Any:
+    """With None for a `trace`, `pred_name` or `pred_trace` that it requires, and the role's name if it takes one."""
+    given: dict[str, Any] = {}
+    with suppress(ValueError):  # A built-in function may have no signature.
+        signature = inspect.signature(
+            partial(type(metric).forward, metric) if isinstance(metric, dspy.Module) else metric
+        )
+        named = [own for own in signature.parameters.values() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
+        given = {own.name: None for own in named[2:5] if own.default is own.empty}
+        given |= {own.name: role for own in named[2:] if own.name == "pred_name" and role}
+    return metric(example, pred, **given)
 
 
 def checked(score: float) -> float:
-    if not 0 <= score <= 1:
-        raise ValueError(f"The metric returned {score}. A score lies from 0 to 1.")
+    if not 0 <= score < math.inf:
+        raise ValueError(f"The metric returned {score}. A score is 0 or more, since a problem with no answer gets 0.")
     return score

@@ -7,6 +7,7 @@ from typing import Any, get_args, get_origin
 
 import dspy
 from dspy.adapters import Prompt
+from dspy.adapters.base import user_message
 from dspy.adapters.utils import parse_value, serialize_for_json
 from dspy.lm15 import Message
 from dspy.utils.exceptions import AdapterParseError
@@ -61,9 +62,9 @@ class CompactAdapter(dspy.Adapter):
         turns = []
         for demo in demos:
             if all(name in demo for name in signature.output_fields):
-                turns.append(Message.user(_write(signature.input_fields, demo)))
+                turns.append(user_message(_write(signature.input_fields, demo)))
                 turns.append(Message.assistant(_write(signature.output_fields, demo)))
-        turns.append(Message.user(_write(signature.input_fields, inputs)))
+        turns.append(user_message(_write(signature.input_fields, inputs)))
         return Prompt(system=f"{signature.instructions}\n{_reply_format(signature.output_fields)}", messages=turns)
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:

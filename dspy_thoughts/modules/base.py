@@ -14,13 +14,14 @@ from pydantic import ValidationError
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.outcome import Outcome, search_record
 from dspy_thoughts.modules.saving.manifest import write_program
-from dspy_thoughts.modules.saving.roles import check_roles
+from dspy_thoughts.modules.saving.roles import check_roles, with_configs
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.loop import from_any_loop, run_sync
+from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.search.budget import Budget
-from dspy_thoughts.search.limits import check_size
+from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import THINKING, first_fault
 from dspy_thoughts.search.tasks import Task, Values, is_built_in
@@ -202,9 +203,17 @@ class SearchModule(dspy.Module, Generic[S]):
             self.tuning.model.check_stand_in(lm)
         return lm
 
-    def forward(self, **inputs: Any) -> dspy.Prediction:
-        inputs, around = self._complete(inputs), ModelClient.around()
-        return around.stand_in(self, inputs, self._run) if around and around.stand_in else self._run(inputs)
+    def get_lm(self) -> dspy.BaseLM | None:
+        return super().get_lm() or self.lm
+
+    def forward(self, *, lm: dspy.BaseLM | None = None, config: Values | None = None, **inputs: Any) -> dspy.Prediction:
+        """As in a call of `dspy.Predict`, `lm` and `config` hold for this call alone. They apply to every role."""
+        inputs, around, search = self._complete(inputs), ModelClient.around(), self
+        if lm or config:
+            search = self.deepcopy()
+            for role in search.predictors():
+                role.lm, role.config = lm or role.lm, role.config | (config or {})
+        return around.stand_in(self, inputs, search._run) if around and around.stand_in else search._run(inputs)
 
     def _run(self, inputs: Values) -> dspy.Prediction:
         if self not in _warned:
@@ -221,7 +230,7 @@ class SearchModule(dspy.Module, Generic[S]):
             trace += outcome.trace
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
-        search = search_record(graph, client, outcome, self._confidence(outcome, client.lm))
+        search = search_record(inputs, graph, client, outcome, self._confidence(outcome, client.lm))
         return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=search)
 
     def _confidence(self, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
@@ -234,7 +243,8 @@ class SearchModule(dspy.Module, Generic[S]):
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         forward = partial(type(self).forward, self, **inputs)
-        return await from_any_loop(partial(run_sync, forward, may_block=self.runs_user_code))
+        with status_only():
+            return await from_any_loop(partial(run_sync, forward, may_block=self.runs_user_code))
 
     @property
     def runs_user_code(self) -> bool:
@@ -243,9 +253,18 @@ class SearchModule(dspy.Module, Generic[S]):
         is_ours = all(is_built_in(part) for part in (self, self.task))
         return bool(not is_ours or is_watched() or self.tuning.screen or loads_a_model)
 
-    def save(self, path: str | Path) -> None:
-        """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`."""
-        write_program(self, Path(path))
+    def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
+        """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`.
+
+        With `save_program=True`, or a path that ends in `.pkl`, it is pickled as DSPy does that.
+        """
+        if save_program or Path(path).suffix == ".pkl":
+            super().save(path, save_program, modules_to_serialize)
+        else:
+            write_program(self, Path(path))
+
+    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        return with_configs(self, super().dump_state(json_mode))
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         if not allow_unsafe_lm_state:
@@ -273,7 +292,7 @@ class SearchModule(dspy.Module, Generic[S]):
         if inputs.keys() != fields.keys():
             raise TypeError(f"{type(self).__name__} takes the inputs {list(fields)}, and got {list(inputs)}.")
         for name, value in inputs.items():
-            check_size(name, value)
+            check_input(name, value)
         return {name: inputs[name] for name in fields}
 
 

@@ -184,6 +184,8 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             if not tree.solution:
                 tree.rank_finalists()
 
+        for thought in graph.thoughts[1:] if isinstance(self.task, TreeTask) else ():
+            thought.state_text = None if thought.state is None else str(thought.state)
         best, votes = self._choose(tree, inputs)
         path = graph.lineage(best)
         trace = [call for thought in path if thought in asked.made_by for call in asked.made_by[thought].trace]
@@ -198,6 +200,8 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             if outputs and (rest := reply.outputs.get("reasoning")) and rest not in map(str, outputs.values()):
                 steps.append(rest)
         outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace, votes=votes)
+        if outputs and tree.provable and not tree.solution:
+            return outcome._replace(note="the task did not confirm it as a solution")
         if not outputs or not self._is_cut(best.state):
             return outcome
         limit: StopReason | None = "max_expansions" if tree.out_of_expansions else None

@@ -1,12 +1,12 @@
 """The cheaper methods that a tuned search has to beat, tuned on the same problems."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.direct import Direct
@@ -62,9 +62,8 @@ def tune_baselines(student: dspy.Module, compiler: RoleCompiler) -> Baselines:
     recipe = replace(
         recipe, demos=min(recipe.demos, DEMOS), fewer_if_long=False, candidates=min(recipe.candidates, CANDIDATES)
     )
-    named = Scorer(
-        scorer.metric, scorer.judge, lambda stage, *count: scorer.progress(f"Chain of thought. {stage}", *count)
-    )
+    named = copy(scorer)
+    named.progress = lambda stage, *count: scorer.progress(f"Chain of thought. {stage}", *count)
     labeller = replace(compiler.labeller, scorer=named, use_oracle=False)
     compiler = replace(compiler, recipe=recipe, labeller=labeller, given=())
     found, cuts, paths = Baselines(), len(budget.cut_short), list(searches_in(student))

@@ -57,19 +57,30 @@ class Case:
         return not self.target.path and not self.scorer.asks_a_judge(self.target.program)
 
     def score(self, outputs: Values) -> float:
+        if not (answer := self._answer_in(outputs)):
+            return 0.0
+        if (key := digest(answer)) not in self._scores:
+            self._scores[key] = self.scorer.score(self.target.program, self.example, self._run(outputs)).score
+        return self._scores[key]
+
+    def feedback(self, outputs: Values, role: str) -> str:
+        pred = self._run(outputs).pred if self._answer_in(outputs) else None
+        return self.scorer.feedback(self.target.program, self.example, pred, role)
+
+    def _answer_in(self, outputs: Values) -> Values:
         fields = self.visit.search.signature.output_fields
         answer = {name: outputs.get(name) for name in fields}
         may_be_none = outputs and any(allows_none(field.annotation) for field in fields.values())
-        if not may_be_none and all(value is None for value in answer.values()):
-            return 0.0
-        if (key := digest(answer)) not in self._scores:
-            search = self.visit.pred.search.model_copy(update={"answered": True})
-            pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=search)
-            program, run = self.target.program, Run(pred, [], {})
-            if self.target.path:
-                run = run_one(program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
-            self._scores[key] = self.scorer.score(program, self.example, run).score
-        return self._scores[key]
+        return answer if may_be_none or any(value is not None for value in answer.values()) else {}
+
+    def _run(self, outputs: Values) -> Run:
+        """The whole program's, had the search answered so."""
+        answer = self._answer_in(outputs)
+        search = self.visit.pred.search.model_copy(update={"answered": True, "outputs": answer})
+        pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=search)
+        if not self.target.path:
+            return Run(pred, [], {})
+        return run_one(self.target.program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
 
     def given_answer(self) -> Values:
         """What the search answered, which is empty if it had nothing to give."""

@@ -161,7 +161,7 @@ class TuningRun:
         program = self._space.program(point)
         results = [result for trial in self._trials if trial.point == point for result in trial.evaluation.results]
         search, *others = searches_in(program).values()
-        if results and not others and hasattr(search, "generator"):
+        if results and not others and hasattr(search, "generator") and all(result.score <= 1 for result in results):
             mark = vote_fingerprint(search.generator, search.settings, search.default_lm())
             search.tuning.confidence = calibrate_confidence(results, mark)
         return program
@@ -223,7 +223,8 @@ class TuningRun:
             if self._plan.traces and self._run_logger.run.params():
                 with trace_searches(self._run_logger.experiment):
                     run_many(tuned, examples[: self._plan.traces])
-            failed = [example for example, score in zip(examples, tested.scores, strict=True) if score < 1]
+            top = max(1, *tested.scores)
+            failed = [example for example, score in zip(examples, tested.scores, strict=True) if score < top]
             for path in searches_in(tuned) if failed and not is_timed(tuned) else ():
                 losses += find_losses(SearchPath(tuned, path), failed[:MOST_LOSSES], self._scorer)
         return losses
@@ -258,6 +259,8 @@ class TuningRun:
         if trials < goal.trials:
             why = "The cap ended the study" if capped else "The study found no new point to try"
             notes.append(f"{why} after {trials} of {goal.trials} trials. This is the best program so far.")
+        if (errors := self._scorer.errors).count:
+            notes.append(f"The metric raised on {errors.count} predictions, which scored 0. One was {errors.first}.")
         if tested < len(self._plan.data.test):
             notes.append(f"The cap paid for {tested} of the {len(self._plan.data.test)} test problems.")
         if goal.token_limit is not None and not (

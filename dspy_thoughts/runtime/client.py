@@ -33,6 +33,7 @@ from dspy_thoughts.runtime.loop import Job, from_any_loop, run_all, run_sync, wa
 from dspy_thoughts.runtime.multi_sample import multi_samples
 from dspy_thoughts.runtime.requests import choose_adapter, is_built_in, request_options
 from dspy_thoughts.runtime.sending import Sender
+from dspy_thoughts.runtime.status import post_status, status_only
 from dspy_thoughts.search.budget import Budget, OutOfBudget, Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
@@ -102,7 +103,7 @@ class ModelClient:
             wait(self.outer.sender.pass_turn)
         (call := ClientAdapter(self, Ask("other", dspy.Module, {}))).sender.turn.set()
         try:
-            with dspy.context(adapter=call, lm=self.lm, **{CALL: call}):
+            with dspy.context(adapter=call, lm=self.lm, **{CALL: call}), status_only():
                 yield self
         except BaseException as error:
             failure, self.ledger.failure = self.ledger.failure, self.ledger.failure or ClientClosed()
@@ -124,6 +125,7 @@ class ModelClient:
             self.before_asking()
         replies = [self._prefetched.pop(ask.key, None) if self._prefetched else None for ask in asks]
         if not all(replies):
+            post_status(f"Asking the {asks[0].role}: {len(asks)} to send, {self.ledger.counted.calls} answered so far")
             wait(partial(self._fill_in, replies, asks, prefetch), self)
         self.ledger.raise_failure()
         found = [reply or Reply(fault=NOT_SENT) for reply in replies]
@@ -186,7 +188,7 @@ class ModelClient:
         ask, reply = call.ask, call.reply
         own = {"callbacks": self._callbacks} if ask.is_plain else {}
         try:
-            with dspy.context(adapter=call, lm=self.lm, trace=reply.trace, send_stream=None, **{CALL: call}, **own):
+            with dspy.context(adapter=call, lm=self.lm, trace=reply.trace, **{CALL: call}, **own):
                 pred = await run_sync(partial(ask.module, **ask.inputs), may_block=call.may_block or ask.may_block)
             reply.outputs = dict(pred.items())
         except OutOfBudget:
@@ -225,7 +227,7 @@ class ClientAdapter:
 
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         settings, routed = self.client.settings, _RoutedLM(self, lm, "think" in signature.output_fields)
-        options = request_options(lm, settings, self.rollout, self.judging, signature) | self.ask.config | lm_kwargs
+        options = request_options(lm, settings, self.rollout, self.judging, signature, self.ask.config | lm_kwargs)
         adapter = choose_adapter(settings, self.client.adapter, lm)
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
@@ -237,7 +239,7 @@ class ClientAdapter:
                 parsed = [parse_leniently(adapter, signature, routed.text)]
             if any(type(value) is float and not math.isfinite(value) for value in parsed[0].values()):
                 raise ValueError("It is not a finite number.")
-        except (ValueError, RecursionError, OverflowError) as error:
+        except (ValueError, RecursionError, OverflowError, MemoryError) as error:  # The last is Python's parser's.
             if routed.text is None:
                 raise
             raise AdapterParseError(type(adapter).__name__, signature, routed.text, message=str(error)) from error

@@ -49,11 +49,16 @@ def is_built_in(adapter: Any) -> bool:
 
 
 def request_options(
-    lm: dspy.BaseLM, settings: Settings, rollout: tuple[int, ...], judging: bool, signature: Any = None
+    lm: dspy.BaseLM,
+    settings: Settings,
+    rollout: tuple[int, ...],
+    judging: bool,
+    signature: Any = None,
+    config: Values | None = None,
 ) -> Values:
     """The first sample is the model's ordinary reply, or a greedy one if it judges.
 
-    Later samples get a temperature and an identity of their own.
+    Later samples get a temperature and an identity of their own. The role's `config` wins, but for that identity.
     """
     reasons = "max_completion_tokens" in lm.kwargs  # DSPy's mark on a model that takes no temperature
     own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
@@ -66,14 +71,15 @@ def request_options(
         options["max_tokens"] = settings.max_tokens or own_limit or default
     if is_hosted_judge and lm.kwargs.get("temperature") is None:
         options["temperature"] = 0.0
+    if rollout and reasons:
+        provider_of(lm).say_once("temperature", NO_TEMPERATURE)
+    elif rollout:
+        options["temperature"] = settings.temperature
+    options |= config or {}
     if rollout:
-        identity = (lm.kwargs.get("rollout_id"), lm.kwargs.get("seed"), rollout)
-        options["rollout_id"] = zlib.crc32(repr(identity).encode()) >> 1
-        if reasons:
-            provider_of(lm).say_once("temperature", NO_TEMPERATURE)
-        else:
-            options["temperature"] = settings.temperature
-        if is_local(lm) or "seed" in lm.kwargs:
+        given = lm.kwargs | options
+        options["rollout_id"] = zlib.crc32(repr((given.get("rollout_id"), given.get("seed"), rollout)).encode()) >> 1
+        if is_local(lm) or "seed" in given:
             options["seed"] = options["rollout_id"]
     return options
 

@@ -5,6 +5,7 @@ from random import Random
 
 import dspy
 
+from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.choice import Choice
@@ -33,7 +34,7 @@ def vote(
     if undecided and (rest := _knock_outs(client, evaluator, rivals, size, inputs, range(first, samples))):
         shares = [(a * first + b * (samples - first)) / samples for a, b in zip(shares, rest, strict=True)]
     for rival, share in zip(rivals, shares, strict=True):
-        rival.score = round(share, 12)
+        rival.score, rival.unjudged = round(share, 12), None if any(shares) else rival.unjudged
 
 
 def _knock_outs(
@@ -60,6 +61,9 @@ def _knock_outs(
                 winners.append((sample, ballot[best - 1]))
             elif not reply.fault:
                 client.count_bad("out_of_range", reply)
+        if rounds == 1 and not samples.start and not winners:
+            for rival in rivals:
+                rival.unjudged = next((scrubbed(reply.text) for reply in replies if reply.fault != NOT_SENT), None)
         if all(reply.fault == NOT_SENT for reply in replies) and rounds == 1:
             return []
         fields = {sample: [winner for own, winner in winners if own == sample] for sample in samples}

@@ -76,6 +76,7 @@ class Judge:
             known = self._known.get(key)
             is_known = known and not (known.found.fault and self._unreadable is None)
             thought.score = known.at(thought.depth) if known and is_known else None
+            thought.unjudged = known.found.unread if known else None
 
     def values(self, questions: Sequence[Values], depths: Sequence[int]) -> list[float]:
         return [raw.at(depth) for raw, depth in zip(self._raw(questions, depths, None), depths, strict=True)]

@@ -11,6 +11,7 @@ import dspy
 
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.batches import batch_ask, batches, can_batch, read_batch
@@ -27,6 +28,8 @@ class Valuation(NamedTuple):
     replies: list[Reply]
     fault: str | None
     """Why no reply could be read."""
+    unread: str | None = None
+    """The last of those replies."""
 
 
 def model_of(role: dspy.Module, default: dspy.BaseLM | None) -> dspy.BaseLM | None:
@@ -80,11 +83,12 @@ class _Tally:
     replies: list[Reply] = field(default_factory=list)
     asked: bool = False
     fault: str | None = None
+    text: str = ""
 
     def add(self, client: ModelClient, reply: Reply, found: float | None, bears_cost: bool = True) -> None:
         self.asked |= reply.fault != NOT_SENT
         self.replies += [reply] * bears_cost
-        self.fault = reply.fault or "unparseable"
+        self.fault, self.text = reply.fault or "unparseable", reply.text or self.text
         if found is not None:
             self.values.append(found)
         elif bears_cost and not reply.fault:
@@ -97,7 +101,11 @@ class _Tally:
     def valuation(self) -> Valuation:
         if self.values:
             return Valuation(fmean(self.values), self.replies, None)
-        return Valuation(0.0 if self.asked else None, self.replies, self.fault)
+        return (
+            Valuation(0.0, self.replies, self.fault, scrubbed(self.text))
+            if self.asked
+            else Valuation(None, self.replies, self.fault)
+        )
 
 
 def _sample(

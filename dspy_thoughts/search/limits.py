@@ -1,5 +1,6 @@
-"""The largest input that a search takes."""
+"""What a search takes as an input."""
 
+import re
 from collections.abc import Mapping, ValuesView
 from typing import Any
 
@@ -10,12 +11,16 @@ MOST_CHARACTERS = 4_000_000
 MOST_NESTING = 64
 
 
-def check_size(name: str, value: Any) -> None:
+def check_input(name: str, value: Any) -> None:
+    """Refuse a value that is too large, or has text that cannot be sent."""
     level, size = [value], 0
     for _ in range(MOST_NESTING + 1):
         size += sum(len(item) if isinstance(item, str) else 1 for item in level)
         if size > MOST_CHARACTERS:
             raise ValueError(f"{name!r} is longer than the limit of {MOST_CHARACTERS:,} characters.")
+        for text in (item for item in level if isinstance(item, str) and not item.isascii()):
+            if half := re.search("[\ud800-\udfff]", text):
+                raise ValueError(f"{name!r} holds {half[0]!a}, which is half of a character, as when an emoji is cut.")
         holders = map(_contents, level)
         if not (level := [item for held in holders if isinstance(held, _HOLDERS) for item in held]):
             return
@@ -25,7 +30,7 @@ def check_size(name: str, value: Any) -> None:
 def _contents(item: Any) -> Any:
     if isinstance(item, BaseModel) and not hasattr(item, "serialize_model"):  # An attachment is not counted as text.
         return (vars(item) | (item.model_extra or {})).values()
-    return item.values() if isinstance(item, Mapping) else item
+    return [*item, *item.values()] if isinstance(item, Mapping) else item
 
 
 _HOLDERS = (list, tuple, set, ValuesView)

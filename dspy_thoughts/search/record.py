@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 from pydantic_core import to_json
 
 from dspy_thoughts.search.budget import Cap
-from dspy_thoughts.search.views import page, text
+from dspy_thoughts.search.views import page, text, wording
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
@@ -34,10 +34,14 @@ class Thought(BaseModel):
     """The earlier, equal thought that a merged one stands for."""
     score: float | None = None
     """From 0 to 1, or None if the search never needed to know."""
+    unjudged: str | None = None
+    """The evaluator's reply, where no verdict could be read from it. Any score is then only a rank."""
     calls: int = 0
     tokens: int = 0
     state: Any = Field(default=None, exclude=True, repr=False)
     """In a tree, the task's state."""
+    state_text: str | None = None
+    """That state as roles see it, where the task has states of its own."""
     inputs: dict[str, Any] = {}
     """In a graph, the problem that this thought poses or answers."""
     outputs: dict[str, Any] = {}
@@ -100,11 +104,14 @@ class Vote(BaseModel):
 
 
 class Search(BaseModel):
-    """What `pred.search` holds. It prints as a tree, and shows itself in a notebook."""
+    """What `pred.search` holds. It prints as its result and a tree, and shows itself in a notebook."""
 
+    inputs: dict[str, Any] = Field(default={}, repr=False)
+    outputs: dict[str, Any] = {}
+    """What was returned. It is empty if there is no answer."""
     graph: ThoughtGraph = Field(repr=False)
     path: list[int]
-    """The ids of the thoughts that the answer was made from."""
+    """The ids of the thoughts that the answer was made from or, with no answer, of the furthest that it got."""
     stop_reason: StopReason
     complaint: str | None = None
     """What still stands against the answer: a failed check, or what a merge lost."""
@@ -137,6 +144,18 @@ class Search(BaseModel):
     by_code: list[str]
     """Which of the task's `moves`, `score` and `merge` did a model's job in this run."""
 
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str:
+        """Why this is the answer, or why there is none, in sentences."""
+        return wording.conclusion(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "inputs" not in vars(self):  # Pickled by the first release, which had fewer fields.
+            for part in (self, *self.graph.thoughts):
+                vars(part).update(vars(part.model_construct(**vars(part))))
+
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
@@ -159,14 +178,14 @@ class Search(BaseModel):
         return text.as_mermaid(self)
 
     def to_html(self) -> str:
-        """One page that draws the graph, and needs no network."""
+        """One page with the result and the graph, which needs no network."""
         return page.as_page(self)
 
     def _repr_html_(self) -> str:
         return page.as_frame(self)
 
     def __rich__(self) -> Any:
-        return text.as_tree(self)
+        return text.as_report(self)
 
     def __str__(self) -> str:
-        return text.plain_text(self)
+        return text.as_report(self).plain

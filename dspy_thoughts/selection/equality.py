@@ -1,8 +1,11 @@
 """Which answers are equal, for votes and for the default metric. `docs/methods.md` lists the rules."""
 
+import json
 import re
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from enum import Enum
+from string import ascii_uppercase
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,6 +14,8 @@ from dspy_thoughts.search.tasks import Task, Values, defines
 from dspy_thoughts.selection.gist import Gist, Value, gist_of
 
 LISTED_OPTION = re.compile(r"^ *\(?([A-Z])[.)] +(.+)", re.MULTILINE)
+# Inputs that hold a problem's options as a list, with no letters.
+OPTION_INPUTS = ("choices", "options")
 
 
 class Equality:
@@ -18,7 +23,7 @@ class Equality:
 
     def __init__(self, task: Task, inputs: Values) -> None:
         self._task, self._inputs, self._by_task = task, inputs, defines(task, "answer_key")
-        listed = [pair for text in inputs.values() if isinstance(text, str) for pair in LISTED_OPTION.findall(text)]
+        listed = [pair for name, value in inputs.items() for pair in _options_in(name, value)]
         is_one_list = 1 < len(listed) == len(dict(listed))
         self._options = {letter: gist_of(text) for letter, text in listed if is_one_list}
 
@@ -59,6 +64,17 @@ class Equality:
         exact = [letter for letter, option in options if option.normal_form == gist.normal_form]
         letters = exact or [letter for letter, option in options if option.matches(gist)]
         return gist._replace(value=Value(letters[0]), is_long=False) if len(letters) == 1 else gist
+
+
+def _options_in(name: str, value: Any) -> list[tuple[str, str]]:
+    """Each option's letter and text."""
+    if name in OPTION_INPUTS:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, list):
+            texts = list(map(str, value))
+            return LISTED_OPTION.findall("\n".join(texts)) or list(zip(ascii_uppercase, texts, strict=False))
+    return LISTED_OPTION.findall(value) if isinstance(value, str) else []
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -96,7 +96,9 @@ def _number(text: str, size: int) -> Value | None:
     if size > SENTENCE or not (quantity := quantity_in(text)):
         return None
     number, before, after = quantity
-    if (name := re.search(r"\b([A-Z]\w*)[ -]$", before)) and name[1].lower() not in FILLERS:  # As in Apollo 11.
+    name = re.search(r"\b([A-Z]\w*)[ -]$", before)
+    # As in Apollo 11, but not in "It takes Billy 95 minutes".
+    if name and name[1].lower() not in FILLERS and not (name.start() and re.match(" [a-z]", after)):
         return None
     around = re.sub(f"[{''.join(SIGNS)}]", lambda sign: f" {SIGNS[sign[0]]} ", f"{before} {after}")
     words = {word.removesuffix("s") if len(word) > 3 else word for word in set(_words(around).split()) - FILLERS}

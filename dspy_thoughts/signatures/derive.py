@@ -49,6 +49,8 @@ def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Sig
     if "promising" in fields and (clash := sorted(fields.keys() & {"verdict", "rating"})):
         raise ValueError(f"The field name {clash[0]!r} is taken by the evaluator. Rename that field.")
     answers = user.output_fields.keys() <= fields.keys()
+    if not answers:  # Adapters would write each past turn in this role's fields, and so lose its answer.
+        fields = {name: (Any if kind is dspy.History else kind, field) for name, (kind, field) in fields.items()}
     return make_signature(fields, f"{user.instructions if answers else goal_of(user)}\n{instruction}".strip(), role)
 
 

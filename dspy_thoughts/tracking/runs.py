@@ -51,7 +51,8 @@ class Tracker:
             job = partial(in_thread, lambda: work(self.opened[0]))
             return None if self.is_down else wait(lambda: asyncio.wait_for(job(), PATIENCE + size / 1e6))
         except Exception as error:
-            self.is_down, cause = True, scrubbed(" ".join(str(error).split()))[:300] or "it does not answer"
+            told = getattr(error.__cause__, "orig", error)  # A database's own words, without the statement.
+            self.is_down, cause = True, scrubbed(" ".join(str(told).split()))[:300] or "it does not answer"
             logger.warning("MLflow at %s has failed, and the work goes on without it: %s", self.uri, cause)
             return None
 

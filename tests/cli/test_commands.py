@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from dspy.lm15 import AuthError
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 from dspy_thoughts import load
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
+from dspy_thoughts.optimize.store import Store
 from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import scripted
 
@@ -95,7 +97,9 @@ def test_optimize_ends_with_the_table_the_program_and_the_way_to_mlflow(thoughts
 def test_a_users_task_comes_from_a_file_and_is_asked_for_again_on_load(thoughts, tmp_path):
     (code := tmp_path / "mine.py").write_text("from dspy_thoughts.tasks import Game24\nclass Mine(Game24): pass\n")
     resolve.program_for(f"{code}:Mine", None, None).save(saved := tmp_path / "mine.json")
-    assert "Pass that as task= or --task" in thoughts("solve --model 24", saved, "4 6").stderr
+    assert "Pass that as --task." in thoughts("optimize --model 24", saved).stderr
+    again = "--dry-run", "--json", "--task", f"{code}:Mine"
+    assert thoughts("optimize --model 24", saved, *again).exit_code == 0
     assert "answer: 4 * 6" in thoughts("solve --model 24", saved, "4 6", "--task", f"{code}:Mine").stdout
 
 
@@ -135,6 +139,50 @@ def test_bad_arguments_get_one_line_before_anything_is_spent(thoughts, line, mes
     [error] = result.stderr.splitlines()
     assert (result.exit_code, result.stdout) == (1, "") and message in error
     assert not thoughts.lms["24"].engine.calls
+
+
+def test_a_users_file_imports_its_neighbour(thoughts, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    (tmp_path / "next_door.py").write_text("from dspy_thoughts.tasks import Game24 as Base\n")
+    (code := tmp_path / "mine.py").write_text("from next_door import Base\nclass Mine(Base): pass\n")
+    assert "answer: 4 * 6" in thoughts("solve --model 24", f"{code}:Mine", "4 6").stdout
+
+
+@pytest.mark.parametrize("command", ["eval --predictions", "label --out", "optimize --out"])
+def test_an_output_over_an_input_is_refused(thoughts, tmp_path, command):
+    (data := tmp_path / "data.json").write_text(text := json.dumps(sums(30)))
+    (link := tmp_path / "link.json").symlink_to(data)
+    result = thoughts(command, data, "question -> answer", "--data", link, "--model", "adds")
+    assert "is an input of this command" in result.stderr and data.read_text() == text
+
+
+def test_a_broken_metric_gets_one_line_with_its_place(thoughts, tmp_path, mine):
+    (code := tmp_path / "metric.py").write_text("def close(example, pred):\n    return example['gold']\n")
+    result = thoughts("eval --model adds --metric", f"{code}:close", *mine)
+    assert result.stderr.endswith("raised on 5 of the first 5: KeyError: 'gold' (metric.py, line 2).\n")
+
+
+def test_label_says_what_it_spent(thoughts, tmp_path):
+    result = thoughts("label game24 --limit 2 --model 24 --out", tmp_path / "states.jsonl")
+    assert f"spent {len(thoughts.lms['24'].engine.calls)} calls" in result.stderr.splitlines()[-1]
+
+
+def test_as_many_test_problems_as_are_asked_for_are_made_or_it_is_said(thoughts, mine):
+    sorting = resolve.program_for("sorting", None, None)
+    usual, more = (resolve.splits(sorting, None, None, 0, {"test": size}) for size in (None, 30))
+    assert len(usual.test) < 30 <= len(more.test) and (more.train, more.val) == (usual.train, usual.val)
+    assert (
+        "--test asks for 30 problems, and only" in thoughts("optimize --model adds --test 30 --dry-run", *mine).stderr
+    )
+
+
+def test_a_read_only_storage_gets_one_line(thoughts, tmp_path):
+    Store(f"sqlite:///{tmp_path}/studies.db", "other").close()
+    result = thoughts(
+        "optimize sorting --model sorts --storage", f"sqlite:///file:{tmp_path}/studies.db?mode=ro&uri=true"
+    )
+    [error] = result.stderr.splitlines()
+    assert result.exit_code == 1 and "readonly database" in error
 
 
 def test_a_bad_key_gets_one_line_and_leaves_the_old_output_whole(thoughts, tmp_path):

@@ -36,6 +36,7 @@ def read(path, text):
     [
         ("clean.csv", CLEAN),
         ("excel [1].CSV", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("exponent.csv", CLEAN.replace("7,7", "7,7.00E+00")),
         ("title.csv", "My questions,\n\n" + CLEAN + ",\n\n"),
         ("spaced.csv", CLEAN.replace("question,answer", " Question , ANSWER ").replace("7,7", "7, 7")),
         ("semicolons.csv", 'question;answer\n007;7\nNA;2\n"é, or; 2024-01-02";3\n'),

@@ -76,6 +76,19 @@ def test_a_command_ends_at_its_time_though_a_request_hangs(tmp_path):
     assert json.loads(output)["stop_reason"] == "max_seconds"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the size of another process's files")
+def test_a_disk_that_fills_in_a_tuning_gets_one_line(tmp_path):
+    import resource
+
+    def before(body, headers):
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, 1))
+
+    with Server(adds_up(), before=before) as server:
+        process = start(server, tmp_path, "optimize --data sums.jsonl")
+        *notices, error = process.communicate(timeout=120)[1].splitlines()
+    assert error.startswith("Error: The storage failed: disk I/O error") and len(notices) < 3
+
+
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")

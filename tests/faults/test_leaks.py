@@ -131,6 +131,11 @@ def test_real_images_are_still_sent_and_a_saved_demo_cannot_name_a_file(server, 
     assert [part["image_url"]["url"] for part in attachments(server)] == [PIXEL] * 2 * len(server.requests)
 
 
+def test_a_long_run_of_spaces_after_a_bracket_leaves_time_to_answer():
+    lm = scripted(lambda call: "<answer>1</answer>")
+    assert Direct("question -> answer", lm=lm, adapter="xml")(question="<" + " " * 2_000_000).answer == "1"
+
+
 def test_a_pydantic_input_is_held_to_the_limit_on_size(server):
     with pytest.raises(ValueError, match="longer than the limit"):
         Direct("question: Any -> answer", lm=server.lm())(question=Note(text="x" * 4_000_001))

@@ -113,7 +113,7 @@ class AdaptiveRun:
             asked = self._affordable([goal for goal in goals if not goal.answer], valuing_calls(self._settings, 1))
             questions = [{**self._inputs, "goal": goal.text} for goal in asked]
             for goal, found in zip(asked, value(self._client, self._program.evaluator, questions), strict=True):
-                goal.thought.score = found.value
+                goal.thought.score, goal.thought.unjudged = found.value, found.unread
                 for reply in found.replies:
                     reply.charge(goal.thought)
         return [goal for goal in goals if not goal.answer and self._is_hard(goal)]

@@ -26,10 +26,14 @@ class Outcome(NamedTuple):
     """The setting that cut the path short."""
 
 
-def search_record(graph: ThoughtGraph, client: ModelClient, outcome: Outcome, confidence: float | None) -> Search:
+def search_record(
+    inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome, confidence: float | None
+) -> Search:
     ledger = client.ledger
     ending: StopReason = outcome.limit or ("completed" if outcome.outputs else "no_answer")
     return Search(
+        inputs=inputs,
+        outputs=outcome.outputs,
         graph=graph,
         path=[thought.id for thought in outcome.path],
         stop_reason="solved" if outcome.solved else ledger.cap or ending,

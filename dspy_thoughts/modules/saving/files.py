@@ -4,13 +4,19 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 
-def check_writable(path: Path | None, suffix: str | None = None) -> None:
+def check_writable(path: Path | None, suffix: str | None = None, inputs: Iterable[str | None] = ()) -> None:
+    """Refuse a path that cannot be written, or that is one of the `inputs` or a file in one that is a folder."""
+    for name in filter(None, inputs):
+        with suppress(OSError):  # A file that is not there, or a name that is no path, loses nothing.
+            if path and (path.samefile(name) or Path(name).resolve() in path.resolve().parents):
+                raise ValueError(f"Cannot write {path}: it is an input of this command. Choose another name.")
     if path and suffix and path.suffix != suffix:
         raise ValueError(f"{path} must end in {suffix}.")
     if path and path.exists() and not path.is_file():

@@ -1,39 +1,19 @@
 """What a file may set on a role. DSPy makes an attribute of every key that it finds, request options included."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import dspy
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
+from dspy_thoughts.lm.names import SamplingOptions
 from dspy_thoughts.search.settings import first_fault
 
 # What DSPy writes for a pinned model besides its sampling options, and what it leaves out on loading.
 MODEL_KEYS = {"model", "model_type", "cache", "num_retries", "engine", "async_engine", "use_developer_role", "timeout"}
 MODEL_KEYS |= {"_dspy_lm_class", "finetuning_model", "launch_kwargs", "train_kwargs", "prompt_cache"}
 MODEL_KEYS |= {"api_base", "base_url", "model_list"}
-
-
-class SamplingOptions(BaseModel):
-    """None of them says where a request goes, or what goes with it."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    frequency_penalty: float | None = None
-    presence_penalty: float | None = None
-    max_tokens: PositiveInt | None = None
-    max_completion_tokens: PositiveInt | None = None
-    thinking_tokens: NonNegativeInt | None = None
-    reasoning_effort: str | None = None
-    stop: str | list[str] | None = None
-    seed: int | None = None
-    rollout_id: int | None = None
-    n: PositiveInt | None = None
-    logprobs: bool | None = None
-    top_logprobs: NonNegativeInt | None = None
 
 
 class SavedSignature(BaseModel):
@@ -48,6 +28,16 @@ class SavedPrompt(BaseModel):
     demos: list[dict[str, Any] | dspy.Example] = []
     traces: list[Any] = []
     train: list[Any] = []
+
+
+def with_configs(program: dspy.Module, state: dict[str, Any]) -> dict[str, Any]:
+    """The state with each role's sampling options, which DSPy loads but does not save."""
+    for name, role in program.named_predictors():
+        if config := SamplingOptions.among(role.config):
+            state[name]["config"] = config
+        if left_out := [key for key, value in role.config.items() if key not in config and value is not None]:
+            warnings.warn(f"The {name}'s {', '.join(left_out)} cannot be saved. Set it after loading.", stacklevel=1)
+    return state
 
 
 def check_roles(program: dspy.Module, state: Mapping[str, Any]) -> None:

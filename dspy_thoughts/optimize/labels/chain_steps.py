@@ -6,10 +6,11 @@ from functools import partial
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.steps import agreed_steps
+from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.tree import value_inputs
 
 # The end of the name of a group of states that holds one problem's rival answers.
@@ -34,7 +35,8 @@ def label_chains(tree: TreeOfThoughts, role: str, case: Case) -> Labels:
         # Of the best, the tersest that shows its working.
         best = min(right, key=lambda leaf: (-scores[leaf], leaf.depth < 2, len(str(leaf.state))))
         outputs = {"reasoning": "\n".join(best.state.steps[:-1]), **best.outputs}
-        facts = {"label": 1, "source": "rollouts", "rollouts": len(leaves), "won": len(right), "score": top}
+        facts: Values = {"label": 1, "source": "rollouts", "rollouts": len(leaves), "won": len(right), "score": top}
+        facts["grade"] = partial(grade_answer, case, top, best.outputs)
         place = {"problem_id": case.problem_id, "group": case.problem_id, "role": role}
         states = [LabelledState.model_validate({"inputs": case.visit.inputs, "outputs": outputs, **facts, **place})]
     elif right and wrong and role == "evaluator":  # It is asked only where chains disagree.

@@ -96,7 +96,7 @@ class Labeller:
             case "steps", False:
                 return TreeRollouts(search, case, self.policy).label(role)
             case "parts", True:
-                return Labels(label_graph(search, role, case.example, graph, self.scorer.metric))
+                return Labels(label_graph(search, role, case.example, graph, self.scorer))
             case "parts", False:
                 return GraphRollouts(search, case, self.policy).label(role)
         return label_runs(search, role, case, self.policy)

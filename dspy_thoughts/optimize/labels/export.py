@@ -6,6 +6,7 @@ from contextlib import closing
 import dspy
 
 from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE, Labeller, labelled_roles
@@ -16,19 +17,21 @@ from dspy_thoughts.search.budget import Budget
 
 
 def label_all(
-    search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, cap: Budget
+    search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, cap: Budget, reporter: Reporter
 ) -> tuple[list[LabelledState], list[str]]:
     """The states, problem by problem so that a cap leaves each role some, and what the user should know of them."""
     found: dict[str, list[Labels]] = {role: [] for role in labelled_roles(search)}
     with closing(Store(None, "labels")) as store:
         budget = TuningBudget(cap, store)
+        reporter.spent = lambda: budget.spent().tolist()
         with budget.share("Labelling"):
             for start in range(0, len(examples), PROBLEMS_AT_ONCE):
-                labeller.scorer.progress("Labelling", start, len(examples))
+                reporter("Labelling", start, len(examples))
                 for role, labels in found.items():
                     labels.append(
                         labeller.label(SearchPath(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE])
                     )
+        reporter("Labelling", start if budget.cut_short else len(examples), len(examples))
     totals = {role: Labels.sum(labels) for role, labels in found.items()}
     notes = [f"For the {role}, {labels.flaw}." for role, labels in totals.items() if labels.flaw]
     if budget.cut_short:

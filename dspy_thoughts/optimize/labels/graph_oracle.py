@@ -6,7 +6,8 @@ import dspy
 
 from dspy_thoughts.data.examples import problem_id
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.eval.metrics import Metric, score_of
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.optimize.labels.graph_questions import questions, remarks
@@ -15,15 +16,17 @@ from dspy_thoughts.search.tasks import Values
 
 
 def label_graph(
-    program: GraphOfThoughts, role: str, example: dspy.Example, graph: ThoughtGraph, metric: Metric
+    program: GraphOfThoughts, role: str, example: dspy.Example, graph: ThoughtGraph, scorer: Scorer
 ) -> list[LabelledState]:
     """The oracle's outputs are the target for every role that writes, and the metric against them grades a reply."""
 
     def grade(inputs: Values, problem: Values, truth: Values, reply: Values) -> Grade:
+        part = example.copy(**problem, **truth).with_inputs(*problem)
         pred = dspy.Prediction(**dict.fromkeys(truth) | reply)
-        score = score_of(metric, example.copy(**problem, **truth), pred)
+        score, top = (scorer.score(program, part, Run(own, [], {})).score for own in (pred, dspy.Prediction(**truth)))
         wrong = f"{remarks(program, inputs, reply)} The right answer is:\n{show(truth)}".strip()
-        return Grade(score, "That is right." if score == 1 else wrong)
+        share, from_metric = min(score / max(top, 1), 1), partial(scorer.feedback, program, part, pred)
+        return Grade(share, "That is right." if share == 1 else wrong, from_metric)
 
     states = {}
     for inputs, thought in questions(program, role, graph):

@@ -91,7 +91,7 @@ class GraphRollouts:
             elif not best:
                 continue
             quality = max(top, best) / (2 if remarks(self._program, contest.inputs, outputs) else 1)
-            grade = partial(self._grade, contest, best, outputs)
+            grade = partial(self._grade, contest, outputs)
             facts: Values = self._facts(role, contest) | {"won": contest.won, "score": quality}
             yield LabelledState(**facts, inputs=contest.inputs, outputs=outputs, label=1, grade=grade)
 
@@ -106,10 +106,10 @@ class GraphRollouts:
                         facts: Values = self._facts("evaluator", contest) | {"rollouts": 1, "won": won, "score": score}
                         yield LabelledState(**facts, inputs=inputs, label=won)
 
-    def _grade(self, contest: Contest, best: float, best_outputs: Values, reply: Values) -> Grade:
+    def _grade(self, contest: Contest, best_outputs: Values, reply: Values) -> Grade:
         # The other parts may have improved since, so the best reply is scored again beside this one.
-        score, best = self._finals(contest.problem, [reply, best_outputs])
-        grade = grade_answer(score, best, best_outputs)
+        final, rival = (made.get(self._graph[0], {}) for made in self._upward(contest.problem, [reply, best_outputs]))
+        grade = grade_answer(self._case, self._case.score(rival), best_outputs, final)
         return grade._replace(feedback=f"{remarks(self._program, contest.inputs, reply)} {grade.feedback}".strip())
 
     def _finals(self, problem: Thought, replies: list[Values]) -> list[float]:

@@ -1,12 +1,14 @@
 """What the labellers that go by the final metric have in common."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import dspy
 
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.tasks import Values
 
 # Under a graded metric, a rollout wins if it comes this near to the best that the problem has seen.
@@ -47,9 +49,11 @@ def is_win(score: float, top: float) -> bool:
     return score > 0 and score >= NEAR * top
 
 
-def grade_answer(score: float, best: float, best_outputs: Values) -> Grade:
-    """A reply that leads to `score`, against the best one that is known."""
+def grade_answer(case: Case, best: float, best_outputs: Values, final: Values) -> Grade:
+    """A reply that leads to the search's answer `final`, against the best reply that is known and its score."""
+    score, from_metric = case.score(final), partial(case.feedback, final)
+    leads = f"This answer leads to a final score of {score:.2f}"
     if score >= best:
-        return Grade(1.0, f"This answer leads to a final score of {score:.2f}, the best that is known.")
+        return Grade(1.0, f"{leads}, the best that is known.", from_metric)
     answer = show({name: value for name, value in best_outputs.items() if name != "reasoning"})
-    return Grade(score / best, f"This answer leads to a final score of {score:.2f}. For {best:.2f}, give:\n{answer}")
+    return Grade(score / best, f"{leads}. For {best:.2f}, give:\n{answer}", from_metric)

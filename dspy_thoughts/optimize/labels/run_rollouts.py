@@ -8,7 +8,7 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.playouts import taught
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.asks import Ask
 
@@ -25,6 +25,8 @@ def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> L
     calls = [call for call in replies[scores.index(top)].trace if won and call[0] is getattr(runner, role)]
     row = partial(LabelledState, problem_id=id, role=role, label=1, source="rollouts", group=id, score=top)
     states = [row(inputs=inputs, outputs=_fields(pred), rollouts=len(scores), won=won) for _, inputs, pred in calls]
+    for state in states if role == "answerer" else ():
+        state.grade = partial(grade_answer, case, top, state.outputs)
     return Labels(states, won, len(scores) - won)
 
 

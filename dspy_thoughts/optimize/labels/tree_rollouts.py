@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from random import Random
 from typing import Any
 
-from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.playouts import Playout, Playouts, legal_children
@@ -139,10 +139,7 @@ class TreeRollouts:
         end = self._best_end()
         best, outputs = self._ends[end]
         outputs = {name: outputs[name] for name in self._tree.signature.output_fields}
-
-        def grade(reply: Values) -> Grade:
-            return grade_answer(self._case.score(reply), best, outputs)
-
+        grade = partial(grade_answer, self._case, best, outputs)
         inputs = {**self._case.visit.inputs, "state": str(end.state)}
         yield self._state("answerer", end, inputs, outputs, self._evidence(end), grade)
 

@@ -67,7 +67,7 @@ class Role(dspy.Module):
             predictor.lm = pin or predictor.lm
         with ModelClient(self.settings, judging=self.judging).open() as client:
             if self.gives_values:
-                [(found, [reply, *_], _)] = value(client, self.role, [inputs])
+                [(found, [reply, *_], *_)] = value(client, self.role, [inputs])
             else:
                 [reply] = client.ask([Ask("other", self.role, inputs)])
         if dspy.settings.trace is not None and not reply.fault:
@@ -103,7 +103,9 @@ def run_stock(
         return score if trace is None or getattr(stock, "metric_threshold", None) is not None else passes
 
     def with_feedback(example: dspy.Example, pred: dspy.Prediction | None, *_: Any, **__: Any) -> dspy.Prediction:
-        return dspy.Prediction(**without_markers(graded(example, pred)._asdict()))
+        score, feedback, from_metric = graded(example, pred)
+        feedback = f"{from_metric(train[0].role)}\n{feedback}".strip()
+        return dspy.Prediction(score=score, feedback=without_markers(feedback))
 
     own = {
         "metric": (lambda example, pred: with_feedback(example, pred)) if isinstance(stock, dspy.SIMBA) else metric,

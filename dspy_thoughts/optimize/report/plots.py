@@ -62,9 +62,8 @@ def _front(report: Report, axes: Any) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: f"{tokens:,.0f}"))
-    axes.set(
-        title="Score against cost, with 95% intervals", xlabel="tokens a problem", ylabel="score", ylim=(-0.03, 1.03)
-    )
+    axes.set(title="Score against cost, with 95% intervals", xlabel="tokens a problem", ylabel="score")
+    _scale_for_scores(axes)
 
 
 def _history(report: Report, axes: Any) -> None:
@@ -79,7 +78,13 @@ def _history(report: Report, axes: Any) -> None:
     for trial in (trial for trial in report.trials if trial.number == report.best_trial):
         axes.scatter(trial.number, trial.evaluation.score.mean, 180, "none", edgecolors=ORANGE, label="chosen")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(title="Optimisation history", xlabel="trial (0 is untuned)", ylabel="validation score", ylim=(-0.03, 1.03))
+    axes.set(title="Optimisation history", xlabel="trial (0 is untuned)", ylabel="validation score")
+    _scale_for_scores(axes)
+
+
+def _scale_for_scores(axes: Any) -> None:
+    top = max(1, axes.dataLim.ymax)
+    axes.set_ylim(-0.03 * top, 1.03 * top)
 
 
 def _importances(report: Report) -> dict[str, float]:

@@ -1,18 +1,23 @@
 """A search as text. Whatever a thought says stays text."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
-from rich.tree import Tree
+
+from dspy_thoughts.search.views.wording import FURTHEST, PATH, score_text, shortened, statuses, value_text
 
 if TYPE_CHECKING:
     from dspy_thoughts.search.record import Search, Thought
 
-# Beyond this many thoughts, a tree shows the winning path and the earliest of the others.
+# Beyond this many thoughts, a tree shows the path and the earliest of the others.
 MOST_SHOWN = 200
-LINE = 80
+# In characters: of an input, an output or a thought on the path, and of any other thought.
+PARAGRAPH, LINE = 1000, 80
+STYLES = {PATH: "bold green", FURTHEST: "bold", "kept": ""}
 
 
 def as_text(text: str) -> str:
@@ -27,38 +32,60 @@ def plain_text(renderable: Any) -> str:
     return captured.get()
 
 
-def as_tree(search: "Search") -> Tree:
-    """A merge stands under its last parent, and names the others."""
-    path, top = set(search.path), Tree(Text(search.summary()))
-    branches: dict[int, Tree] = {}
-    for thought in search.graph.thoughts:
-        if thought.id in path or thought.id < MOST_SHOWN:
-            style = "bold green" if thought.id in path else "" if thought.status == "open" else "dim"
-            label = f"{'* ' if thought.id in path else ''}{thought.id}. {_line(thought)}"
-            branches[thought.id] = (branches[thought.parents[-1]] if thought.parents else top).add(Text(label, style))
-    if hidden := len(search.graph) - len(branches):
-        top.add(Text(f"and {hidden:,} more", "dim"))
-    return top
+def as_report(search: "Search") -> Text:
+    """What was asked, what was answered and why, and then the thoughts."""
+    lines = [_fields(search.inputs, "\n"), _fields(search.outputs, "\n"), search.conclusion]
+    lines += [f"  {vote.votes:.3g} for {_fields(vote.outputs, '; ', LINE)}" for vote in search.votes]
+    head = "\n".join([*filter(None, lines), f"({search.summary()})", ""])
+    return Text("\n").join([Text(as_text(head)), *_tree(search)])
+
+
+def _fields(values: dict[str, Any], between: str, most: int = PARAGRAPH) -> str:
+    return between.join(f"{name}: {value_text(value, most)}" for name, value in values.items())
+
+
+def _tree(search: "Search") -> Iterator[Text]:
+    """The path and an only child go straight down, and others branch off. An aggregate follows its last parent."""
+    path, status = set(search.path), statuses(search)
+    shown = [thought for thought in search.graph.thoughts if thought.id in path or thought.id < MOST_SHOWN]
+    children = defaultdict(list)
+    for thought in shown:
+        children[thought.parents[-1] if thought.parents else None].append(thought)
+    pending = [(root, "", "") for root in reversed(children[None])]
+    while pending:
+        thought, lead, indent = pending.pop()
+        line = _line(thought, status[thought.id], PARAGRAPH if thought.id in path else LINE)
+        label = f"{'* ' * (status[thought.id] == PATH)}{thought.id}. {line}"
+        yield Text.assemble(lead, (label, STYLES.get(status[thought.id], "dim")))
+        own = children[thought.id]
+        straight = own if len(own) == 1 else [child for child in own if child.id in path][-1:]
+        pending += [(child, indent, indent) for child in straight]
+        for n, child in enumerate(child for child in reversed(own) if child not in straight):
+            fork, rest = ("├── ", "│   ") if n or straight else ("└── ", "    ")
+            pending.append((child, indent + fork, indent + rest))
+    if hidden := len(search.graph) - len(shown):
+        yield Text(f"and {hidden:,} more", "dim")
 
 
 def as_mermaid(search: "Search") -> str:
-    lines, path = ["flowchart LR"], set(search.path)
-    for thought in search.graph.thoughts:
+    lines = ["flowchart LR"]
+    for thought, status in zip(search.graph.thoughts, statuses(search), strict=True):
         # Mermaid reads markup and Markdown in a label, and has numbered entities for any character.
-        label = re.sub(r"[^\w .,+=()/?!'-]|_", lambda found: f"#{ord(found[0])};", _line(thought))
-        kind = ":::path" if thought.id in path else "" if thought.status == "open" else ":::dropped"
+        label = re.sub(r"[^\w .,+=()/?!'-]|_", lambda found: f"#{ord(found[0])};", _line(thought, status, LINE))
+        kind = ":::path" if status == PATH else "" if status == "kept" else ":::dropped"
         lines.append(f'    t{thought.id}["{label}"]{kind}')
-        lines += [f"    t{parent} {'==>' if thought.id in path else '-->'} t{thought.id}" for parent in thought.parents]
+        lines += [f"    t{parent} {'==>' if status == PATH else '-->'} t{thought.id}" for parent in thought.parents]
     styles = ["classDef path fill:#d1f0dc,stroke:#16794a", "classDef dropped fill:#f1f1f1,color:#666"]
     return "\n".join([*lines, *(f"    {style}" for style in styles)]) + "\n"
 
 
-def _line(thought: "Thought") -> str:
-    text = " ".join(thought.text.split())
-    facts = [] if thought.score is None else [f"{thought.score:.2f}"]
+def _line(thought: "Thought", status: str, most: int) -> str:
+    facts = [thought.operation] * (thought.operation in ("split", "aggregate", "refine")) + [score_text(thought)]
     facts += [f"from {', '.join(map(str, thought.parents))}"] * (len(thought.parents) > 1)
-    if thought.status != "open":
-        why = thought.reason if thought.same_as is None else f"same as {thought.same_as}"
-        facts.append(thought.status.replace("_", " ") + (f": {' '.join(why.split())[:LINE]}" if why else ""))
-    shown = text if len(text) <= LINE else text[: LINE - 3] + "..."
-    return as_text((shown or thought.operation) + (f" ({'; '.join(facts)})" if facts else ""))
+    if status == "duplicate":
+        facts.append(f"duplicate of {thought.same_as}" + (f": {thought.state_text}" if thought.state_text else ""))
+    elif status not in (PATH, "kept"):
+        facts.append(status + (f": {thought.reason}" if thought.reason else ""))
+    notes = "; ".join(shortened(fact, LINE) for fact in facts if fact)
+    text = shortened(" ".join(thought.text.split()), most) or thought.operation
+    return as_text(text + (f" ({' '.join(notes.split())})" if notes else ""))

@@ -1,158 +1,196 @@
-// A thought's words reach the page only as canvas labels and as textContent, so markup in them stays text.
+// Draws the graph and the selected thought. A thought's words reach the page only as text nodes.
 const $ = (id) => document.getElementById(id);
 const { thoughts, path } = JSON.parse($("data").textContent);
 const onPath = new Set(path);
-const WIDTH = 170, HEIGHT = 38, COLUMN = 225, ROW = 46, LABEL = 44, READABLE = 0.7;
 
-// Each kind's name, fill and border.
-const KINDS = {
-  path: ["winning path", "#d1f0dc", "#16794a"],
-  open: ["kept", "#e1ecfb", "#4577bd"],
-  pruned: ["pruned", "#f1f2f4", "#9aa2ad"],
-  merged: ["merged", "#efe6fa", "#8a63bd"],
-  illegal: ["illegal", "#fde3e0", "#c4453a"],
-  bad_reply: ["bad reply", "#fdf0d5", "#b7841c"],
-};
-const kindOf = (t) => (onPath.has(t.id) ? "path" : t.status === "solved" ? "open" : t.status);
-const hiddenKinds = new Set();
+// In pixels: a box, and the grid that boxes stand on.
+const WIDTH = 180, HEIGHT = 58, COLUMN = 218, ROW = 66, MARGIN = 20;
+const READABLE_ZOOM = 0.85, LABEL_LENGTH = 120;
+const STATUSES = ["winning path", "furthest path", "kept", "pruned", "duplicate", "illegal", "bad reply"];
+
+const children = thoughts.map(() => []);
+for (const thought of thoughts) for (const parent of thought.parents) children[parent].push(thought.id);
+
+const view = { selected: path.at(-1) ?? 0, upTo: thoughts.length - 1, hidden: new Set(), zoom: 1 };
+
+function element(tag, properties, ...content) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...content);
+  return made;
+}
+
 const mean = (numbers) => numbers.reduce((a, b) => a + b, 0) / (numbers.length || 1);
 
-// A column for each depth, in the order of the parents, and shifted so that the winning path runs level.
-function layout() {
-  const columns = [], at = {};
-  for (const t of thoughts) if (!hiddenKinds.has(kindOf(t))) (columns[t.depth] ??= []).push(t);
-  columns.forEach((column, depth) => {
-    const pull = new Map(column.map((t) => [t, mean(t.parents.map((id) => at[id]?.y ?? 0))]));
+// The graph
+
+function makeBox(thought) {
+  const heading = [`#${thought.id}`, thought.operation, thought.score].filter(Boolean).join(" · ");
+  const label = (thought.text || thought.reason || "").slice(0, LABEL_LENGTH);
+  const box = element("button", { className: "box", tabIndex: -1 });
+  box.append(element("small", {}, heading), element("span", { dir: "auto" }, label));
+  Object.assign(box.dataset, { thought: thought.id, status: thought.status, operation: thought.operation });
+  return box;
+}
+
+// A column for each depth, in the order of the parents, and shifted so that the path runs level.
+function layOut(shown) {
+  const columns = [], rows = new Map();
+  for (const thought of shown) (columns[thought.depth] ??= []).push(thought);
+  columns.forEach((column) => {
+    const pull = new Map(column.map((thought) => [thought, mean(thought.parents.map((id) => rows.get(id) ?? 0))]));
     column.sort((a, b) => pull.get(a) - pull.get(b) || a.id - b.id);
-    const winning = column.flatMap((t, row) => (onPath.has(t.id) ? [row] : []));
-    const middle = winning.length ? mean(winning) : (column.length - 1) / 2;
-    column.forEach((t, row) => (at[t.id] = { x: depth * COLUMN, y: (row - middle) * ROW }));
+    const pathRows = column.flatMap((thought, row) => (onPath.has(thought.id) ? [row] : []));
+    const middle = pathRows.length ? mean(pathRows) : (column.length - 1) / 2 - mean([...pull.values()]);
+    column.forEach((thought, row) => rows.set(thought.id, row - middle));
   });
-  return at;
+  const top = [...rows.values()].reduce((a, b) => Math.min(a, b));
+  const place = ({ id, depth }) => [id, { x: MARGIN + depth * COLUMN, y: MARGIN + (rows.get(id) - top) * ROW }];
+  return { columns, places: new Map(shown.map(place)) };
 }
 
-function label(t) {
-  const text = [...(t.text.replace(/\s+/g, " ").trim() || t.operation)];
-  return text.slice(0, LABEL).join("") + (text.length > LABEL ? "…" : "") + (t.score === null ? "" : ` · ${t.score.toFixed(2)}`);
+function edge(from, to) {
+  const [x, y, endX, endY] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
+  return `M${x} ${y} C${x + 20} ${y} ${endX - 20} ${endY} ${endX} ${endY}`;
 }
 
-const cy = cytoscape({
-  container: $("graph"),
-  elements: thoughts.flatMap((t) => [
-    { data: { id: `${t.id}`, thought: t.id, label: label(t) }, classes: kindOf(t) },
-    ...t.parents.map((id) => ({ data: { source: `${id}`, target: `${t.id}` }, classes: kindOf(t) })),
-  ]),
-  layout: { name: "preset", positions: layout(), fit: false },
-  autoungrabify: true,
-  autounselectify: true,
-  maxZoom: 2,
-  textureOnViewport: thoughts.length > 500,
-  style: [
-    { selector: "node", style: {
-      shape: "round-rectangle", width: WIDTH, height: HEIGHT, "border-width": 1, label: "data(label)", color: "#1c2330",
-      "font-size": 12, "font-family": "system-ui, sans-serif", "text-valign": "center", "text-wrap": "wrap",
-      "text-max-width": WIDTH - 10, "min-zoomed-font-size": 5,
-    } },
-    { selector: "edge", style: {
-      width: 1, "curve-style": "straight", "line-color": "#c3c9d2", "source-endpoint": "50% 0", "target-endpoint": "-50% 0",
-    } },
-    ...Object.entries(KINDS).map(([kind, [, fill, border]]) => (
-      { selector: `node.${kind}`, style: { "background-color": fill, "border-color": border } })),
-    { selector: "edge.path", style: { width: 3, "line-color": KINDS.path[2], "z-index": 1 } },
-    { selector: "node.chosen", style: { "border-width": 3, "border-color": "#1c2330" } },
-    { selector: "node.hidden", style: { display: "none" } },
-  ],
-});
+// The selected thought is shown whatever is hidden.
+const isShown = ({ id, status }) => id === view.selected || (id <= view.upTo && !view.hidden.has(status));
+
+function draw() {
+  const shown = thoughts.filter(isShown), { columns, places } = layOut(shown);
+  const pathEdges = [], otherEdges = [], size = { width: 0, height: 0 };
+  function put(box, place) {
+    box.hidden = !place;
+    if (!place) return;
+    Object.assign(box.style, { left: `${place.x}px`, top: `${place.y}px` });
+    size.width = Math.max(size.width, place.x + WIDTH + MARGIN);
+    size.height = Math.max(size.height, place.y + HEIGHT + MARGIN);
+  }
+  boxes.forEach((box, id) => put(box, places.get(id)));
+  for (const { id, parents } of shown) {
+    const starts = parents.map((parent) => places.get(parent)).filter(Boolean);
+    (onPath.has(id) ? pathEdges : otherEdges).push(...starts.map((start) => edge(start, places.get(id))));
+  }
+  if ($("returned")) {
+    const end = places.get(path.at(-1)), place = end && { x: MARGIN + columns.length * COLUMN, y: end.y };
+    put($("returned"), place);
+    if (end) pathEdges.push(edge(end, place));
+  }
+  $("path-edges").setAttribute("d", pathEdges.join(""));
+  $("other-edges").setAttribute("d", otherEdges.join(""));
+  Object.assign($("canvas").style, { width: `${size.width}px`, height: `${size.height}px` });
+  $("count").value = `${view.upTo + 1} of ${thoughts.length}`;
+  Object.assign(view, { columns, size });
+}
+
+function scrollToSelected(where) {
+  boxes[view.selected].scrollIntoView({ block: where, inline: where, container: "nearest" });
+}
+
+function zoomTo(zoom) {
+  $("canvas").style.zoom = view.zoom = Math.min(Math.max(zoom, 0.05), 2);
+  scrollToSelected("center");
+}
+
+function zoomThatFits() {
+  const { clientWidth, clientHeight } = $("graph");
+  return Math.min(clientWidth / view.size.width, clientHeight / view.size.height, 1);
+}
+
+// The selected thought
 
 function link(id) {
-  return Object.assign(document.createElement("button"), { textContent: id, onclick: () => reveal(id) });
+  const button = element("button", { title: thoughts[id].text.slice(0, LABEL_LENGTH) }, id);
+  button.dataset.thought = id;
+  return button;
 }
 
-function describe(id) {
-  const t = thoughts[id];
-  cy.nodes(".chosen").removeClass("chosen");
-  cy.$id(`${id}`).addClass("chosen");
-  $("name").textContent = `Thought ${id}: ${t.status === "solved" ? "solved" : KINDS[kindOf(t)][0]}`;
-  $("text").textContent = t.text;
+function describe(thought) {
+  $("name").textContent = `Thought ${thought.id}: ${thought.status}`;
+  $("text").textContent = thought.text;
   const facts = {
-    "Made by": [t.operation],
-    Score: [t.score === null ? "not valued" : t.score.toFixed(3)],
-    Parents: t.parents.map(link),
-    Cost: [`${t.calls} calls, ${t.tokens} tokens`],
-    Dropped: t.reason ? [t.reason] : [],
-    "Same as": t.same_as === null ? [] : [link(t.same_as)],
-    Complaint: t.complaint ? [t.complaint] : [],
+    State: thought.state_text,
+    Score: thought.score,
+    "Evaluator's reply": thought.unjudged,
+    Dropped: thought.status !== "winning path" && thought.reason,
+    "Duplicate of": thought.same_as !== null && link(thought.same_as),
+    Complaint: thought.complaint,
+    Parents: thought.parents.map(link),
+    Children: children[thought.id].map(link),
+    "Made by": `${thought.operation}; ${thought.calls} calls, ${thought.tokens} tokens`,
   };
-  $("facts").replaceChildren(...Object.entries(facts).filter(([, parts]) => parts.length).flatMap(([name, parts]) => {
-    const [term, value] = ["dt", "dd"].map((tag) => document.createElement(tag));
-    term.append(name);
-    value.append(...parts);
-    return [term, value];
-  }));
+  $("facts").replaceChildren();
+  for (const [name, fact] of Object.entries(facts)) {
+    const parts = [fact].flat().filter(Boolean);
+    if (parts.length) $("facts").append(element("dt", {}, name), element("dd", {}, ...parts));
+  }
 }
 
-function showUpTo(last) {
-  $("step").value = last;
-  $("count").textContent = `${last + 1} of ${thoughts.length}`;
-  cy.batch(() => cy.nodes().forEach((node) => {
-    const t = thoughts[node.data("thought")], hide = t.id > last || hiddenKinds.has(kindOf(t));
-    if (hide !== node.hasClass("hidden")) node.toggleClass("hidden", hide);
-  }));
+function select(id) {
+  boxes[view.selected].ariaCurrent = null;
+  boxes[(view.selected = id)].ariaCurrent = "true";
+  describe(thoughts[id]);
+  draw();
+  scrollToSelected("nearest");
 }
 
-function reveal(id) {
-  if (id > $("step").valueAsNumber) showUpTo(id);
-  describe(id);
-  const node = cy.$id(`${id}`), { x, y } = node.position(), view = cy.extent();
-  if (x < view.x1 + WIDTH / 2 || x > view.x2 - WIDTH / 2 || y < view.y1 + ROW || y > view.y2 - ROW) cy.center(node);
+// Where an arrow key leads: to a parent or a child, the path's if it has one, or up and down the column.
+function neighbour(key) {
+  const thought = thoughts[view.selected], column = view.columns[thought.depth];
+  const first = (ids) => ids.find((id) => onPath.has(id)) ?? ids.find((id) => isShown(thoughts[id])) ?? ids[0];
+  return {
+    ArrowLeft: first(thought.parents),
+    ArrowRight: first(children[thought.id]),
+    ArrowUp: column[column.indexOf(thought) - 1]?.id,
+    ArrowDown: column[column.indexOf(thought) + 1]?.id,
+  }[key];
 }
 
-function stepTo(id) {
-  const last = Math.min(Math.max(id, 0), thoughts.length - 1);
-  showUpTo(last);
-  reveal(last);
-}
+// The controls
 
-function toPath() {
-  showUpTo(thoughts.length - 1);
-  cy.fit(undefined, 24);
-  if (cy.zoom() < READABLE && path.length) cy.fit(cy.nodes(".path"), 24);
-  if (cy.zoom() > 1.1) cy.zoom(1.1).center(cy.nodes(".path"));
-  describe(path.at(-1) ?? 0);
-}
-
-for (const [kind, [name, fill, border]] of Object.entries(KINDS)) {
-  const count = thoughts.filter((t) => kindOf(t) === kind).length;
-  if (!count) continue;
-  const chip = document.createElement("label");
-  const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: true, id: `show-${kind}` });
-  Object.assign(chip.style, { background: fill, borderColor: border });
-  box.onchange = () => {
-    box.checked ? hiddenKinds.delete(kind) : hiddenKinds.add(kind);
-    const at = layout();
-    cy.nodes().positions((node) => at[node.id()]);
-    showUpTo($("step").valueAsNumber);
+function statusFilter(status) {
+  const count = thoughts.filter((thought) => thought.status === status).length;
+  const tick = element("input", { type: "checkbox", checked: true });
+  tick.onchange = () => {
+    view.hidden[tick.checked ? "delete" : "add"](status);
+    draw();
+    scrollToSelected("center");
   };
-  chip.append(box, ` ${count} ${name}`);
-  $("kinds").append(chip);
+  const label = element("label", { hidden: !count }, tick, ` ${count} ${status}`);
+  label.dataset.status = status;
+  return label;
 }
 
-let found = -1;
-$("find").onkeydown = ({ key, target }) => {
-  if (key !== "Enter") return;
-  const matches = thoughts.filter((t) => t.text.toLowerCase().includes(target.value.toLowerCase()));
-  found = (matches.find((t) => t.id > found) ?? matches[0])?.id ?? -1;
-  if (found >= 0) reveal(found);
+// Selects the hit that is `step` places on from the selected one, or else the first. A thought's number comes first.
+function find(step) {
+  const query = $("find").value.trim().toLowerCase();
+  const numbered = thoughts.filter(({ id }) => query === `${id}` || query === `#${id}`);
+  const worded = thoughts.filter(({ text, state_text }) => `${text}\n${state_text ?? ""}`.toLowerCase().includes(query));
+  const hits = query ? [...new Set([...numbered, ...worded])] : [];
+  const at = step && (hits.indexOf(thoughts[view.selected]) + step + hits.length) % hits.length;
+  $("hits").value = hits.length ? `${at + 1} of ${hits.length}` : query && "0 found";
+  if (hits.length) select(hits[at].id);
+}
+
+$("find").oninput = () => find(0);
+$("find").onkeydown = ({ key, shiftKey }) => void (key === "Enter" && find(shiftKey ? -1 : 1));
+$("step").oninput = () => select((view.upTo = $("step").valueAsNumber));
+$("zoom-in").onclick = () => zoomTo(view.zoom * 1.25);
+$("zoom-out").onclick = () => zoomTo(view.zoom / 1.25);
+$("fit").onclick = () => zoomTo(zoomThatFits());
+document.onclick = ({ target }) => {
+  const id = target.closest("[data-thought]")?.dataset.thought;
+  if (id) select(Number(id));
 };
-$("step").max = thoughts.length - 1;
-$("step").oninput = () => stepTo($("step").valueAsNumber);
-$("back").onclick = () => stepTo($("step").valueAsNumber - 1);
-$("next").onclick = () => stepTo(($("step").valueAsNumber + 1) % thoughts.length);
-$("to-path").onclick = toPath;
-$("to-all").onclick = () => cy.fit(undefined, 24);
-document.onkeydown = ({ key, target }) => {
-  if (target.tagName !== "INPUT") $({ ArrowLeft: "back", ArrowRight: "next" }[key])?.click();
+document.onkeydown = (event) => {
+  if (event.target.matches("#find, #step") || event.altKey || !event.key.startsWith("Arrow")) return;
+  event.preventDefault();
+  select(neighbour(event.key) ?? view.selected);
 };
-cy.on("tap", "node", ({ target }) => describe(target.data("thought")));
-cy.resize();
-toPath();
+
+const boxes = thoughts.map(makeBox);
+for (const box of boxes) $("canvas").append(box);
+$("canvas").style.cssText = `--width: ${WIDTH}px; --height: ${HEIGHT}px`;
+$("statuses").append(...STATUSES.map(statusFilter));
+select(view.selected);
+zoomTo(Math.max(zoomThatFits(), READABLE_ZOOM));

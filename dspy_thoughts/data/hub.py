@@ -1,0 +1,78 @@
+"""Read the conventions of Hugging Face data sets: named splits, and labels that are stored as numbers."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dspy_thoughts.data.tables import Row
+
+PREFIX = "hf:"
+UNUSED = "unused"
+SPLIT_WORDS = {
+    "test": {"test", "testing", "holdout", "heldout"},
+    "val": {"val", "valid", "validation", "dev", "eval"},
+    "train": {"train", "training"},
+    UNUSED: {UNUSED},
+}
+
+
+class ClassIndex(int):
+    """A `ClassLabel` cell. The type of its field decides whether the number or the name is wanted."""
+
+    name: str
+
+
+def split_named(name: object) -> str | None:
+    """The split that a name such as `test_sft` or `validation_matched` stands for."""
+    words = re.findall("[a-z]+", str(name).lower())
+    return next((split for split, spellings in SPLIT_WORDS.items() if spellings.intersection(words)), None)
+
+
+def load_splits(source: str) -> Mapping[str, Any]:
+    """From the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    if source.startswith(PREFIX):
+        return datasets.load_dataset(*source.removeprefix(PREFIX).split(":", 1))
+    if not any((Path(source) / name).exists() for name in ("state.json", "dataset_dict.json")):
+        return datasets.load_dataset(str(Path(source).resolve()))
+    found = datasets.load_from_disk(source)
+    return found if isinstance(found, dict) else {"train": found}
+
+
+def rows_of_splits(splits: Mapping[str, Iterable[Mapping[str, Any]]]) -> list[Row]:
+    """Each row names its split, but for those of train, which is where validation problems come from too.
+
+    Beside a train split, one with a name of its own, such as `unsupervised`, is not for tuning.
+    """
+    kinds = {name: split_named(name) for name in splits}
+    cells = {
+        name: {} if kind == "train" else {"split": UNUSED if not kind and "train" in kinds.values() else name}
+        for name, kind in kinds.items()
+    }
+    return [
+        Row({**cells[name], **row}, f"{name} row {number}")
+        for name, rows in splits.items()
+        for number, row in enumerate(with_class_names(rows), 1)
+    ]
+
+
+def with_class_names(rows: Iterable[Any], features: Mapping[str, Any] | None = None) -> Iterable[Any]:
+    """The rows with a `ClassIndex` for each class label. A label of -1 is one that is withheld, and is left out."""
+    features = features or getattr(rows, "features", None) or {}
+    if not (classes := {column: kind.names for column, kind in features.items() if hasattr(kind, "names")}):
+        return rows
+    return (
+        {column: _class(cell, classes[column]) if column in classes else cell for column, cell in row.items()}
+        for row in rows
+    )
+
+
+def _class(index: int | None, names: list[str]) -> ClassIndex | str:
+    if index is None or not 0 <= index < len(names):
+        return ""
+    found = ClassIndex(index)
+    found.name = names[index]
+    return found

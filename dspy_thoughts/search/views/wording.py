@@ -1,0 +1,75 @@
+"""What every view of a search says: of its answer, of each thought, and of a value."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    from dspy_thoughts.search.record import Search, Thought
+
+PATH, FURTHEST = "winning path", "furthest path"
+STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply": "bad reply"}
+CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
+
+
+def conclusion(search: "Search") -> str:
+    cap = CAPS.get(search.stop_reason)
+    if not search.answered:
+        return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
+    sentences = [
+        _why_chosen(search),
+        cap and f"the cap on {cap} stopped the search, so this is the best so far",
+        search.note or ("answerer" in search.calls_by_role and "the answerer wrote the answer from that path"),
+        search.complaint and f"this still stands against it: {search.complaint.rstrip('.')}",
+    ]
+    return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences if text)
+
+
+def _why_none(search: "Search") -> str:
+    statuses = {thought.status for thought in search.graph.thoughts[1:]}
+    if statuses and statuses <= {"illegal", "bad_reply"}:
+        return "no step was legal" if "illegal" in statuses else "no reply could be read"
+    if "answerer" in search.calls_by_role:
+        return "the answerer's reply could not be read"
+    return "the search ended without finding a solution"
+
+
+def _why_chosen(search: "Search") -> str | None:
+    if search.stop_reason == "solved":
+        return "the task's own check confirmed it"
+    if search.votes:
+        first, *others = (vote.votes for vote in search.votes)
+        return f"it {'tied' if first in others else 'won'} the vote, with {first:.3g} of {first + sum(others):.3g}"
+    path = set(search.path)
+    has_rival = any(
+        thought.id not in path and thought.status in ("open", "pruned") for thought in search.graph.thoughts
+    )
+    return "its path ranked highest of those that were tried" if has_rival else "no rival was tried"
+
+
+def statuses(search: "Search") -> list[str]:
+    """One for each thought. A draft that was replaced by its refinement is still part of the path."""
+    path, on_path = set(search.path), PATH if search.answered else FURTHEST
+    return [on_path if t.id in path else STATUSES.get(t.status, t.status) for t in search.graph.thoughts]
+
+
+def score_text(thought: "Thought") -> str | None:
+    return "not judged" if thought.unjudged is not None else None if thought.score is None else f"{thought.score:.2f}"
+
+
+def value_text(value: Any, most: int) -> str:
+    plain = to_jsonable_python(_without_attachments(value), fallback=str, bytes_mode="base64")
+    return shortened(
+        plain if isinstance(plain, str) else "None" if value is None else json.dumps(plain, ensure_ascii=False), most
+    )
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def _without_attachments(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_without_attachments, value))
+    return f"<{type(value).__name__}>" if type(value).__name__ in ("Image", "Audio", "File") else value

@@ -1,0 +1,62 @@
+import pytest
+
+from dspy_thoughts import AdaptiveGraphOfThoughts, GraphOfThoughts, TreeOfThoughts
+from dspy_thoughts.tasks import Game24, Sorting
+from players import adds_up, plays_24, reasons, sorts
+from scripted import build
+
+SUM = "question -> answer: int"
+RUDE = "</script><img src=x onerror='document.title=1'><script>document.title=1</script>\"]; `[red]\x1b[2J{{ 7 * 7 }}"
+
+
+def changes_its_mind(call):
+    return {"answerer": "13", "evaluator": 0.9}.get(call.role, "Answer: 12")
+
+
+def doubts(call):
+    return "Let me think" if call.role == "evaluator" else plays_24()(call)
+
+
+def says(text):
+    return lambda call: {"answerer": "1", "evaluator": 0.5}.get(call.role, f"{text} {call.rng.randrange(999)}")
+
+
+SEARCHES = {
+    "game": (TreeOfThoughts, Game24(), plays_24(0.2), {"beam_width": 12}, "4 5 6 10"),
+    "capped": (TreeOfThoughts, Game24(), plays_24(0.2), {"calls": 12}, "4 5 6 10"),
+    "unsolvable": (TreeOfThoughts, Game24(), plays_24(), {}, "1 1 1 2"),
+    "unjudged": (TreeOfThoughts, Game24(), doubts, {}, "4 5 6 10"),
+    "chains": (TreeOfThoughts, SUM, adds_up(0.4), {}, "12 + 5 + 7 + 3"),
+    "overruled": (TreeOfThoughts, SUM, changes_its_mind, {"strategy": "beam"}, "6 + 7"),
+    "deep": (TreeOfThoughts, SUM, says("Step"), {"branching": 2, "beam_width": 1, "max_depth": 40}, "?"),
+    "chinese": (TreeOfThoughts, SUM, says("首先把十二个苹果分成三份然后再加上五个" * 4), {"branching": 2}, "多少?"),
+    "arabic": (TreeOfThoughts, SUM, says("نجمع العددين ثم نطرح الثالث"), {"branching": 2}, "كم الناتج؟"),
+    "rude": (TreeOfThoughts, "question -> answer", lambda call: RUDE, {"branching": 1, "max_depth": 2}, RUDE),
+    "sort": (
+        GraphOfThoughts,
+        Sorting(),
+        sorts(0.7),
+        {"use_merge": False, "rounds": 2, "samples": 2},
+        [n * 7 % 10 for n in range(128)],
+    ),
+    "adaptive": (AdaptiveGraphOfThoughts, SUM, reasons, {"threshold": 0, "max_nesting": 0}, "3 + 4"),
+    "large": (
+        TreeOfThoughts,
+        "q -> answer",
+        lambda call: str(call.rng.randrange(40)),
+        {"branching": 16, "max_depth": 3, "beam_width": None, "calls": 9000},
+        "?",
+    ),
+}
+
+
+@pytest.fixture
+def search_of():
+    """A search of one of the kinds that the views must show, on a scripted model."""
+
+    def run(name):
+        module, task, script, settings, given = SEARCHES[name]
+        program = build(module, task, script).replace(**settings)
+        return program(**dict.fromkeys(program.signature.input_fields, given)).search
+
+    return run
