@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llama test-package lint papers rivals llama install
+.PHONY: demo test test-llama test-package test-oldest lint papers rivals llama install
 
 demo: install
 	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 \
@@ -17,6 +17,13 @@ test-llama: install
 # A wheel and a git URL of the last commit, each in a clean environment.
 test-package: install
 	$(BIN)/pytest -m package
+
+# With each dependency at the lowest version that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,dev]" \
+		$$(sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+	.venv-oldest/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
