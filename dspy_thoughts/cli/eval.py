@@ -54,7 +54,7 @@ def evaluate(
         from dspy_thoughts.eval.tables import methods_table
         from dspy_thoughts.modules.saving.files import check_writable, write_lines
 
-        check_writable(predictions, inputs=resolve.files_in(data, target, metric, own_task, method))
+        check_writable(predictions, inputs=[data, *resolve.files_in(target, metric, own_task, method)])
         program = resolve.program_for(target, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)

@@ -45,7 +45,7 @@ def label(
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy
 
-        check_writable(out, inputs=resolve.files_in(data, task, metric, own_task, method))
+        check_writable(out, inputs=[data, *resolve.files_in(task, metric, own_task, method)])
         program = resolve.program_for(task, method, sets, own_task, api_base)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)

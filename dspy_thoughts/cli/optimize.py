@@ -81,8 +81,8 @@ def optimize(
         from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
-        check_writable(out, ".json", resolve.files_in(data, states))
-        check_writable(out.with_suffix(".baseline.json"), inputs=resolve.files_in(data, states))
+        check_writable(out, ".json", [data, states])
+        check_writable(out.with_suffix(".baseline.json"), inputs=[data, states])
         student = resolve.program_for(task, method, sets, own_task, api_base)
         parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
         val, test = val or VAL, test or TEST

@@ -165,11 +165,9 @@ def splits(
 
 
 def files_in(*arguments: str | None) -> list[str]:
-    """The paths that arguments such as `file.py:Class` or `hf:folder` may name."""
-    return [
-        argument.rpartition(":")[0] if ".py:" in argument else argument.removeprefix("hf:")
-        for argument in filter(None, arguments)
-    ]
+    """The files among arguments that may each be a built-in name, a saved program or `file.py:name`."""
+    named = [argument.rpartition(":")[0] if ".py:" in argument else argument for argument in filter(None, arguments)]
+    return [name for name in named if name.endswith((".py", ".json"))]
 
 
 def inputs_from(program: SearchModule, words: list[str]) -> Values:

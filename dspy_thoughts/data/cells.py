@@ -25,12 +25,16 @@ WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
 INDENTED = re.compile(r"^(?: {4}|\t)[ \t]*+\S", re.MULTILINE)
 
 
+class Verbatim(str):
+    """Text that keeps the space at its ends. That space is no part of its problem's id."""
+
+
 class FieldType:
     def __init__(self, annotation: Any, is_input: bool = False) -> None:
         self._annotation, self._is_input = annotation, is_input
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
-        self._is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self.is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
         self.allows_none = type(None) in get_args(annotation)
         self._marks = ".,"
         self._trusts_points = kinds != {int}
@@ -47,9 +51,9 @@ class FieldType:
             with suppress(ValueError):
                 return self.read(int(value) if self._is_number else value.name, name)
             value = int(value)
-        if self._is_text and isinstance(value, str | int | float | Decimal | date | time):
-            return text if "\n" in (text := str(value)) and INDENTED.search(text) else text.strip()
-        if self._is_text and self._is_input and isinstance(value, list | dict):
+        if self.is_text and isinstance(value, str | int | float | Decimal | date | time):
+            return Verbatim(text) if "\n" in (text := str(value)) and INDENTED.search(text) else text.strip()
+        if self.is_text and self._is_input and isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):
             value = self._number(value.strip(), name) if self._is_number else value.strip()

@@ -7,19 +7,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
+from string import ascii_uppercase
 from typing import Any
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
 
-from dspy_thoughts.data.cells import FieldType
+from dspy_thoughts.data.cells import FieldType, Verbatim
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
-from dspy_thoughts.data.tables import check_distinct, check_is_header, is_empty, plain_name
+from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule, as_task
 from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
+from dspy_thoughts.selection.equality import OPTION_INPUTS
 from dspy_thoughts.signatures.derive import signature_of
 
 
@@ -94,11 +96,14 @@ def to_examples(
             elif not isinstance(row, Mapping):
                 raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
             elif not all(map(is_empty, row.values())):
-                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed, list(map(str, row)))
+                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed, row)
     if not read:
         raise ValueError(f"{source} holds no problems.")
     for name, kind in types.items():
         kind.study((fields.get(name) for fields in read.values()), getattr(row, "separator", None) == ";")
+    for name in signature.output_fields:
+        if types[name].is_text:
+            _letter_the_options(list(read.values()), name)
     examples = []
     for place, fields in read.items():
         if not isinstance(fields, dspy.Example):
@@ -130,7 +135,7 @@ def _renamed(row: Mapping[str, Any], spelling: Mapping[str, str], columns: Mappi
     return kept | {field: plain[plain_name(column)] for field, column in columns.items()}
 
 
-def _fields(row: Values, task: Task, needed: list[str], header: list[str]) -> Values:
+def _fields(row: Values, task: Task, needed: list[str], as_read: Mapping[str, Any]) -> Values:
     missing = [name for name in needed if name not in row]
     try:
         fields = {"split": row.get("split"), **task.read(row)}
@@ -139,12 +144,29 @@ def _fields(row: Values, task: Task, needed: list[str], header: list[str]) -> Va
         # Not the layout of the task's public file. Columns named after the fields will do.
         fields, missing = row, missing and [column.args[0]]
     if missing:
-        check_is_header(header, missing)
+        header, fields_wanted = list(map(str, as_read)), list(signature_of(task).fields)
+        is_table = isinstance(as_read, Row) and (as_read.separator or as_read.place.startswith("row"))
+        check_is_header(header, fields_wanted)
         raise ValueError(
             f"there is no column {missing[0]!r}, only {', '.join(map(repr, header))}. "
             f"Name the one to use with columns= or --column {missing[0]}=NAME."
+            + (f" Has the table no header? {by_position(fields_wanted)}" if is_table else "")
         )
     return fields
+
+
+def _letter_the_options(rows: list[Any], name: str) -> None:
+    """Where every gold value is an index into its row's options, as in MMLU, make it that option's letter."""
+    pairs = []
+    for row in rows:
+        options = next((row[column] for column in OPTION_INPUTS if column in row), None)
+        if isinstance(row, dspy.Example) or not isinstance(options, list) or type(row.get(name)) is not int:
+            return
+        pairs.append((row[name], options))
+    is_value = all(str(gold) in map(str, options) for gold, options in pairs)
+    if not is_value and all(0 <= gold < len(options) <= len(ascii_uppercase) for gold, options in pairs):
+        for row in rows:
+            row[name] = ascii_uppercase[row[name]]
 
 
 def _check(fields: Any) -> None:
@@ -168,6 +190,8 @@ def _typed(fields: Values, types: dict[str, FieldType], needed: list[str]) -> Va
 
 
 def digest(value: Any) -> str:
+    if isinstance(value, dict):
+        value = {name: item.strip() if isinstance(item, Verbatim) else item for name, item in value.items()}
     return hashlib.sha256(json.dumps(serialize_for_json(value), sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -36,7 +36,7 @@ def read_rows(source: str | Path, wanted: Collection[str] = ()) -> list[Row]:
     suffix = Path(path.stem if is_packed else path).suffix.lower()
     try:
         if str(source).startswith(hub.PREFIX) or path.is_dir():
-            return _dataset_rows(str(source))
+            return _dataset_rows(str(source), wanted)
         if suffix not in (TEXT_SUFFIXES if is_packed else SUFFIXES):
             raise ValueError(f"a data file ends in one of {', '.join(SUFFIXES)}. One of text may be packed as .gz.")
         if not path.is_file():
@@ -49,7 +49,7 @@ def read_rows(source: str | Path, wanted: Collection[str] = ()) -> list[Row]:
         text = _unpacked(path) if is_packed else path.read_text("utf-8-sig")
         if suffix == ".txt":
             return [Row({"text": line}, f"line {n}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        return _json_rows(text, suffix) if suffix.startswith(".json") else _csv_rows(text, wanted)
+        return _json_rows(text, suffix, wanted) if suffix.startswith(".json") else _csv_rows(text, wanted)
     except UnicodeDecodeError:
         raise ValueError(f"{source} is not UTF-8 text. Save it again as UTF-8.") from None
     except ValueError as error:
@@ -71,15 +71,22 @@ def _unpacked(path: Path) -> str:
     return text
 
 
-def _dataset_rows(source: str) -> list[Row]:
+def _dataset_rows(source: str, wanted: Collection[str]) -> list[Row]:
     from datasets.exceptions import DatasetBuildError
 
     try:
         splits = hub.load_splits(source)
     except DatasetBuildError as error:
         raise ValueError(f"its files cannot be read as one data set ({error.__cause__ or error}).") from None
+    if all(isinstance(part, list) for part in splits.values()):
+        _check_bytes(sum(file.stat().st_size for files in splits.values() for file in files))
+        return hub.rows_of_splits({name: _rows_of_files(files, wanted) for name, files in splits.items()})
     _check_bytes(sum(rows.data.nbytes for rows in splits.values()))
     return hub.rows_of_splits(splits)
+
+
+def _rows_of_files(files: list[Path], wanted: Collection[str]) -> list[Row]:
+    return [Row(row, f"{file}, {row.place}", row.separator) for file in files for row in read_rows(file, wanted)]
 
 
 def _parquet_rows(path: Path) -> list[Row]:
@@ -139,13 +146,15 @@ def _cell(value: Any) -> Any:
     return value.date() if isinstance(value, datetime) and value.time() == time() else value
 
 
-def _json_rows(text: str, suffix: str) -> list[Row]:
+def _json_rows(text: str, suffix: str, wanted: Collection[str]) -> list[Row]:
     if suffix == ".jsonl" or ONE_OBJECT_A_LINE.match(text):
         return _items({f"line {n + 1}": _parse(line, n) for n, line in enumerate(text.split("\n")) if line.strip()})
-    if not isinstance(found := _parse(text, 0), list):
+    if _is_object(found := _parse(text, 0)) and wanted and all(isinstance(found.get(name), str) for name in wanted):
+        found = [found]  # As in MATH, which has a file for each problem.
+    if not isinstance(found, list):
         held = found.items() if isinstance(found, dict) else ()
         lists = {key: rows for key, rows in held if rows and isinstance(rows, list) and all(map(_is_object, rows))}
-        if lists and all(map(hub.split_named, lists)):
+        if len(lists) > 1 and all(map(hub.split_named, lists)):
             return hub.rows_of_splits(lists)
         if len(lists) > 1:
             raise ValueError(f"its lists {', '.join(map(repr, lists))} could each be the data. Save one by itself.")

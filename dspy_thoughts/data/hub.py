@@ -26,20 +26,32 @@ class ClassIndex(int):
 def split_named(name: object) -> str | None:
     """The split that a name such as `test_sft` or `validation_matched` stands for."""
     words = re.findall("[a-z]+", str(name).lower())
+    if {"no", "non", "not"}.intersection(words):
+        return None
     return next((split for split, spellings in SPLIT_WORDS.items() if spellings.intersection(words)), None)
 
 
 def load_splits(source: str) -> Mapping[str, Any]:
-    """From the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote."""
+    """From the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote.
+
+    A split of local text files with no declared types is given as their paths, since `datasets` would guess types.
+    """
     import datasets
 
     datasets.disable_progress_bars()
-    if source.startswith(PREFIX):
-        return datasets.load_dataset(*source.removeprefix(PREFIX).split(":", 1))
-    if not any((Path(source) / name).exists() for name in ("state.json", "dataset_dict.json")):
-        return datasets.load_dataset(str(Path(source).resolve()))
-    found = datasets.load_from_disk(source)
-    return found if isinstance(found, dict) else {"train": found}
+    if any((Path(source) / name).exists() for name in ("state.json", "dataset_dict.json")):
+        found = datasets.load_from_disk(source)
+        return found if isinstance(found, dict) else {"train": found}
+    name = source.removeprefix(PREFIX).split(":", 1) if source.startswith(PREFIX) else [str(Path(source).resolve())]
+    try:
+        builder = datasets.load_dataset_builder(*name)
+    except ValueError as error:
+        cause = str(error).partition("Example of usage")[0].strip()
+        raise ValueError(f"{cause}. A configuration is given as {PREFIX}{name[0]}:NAME.") from None
+    files = {str(split): list(map(Path, paths)) for split, paths in builder.config.data_files.items()}
+    if builder.name in ("csv", "json") and Path(name[0]).is_dir() and not builder.info.features:
+        return files
+    return datasets.load_dataset(*name)
 
 
 def rows_of_splits(splits: Mapping[str, Iterable[Mapping[str, Any]]]) -> list[Row]:
@@ -53,7 +65,7 @@ def rows_of_splits(splits: Mapping[str, Iterable[Mapping[str, Any]]]) -> list[Ro
         for name, kind in kinds.items()
     }
     return [
-        Row({**cells[name], **row}, f"{name} row {number}")
+        Row({**cells[name], **row}, getattr(row, "place", f"{name} row {number}"), getattr(row, "separator", None))
         for name, rows in splits.items()
         for number, row in enumerate(with_class_names(rows), 1)
     ]

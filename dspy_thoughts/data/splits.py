@@ -22,6 +22,8 @@ class Splits(NamedTuple):
     def check_size(self) -> None:
         if min(map(len, self)) < FEWEST:
             sizes = ", ".join(f"{len(examples)} {name}" for name, examples in self._asdict().items())
+            if len(self.test) > 10 * (len(self.train) + len(self.val) + 1):
+                raise ValueError(f"Too few problems are free to tune on ({sizes}). Give a file that names no split.")
             raise ValueError(
                 f"Too few distinct problems to tune ({sizes}). Each split needs {FEWEST}, which takes about 30 rows, "
                 f"or {FEWEST * len(self)} with a split column."

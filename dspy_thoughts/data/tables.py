@@ -57,11 +57,13 @@ def find_header(table: Table, wanted: Collection[str]) -> Header | None:
 def check_is_header(names: Collection[str], wanted: Collection[str]) -> None:
     """For a row that has failed as a header: say so if it reads like a problem."""
     if wanted and any(re.search(r"[?=]|\A[-+(]?\d|\w\.\Z", name) or len(name.split()) > 5 for name in names):
-        raise ValueError(
-            f"the table seems to have no header, since its first row is {', '.join(names)[:60]!r}. Add a row that "
-            "names the columns, or give each field's position, counted from 1, with columns= or "
-            f"--column {next(iter(wanted))}=1."
-        )
+        first = ", ".join(names)[:60]
+        raise ValueError(f"the table seems to have no header, since its first row is {first!r}. {by_position(wanted)}")
+
+
+def by_position(fields: Collection[str]) -> str:
+    flags = " ".join(f"--column {name}={n}" for n, name in enumerate(fields, 1))
+    return f"Add a row that names the columns, or give the position of each input and output with columns= or {flags}."
 
 
 def check_distinct(names: list[str]) -> None:
@@ -73,7 +75,7 @@ def rows_of(table: Table, header: Header, wanted: Collection[str], separator: st
     """Where the columns that are wanted are positions, the table is taken to have no header."""
     top = header.index
     names = [f"column_{n}" if is_empty(name) else str(name).strip() for n, name in enumerate(table[top], 1)]
-    if wanted and all(name.isdecimal() for name in wanted) and [*map(str, range(len(names)))] != names:  # As by pandas.
+    if wanted and all(name.isdecimal() for name in wanted) and not header.has_wanted:
         top, names = -1, [str(n + 1) for n in range(max(map(len, table)))]
     elif not header.has_wanted and (len(set(names)) < len(names) or top + 1 == len(table)):
         check_is_header(names, wanted)

@@ -1,5 +1,6 @@
 """Score a program on a data set."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -18,10 +19,11 @@ from dspy_thoughts.eval.progress import Progress, Reporter, counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.tasks import Task, Values
 
 
-class Result(BaseModel):
+class Result(DefaultsForNewFields, BaseModel):
     """One problem's outcome."""
 
     problem_id: str
@@ -41,6 +43,7 @@ class Result(BaseModel):
     judge_cost: float = 0.0
     """Spent on scoring the answer, and no part of `calls`, `tokens` and `cost`."""
     stop_reason: str = "completed"
+    answered: bool = True
     confidence: float | None = None
     """The search's, where the program ran just one."""
     bad_replies: int = 0
@@ -49,7 +52,7 @@ class Result(BaseModel):
     """What the metric raised, which made the score 0."""
 
 
-class Evaluation(BaseModel):
+class Evaluation(DefaultsForNewFields, BaseModel):
     """A program's score on a data set. Calls, tokens and cost are means for one problem, as if nothing were cached."""
 
     score: Estimate
@@ -109,7 +112,7 @@ class Evaluation(BaseModel):
     @property
     def faults(self) -> list[str]:
         """What lowered the score besides wrong answers, in sentences."""
-        empty = sum(all(value is None for value in result.outputs.values()) for result in self.results)
+        empty = sum(not result.answered for result in self.results)
         counts = {"had no answer": empty, "made the metric raise, and scored 0": self.metric_errors}
         return [f"{count} of {self.score.n} problems {what}." for what, count in counts.items() if count]
 
@@ -151,19 +154,21 @@ class Scorer:
         if headline := task.headline if getattr(self.metric, "__func__", None) is Task.metric else None:
             known["metric"] = headline
         if pred is None:
-            return Result(**known, outputs={}, score=0, measures={})
+            return Result(**known, outputs={}, score=0, measures={}, answered=False)
         error: Exception | None = None
         with self._judging(program) as client:
             try:
                 measures = dict(task.measures(example, pred))
                 score = measures.pop(headline) if headline else score_of(self.metric, example, pred)
+                if math.isnan(score):
+                    raise ValueError("its score is nan")
             except Exception as raised:
                 if isinstance(raised, LMError):
                     raise
                 score, measures, error = 0.0, {}, raised
         answered = all(visit.pred.search.answered for visit in run.visits)
         self.errors.record(known["problem_id"], error, answered)
-        known |= {"score": checked(score), "metric_error": error and describe(error)}
+        known |= {"score": checked(score), "answered": answered, "metric_error": error and describe(error)}
         if isinstance(program, SearchModule):
             outputs = {name: pred[name] for name in program.signature.output_fields}
         else:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -70,7 +71,7 @@ def metric_name(metric: Metric) -> str:
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
     found = _call(metric, example, pred)
-    return float(found["score"] if isinstance(found, Mapping) else found)
+    return 0.0 if found is None else float(found["score"] if isinstance(found, Mapping) else found)
 
 
 def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str) -> str:
@@ -89,15 +90,20 @@ def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, ro
 
 def _call(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None = None) -> Any:
     """With None for a `trace`, `pred_name` or `pred_trace` that it requires, and the role's name if it takes one."""
-    given: dict[str, Any] = {}
+    extras: list[inspect.Parameter] = []
     with suppress(ValueError):  # A built-in function may have no signature.
-        signature = inspect.signature(
-            partial(type(metric).forward, metric) if isinstance(metric, dspy.Module) else metric
-        )
-        named = [own for own in signature.parameters.values() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
-        given = {own.name: None for own in named[2:5] if own.default is own.empty}
-        given |= {own.name: role for own in named[2:] if own.name == "pred_name" and role}
-    return metric(example, pred, **given)
+        function = partial(type(metric).forward, metric) if isinstance(metric, dspy.Module) else metric
+        extras = list(inspect.signature(function).parameters.values())[2:]
+    required = [own for own in extras if own.default is own.empty and own.kind != own.VAR_KEYWORD]
+    values: dict[str, Any] = {own.name: None for own in required if own.kind != own.VAR_POSITIONAL}
+    values |= {own.name: role for own in extras if own.name == "pred_name" and role}
+    by_position = [values.pop(own.name) for own in required if own.kind <= own.POSITIONAL_OR_KEYWORD]
+    try:
+        return metric(example, pred, *by_position, **values)
+    except TypeError as error:  # A decorator may hide what the metric takes.
+        if extras or not (missing := re.search(r"missing ([1-3]) required positional", str(error))):
+            raise
+        return metric(example, pred, *[None, role, None][: int(missing[1])])
 
 
 def checked(score: float) -> float:

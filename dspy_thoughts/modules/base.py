@@ -213,9 +213,10 @@ class SearchModule(dspy.Module, Generic[S]):
             search = self.deepcopy()
             for role in search.predictors():
                 role.lm, role.config = lm or role.lm, role.config | (config or {})
-        return around.stand_in(self, inputs, search._run) if around and around.stand_in else search._run(inputs)
+        run = partial(search._run, traced_as=self)
+        return around.stand_in(self, inputs, run) if around and around.stand_in else run(inputs)
 
-    def _run(self, inputs: Values) -> dspy.Prediction:
+    def _run(self, inputs: Values, traced_as: Self) -> dspy.Prediction:
         if self not in _warned:
             _warned.add(self)
             for doubt in self.doubts(inputs):
@@ -227,7 +228,8 @@ class SearchModule(dspy.Module, Generic[S]):
         if announce:
             announce()
         if (trace := dspy.settings.trace) is not None:
-            trace += outcome.trace
+            own = dict(zip(self.predictors(), traced_as.predictors(), strict=True)) if traced_as is not self else {}
+            trace += [(own.get(role, role), *call) for role, *call in outcome.trace]
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
         search = search_record(inputs, graph, client, outcome, self._confidence(outcome, client.lm))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, computed_field
 from pydantic_core import to_json
 
 from dspy_thoughts.search.budget import Cap
+from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.views import page, text, wording
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
@@ -17,7 +18,7 @@ StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expan
 MOST_THOUGHTS = 200_000
 
 
-class Thought(BaseModel):
+class Thought(DefaultsForNewFields, BaseModel):
     """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
 
     id: int
@@ -103,7 +104,7 @@ class Vote(BaseModel):
     thoughts: list[int]
 
 
-class Search(BaseModel):
+class Search(DefaultsForNewFields, BaseModel):
     """What `pred.search` holds. It prints as its result and a tree, and shows itself in a notebook."""
 
     inputs: dict[str, Any] = Field(default={}, repr=False)
@@ -149,12 +150,6 @@ class Search(BaseModel):
     def conclusion(self) -> str:
         """Why this is the answer, or why there is none, in sentences."""
         return wording.conclusion(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "inputs" not in vars(self):  # Pickled by the first release, which had fewer fields.
-            for part in (self, *self.graph.thoughts):
-                vars(part).update(vars(part.model_construct(**vars(part))))
 
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""

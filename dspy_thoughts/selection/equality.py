@@ -58,10 +58,11 @@ class Equality:
 
     def _as_option(self, gist: Gist) -> Gist:
         """An answer that gives the text of just one of the problem's options stands for its letter."""
-        if gist.value and gist.value.core in self._options:
-            return gist
         options = self._options.items()
         exact = [letter for letter, option in options if option.normal_form == gist.normal_form]
+        # "E. coli" is an option's text, and not the letter E.
+        if gist.value and gist.value.core in self._options and not (exact and any(gist.value.details)):
+            return gist
         letters = exact or [letter for letter, option in options if option.matches(gist)]
         return gist._replace(value=Value(letters[0]), is_long=False) if len(letters) == 1 else gist
 
@@ -73,7 +74,8 @@ def _options_in(name: str, value: Any) -> list[tuple[str, str]]:
             value = json.loads(value) if isinstance(value, str) else value
         if isinstance(value, list):
             texts = list(map(str, value))
-            return LISTED_OPTION.findall("\n".join(texts)) or list(zip(ascii_uppercase, texts, strict=False))
+            letters, own = ascii_uppercase[: len(texts)], LISTED_OPTION.findall("\n".join(texts))
+            return own if [letter for letter, _ in own] == list(letters) else list(zip(letters, texts, strict=False))
     return LISTED_OPTION.findall(value) if isinstance(value, str) else []
 
 

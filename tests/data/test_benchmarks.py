@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from dspy_thoughts import Direct, TreeOfThoughts, evaluate, exact_match, read_examples
 from dspy_thoughts.cli import resolve
-from dspy_thoughts.data.examples import examples_for
+from dspy_thoughts.data.examples import examples_for, problem_id
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
 from scripted import build
@@ -43,7 +43,7 @@ def score(example, **outputs):
     ("name", "content"),
     [
         ("bbh.json", json.dumps({"canary": "...", "keywords": ["sums"], "examples": ROWS}, indent=2)),
-        ("one_line.json", json.dumps({"data": ROWS})),
+        ("one_line.json", json.dumps({"test_cases": ROWS})),
         ("lines.json", LINES),
         ("packed.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
     ],
@@ -61,11 +61,18 @@ def test_lists_named_after_splits_are_those_and_other_lists_are_ambiguous(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "text", ["What is 1 + 1?,2\nAnd 2 + 2?,4\n", "1 + 1,2\n", "7,7\n8,8\n", "Add one and one.;two\nMore.;four\n"]
+    "text",
+    [
+        "What is 1 + 1?,2\nAnd 2 + 2?,4\n",
+        "1 + 1,2\n",
+        "7,7\n8,8\n",
+        "Add one and one.;two\nMore.;four\n",
+        "Capital of France,Paris\nOf Peru,Lima\n",
+    ],
 )
 def test_a_table_with_no_header_is_told_so_and_read_by_position(tmp_path, text):
     path = written(tmp_path / "a.csv", text)
-    with pytest.raises(ValueError, match=r"no header.*--column question=1"):
+    with pytest.raises(ValueError, match=r"no header.*each input and output.*--column question=1"):
         rows(path, "question -> answer")
     found = rows(path, "question -> answer", columns={"question": 1, "answer": 2})
     assert [list(row.values()) for row in found] == [line.replace(";", ",").split(",") for line in text.splitlines()]
@@ -98,9 +105,36 @@ def test_hotpotqas_passages_are_text_in_a_text_field(tmp_path, context):
     assert json.loads(example.context) == context and "Åre" in example.context and score(example, answer="Yes.")
 
 
+@pytest.mark.parametrize(
+    ("choices", "gold", "reply"),
+    [
+        (["Rome", "Paris"], 1, "Paris"),
+        (["4", "0"], 1, "B"),
+        ([3, 2, 1], 1, "1"),
+        (["E. coli", "B. cereus"], "A", "E. coli"),
+        (["B. cereus", "Yeast"], "A", "B. cereus"),
+    ],
+)
+def test_a_gold_index_or_letter_stands_for_its_option(choices, gold, reply):
+    row = {"question": "Which?", "choices": choices, "answer": gold}
+    assert score(examples_for(Direct("question, choices -> answer"), [row])[0], answer=reply) == 1
+
+
+def test_text_files_in_a_folder_are_read_as_they_are_by_themselves(tmp_path):
+    written(tmp_path / "codes/train.csv", "question,answer\na,007\nb,NA\n")
+    written(tmp_path / "codes/test.csv", "question,answer\nc,1.10\n")
+    assert [(row["answer"], row.get("split")) for row in rows(tmp_path / "codes", "question -> answer")] == [
+        ("007", None),
+        ("NA", None),
+        ("1.10", "test"),
+    ]
+
+
 def test_code_keeps_its_indentation(tmp_path):
     row = {"prompt": '\ndef twice(n):\n    """Double it."""\n', "canonical_solution": "    return 2 * n\n"}
     assert rows(written(tmp_path / "code.jsonl", json.dumps(row)), "prompt -> canonical_solution") == [row]
+    [example] = read_examples(tmp_path / "code.jsonl", "prompt -> canonical_solution")
+    assert problem_id(example) == problem_id(dspy.Example(prompt=row["prompt"].strip()).with_inputs("prompt"))
 
 
 def test_processbenchs_rows_are_labelled_states(tmp_path):

@@ -35,6 +35,9 @@ class AsModule(dspy.Module):
         lambda e, p, *, trace: {"score": p.answer == e.answer},
         lambda *given, **_: given[1].answer == given[0].answer,
         AsModule(),
+        lambda e, p, trace, /: p.answer == e.answer or None,
+        lambda *given: (lambda e, p, trace, pred_name, pred_trace: p.answer == e.answer)(*given),
+        lambda e, p: p.answer == e.answer or float("nan"),
     ],
 )
 def test_any_form_of_metric_scores(metric):
@@ -70,7 +73,7 @@ def test_a_judges_outage_is_not_the_metrics_fault():
         evaluate(adder(), ROWS, lambda e, p: dspy.Predict("a -> b")(a="?").b == "", judge=scripted(refuse))
 
 
-@pytest.mark.parametrize("score", [-1, float("nan")])
+@pytest.mark.parametrize("score", [-1, float("inf")])
 def test_a_score_below_that_of_no_answer_is_refused(score):
     with pytest.raises(ValueError, match="A score is 0 or more"):
         evaluate(adder(), ROWS[:1], lambda e, p: score)

@@ -177,7 +177,9 @@ def test_batch_evaluate_and_acall(module, tmp_path):
 
 def test_a_call_takes_a_model_and_a_config_for_itself_alone(module, server):
     program, other = module(SUM), server.lm()
-    program(question="3 + 4", lm=other, config={"top_p": 0.5, "seed": 5})
+    with dspy.context(trace=(trace := [])):
+        program(question="3 + 4", lm=other, config={"top_p": 0.5, "seed": 5})
+    assert trace and all(role in program.predictors() for role, *_ in trace)
     assert {(body["model"], body["top_p"]) for body in server.requests} == {(other.model.partition("/")[2], 0.5)}
     assert len(set(map(json.dumps, server.requests))) == len(server.requests)
     program(question="3 + 4")

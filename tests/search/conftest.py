@@ -1,6 +1,6 @@
 import pytest
 
-from dspy_thoughts import AdaptiveGraphOfThoughts, GraphOfThoughts, TreeOfThoughts
+from dspy_thoughts import AdaptiveGraphOfThoughts, BestOfN, GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.tasks import Game24, Sorting
 from players import adds_up, plays_24, reasons, sorts
 from scripted import build
@@ -26,6 +26,7 @@ SEARCHES = {
     "capped": (TreeOfThoughts, Game24(), plays_24(0.2), {"calls": 12}, "4 5 6 10"),
     "unsolvable": (TreeOfThoughts, Game24(), plays_24(), {}, "1 1 1 2"),
     "unjudged": (TreeOfThoughts, Game24(), doubts, {}, "4 5 6 10"),
+    "unranked": (BestOfN, SUM, lambda call: "Let me think" if call.role == "evaluator" else reasons(call), {}, "3 + 4"),
     "chains": (TreeOfThoughts, SUM, adds_up(0.4), {}, "12 + 5 + 7 + 3"),
     "overruled": (TreeOfThoughts, SUM, changes_its_mind, {"strategy": "beam"}, "6 + 7"),
     "deep": (TreeOfThoughts, SUM, says("Step"), {"branching": 2, "beam_width": 1, "max_depth": 40}, "?"),

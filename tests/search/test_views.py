@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 
@@ -26,6 +27,7 @@ def test_a_search_prints_its_result_and_then_a_tree_with_its_path_marked(search_
         ("unsolvable", "There is no answer: the search ended without finding a solution."),
         ("chains", "It won the vote, with "),
         ("overruled", "The answerer wrote the answer from that path."),
+        ("unranked", "No verdict of the evaluator could be read"),
         ("deep", "The path was cut after 40 steps"),
     ],
 )
@@ -69,3 +71,12 @@ def test_a_callback_gets_each_thought_once_while_the_search_goes_on(program, inp
         search = program(**inputs).search
     assert sorted(thought.id for thought, _ in seen) == list(range(len(search.graph)))
     assert len({calls for _, calls in seen}) > 2
+
+
+def test_a_search_that_was_pickled_with_fewer_fields_still_shows(search_of):
+    search = search_of("game")
+    for part, names in [(search, ["inputs", "outputs", "votes"]), (search.graph[1], ["unjudged", "state_text"])]:
+        for name in names:
+            del vars(part)[name]
+    opened = pickle.loads(pickle.dumps(search))
+    assert search.graph[1].text in str(opened) and opened.to_html() and not opened.conclusion

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dspy_thoughts.search.record import Search, Thought
 
 PATH, FURTHEST = "winning path", "furthest path"
+NOT_JUDGED = "not judged"
 STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply": "bad reply"}
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
 
@@ -18,7 +19,7 @@ def conclusion(search: "Search") -> str:
     if not search.answered:
         return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
     sentences = [
-        _why_chosen(search),
+        search.outputs and _why_chosen(search),  # The first release's records have neither outputs nor votes.
         cap and f"the cap on {cap} stopped the search, so this is the best so far",
         search.note or ("answerer" in search.calls_by_role and "the answerer wrote the answer from that path"),
         search.complaint and f"this still stands against it: {search.complaint.rstrip('.')}",
@@ -40,7 +41,11 @@ def _why_chosen(search: "Search") -> str | None:
         return "the task's own check confirmed it"
     if search.votes:
         first, *others = (vote.votes for vote in search.votes)
-        return f"it {'tied' if first in others else 'won'} the vote, with {first:.3g} of {first + sum(others):.3g}"
+        voted, how = "its path" if "answerer" in search.calls_by_role else "it", "tied" if first in others else "won"
+        return f"{voted} {how} the vote, with {first:.3g} of {first + sum(others):.3g}"
+    verdicts = {score_text(thought) for thought in search.graph.thoughts} - {None}
+    if verdicts == {NOT_JUDGED}:
+        return "no verdict of the evaluator could be read, so its path is just the first"
     path = set(search.path)
     has_rival = any(
         thought.id not in path and thought.status in ("open", "pruned") for thought in search.graph.thoughts
@@ -55,7 +60,7 @@ def statuses(search: "Search") -> list[str]:
 
 
 def score_text(thought: "Thought") -> str | None:
-    return "not judged" if thought.unjudged is not None else None if thought.score is None else f"{thought.score:.2f}"
+    return NOT_JUDGED if thought.unjudged is not None else None if thought.score is None else f"{thought.score:.2f}"
 
 
 def value_text(value: Any, most: int) -> str:
