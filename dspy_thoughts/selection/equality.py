@@ -5,17 +5,22 @@ import re
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from enum import Enum
+from functools import cached_property
 from string import ascii_uppercase
 from typing import Any
 
 from pydantic import BaseModel
 
+from dspy_thoughts.lm.reading import NUMBER
 from dspy_thoughts.search.tasks import Task, Values, defines
 from dspy_thoughts.selection.gist import Gist, Value, gist_of
 
 LISTED_OPTION = re.compile(r"^ *\(?([A-Z])[.)] +(.+)", re.MULTILINE)
+# A number with what it counts, such as "16 glasses".
+COUNTED = re.compile(rf"({NUMBER.pattern})[ -](?!(?:and|or|to)\b)([a-z]{{2,}})")
 # Inputs that hold a problem's options as a list, with no letters.
 OPTION_INPUTS = ("choices", "options")
+SHORTEST_SENTENCE = 6
 
 
 class Equality:
@@ -54,7 +59,19 @@ class Equality:
             return (tuple if isinstance(value, Set) else list)(map(self._key, value))
         if value is None:
             return None
-        return self._as_option(gist_of(str(value)))
+        return self._as_option(self._without_givens(gist_of(str(value))))
+
+    def _without_givens(self, gist: Gist) -> Gist:
+        """A sentence may repeat quantities from the problem beside the one number that is its answer."""
+        if gist.value or len(gist.text.split()) < SHORTEST_SENTENCE:
+            return gist
+        rest = COUNTED.sub(lambda found: found[2] if found.groups() in self._givens else found[0], gist.text)
+        value = gist_of(rest).value
+        return gist._replace(value=value, is_long=False) if value else gist
+
+    @cached_property
+    def _givens(self) -> set[tuple[str, ...]]:
+        return {pair for text in self._inputs.values() if isinstance(text, str) for pair in COUNTED.findall(text)}
 
     def _as_option(self, gist: Gist) -> Gist:
         """An answer that gives the text of just one of the problem's options stands for its letter."""

@@ -224,3 +224,16 @@ def test_working_that_comes_before_its_label_is_kept():
     reply = "She has 11 + 20 + 7 stamps, which makes\n38 stamps.\n\nReasoning: We added them."
     pred = in_turn(TreeOfThoughts, [reply], samples=1)(question="?")
     assert (pred.answer, pred.reasoning[:7]) == ("38 stamps.", "She has")
+
+
+@pytest.mark.parametrize(
+    ("gold", "reply", "score"),
+    [
+        ("35", "She pays $35 for all 7 plums.", 1),
+        ("7", "She pays $35 for all 7 plums.", 0),
+        ("35", "She pays $35 for all 8 plums.", 0),
+        ("35", "She pays between 7 and 35 dollars.", 0),
+    ],
+)
+def test_a_quantity_that_is_repeated_from_the_problem_is_not_the_answer(gold, reply, score):
+    assert matches(gold, reply, "A plum costs $5. What does she pay for 7 plums, or 7 and a bag?") == score
