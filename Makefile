@@ -21,7 +21,7 @@ test-package: install
 # With each dependency at the lowest version that pyproject.toml allows.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,dev]" \
+	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,serve,dev]" \
 		$$(sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 	.venv-oldest/bin/pytest --numprocesses 2 --dist loadfile
 
@@ -37,9 +37,9 @@ papers:
 	.venv-papers/bin/pip install --quiet openai==0.27.7 backoff numpy pandas sympy
 	.venv-papers/bin/pip install --quiet --no-deps tree-of-thoughts-llm==0.1.0 graph-of-thoughts==0.0.2
 
-# its-hub, for benchmarks/chains.py.
+# its-hub, for benchmarks/chains.py, and TreeQuest, for benchmarks/checkers.py.
 rivals: install
-	$(BIN)/pip install --quiet --upgrade --no-deps --target .rivals its-hub==1.2.0
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .rivals its-hub==1.2.0 treequest==0.3.3 ulid-py==1.1.0
 
 # llama.cpp built for this CPU, and SmolLM3-3B in its formats, for benchmarks/local.py. It needs CMake and 12 GB of disk.
 LLAMA := .llama/llama_cpp_python-0.3.38/vendor/llama.cpp
@@ -64,5 +64,5 @@ install: .venv/installed
 # torch is pinned to the release that the engine's tolerances were measured on.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,dev]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,serve,dev]"
 	touch $@

@@ -2,12 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import dspy
 
+from dspy_thoughts.lm.names import ModelName, connect_all
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
@@ -22,7 +23,10 @@ def load(
     *,
     task: Any = None,
     into: SearchModule | type[SearchModule] | None = None,
+    module: dspy.Module | type[dspy.Module] | None = None,
+    tools: Sequence[Callable[..., Any] | dspy.Tool] = (),
     lm: dspy.BaseLM | None = None,
+    models: Sequence[dspy.BaseLM | str] = (),
     api_base: str | None = None,
 ) -> Any:
     """Load a program that `save` wrote.
@@ -31,6 +35,9 @@ def load(
         path: The JSON file, or a registered program: `models:/NAME@ALIAS` or `models:/NAME/VERSION`.
         task: Your own task, or your signature if it has types of your own. Built-in tasks need none.
         into: Your own subclass, or an instance with replaced roles. An instance is left unchanged.
+        module: Your own module, if the program searches one. It is left unchanged.
+        tools: The tools that the program was made with.
+        models: For a program that samples from several in turn, those to use in their place.
         lm: The model for every role. Without it, a role that had its own gets that again, and the others use DSPy's
             configured model or, with none, the one that the program was tuned with.
         api_base: The address of the server that the program was tuned against, which is never saved.
@@ -43,7 +50,8 @@ def load(
         from dspy_thoughts.tracking.registry import download
 
         with tempfile.TemporaryDirectory() as folder:
-            return load(download(str(path), folder), task=task, into=into, lm=lm, api_base=api_base)
+            file = download(str(path), folder)
+            return load(file, task=task, into=into, module=module, tools=tools, lm=lm, models=models, api_base=api_base)
     try:
         state = json.loads(Path(path).read_text("utf-8-sig"))
         version = state["metadata"]["dspy_thoughts"]["format"]
@@ -55,11 +63,13 @@ def load(
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade dspy-thoughts.")
     try:
-        program = _blank(saved, settings, task, into)
+        program = _blank(saved, settings, task, into, module, tools)
         _check_fit(saved, Manifest.of(program))
         own_models = {name: role.lm for name, role in program.named_predictors()}
         # DSPy would connect to whatever model a role's own state names.
+        in_turn = [ModelName(**name) for name in state["tuning"].pop("models", [])]
         program.load_state({name: _without_model(part) for name, part in state.items()})
+        program.models = models or ([] if lm else connect_all(in_turn, api_base))
         if (screen := program.tuning.screen) and screen.weights:
             program.tuning.screen = screen.model_copy(update={"weights": screen.weights.read_from(Path(path).parent)})
         elif screen and screen.model and api_base:
@@ -69,7 +79,7 @@ def load(
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}") from None
     program.lm = lm or program.lm
-    if api_base and not lm and program.tuning.model and program.tuning.model.own_server:
+    if api_base and not (lm or program.models) and program.tuning.model and program.tuning.model.own_server:
         program.lm = program.tuning.model.connect(api_base)
     for name, role in program.named_predictors():
         model = saved.role_models.get(name)
@@ -77,7 +87,7 @@ def load(
     return program
 
 
-def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any) -> SearchModule:
+def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
     if isinstance(into, SearchModule):
         return into.replace(**settings)
     if not (module := into or _built_in(saved.module, METHODS.values())):
@@ -88,7 +98,12 @@ def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any) -> S
         task = task or saved.signature.build()
     except ValueError as error:
         raise ValueError(f"{error}. Pass the signature as task= or --task.") from None
-    return module(task, **settings)
+    if bool(saved.searched) != (searched is not None):
+        wanted = f"the module {saved.searched}. Pass that as" if saved.searched else "no module, so leave out"
+        raise ValueError(f"it searches {wanted} module= or --module.")
+    if searched is not None:
+        return module(searched, signature=task, **settings)
+    return module(task, **settings, **({"tools": tools} if tools and saved.tools else {}))
 
 
 def _built_in(name: str, classes: Iterable[type[SearchModule] | type[Task]]) -> Any:
@@ -98,8 +113,12 @@ def _built_in(name: str, classes: Iterable[type[SearchModule] | type[Task]]) -> 
 def _check_fit(saved: Manifest, found: Manifest) -> None:
     if str(saved.signature) != str(found.signature):
         raise ValueError(f"it was made for the signature {saved.signature}, not {found.signature}.")
+    if saved.tools != found.tools:
+        wanted = ", ".join(f"{name}({', '.join(arguments)})" for name, arguments in saved.tools.items()) or "none"
+        raise ValueError(f"its tools are {wanted}. Pass those as tools= or --tools.")
     if saved.roles != found.roles:
-        raise ValueError(f"its roles are {saved.roles}, not {found.roles}. Pass their program as into= or --method.")
+        how = "module as module= or --module" if saved.searched else "program as into= or --method"
+        raise ValueError(f"its roles are {saved.roles}, not {found.roles}. Pass their {how}.")
 
 
 def _without_model(part: dict[str, Any]) -> dict[str, Any]:

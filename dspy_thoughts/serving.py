@@ -1,7 +1,7 @@
 """What `mlflow models serve` calls for a registered program. This module's name is stored with each.
 
-The environment gives what a file may not: THOUGHTS_TASK, THOUGHTS_METHOD, THOUGHTS_MODEL and THOUGHTS_API_BASE, as the
-command line's --task, --method, --model and --api-base do.
+The environment gives what a file may not, as the command line's options do: THOUGHTS_TASK for --task, and likewise
+THOUGHTS_METHOD, THOUGHTS_MODULE, THOUGHTS_TOOLS, THOUGHTS_MODEL and THOUGHTS_API_BASE.
 """
 
 import os
@@ -23,13 +23,15 @@ class _Served:
         rows = to_jsonable_python(model_input.to_dict("records"), fallback=lambda array: array.tolist())
         preds = [run.pred for run in run_many(self._program, examples_for(self._program, rows, "the request"))]
         cost = {"stop_reason", "calls", "tokens", "cost"}
-        return to_jsonable_python([{**p.toDict(), "search": p.search.model_dump(include=cost)} for p in preds if p])
+        names = ["reasoning", *self._program.signature.output_fields]
+        replies = [{**{name: p[name] for name in names}, "search": p.search.model_dump(include=cost)} for p in preds if p]
+        return to_jsonable_python(replies)
 
 
 def _load_pyfunc(path: str) -> _Served:
-    task, method, model, api_base = (
-        os.environ.get(f"THOUGHTS_{name}") for name in ("TASK", "METHOD", "MODEL", "API_BASE")
+    task, method, module, tools, model, api_base = (
+        os.environ.get(f"THOUGHTS_{name}") for name in ("TASK", "METHOD", "MODULE", "TOOLS", "MODEL", "API_BASE")
     )
-    program = resolve.program_for(path, method, None, task, api_base)
+    program = resolve.program_for(path, method, None, task, api_base, module, tools.split(",") if tools else None)
     resolve.connect(program, model, None, api_base, None)
     return _Served(program)

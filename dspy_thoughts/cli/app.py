@@ -9,6 +9,7 @@ from dspy_thoughts.cli.eval import evaluate
 from dspy_thoughts.cli.label import label
 from dspy_thoughts.cli.optimize import optimize
 from dspy_thoughts.cli.runs import compare, register
+from dspy_thoughts.cli.serve import serve
 from dspy_thoughts.cli.solve import solve
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app = typer.Typer(
 EXAMPLES: dict[Callable[..., None], str] = {
     optimize: 'optimize "question -> answer: int" --data mine.csv --budget dollars=5',
     solve: "solve game24 4 5 6 10 --set use_moves=true --html search.html",
+    serve: "serve tuned.json --port 8000",
     evaluate: "eval tuned.json --data problems.csv --split test --predictions out.jsonl",
     label: "label game24 --limit 5 --set use_moves=true --out states.jsonl",
     check: "check --model hosted_vllm/my-model --api-base http://localhost:8080/v1",

@@ -23,7 +23,11 @@ def evaluate(
     judge_model: o.JudgeModel = None,
     own_task: o.OwnTask = None,
     method: o.Method = None,
+    module: o.Module = None,
+    tools: o.Tools = None,
+    run_code: o.RunCode = False,
     model: o.Model = None,
+    models: o.Models = None,
     role_models: o.RoleModels = None,
     api_base: o.ApiBase = None,
     prices: o.Prices = None,
@@ -43,7 +47,7 @@ def evaluate(
                 raise ValueError(
                     "--states measures the evaluator alone, and takes no --data, --split or --predictions."
                 )
-            program = resolve.program_for(target, method, sets, own_task, api_base)
+            program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
             resolve.connect(program, model, role_models, api_base, prices)
             report = evaluate_states(program, states, limit=limit, progress=progress)
         return show_json(report) if as_json else show(report)
@@ -54,8 +58,8 @@ def evaluate(
         from dspy_thoughts.eval.tables import methods_table
         from dspy_thoughts.modules.saving.files import check_writable, write_lines
 
-        check_writable(predictions, inputs=[data, *resolve.files_in(target, metric, own_task, method)])
-        program = resolve.program_for(target, method, sets, own_task, api_base)
+        check_writable(predictions, inputs=[data, *resolve.files_in(target, metric, own_task, method, module, *(tools or []))])
+        program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)
         program = resolve.with_room_to_judge(program, sets)

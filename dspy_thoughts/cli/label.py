@@ -22,7 +22,11 @@ def label(
     caps: o.Caps = None,
     own_task: o.OwnTask = None,
     method: o.Method = None,
+    module: o.Module = None,
+    tools: o.Tools = None,
+    run_code: o.RunCode = False,
     model: o.Model = None,
+    models: o.Models = None,
     role_models: o.RoleModels = None,
     teacher_model: o.TeacherModel = None,
     judge_model: o.JudgeModel = None,
@@ -45,8 +49,8 @@ def label(
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy
 
-        check_writable(out, inputs=[data, *resolve.files_in(task, metric, own_task, method)])
-        program = resolve.program_for(task, method, sets, own_task, api_base)
+        check_writable(out, inputs=[data, *resolve.files_in(task, metric, own_task, method, module, *(tools or []))])
+        program = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
         resolve.connect(program, model, role_models, api_base, prices)

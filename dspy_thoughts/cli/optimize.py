@@ -52,7 +52,11 @@ def optimize(
     test: Annotated[int | None, Option(min=2, help=f"Use N test problems. By default, up to {TEST}.")] = None,
     own_task: o.OwnTask = None,
     method: o.Method = None,
+    module: o.Module = None,
+    tools: o.Tools = None,
+    run_code: o.RunCode = False,
     model: o.Model = None,
+    models: o.Models = None,
     role_models: o.RoleModels = None,
     teacher_model: o.TeacherModel = None,
     cheap_model: Annotated[str | None, Option(help="A smaller model that values states before the evaluator.")] = None,
@@ -83,7 +87,7 @@ def optimize(
 
         check_writable(out, ".json", [data, states])
         check_writable(out.with_suffix(".baseline.json"), inputs=[data, states])
-        student = resolve.program_for(task, method, sets, own_task, api_base)
+        student = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
         parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})

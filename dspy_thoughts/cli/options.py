@@ -12,7 +12,7 @@ Target = Annotated[
     str,
     Argument(
         metavar="TARGET",
-        help="A built-in task, file.py:Class, signature, saved .json, or models:/NAME@ALIAS.",
+        help="A built-in task, sql:DATABASE, file.py:Class, signature, saved .json, or models:/NAME@ALIAS.",
     ),
 ]
 OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
@@ -23,6 +23,12 @@ Method = Annotated[
         "By default, what the task is for."
     ),
 ]
+Module = Annotated[
+    str | None, Option(help="file.py:name, a DSPy module of your own to search. TARGET is its signature, or a saved program.")
+]
+Tools = Annotated[list[str] | None, Option(metavar="FILE.py:NAME", help="A tool for the tree, or a list of them.")]
+RunCode = Annotated[bool, Option("--run-code", help="Let the code task run what the model writes, with your rights.")]
+Models = Annotated[str | None, Option(metavar="MODEL,MODEL", help="Several models, to sample from in turn.")]
 Model = Annotated[
     str | None,
     Option(help="A DSPy model string, or local/<hub id or folder>[:int8|:bfloat16|:float32][:thinking]."),

@@ -21,28 +21,47 @@ from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm, set_price
 from dspy_thoughts.loading import REGISTRY, load
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.modules.targets import as_module
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.strategies import register_strategy
 from dspy_thoughts.search.tasks import GraphTask, Values
-from dspy_thoughts.tasks import TASKS
+from dspy_thoughts.tasks import TASKS, Code, Sql
 
 
 def program_for(
-    target: str, method: str | None, sets: list[str] | None, own_task: str | None = None, api_base: str | None = None
+    target: str,
+    method: str | None,
+    sets: list[str] | None,
+    own_task: str | None = None,
+    api_base: str | None = None,
+    module: str | None = None,
+    tools: list[str] | None = None,
+    run_code: bool = False,
+    models: str | None = None,
 ) -> SearchModule:
     settings = settings_from(sets)  # First, since it may register the strategy that a saved program names.
-    module = _named(method, METHODS, "method") if method else None
-    if module and not (isinstance(module, type) and issubclass(module, SearchModule)):
+    kind = _named(method, METHODS, "method") if method else None
+    if kind and not (isinstance(kind, type) and issubclass(kind, SearchModule)):
         raise ValueError(f"{method} is not a subclass of a search, such as GraphOfThoughts.")
+    searched = _module(module) if module else None
+    found = [_named(name, {}, "tool") for name in tools or []]
+    given: Values = {"tools": [tool for one in found for tool in (one if isinstance(one, list | tuple) else [one])]}
+    names = [name.strip() for name in models.split(",")] if models else []
+    given["models"] = list(map({name: side_model(name, api_base) for name in names}.get, names))
+    given = {name: items for name, items in given.items() if items}
     if target.endswith(".json") or target.startswith(REGISTRY):
         if method in METHODS:
             raise ValueError("A saved program has its method already. Leave out --method.")
-        program = load(target, task=own_task and _task(own_task), into=module, api_base=api_base)
-    else:
-        task = _task(target)
-        for_graph = isinstance(task, type) and issubclass(task, GraphTask)
-        program = (module or METHODS["graph" if for_graph else "tree"])(task)
+        task = _task(own_task or "code", run_code) if own_task or run_code else None
+        return load(target, task=task, into=kind, module=searched, api_base=api_base, **given).replace(**settings)
+    task = _task(target, run_code)
+    # A task whose settings name a strategy is for the tree.
+    for_graph = issubclass(task if isinstance(task, type) else type(task), GraphTask) and "strategy" not in task.settings
+    kind = kind or METHODS["graph" if for_graph and not (tools or module) else "tree"]
+    if tools and not issubclass(kind, METHODS["tree"]):
+        raise ValueError("--tools goes with the tree. For another method, give a ReAct agent as --module.")
+    program = kind(task, **given) if searched is None else kind(searched, signature=task, **given)
     return program.replace(**settings)
 
 
@@ -88,7 +107,10 @@ def connect(
     roles = list(program.roles())
     if unknown := sorted(own.keys() - set(roles)):
         raise ValueError(f"There is no role {unknown[0]!r}. Choose from: {', '.join(roles)}.")
-    if model:
+    if program.models:
+        if model:
+            raise ValueError("This program samples from several models. Name them with --models, and not --model.")
+    elif model:
         program.set_lm(None)
         program.lm = make_lm(model, api_base)
     elif program.tuning.model:
@@ -100,7 +122,7 @@ def connect(
         program.lm = make_lm(DEFAULT_MODEL)
     for role, name in own.items():
         getattr(program, role).set_lm(side_model(name, api_base))
-    set_prices(prices, program.lm)
+    set_prices(prices, None if program.models else program.lm)
 
 
 def set_prices(prices: list[str] | None, lm: dspy.BaseLM | None) -> None:
@@ -188,9 +210,18 @@ def metric_named(name: str | None) -> Metric | None:
     return _named(name, {"exact_match": exact_match}, "metric") if name else None
 
 
-def _task(name: str) -> Any:
+def _module(name: str) -> dspy.Module:
+    if (module := as_module(_named(name, {}, "module"))) is None:
+        raise ValueError(f"{name} is not a dspy.Module.")
+    return module
+
+
+def _task(name: str, run_code: bool) -> Any:
+    if name.startswith("sql:"):
+        return Sql(name.removeprefix("sql:"))
     if "->" not in name:
-        return _named(name, TASKS, "task")
+        task = _named(name, TASKS, "task")
+        return task(run_code=True) if run_code and isinstance(task, type) and issubclass(task, Code) else task
     try:
         return dspy.Signature(name)
     except (SyntaxError, ValueError, TypeError) as error:
@@ -202,7 +233,8 @@ def _named(name: str, built_in: dict[str, Any], kind: str) -> Any:
         return built_in[name]
     file, _, member = name.rpartition(":")
     if not file.endswith(".py"):
-        raise ValueError(f"Unknown {kind} {name!r}. Give file.py:name, or one of: {', '.join(built_in)}.")
+        others = f", or one of: {', '.join(built_in)}" if built_in else ""
+        raise ValueError(f"Unknown {kind} {name!r}. Give file.py:name{others}.")
     if member not in (found := _run_file(file)):
         raise ValueError(f"{file} defines no {member}.")
     return found[member]

@@ -25,6 +25,9 @@ def register(
     name: Annotated[str, Argument(metavar="NAME[@ALIAS]", help="Its name in the registry, and an alias to give it.")],
     own_task: o.OwnTask = None,
     method: o.Method = None,
+    module: o.Module = None,
+    tools: o.Tools = None,
+    run_code: o.RunCode = False,
     api_base: o.ApiBase = None,
     as_json: o.Json = False,
 ) -> None:
@@ -33,5 +36,5 @@ def register(
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.tracking.registry import register
 
-        uri = register(resolve.program_for(target, method, None, own_task, api_base), name)
+        uri = register(resolve.program_for(target, method, None, own_task, api_base, module, tools, run_code), name)
     return show_json({"uri": uri}) if as_json else show(f"Registered {uri}" + f", as models:/{name}" * ("@" in name))

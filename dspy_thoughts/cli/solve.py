@@ -19,7 +19,11 @@ def solve(
     trace: Annotated[bool, Option("--trace", help="Log the search as an MLflow trace.")] = False,
     own_task: o.OwnTask = None,
     method: o.Method = None,
+    module: o.Module = None,
+    tools: o.Tools = None,
+    run_code: o.RunCode = False,
     model: o.Model = None,
+    models: o.Models = None,
     role_models: o.RoleModels = None,
     api_base: o.ApiBase = None,
     prices: o.Prices = None,
@@ -31,8 +35,8 @@ def solve(
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.modules.saving.files import check_writable, write_whole
 
-        check_writable(html, inputs=resolve.files_in(target, own_task, method))
-        program = resolve.program_for(target, method, sets, own_task, api_base)
+        check_writable(html, inputs=resolve.files_in(target, own_task, method, module, *(tools or [])))
+        program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         values = resolve.inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)
         with dspy_thoughts.trace_searches() if trace else nullcontext():

@@ -18,7 +18,8 @@ from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
 from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
 from dspy_thoughts.lm.dspy_internals import has_inputs
-from dspy_thoughts.modules.base import SearchModule, as_task
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.targets import as_task
 from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.selection.equality import OPTION_INPUTS

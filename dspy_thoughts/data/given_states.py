@@ -65,7 +65,7 @@ def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledS
         raise ValueError(f"there is no role {row['role']!r}. Choose from: {', '.join(roles)}.")
     search, role = roles[row["role"]]
     signature, inputs = search.roles()[role], _OBJECT.read(row["inputs"], "inputs")
-    if search.settings.whole_chains and role == "generator" and "state" in inputs:
+    if search.labelling == "chains" and role == "generator" and "state" in inputs:
         signature = sample_signature(search.signature, search.rules, reflect=False)
     inputs = _typed(inputs, signature.input_fields, role)
     outputs = _OBJECT.read(row.get("outputs", {}), "outputs")

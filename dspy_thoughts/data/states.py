@@ -48,6 +48,8 @@ class LabelledState(BaseModel):
     """How many states this one stands for, after thinning."""
     grade: Callable[[Values], Grade] | None = Field(default=None, exclude=True, repr=False)
     """Judges another reply to the same inputs."""
+    calls: list[Values] = Field(default=[], exclude=True, repr=False)
+    """For a run of a user's module, the fields of each predictor's call."""
 
     @property
     def wins(self) -> bool:

@@ -18,6 +18,8 @@ from dspy_thoughts.lm.reading import (
     BULLET,
     NUMBER,
     choices_of,
+    fenced_blocks,
+    is_fenced,
     lines_in,
     read_scalar,
     says_none,
@@ -70,6 +72,9 @@ class CompactAdapter(dspy.Adapter):
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
         fields = signature.output_fields
         texts = _sections(list(fields), completion.rpartition("</think>")[2].strip())
+        for name in filter(lambda name: is_fenced(fields[name]), fields):
+            if f"{_label(name).lower()}:" not in completion.lower() and (blocks := fenced_blocks(completion)):
+                texts[name] = max(blocks, key=len)
         try:
             return {name: _read(field, texts[name]) for name, field in fields.items()}
         except (KeyError, ValueError) as error:

@@ -28,6 +28,8 @@ def is_transient(error: errors.LMError) -> bool:
 
 def fault_of(error: Exception) -> str | None:
     """The kind of bad reply that an error amounts to, if it concerns this prompt alone."""
+    if isinstance(error, ValueError) and str(error).startswith("ReAct failed to produce final outputs"):
+        return "unparseable"
     if not isinstance(error, errors.LMProviderError) or isinstance(error, errors.LMUnsupportedModelError):
         return None
     if (kind := _kind(error)) is None and isinstance(error, errors.ContextWindowExceededError):

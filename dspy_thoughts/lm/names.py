@@ -1,6 +1,6 @@
 """A model as a file may name it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import dspy
@@ -81,3 +81,12 @@ class ModelName(BaseModel):
                 f"The program was made with {self.model} on a server of your own, and DSPy is configured with the "
                 f"public {configured.model}. To send its inputs there, give that as lm= or --model."
             )
+
+
+def connect_all(names: Sequence[ModelName], api_base: str | None, known: Sequence[dspy.BaseLM] = ()) -> list[dspy.BaseLM]:
+    """Each is connected once, and not at all if it is among those that are `known`."""
+    found = {ModelName.of(lm).model_dump_json(): lm for lm in reversed(known)}
+    for name in names:
+        if (key := name.model_dump_json()) not in found:
+            found[key] = next((lm for lm in known if lm.model == name.model), None) or name.connect(api_base)
+    return [found[name.model_dump_json()] for name in names]

@@ -1,5 +1,6 @@
 """What every module shares: roles, settings, a budget, and the shape of a run."""
 
+import asyncio
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,23 +12,29 @@ from weakref import WeakSet
 import dspy
 from pydantic import ValidationError
 
+from dspy_thoughts.lm.models import make_lm
+from dspy_thoughts.modules.copying import copy_of, shared_by_copies
 from dspy_thoughts.modules.frozen import Frozen
+from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.modules.runs.outcome import Outcome, search_record
 from dspy_thoughts.modules.saving.manifest import write_program
 from dspy_thoughts.modules.saving.roles import check_roles, with_configs
+from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
+from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.runtime.loop import from_any_loop, run_sync
+from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
 from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_input
-from dspy_thoughts.search.record import ThoughtGraph
+from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import THINKING, first_fault
-from dspy_thoughts.search.tasks import Task, Values, is_built_in
+from dspy_thoughts.search.tasks import Task, Values, is_built_in, may_block
 from dspy_thoughts.search.watching import announcer, is_watched
 from dspy_thoughts.selection.votes import agreement
 from dspy_thoughts.signatures.derive import Signature, signature_of
+from dspy_thoughts.signatures.graph import refine_inputs
 
 Axes = Mapping[str, Sequence[Any]]
 Labelling = Literal["chains", "steps", "parts", "runs"]
@@ -44,9 +51,11 @@ class SearchModule(dspy.Module, Generic[S]):
     """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
 
     Args:
-        task: A DSPy signature, or a task.
+        task: A DSPy signature, a task, or a module of your own, a copy of which becomes the `generator`.
+        signature: For a module that has no signature. A task will do too, and brings its checker and metric.
         budget: Caps on each run; 500 calls unless given.
         lm: The model for roles that have none of their own; DSPy's configured one unless given.
+        models: Several to sample from in turn, as LMs or model strings. The first also serves the other roles.
         **settings: See `docs/reference.md`.
     """
 
@@ -54,29 +63,45 @@ class SearchModule(dspy.Module, Generic[S]):
     task_type: ClassVar[type[Task] | None] = None
     """The kind of task whose default settings apply."""
     defaults: ClassVar[Mapping[str, Any]] = {}
+    searches_a_module = False
+    tools: Sequence[dspy.Tool] = ()
 
     def __init__(
         self,
-        task: str | Signature | Task,
+        task: str | Signature | Task | dspy.Module,
         *,
+        signature: str | Signature | Task | None = None,
         budget: Budget | None = None,
         lm: dspy.BaseLM | None = None,
+        models: Sequence[dspy.BaseLM | str] = (),
         **settings: Any,
     ) -> None:
         super().__init__()
-        self.task = as_task(task)
+        if (module := as_module(task)) is None and signature is not None:
+            raise ValueError("signature= goes with a module of your own. Give a signature or a task by itself.")
+        self.task = as_task(task) if module is None else task_of_module(module, signature)
+        self.searches_a_module = module is not None
         self.signature = signature_of(self.task)
         self.lm = lm
         self.report: Any = None
         """Set by `ThoughtTuner` on the program that it returns."""
         own = self.task.settings
-        if not (self.task_type and isinstance(self.task, self.task_type)):
+        if not self.suits(self.task):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
         chosen = self.settings_type.of(self.with_implied({**self.default_settings(), **own, **settings}, is_new=True))
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
+        self.models = models
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
-        for name, signature in self.roles().items():
-            setattr(self, name, dspy.Predict(signature))
+        for name, own_signature in self.roles().items():
+            setattr(self, name, dspy.Predict(own_signature))
+        if module is not None:
+            vars(self)["generator"] = copy_of(module)
+            for _, part in self.generator.named_sub_modules():
+                part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
+
+    def suits(self, task: Task) -> bool:
+        """Whether the task's default settings were written for this method."""
+        return bool(self.task_type and isinstance(task, self.task_type))
 
     def default_settings(self) -> Mapping[str, Any]:
         return self.defaults
@@ -91,12 +116,28 @@ class SearchModule(dspy.Module, Generic[S]):
     def roles(self) -> dict[str, Signature]:
         """Each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
         shape = self.settings.whole_chains, *(getattr(self.settings, name, None) for name in STRUCTURAL)
+        shape += (getattr(self.settings, "rounds", None) is None,)
         if shape not in self._signatures:
             self._signatures[shape] = self.role_signatures()
         return self._signatures[shape]
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
+
+    def sample_ask(self, inputs: Values, sample: int) -> Ask:
+        """The call for one of the generator's answers. Each model numbers its own, so any order of them shares replies."""
+        if not (models := self.models):
+            return Ask("generator", self.generator, inputs, sample)
+        rounds, place = divmod(sample, len(models))
+        own = [lm is models[place] for lm in models]
+        return Ask("generator", self.generator, inputs, rounds * sum(own) + sum(own[:place]), lm=models[place])
+
+    def refine_ask(self, inputs: Values, draft: Thought, sample: int) -> Ask:
+        """The call for a better answer. A user's module is run again, since only it has its context and tools."""
+        if not self.searches_a_module:
+            return Ask("refiner", self.refiner, refine_inputs(draft, inputs), sample)
+        feedback = f"{show(draft.outputs)}\n{draft.complaint or 'That may be wrong or incomplete.'}"
+        return Ask("generator", self.generator, inputs, sample, feedback=feedback)
 
     @property
     def labelling(self) -> Labelling:
@@ -157,6 +198,26 @@ class SearchModule(dspy.Module, Generic[S]):
         return self.tuning.settings
 
     @property
+    def models(self) -> Sequence[dspy.BaseLM]:
+        return self.tuning.models
+
+    @models.setter
+    def models(self, given: Sequence[dspy.BaseLM | str]) -> None:
+        if isinstance(given, str) or not isinstance(given, Sequence):
+            raise ValueError(f"models takes a list of models, not {given!r}.")
+        if wrong := [lm for lm in given if not isinstance(lm, str | dspy.BaseLM)]:
+            raise ValueError(f"Each of the models is a dspy.LM or a model string, and {wrong[0]!r} is neither.")
+        if given and not self.takes_models:
+            raise ValueError("models= goes with a search that samples whole answers, such as chains or a vote.")
+        named = {name: make_lm(name) for name in given if isinstance(name, str)}
+        self.tuning.models = [named[lm] if isinstance(lm, str) else lm for lm in given]
+
+    @property
+    def takes_models(self) -> bool:
+        """Whether its generator's calls are made by `sample_ask`."""
+        return False
+
+    @property
     def budget(self) -> Budget:
         return self.tuning.budget
 
@@ -171,7 +232,9 @@ class SearchModule(dspy.Module, Generic[S]):
             other.tuning.budget = Budget(**self.budget.model_dump() | caps)
         except ValidationError as error:
             raise ValueError(f"Bad budget {first_fault(error)}") from None
+        models = changes.pop("models", self.models)
         other.change_settings(changes)
+        other.models = models
         return other
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
@@ -180,6 +243,8 @@ class SearchModule(dspy.Module, Generic[S]):
         for name in before.keys() - self.roles().keys():
             delattr(self, name)
         for name, signature in self.roles().items():
+            if name == "generator" and self.searches_a_module:
+                continue
             if name not in before or list(signature.fields) != list(before[name].fields):
                 role: Any = getattr(self, name, None)
                 if type(role) is dspy.Predict:
@@ -196,10 +261,12 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def default_lm(self) -> dspy.BaseLM | None:
         """The model for roles with none of their own: the module's, else DSPy's, else the one it was tuned with."""
-        lm = self.lm or dspy.settings.lm
+        if own := self.lm or next(iter(self.models), None):
+            return own
+        lm = dspy.settings.lm
         if lm is None and self.tuning.model and not all(role.lm for role in self.predictors()):
             return self.tuning.model.connect()
-        if lm and not self.lm and self.tuning.model:
+        if lm and self.tuning.model:
             self.tuning.model.check_stand_in(lm)
         return lm
 
@@ -233,26 +300,29 @@ class SearchModule(dspy.Module, Generic[S]):
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
         search = search_record(inputs, graph, client, outcome, self._confidence(outcome, client.lm))
-        return dspy.Prediction(**{"reasoning": outcome.reasoning, **outputs}, search=search)
+        others = outcome.reply.outputs if self.searches_a_module and outcome.reply else {}
+        return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
 
     def _confidence(self, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
         if outcome.solved or not (outcome.votes and outcome.outputs):
             return 1.0 if outcome.solved else None
         raw, calibration = agreement(outcome.votes), self.tuning.confidence
-        if calibration and calibration.fingerprint == vote_fingerprint(self.generator, self.settings, lm):
+        if calibration and calibration.fingerprint == vote_fingerprint(self, lm):
             return calibration.probability(raw, 0)
         return raw
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         forward = partial(type(self).forward, self, **inputs)
-        with status_only():
+        # A search that is awaited from our own loop has its caller's already.
+        loop = dspy.settings.get(CALLERS_LOOP) if is_on_loop() else asyncio.get_running_loop()
+        with status_only(), dspy.context(**{CALLERS_LOOP: loop}):
             return await from_any_loop(partial(run_sync, forward, may_block=self.runs_user_code))
 
     @property
     def runs_user_code(self) -> bool:
         """Whether a run, its roles apart, may block, and so needs a thread. A network and a model to load count too."""
-        loads_a_model = self.tuning.model and not (self.lm or dspy.settings.lm)
-        is_ours = all(is_built_in(part) for part in (self, self.task))
+        loads_a_model = self.tuning.model and not (self.lm or self.models or dspy.settings.lm)
+        is_ours = is_built_in(self) and not may_block(self.task)
         return bool(not is_ours or is_watched() or self.tuning.screen or loads_a_model)
 
     def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
@@ -280,8 +350,7 @@ class SearchModule(dspy.Module, Generic[S]):
             self.tuning.settings = self.settings.of(vars(self.settings))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # Copies share their models, which hold connections and a long history.
-        memo |= {id(lm): lm for lm in (self.lm, *(role.lm for role in self.predictors()))}
+        memo.update(shared_by_copies(self) | memo)
         other = memo[id(self)] = type(self).__new__(type(self))
         state: Any = self.__getstate__()
         other.__setstate__(copy.deepcopy(state, memo))
@@ -296,15 +365,3 @@ class SearchModule(dspy.Module, Generic[S]):
         for name, value in inputs.items():
             check_input(name, value)
         return {name: inputs[name] for name in fields}
-
-
-def as_task(task: Any) -> Task:
-    if isinstance(task, type) and issubclass(task, Task):
-        return task()
-    if isinstance(task, Task):
-        return task
-    if not isinstance(task, str) and not (isinstance(task, type) and issubclass(task, dspy.Signature)):
-        raise ValueError(f"A search takes a DSPy signature or a task, and {task!r} is neither.")
-    plain = Task()
-    plain.signature = task
-    return plain

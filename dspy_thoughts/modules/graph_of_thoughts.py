@@ -10,6 +10,7 @@ from dspy_thoughts.modules.runs.answers import ranked
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -77,7 +78,11 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
 
     @property
     def rules(self) -> GraphTask:
-        return self.task if isinstance(self.task, GraphTask) else GraphTask()
+        return with_blocking_methods(self.task) if isinstance(self.task, GraphTask) else GraphTask()
+
+    @property
+    def takes_models(self) -> bool:
+        return True
 
     def default_settings(self) -> Mapping[str, Any]:
         # A task's parts are small enough to answer outright. A whole problem deserves a chain of thought.
@@ -90,7 +95,10 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
             "aggregator": lambda: roles.aggregate_signature(self.signature, self.settings.reasoning),
             "refiner": lambda: roles.refine_signature(self.signature, self.settings.reasoning),
         }
-        return {name: makers[name]() for name in self.role_names}
+        return {name: makers[name]() for name in self.role_names if not (name == "refiner" and self.searches_a_module)}
+
+    def suits(self, task: Task) -> bool:
+        return super().suits(task) and "strategy" not in task.settings
 
     @property
     def labelling(self) -> Labelling:
@@ -164,4 +172,6 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         trace = [call for thought in path if thought in replies for call in replies[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
         complaint = None if proved else best.complaint
-        return Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes)
+        return Outcome(
+            best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes, reply=replies.get(best)
+        )

@@ -1,16 +1,13 @@
 """Find and replace the searches in a program, which is a lone search or any DSPy module that holds some."""
 
-import copy
 from collections.abc import Mapping
-from typing import Any, TypeVar
 
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.copying import Program, copy_of
 from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.tasks import Task
-
-Program = TypeVar("Program", bound=dspy.Module)
 
 
 def searches_in(program: dspy.Module) -> dict[str, SearchModule]:
@@ -32,13 +29,6 @@ def with_searches(program: Program, searches: Mapping[str, SearchModule]) -> Pro
     return copy_of(program, {id(own[path]): search for path, search in searches.items()})
 
 
-def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> Program:
-    """A deep copy that shares the models, which hold connections and a long history."""
-    parts = [part for _, part in module.named_sub_modules()]
-    models = {id(lm): lm for part in parts for lm in vars(part).values() if isinstance(lm, dspy.BaseLM)}
-    return copy.deepcopy(module, {**models, **(replacements or {})})
-
-
 def without_models(program: Program) -> Program:
     """A copy to save. DSPy would write a pinned model's headers and address."""
     bare = copy_of(program)
@@ -50,6 +40,8 @@ def without_models(program: Program) -> Program:
 def title_of(program: dspy.Module) -> str:
     if not isinstance(program, SearchModule):
         return type(program).__name__
+    if program.searches_a_module:
+        return type(program.generator).__name__
     return program.signature.signature if type(program.task) is Task else type(program.task).__name__
 
 
@@ -59,6 +51,7 @@ def models_in(program: dspy.Module) -> dict[str, dspy.BaseLM | None]:
     for path, search in program.named_sub_modules(SearchModule):
         for name, predictor in search.named_predictors():
             found[f"{path}.{name}".removeprefix("self.")] = model_of(predictor, search.default_lm())
+        found |= {f"{path}.models.{n}".removeprefix("self."): lm for n, lm in enumerate(search.models, 1)}
     return found
 
 

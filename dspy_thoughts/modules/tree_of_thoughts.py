@@ -1,35 +1,52 @@
 """Tree of Thoughts (Yao et al., 2023)."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 import dspy
 
+from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.modules.base import TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.runs.agent import with_deferred_calls_made
 from dspy_thoughts.modules.runs.chains import ChainRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.runs.tree import TreeRoles
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.tools import Toolbox, as_tools
+from dspy_thoughts.runtime.user_code import with_blocking_methods
+from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.search.actions import ToolSteps, observed
 from dspy_thoughts.search.bounds import ANSWERING, chain_calls, sample_calls, tree_calls
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import StopReason, Thought, ThoughtGraph
-from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE, TreeSettings
+from dspy_thoughts.search.settings import (
+    AB_MCTS,
+    BUILT_IN,
+    CHAIN_SETTINGS,
+    CHAINS,
+    STEP_SETTINGS,
+    STEP_WISE,
+    WHOLE_ANSWERS,
+    TreeSettings,
+)
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.strategies import STRATEGIES
-from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
+from dspy_thoughts.search.tasks import GraphTask, Task, TreeTask, Values, defines
 from dspy_thoughts.search.tree import Finished, Tree, lists_moves
 from dspy_thoughts.selection.leaves import vote_among_leaves
 from dspy_thoughts.selection.votes import Group, Poll
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
-from dspy_thoughts.signatures.graph import generate_signature
+from dspy_thoughts.signatures.graph import generate_signature, refine_signature
 
 # How many chains it takes to add one to an answer's lead.
 CHAINS_A_VOTE = 1.7
+# The default `max_depth` with tools.
+TOOL_STEPS = 8
 
 
 class TreeOfThoughts(SearchModule[TreeSettings]):
@@ -38,7 +55,11 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
     Given a signature, in the place of `dspy.ChainOfThought`, it samples whole chains until one answer is `lead` votes
     ahead: the strategy `chains`. Given a `TreeTask` or a step-wise setting, it goes a step at a time, and an `answerer`
     reads the best path. That `strategy` is `beam`, `widening`, `dfs`, `best_first`, `mcts`, or one of your own from
-    `register_strategy`.
+    `register_strategy`. With `ab_mcts`, it decides at each turn between a new answer and a refinement.
+
+    Args:
+        tools: Functions or `dspy.Tool`s, sync or async. Each step then calls one, ON BRANCHES THAT ARE DROPPED TOO.
+            Wrap a tool that changes things in `deferred`.
 
     Example:
         tot = TreeOfThoughts("question -> answer: int")
@@ -51,25 +72,60 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
     chains_by_default = False
     """Whether it samples chains only because nothing has been asked of it that needs another strategy."""
 
+    def __init__(self, task: Any, *, tools: Sequence[Callable[..., Any] | dspy.Tool] = (), **options: Any) -> None:
+        self.tools = as_tools(tools)
+        super().__init__(task, **options)
+        if self.tools and (self.searches_a_module or isinstance(self.task, TreeTask)):
+            raise ValueError("tools= goes with a signature. A module or a TreeTask calls its own tools.")
+
     @property
-    def rules(self) -> TreeTask:
-        return self.task if isinstance(self.task, TreeTask) else StepByStep()
+    def rules(self) -> Any:
+        """A `TreeTask` with no async method. With tools it is a new one each time, which has made no call yet."""
+        if isinstance(self.task, TreeTask):
+            return with_blocking_methods(self.task)
+        return with_blocking_methods(ToolSteps(Toolbox(self.tools, self.settings))) if self.tools else StepByStep()
+
+    @property
+    def writes_steps(self) -> bool:
+        """Whether the generator writes one step a call."""
+        return bool(self.tools) or not self.settings.whole_chains
+
+    @property
+    def takes_models(self) -> bool:
+        return self.settings.whole_chains
+
+    def suits(self, task: Task) -> bool:
+        return super().suits(task) or (isinstance(task, GraphTask) and "strategy" in task.settings)
 
     def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
         settings, names = dict(given), given.keys()
+        if self.tools:  # Chains of actions have a depth too.
+            settings, names = {**({"max_depth": TOOL_STEPS} if is_new else {}), **given}, names - {"max_depth"}
         if (is_new and not isinstance(self.task, TreeTask)) or self.chains_by_default:
             self.chains_by_default = not names & {"strategy", *CHAIN_SETTINGS, *STEP_SETTINGS}
             settings.setdefault("strategy", CHAINS if names & CHAIN_SETTINGS or self.chains_by_default else "beam")
-        if settings.get("strategy", None if is_new else self.settings.strategy) == CHAINS:
-            if isinstance(self.task, TreeTask):
-                raise ValueError("A TreeTask checks each step, so it cannot be searched by whole chains.")
-            if names & {"branching", "beam_width"}:
-                settings.setdefault("forks", True)
+        after = ({} if is_new else self.settings.model_dump()) | settings
+        if after.get("strategy") not in WHOLE_ANSWERS:
+            if self.searches_a_module:
+                raise ValueError("A module gives whole answers, so it takes no step-wise strategy or setting.")
+            return settings
+        if isinstance(self.task, TreeTask):
+            raise ValueError("A TreeTask checks each step, so it cannot be searched by whole chains.")
+        if self.tools and (after.get("generation") == "propose" or after.get("reflect")):
+            raise ValueError("`propose` and `reflect` are for the step-wise strategies.")
+        if self.tools or self.searches_a_module:
+            if after.get("forks"):
+                raise ValueError("Only a chain that is one reply can be forked.")
+        elif names & {"branching", "beam_width"}:
+            settings.setdefault("forks", True)
+        if after["strategy"] == AB_MCTS and after.get("rounds") is None:
+            settings["rounds"] = 0  # It needs a refiner.
         return settings
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A role of the user's that only a step-wise search would call asks for one, as a step-wise setting does."""
-        if self.chains_by_default and name in vars(self) and name in self.roles():
+        is_plain = self.chains_by_default and not (self.tools or self.searches_a_module)
+        if is_plain and name in vars(self) and name in self.roles():
             own, given = self.roles()[name], [role.signature for role in getattr(value, "predictors", list)()]
             is_like = type(value) is dspy.Predict and list(value.signature.fields) == list(own.fields)
             answers = any(self.signature.output_fields.keys() <= one.output_fields.keys() for one in given)
@@ -81,14 +137,16 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         generator = roles.sample_signature if self.settings.generation == "sample" else roles.propose_signature
         evaluator = roles.value_signature if self.settings.evaluation == "value" else roles.vote_signature
         found = {
-            "generator": generate_signature(self.signature, reasoning=True)
-            if self.settings.whole_chains
-            else generator(self.signature, self.rules, self.settings.reflect),
+            "generator": generator(self.signature, self.rules, self.settings.reflect)
+            if self.writes_steps
+            else generate_signature(self.signature, reasoning=True),
             "evaluator": evaluator(self.signature, self.rules),
         }
         if self.settings.reflect:
             found["reflector"] = roles.reflect_signature(self.signature)
-        if not defines(self.rules, "answer"):
+        if self.settings.rounds is not None and not self.searches_a_module:
+            found["refiner"] = refine_signature(self.signature, reasoning=True)
+        if not defines(self.rules, "answer") and not self.searches_a_module:
             found["answerer"] = roles.answer_signature(self.signature)
         return found
 
@@ -98,7 +156,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
 
     @property
     def labelling(self) -> Labelling:
-        return "chains" if self.settings.whole_chains else "steps"
+        return "steps" if self.writes_steps else "chains"
 
     @property
     def has_oracle(self) -> bool:
@@ -109,15 +167,18 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         axes: dict[str, Sequence[Any]] = {}
         # A share of votes only compares siblings, which is too little for the other strategies.
         # A generator of the user's that writes whole chains would be lost with a change of strategy.
-        has_own_chains = settings.whole_chains and type(self.generator) is not dspy.Predict
-        if settings.strategy in BUILT_IN and by_value and not has_own_chains:
+        has_own_chains = self.searches_a_module or not (self.writes_steps or type(self.generator) is dspy.Predict)
+        if settings.whole_chains and settings.rounds is not None:
+            axes |= {"strategy": WHOLE_ANSWERS, "rounds": [0, 1, 2, 3]}
+        elif settings.strategy in BUILT_IN and by_value and not (has_own_chains or self.models):
             axes["strategy"] = STEP_WISE
         if settings.whole_chains:
-            axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": [False, True], "use_evaluator": []}
+            forks = [False] if self.tools or self.searches_a_module else [False, True]
+            axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": forks, "use_evaluator": []}
         if not lists_moves(self.rules, settings):
             axes["branching"] = [2, 3, 5]
             axes |= {"temperature": TEMPERATURES} if settings.generation == "sample" else {}
-        if not isinstance(self.task, TreeTask):  # A task's rules say how deep its tree is.
+        if not (isinstance(self.task, TreeTask) or self.tools):  # A task's rules, or its tools, say how deep it is.
             axes["max_depth"] = [max(2, settings.max_depth - 1), settings.max_depth + 2]
         if settings.strategy in BUILT_IN:
             axes |= {"beam_width": [1, 2, 3, 5], "order": ["value", "proposal"], "max_expansions": [4, 8, 16]}
@@ -130,7 +191,9 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         return axes
 
     def has_job(self, role: str) -> bool:
-        if self.settings.whole_chains:
+        if role == "refiner":
+            return self.settings.whole_chains and not self.tools
+        if not self.writes_steps:
             return role != "answerer"
         return not (role == "generator" and lists_moves(self.rules, self.settings))
 
@@ -160,7 +223,8 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
 
     def most_calls(self, inputs: Values) -> int | None:
         if self.settings.whole_chains:
-            return chain_calls(self.settings)
+            steps = self.settings.samples * self.settings.max_depth if self.tools else 0
+            return None if self.searches_a_module else chain_calls(self.settings) + steps
         if lists_moves(self.rules, self.settings):
             return None
         again = sample_calls(self.settings) if isinstance(self.task, TreeTask) else 0  # After only illegal first steps
@@ -171,10 +235,15 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         return super().doubts(inputs) + [shallow] * (self.settings.max_depth == 1 and not self.settings.whole_chains)
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+        rules = self.rules
         if self.settings.whole_chains:
-            return ChainRun(self, inputs, client, graph).search()
-        task = self.rules
-        asked = TreeRoles(self, inputs, client, graph)
+            outcome = ChainRun(self, rules, inputs, client, graph).search()
+        else:
+            outcome = self._step_by_step(rules, inputs, client, graph)
+        return with_deferred_calls_made(outcome, rules.tools, client) if self.tools else outcome
+
+    def _step_by_step(self, task: TreeTask, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+        asked = TreeRoles(self, task, inputs, client, graph)
         tree = Tree(task, task.start(**inputs), self.settings, asked, graph)
         client.ledger.keep_room = not defines(task, "answer")
         with suppress(OutOfBudget):
@@ -189,7 +258,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         best, votes = self._choose(tree, inputs)
         path = graph.lineage(best)
         trace = [call for thought in path if thought in asked.made_by for call in asked.made_by[thought].trace]
-        steps = [thought.text for thought in path[1:]]
+        steps = [observed(thought.text, thought.observation) for thought in path[1:]]
         if defines(task, "answer"):
             outputs = {} if tree.has_no_legal_step else self.as_outputs(task.answer(best.state))
         else:
@@ -207,6 +276,14 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         limit: StopReason | None = "max_expansions" if tree.out_of_expansions else None
         note = f"the path was cut after {best.depth} steps, and the answerer finished it"
         return outcome._replace(note=note, limit="max_depth" if tree.is_leaf(best) else limit)
+
+    def step_config(self, lm: dspy.BaseLM | None = None) -> Values:
+        """Where a local model that writes one free-form step is to stop."""
+        free_form = not isinstance(self.task, TreeTask) and self.settings.generation == "sample"
+        if not free_form or type(self.generator) is not dspy.Predict:
+            return {}
+        lm = model_of(self.generator, lm or dspy.settings.lm)
+        return {"stop": [(ToolSteps if self.tools else StepByStep).stop]} if lm and is_local(lm) else {}
 
     def answer_ask(self, answerer: dspy.Module, inputs: Values, state: Any) -> Ask:
         """The call for the outputs of a path. Where that was cut, the answerer first reasons on to the end."""

@@ -1,12 +1,13 @@
 """All that is tuned about a search besides its prompts, as a DSPy `Parameter` so that DSPy saves and copies it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+import dspy
 from dspy.predict.parameter import Parameter
 
-from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.lm.names import ModelName, connect_all
 from dspy_thoughts.scoring.calibration import Calibration
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.search.budget import Budget
@@ -29,6 +30,8 @@ class Tuning(Parameter, Generic[S]):
     """The model that it was tuned with, which serves when no other is configured."""
     screen: CheapEvaluator | None = None
     confidence: Calibration | None = None
+    models: Sequence[dspy.BaseLM] = ()
+    """Those that are sampled from in turn."""
 
     def reset(self) -> None:
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
@@ -36,7 +39,8 @@ class Tuning(Parameter, Generic[S]):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         optional = [name for name in ("screen", "confidence") if getattr(self, name)]
         held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
-        return {name: value and value.model_dump(mode="json") for name, value in held.items()}
+        state = {name: value and value.model_dump(mode="json") for name, value in held.items()}
+        return state | ({"models": [ModelName.of(lm).model_dump(mode="json") for lm in self.models]} if self.models else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
         settings = self.settings.of(state["settings"])
@@ -48,4 +52,5 @@ class Tuning(Parameter, Generic[S]):
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.calibration = state["calibration"] and Calibration(**state["calibration"])
         self.model = state["model"] and ModelName(**state["model"])
+        self.models = connect_all([ModelName(**name) for name in state.get("models", [])], None, self.models)
         self.screen = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

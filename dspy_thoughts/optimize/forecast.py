@@ -80,7 +80,7 @@ class _Sizes:
         compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
         self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
         self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
-        self.reply = self.chain if getattr(search.settings, "reasoning", search.settings.whole_chains) else STEP
+        self.reply = self.chain if getattr(search.settings, "reasoning", search.labelling == "chains") else STEP
         is_graph = search.labelling == "parts"
         self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
 
@@ -105,7 +105,7 @@ def forecast(plan: Plan) -> Forecast:
             is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
             searched = labelled + (val if role != "generator" else 0)
             found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
-            if search.settings.whole_chains:  # Both roles are labelled by the same chains.
+            if search.labelling == "chains":  # Both roles are labelled by the same chains.
                 found = [size.of_search(searched * rollouts, demos * is_value)]
             elif not by_oracle and search.labelling == "steps":
                 found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))

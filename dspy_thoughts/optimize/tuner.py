@@ -15,7 +15,8 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
-from dspy_thoughts.modules.pipelines import Program, models_in, searches_in, with_searches
+from dspy_thoughts.modules.copying import Program
+from dspy_thoughts.modules.pipelines import models_in, searches_in, with_searches
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
@@ -192,10 +193,14 @@ class ThoughtTuner(Teleprompter):
         return plan
 
 
+def _is_plain_default(search: Any) -> bool:
+    return getattr(search, "chains_by_default", False) and not search.searches_a_module
+
+
 def _step_wise(program: dspy.Module) -> dspy.Module:
     """With the beam for each tree that samples chains only by default."""
     trees = {
-        path: search for path, search in searches_in(program).items() if getattr(search, "chains_by_default", False)
+        path: search for path, search in searches_in(program).items() if _is_plain_default(search)
     }
     beams = {path: tree.replace(strategy="beam") for path, tree in trees.items()}
     return with_searches(program, beams) if beams else program

@@ -162,7 +162,7 @@ class TuningRun:
         results = [result for trial in self._trials if trial.point == point for result in trial.evaluation.results]
         search, *others = searches_in(program).values()
         if results and not others and hasattr(search, "generator") and all(result.score <= 1 for result in results):
-            mark = vote_fingerprint(search.generator, search.settings, search.default_lm())
+            mark = vote_fingerprint(search, search.default_lm())
             search.tuning.confidence = calibrate_confidence(results, mark)
         return program
 
@@ -190,6 +190,7 @@ class TuningRun:
             within(path, name): self._role_report(SearchPath(tuned, path), name, point, name in called)
             for path, search in searches_in(tuned).items()
             for name in search.roles()
+            if name in searches_in(self._student)[path].roles()
         }
         losses = self._look_back(tuned, test["tuned"]) if test else []
         for path, cascade in self._cascades.items():
@@ -252,7 +253,7 @@ class TuningRun:
         if cut:
             notes.append(f"The cap cut short the tuning of {', '.join(cut)}.")
         chains = {
-            within(path, "generator") for path, s in searches_in(self._student).items() if s.settings.whole_chains
+            within(path, "generator") for path, s in searches_in(self._student).items() if s.labelling == "chains"
         }
         if steps := sum(state.role in chains and "state" in state.inputs for state in self._plan.states):
             notes.append(f"{steps} of your states teach single steps, which only a step-wise student learns from.")

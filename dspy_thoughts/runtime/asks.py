@@ -27,6 +27,10 @@ class Ask:
     config: Values = field(default_factory=dict)
     tentative: bool = False
     """Whether the provider may refuse `config` without that ending the run."""
+    lm: dspy.BaseLM | None = None
+    """In the place of the run's model."""
+    feedback: str = ""
+    """A further input for each predictor that the module calls."""
 
     @property
     def key(self) -> bytes:
@@ -40,6 +44,11 @@ class Ask:
     @property
     def is_plain(self) -> bool:
         return type(self.role_module) is dspy.Predict
+
+    @property
+    def is_async(self) -> bool:
+        kind = type(self.role_module)
+        return hasattr(kind, "aforward") and not hasattr(kind, "forward")
 
     @property
     def may_block(self) -> bool:

@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import dspy
@@ -23,13 +23,13 @@ from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.lm.failures import fault_of, finish_of, is_unsupported
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
-from dspy_thoughts.lm.reading import allows_none, parse_leniently
+from dspy_thoughts.lm.reading import allows_none, parse_leniently, without_fences
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.lm.tags import reply_without_markers, without_tags
 from dspy_thoughts.lm.thinking import with_thinking_apart
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.ledger import CapReached, Ledger, limits_of
-from dspy_thoughts.runtime.loop import Job, from_any_loop, run_all, run_sync, wait
+from dspy_thoughts.runtime.loop import Job, from_any_loop, on_users_loop, run_all, run_sync, wait
 from dspy_thoughts.runtime.multi_sample import multi_samples
 from dspy_thoughts.runtime.requests import choose_adapter, is_built_in, request_options
 from dspy_thoughts.runtime.sending import Sender
@@ -43,6 +43,7 @@ Prefetch = Callable[[int, Reply], Awaitable[Sequence[Ask]]]
 # A DSPy setting that holds the `ClientAdapter` too, so that a search finds its parent under an adapter of the user's.
 CALL = "thoughts_call"
 MARKUP_ADAPTERS = dspy.XMLAdapter, dspy.ChatAdapter, dspy.JSONAdapter
+FEEDBACK = "earlier_attempt"
 FAULTS = {"length": "cut_off", "content_filter": "refused"}
 
 _counting = threading.Lock()
@@ -188,8 +189,13 @@ class ModelClient:
         ask, reply = call.ask, call.reply
         own = {"callbacks": self._callbacks} if ask.is_plain else {}
         try:
-            with dspy.context(adapter=call, lm=self.lm, trace=reply.trace, **{CALL: call}, **own):
-                pred = await run_sync(partial(ask.module, **ask.inputs), may_block=call.may_block or ask.may_block)
+            with dspy.context(adapter=call, lm=ask.lm or self.lm, trace=reply.trace, **{CALL: call}, **own):
+                if ask.is_async:
+                    pred = await on_users_loop(ask.role_module.acall(**ask.inputs))
+                else:
+                    pred = await run_sync(partial(ask.module, **ask.inputs), may_block=call.may_block or ask.may_block)
+            if not hasattr(pred, "items"):
+                raise ValueError(f"{type(ask.role_module).__name__} must return a dspy.Prediction, not {pred!r:.60}.")
             reply.outputs = dict(pred.items())
         except OutOfBudget:
             reply.fault = NOT_SENT
@@ -228,7 +234,9 @@ class ClientAdapter:
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         settings, routed = self.client.settings, _RoutedLM(self, lm, "think" in signature.output_fields)
         options = request_options(lm, settings, self.rollout, self.judging, signature, self.ask.config | lm_kwargs)
-        adapter = choose_adapter(settings, self.client.adapter, lm)
+        adapter = choose_adapter(settings, self.client.adapter, lm, signature)
+        if self.ask.feedback and FEEDBACK not in signature.fields:
+            signature, inputs = _with_feedback(signature), inputs | {FEEDBACK: self.ask.feedback}
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
             try:
@@ -243,7 +251,7 @@ class ClientAdapter:
             if routed.text is None:
                 raise
             raise AdapterParseError(type(adapter).__name__, signature, routed.text, message=str(error)) from error
-        return parsed
+        return [without_fences(signature, outputs) for outputs in parsed]
 
     async def acall(self, lm: dspy.BaseLM, lm_kwargs: Values, **call: Any) -> Any:
         return await from_any_loop(partial(run_sync, partial(self, lm, lm_kwargs, **call), may_block=self.may_block))
@@ -251,6 +259,11 @@ class ClientAdapter:
     def __getattr__(self, name: str) -> Any:
         # Code that looks at DSPy's adapter setting, as `DummyLM` does, finds the real one's attributes.
         return getattr(choose_adapter(self.client.settings, self.client.adapter, self.client.lm), name)
+
+
+@lru_cache(maxsize=256)
+def _with_feedback(signature: Any) -> Any:
+    return signature.append(FEEDBACK, dspy.InputField(desc="how an earlier attempt ended, to do better than"), str)
 
 
 class _RoutedLM:

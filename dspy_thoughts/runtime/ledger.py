@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dspy_thoughts.runtime.replies import ReplyCache
 from dspy_thoughts.search.budget import CAPS, Budget, Cap, OutOfBudget, Spend
@@ -20,6 +20,17 @@ class CapReached(BaseException):
 
     It is no `Exception`, which teleprompters and DSPy's callbacks would swallow.
     """
+
+
+class Usage(NamedTuple):
+    """Of a call's tokens, those read from the provider's prompt cache, those written, and those spent thinking."""
+
+    cached: int = 0
+    reply: int = 0
+    thinking: int = 0
+
+
+NO_USAGE = Usage()
 
 
 class Account(Protocol):
@@ -45,7 +56,7 @@ class Ledger:
         self.chain: list[Ledger] = [self, *(parent.chain if parent else [])]
         self.started = time.monotonic()
         self.counted = self.sent = self.reserved = Spend()
-        self.retries = self.cached_tokens = self.thinking_tokens = 0
+        self.retries = self.cached_tokens = self.reply_tokens = self.thinking_tokens = 0
         self.calls_by_role: Counter[str] = Counter()
         self.calls_by_model: Counter[str] = Counter()
         self.priced = True
@@ -143,17 +154,16 @@ class Ledger:
         self._released.set()
         self._released.clear()
 
-    def record(
-        self, spend: Spend, role: str, model: str, *, sent: bool, priced: bool, reused: int = 0, thinking: int = 0
-    ) -> None:
+    def record(self, spend: Spend, role: str, model: str, *, sent: bool, priced: bool, usage: Usage = NO_USAGE) -> None:
         for ledger in self.chain:
             ledger.counted = ledger.counted.plus(spend)
             ledger.sent = ledger.sent.plus(spend) if sent else ledger.sent
             ledger.calls_by_role[role] += spend.calls
             ledger.calls_by_model[model] += spend.calls
             ledger.priced &= priced
-            ledger.cached_tokens += reused
-            ledger.thinking_tokens += thinking
+            ledger.cached_tokens += usage.cached
+            ledger.reply_tokens += usage.reply
+            ledger.thinking_tokens += usage.thinking
 
     def write_off(self, lost: Spend, *, retries: int) -> None:
         """Count what was sent in vain against the caps, and not as a result's cost."""

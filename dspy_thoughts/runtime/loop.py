@@ -26,6 +26,8 @@ Job = Callable[[], Coroutine[Any, Any, T]]
 
 # A DSPy setting, and not a context variable, since DSPy's own threads inherit only those.
 SCOPE = "thoughts_cancel_scope"
+# The setting that holds the loop from which a search was awaited.
+CALLERS_LOOP = "thoughts_callers_loop"
 
 _starting = threading.Lock()
 _cancelled: deque[futures.Future[Any]] = deque()
@@ -47,7 +49,7 @@ class Suspendable(greenlet):
 
 def event_loop() -> asyncio.AbstractEventLoop:
     with _starting:
-        return _start()
+        return _start(__name__)
 
 
 def is_on_loop() -> bool:
@@ -80,6 +82,17 @@ async def from_any_loop(job: Job[T]) -> T:
         asyncio.get_running_loop().call_soon(loop.call_soon_threadsafe, _cancel_together)
         await asyncio.wait([wrapped])
         raise
+
+
+async def on_users_loop(awaitable: Awaitable[T]) -> T:
+    """Await a user's coroutine on the caller's loop, to which its connections belong, or else on one kept for that."""
+
+    async def job() -> T:
+        return await awaitable
+
+    with _starting:
+        loop = dspy.settings.get(CALLERS_LOOP) or _start(f"{__name__}.user")
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job(), loop))
 
 
 async def run_sync(function: Callable[[], T], *, may_block: bool) -> T:
@@ -155,7 +168,7 @@ def _no_limit() -> anyio.CapacityLimiter:
 
 
 @cache
-def _start() -> asyncio.AbstractEventLoop:
+def _start(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def run() -> None:
@@ -165,7 +178,7 @@ def _start() -> asyncio.AbstractEventLoop:
             with suppress(KeyboardInterrupt, SystemExit):
                 loop.run_until_complete(forever)
 
-    threading.Thread(target=run, name=__name__, daemon=True).start()
+    threading.Thread(target=run, name=name, daemon=True).start()
     return loop
 
 

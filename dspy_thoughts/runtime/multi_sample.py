@@ -23,9 +23,10 @@ def multi_samples(asks: Sequence[Ask], default: dspy.BaseLM | None) -> dict[int,
     """By an ask's position, its request and its place there. Sample 0 has other settings, so it goes alone."""
     found: dict[int, tuple[MultiSample, int]] = {}
     later = [(position, ask) for position, ask in enumerate(asks) if ask.sample and not ask.config]
-    for _, group in groupby(later, key=lambda pair: (pair[1].module, pair[1].inputs)):
+    for _, group in groupby(later, key=lambda pair: (pair[1].module, pair[1].inputs, pair[1].lm)):
         positions, (first, *others) = zip(*group, strict=True)
-        if others and first.is_plain and (lm := first.role_module.lm or default) and provider_of(lm).takes_n(lm):
+        lm = first.is_plain and (first.role_module.lm or first.lm or default)
+        if others and lm and provider_of(lm).takes_n(lm):
             shared = MultiSample(len(positions))
             found |= {position: (shared, place) for place, position in enumerate(positions)}
     return found

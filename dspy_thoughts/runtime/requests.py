@@ -35,13 +35,17 @@ ADAPTERS = {
 }
 
 
-def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None) -> Any:
+def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None, signature: Any = None) -> Any:
     if settings.adapter != "auto":
         return ADAPTERS[settings.adapter]
     if getattr(configured, "use_json_adapter_fallback", False):
         configured = copy(configured)
         configured.use_json_adapter_fallback = False
-    return configured or ADAPTERS["compact" if lm and is_local(lm) else "xml"]
+    if configured or not (lm and is_local(lm)):
+        return configured or ADAPTERS["xml"]
+    # The compact adapter has no form for the turns of DSPy's agents.
+    calls_tools = signature and any(field.annotation is dspy.ToolCalls for field in signature.output_fields.values())
+    return ADAPTERS["xml" if calls_tools else "compact"]
 
 
 def is_built_in(adapter: Any) -> bool:

@@ -20,7 +20,7 @@ from dspy_thoughts.lm.retries import Attempts
 from dspy_thoughts.lm.secrets import scrub
 from dspy_thoughts.lm.thinking import thinking_tokens
 from dspy_thoughts.runtime.asks import Ask, Reply
-from dspy_thoughts.runtime.ledger import CapReached, Ledger
+from dspy_thoughts.runtime.ledger import NO_USAGE, CapReached, Ledger, Usage
 from dspy_thoughts.runtime.loop import in_thread
 from dspy_thoughts.runtime.multi_sample import MultiSample
 from dspy_thoughts.runtime.requests import actual_spend, worst_spend
@@ -134,9 +134,9 @@ class Sender:
         counted = is_counted.set(True)
         try:
             responses, sent = await self.ledger.replies.fetch(call, partial(self._attempt, call, worst, attempts))
-            reused = sent and responses[0].usage.cache_read_tokens
-            thinking = round(fmean(map(thinking_tokens, responses)))
-            self._record(call, actual_spend(responses[0], price, worst), sent, reused or 0, thinking)
+            told, thinking = responses[0].usage, round(fmean(map(thinking_tokens, responses)))
+            usage = Usage((sent and told.cache_read_tokens) or 0, told.output_tokens or 0, thinking)
+            self._record(call, actual_spend(responses[0], price, worst), sent, usage)
             return responses
         finally:
             is_counted.reset(counted)
@@ -177,8 +177,8 @@ class Sender:
             rate.admitted()
             return responses
 
-    def _record(self, call: LMCall, spend: Spend, sent: bool, reused: int = 0, thinking: int = 0) -> None:
-        facts: Values = {"priced": price_of(call.lm) is not None, "reused": reused, "thinking": thinking}
-        self.ledger.record(spend, self.ask.role, call.lm.model, sent=sent, **facts)
+    def _record(self, call: LMCall, spend: Spend, sent: bool, usage: Usage = NO_USAGE) -> None:
+        priced = price_of(call.lm) is not None
+        self.ledger.record(spend, self.ask.role, call.lm.model, sent=sent, priced=priced, usage=usage)
         for reply in self.replies:
             reply.spend = reply.spend.plus(spend)

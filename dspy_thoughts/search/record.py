@@ -18,6 +18,16 @@ StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expan
 MOST_THOUGHTS = 200_000
 
 
+class Action(BaseModel):
+    """One call of a tool."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.tool}({', '.join(f'{name}={value!r}' for name, value in sorted(self.arguments.items()))})"
+
+
 class Thought(DefaultsForNewFields, BaseModel):
     """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
 
@@ -43,6 +53,9 @@ class Thought(DefaultsForNewFields, BaseModel):
     """In a tree, the task's state."""
     state_text: str | None = None
     """That state as roles see it, where the task has states of its own."""
+    action: Action | None = None
+    observation: str | None = None
+    """The tool that the step called, and what came back."""
     inputs: dict[str, Any] = {}
     """In a graph, the problem that this thought poses or answers."""
     outputs: dict[str, Any] = {}
@@ -135,6 +148,8 @@ class Search(DefaultsForNewFields, BaseModel):
     retries: int
     cached_tokens: int
     """Of the prompt tokens sent, those that the provider says it read from its prompt cache."""
+    reply_tokens: int = 0
+    """Of `tokens`, those that models wrote."""
     thinking_tokens: int = 0
     """Of `tokens`, those that models spent thinking before they replied."""
     seconds: float

@@ -7,6 +7,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     ValidationError,
     field_validator,
@@ -17,9 +18,9 @@ from dspy_thoughts.search.limits import MOST_NESTING
 
 MOST_CONCURRENCY = 1024
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
-CHAINS = "chains"
+CHAINS, AB_MCTS = WHOLE_ANSWERS = "chains", "ab_mcts"
 STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
-BUILT_IN = frozenset({CHAINS, *STEP_WISE})
+BUILT_IN = frozenset({*WHOLE_ANSWERS, *STEP_WISE})
 STRATEGIES: dict[str, Any] = {}
 """The step-wise strategies' functions by name, as the package `strategies` and users register them."""
 
@@ -51,8 +52,8 @@ class Settings(BaseModel):
 
     @property
     def whole_chains(self) -> bool:
-        """Whether this is a tree whose generator writes whole chains, and not steps."""
-        return getattr(self, "strategy", None) == CHAINS
+        """Whether this is a tree that grows by whole chains, and not by single steps."""
+        return getattr(self, "strategy", None) in WHOLE_ANSWERS
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
@@ -82,6 +83,12 @@ class TreeSettings(Settings):
     lead: Size | None = 2
     forks: bool = False
     use_evaluator: bool = False
+    rounds: Annotated[int, Field(ge=0, le=LARGEST_SIZE)] | None = None
+    seed: int = 0
+    # Tools
+    tool_concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 8
+    tool_seconds: PositiveFloat | None = 30
+    observation_characters: Annotated[int, Field(ge=20)] = 2000
     # Depth first
     order: Literal["value", "proposal"] = "value"
     sure: Probability | None = None
@@ -95,7 +102,7 @@ class TreeSettings(Settings):
     @field_validator("strategy")
     @classmethod
     def _is_registered(cls, name: str) -> str:
-        if name not in (known := dict.fromkeys([CHAINS, *STEP_WISE, *STRATEGIES])):
+        if name not in (known := dict.fromkeys([*WHOLE_ANSWERS, *STEP_WISE, *STRATEGIES])):
             raise ValueError(f"Choose from {', '.join(known)}, or register your own first")
         return name
 
@@ -106,8 +113,9 @@ class TreeSettings(Settings):
         return self
 
 
-CHAIN_SETTINGS = frozenset({"samples", "lead", "forks", "use_evaluator"})
-STEP_SETTINGS = TreeSettings.model_fields.keys() - Settings.model_fields.keys() - CHAIN_SETTINGS - {"strategy"}
+CHAIN_SETTINGS = frozenset({"samples", "lead", "forks", "use_evaluator", "rounds"})
+ANY_STRATEGYS_SETTINGS = frozenset({"strategy", "seed", "tool_concurrency", "tool_seconds", "observation_characters"})
+STEP_SETTINGS = TreeSettings.model_fields.keys() - {*Settings.model_fields, *CHAIN_SETTINGS, *ANY_STRATEGYS_SETTINGS}
 
 
 class GraphSettings(Settings):

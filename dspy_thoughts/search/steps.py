@@ -24,15 +24,24 @@ class Steps:
     def __str__(self) -> str:
         return "\n".join(self.steps)
 
+    def then(self, step: str) -> "Steps":
+        return Steps((*self.steps, step))
+
 
 class StepByStep(TreeTask[Steps]):
     thought = "one short step of reasoning, or 'Answer: ...' once the steps so far settle it"
+    stop = "\n\n"
+    """Asked for one step, a small local model writes on through all the others. It is stopped here."""
 
     def start(self, **inputs: Any) -> Steps:
         return Steps()
 
     def step(self, state: Steps, thought: str) -> Steps:
-        return Steps((*state.steps, thought))
+        return state.then(thought)
+
+    def trimmed(self, thought: str) -> str:
+        """The part of a reply that is the step."""
+        return thought
 
     def done(self, state: Steps) -> bool:
         return bool(state.steps and stated_answer(state.steps[-1]))

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -26,6 +26,8 @@ class Task:
     """Which of the `measures` is the metric, for a task that works them out together."""
     judge_calls: ClassVar[int] = 0
     """How many calls to a judge model it takes to measure one answer."""
+    _may_block: ClassVar[bool] = False
+    """Marks a built-in task that waits for something, and so gets a thread, as a user's does."""
 
     def metric(self, example: Any, pred: Any) -> float:
         """The quality of a final answer, from 0 to 1. Used in tuning and evaluation, never in a search."""
@@ -64,7 +66,7 @@ class TreeTask(Task, ABC, Generic[State]):
 
     @abstractmethod
     def step(self, state: State, thought: str) -> State:
-        """The state after `thought`, or raise `IllegalThought`."""
+        """The state after `thought`, or raise `IllegalThought`. It may be async, and then steps run concurrently."""
 
     @abstractmethod
     def done(self, state: State) -> bool:
@@ -97,6 +99,14 @@ class TreeTask(Task, ABC, Generic[State]):
     def question(self, state: State) -> str:
         """How a self-contained state is put to the evaluator."""
         return str(state)
+
+    def observation(self, state: State) -> str | None:
+        """What the world answered to the last step, which the evaluator and the views show beside that step."""
+        return None
+
+    def action(self, state: State) -> Any:
+        """The call of a tool that the last step made."""
+        return None
 
     def moves(self, state: State) -> Iterable[str]:
         """Every step worth trying, in the generator's place."""
@@ -165,6 +175,15 @@ def checked_score(task: Task, score: float | None) -> float | None:
     if score is not None and not 0 <= score <= 1:
         raise ValueError(f"{type(task).__name__}.score returned {score}; a score lies from 0 to 1.")
     return score
+
+
+def call_each(method: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """A task's method on each set of arguments: all at once where it is async, and else in turn."""
+    return method.each(calls) if hasattr(method, "each") else [method(*arguments) for arguments in calls]
+
+
+def may_block(task: Task) -> bool:
+    return task._may_block or not is_built_in(task)
 
 
 def is_built_in(instance: object) -> bool:

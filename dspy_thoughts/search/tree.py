@@ -5,11 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.steps import StepByStep
-from dspy_thoughts.search.tasks import IllegalThought, TreeTask, checked_score, defines
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, call_each, checked_score, defines
 
 # What a free-form step is taken to be worth when the evaluator has given no readable verdict on it.
 UNKNOWN = 0.5
@@ -108,20 +109,17 @@ class Tree:
                 self.out_of_expansions = True
                 raise Finished
             parents = parents[: self.settings.max_expansions - len(self._children)]
-        children: list[Thought] = []
         if lists_moves(self.task, self.settings):
             self.by_code.add("moves")
-            for parent in parents:
-                children += self._grow(parent, "move", [Proposal(move) for move in self.task.moves(parent.state)], None)
+            moves = [[Proposal(move) for move in self.task.moves(parent.state)] for parent in parents]
+            children = self._grow_all(parents, "move", moves)
         else:
             proposed = self._roles.propose(parents, self._preview(to_keep) if to_keep else None)
-            for parent, proposals in zip(parents, proposed, strict=True):
-                children += self._grow(parent, "generate", self._surest_first(proposals), self.settings.branching)
-            self._stepped.clear()
+            children = self._grow_all(parents, "generate", list(map(self._surest_first, proposed)))
             if parents == [self.root] and (rejected := self._rejected_starts()):
                 self._roles.check_budget()
                 again = self._surest_first(self._roles.propose_again(self.root, rejected))
-                children = self._grow(self.root, "generate", again, self.settings.branching)
+                children = self._grow_all(parents, "generate", [again])
         if self.solution:
             raise Finished
         self._roles.check_budget()
@@ -169,7 +167,7 @@ class Tree:
             return
         if self.settings.evaluation == "vote" and not self._last_vote.issuperset(finalists):
             # Shares of different votes do not compare.
-            self._roles.value([thought for thought in finalists if self._score_by_code(thought) is None])
+            self._roles.value(self._left_to_the_evaluator(finalists))
         self._score(finalists)
 
     def best(self) -> Thought:
@@ -178,7 +176,8 @@ class Tree:
             return self.solution
         finalists = self.finalists()
         # After a cap the evaluator is out of reach, but the task's own score is free.
-        self._fill_in_by_code(finalists if len(finalists) > 1 else [])
+        with suppress(OutOfBudget):
+            self._fill_in_by_code(finalists if len(finalists) > 1 else [])
         return max(finalists, key=self.value, default=self.root)
 
     def finalists(self) -> list[Thought]:
@@ -200,15 +199,19 @@ class Tree:
         self._roles.check_budget()
 
     def _fill_in_by_code(self, thoughts: Sequence[Thought]) -> None:
-        for thought in thoughts:
-            if thought.score is None:
-                thought.score = self._score_by_code(thought)
+        unscored = [thought for thought in thoughts if thought.score is None]
+        for thought, score in zip(unscored, self._scores_by_code(unscored), strict=True):
+            thought.score = score
 
-    def _score_by_code(self, thought: Thought) -> float | None:
-        score = checked_score(self.task, self.task.score(thought.state)) if self.settings.use_score else None
-        if score is not None:
-            self.by_code.add("score")
-        return score
+    def _scores_by_code(self, thoughts: Sequence[Thought]) -> list[float | None]:
+        if not self.settings.use_score:
+            return [None] * len(thoughts)
+        scores = call_each(self.task.score, [(thought.state,) for thought in thoughts])
+        self.by_code |= {"score" for score in scores if checked_score(self.task, score) is not None}
+        return scores
+
+    def _left_to_the_evaluator(self, thoughts: Sequence[Thought]) -> list[Thought]:
+        return [t for t, score in zip(thoughts, self._scores_by_code(thoughts), strict=True) if score is None]
 
     def _preview(self, to_keep: int) -> Preview:
         """Gives the children that will be valued, whatever else is proposed and in whatever order it comes."""
@@ -232,17 +235,33 @@ class Tree:
                     key: child for key, child in own.items() if not (self.provable and self.task.done(child.state))
                 }
                 keys.update(standing)
-                waiting.extend(child for child in standing.values() if self._score_by_code(child) is None)
+                waiting.extend(self._left_to_the_evaluator(list(standing.values())))
                 return [waiting.pop() for _ in range(len(waiting) if len(keys) > certain else 0)]
 
         return preview
 
     def _step(self, parent: Thought, text: str) -> Any:
-        known = (parent.id, text) in self._stepped
-        return self._stepped[parent.id, text] if known else self.task.step(parent.state, text)
+        if (parent.id, text) not in self._stepped:
+            return self.task.step(parent.state, text)
+        if isinstance(state := self._stepped[parent.id, text], IllegalThought):
+            raise state
+        return state
 
     def _surest_first(self, proposals: list[Proposal]) -> list[Proposal]:
         return sorted(proposals, key=lambda proposal: -self.task.confidence(proposal.text))
+
+    def _grow_all(self, parents: list[Thought], operation: Operation, proposed: list[list[Proposal]]) -> list[Thought]:
+        limit, each = (
+            None if operation == "move" else self.settings.branching,
+            list(zip(parents, proposed, strict=True)),
+        )
+        if hasattr(self.task.step, "each"):  # It is async, so the steps that are sure to be taken go together.
+            steps = list({(p, one.text): None for p, own in each for one in own[:limit] if not one.fault})
+            states = call_each(self.task.step, [(parent.state, text) for parent, text in steps])
+            self._stepped |= {(parent.id, text): state for (parent, text), state in zip(steps, states, strict=True)}
+        children = [child for parent, proposals in each for child in self._grow(parent, operation, proposals, limit)]
+        self._stepped.clear()
+        return children
 
     def _grow(
         self, parent: Thought, operation: Operation, proposals: list[Proposal], limit: int | None
@@ -262,6 +281,7 @@ class Tree:
             except IllegalThought as why:
                 child.status, child.reason = "illegal", str(why)
                 continue
+            observe(self.task, child)
             key = self.task.key(child.state)
             # A state met again nearer the root has more steps left, so it is not the same search.
             if (twin := self._seen.get(key)) and twin.depth <= child.depth:
@@ -281,6 +301,10 @@ class Tree:
             self.solution = self.solution or thought
         elif self.provable and self.task.done(thought.state):
             thought.status, thought.score, thought.reason = "pruned", 0.0, "a leaf, and no solution"
+
+
+def observe(task: TreeTask, thought: Thought) -> None:
+    thought.action, thought.observation = task.action(thought.state), task.observation(thought.state)
 
 
 def lists_moves(task: TreeTask, settings: TreeSettings) -> bool:

@@ -71,5 +71,5 @@ def aggregate_inputs(problem: Thought, parts: Sequence[Thought]) -> Values:
     return {**problem.inputs, "parts": [as_answer(part) for part in parts]}
 
 
-def refine_inputs(draft: Thought) -> Values:
-    return {**draft.inputs, "draft": as_answer(draft), "complaint": draft.complaint or ""}
+def refine_inputs(draft: Thought, problem: Values | None = None) -> Values:
+    return {**(problem or draft.inputs), "draft": as_answer(draft), "complaint": draft.complaint or ""}

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
@@ -125,8 +126,8 @@ def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: Tree
 
 def value_inputs(task: TreeTask, problem: Values, parent: Thought, child: Thought) -> Values:
     if task.self_contained:
-        return {"candidate": task.question(child.state)}
-    return {**problem, "state": str(parent.state), "candidate": child.text}
+        return {"candidate": observed(task.question(child.state), task.observation(child.state))}
+    return {**problem, "state": str(parent.state), "candidate": observed(child.text, task.observation(child.state))}
 
 
 def vote_inputs(task: TreeTask, problem: Values, rivals: Sequence[Thought]) -> Values:

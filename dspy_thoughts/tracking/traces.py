@@ -11,6 +11,9 @@ from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import CALL
+from dspy_thoughts.search.record import Search
+from dspy_thoughts.search.views.page import MOST_CHARACTERS
+from dspy_thoughts.search.views.wording import value_text
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
 
 
@@ -52,6 +55,13 @@ class _Spans(BaseCallback):
                 experiment_id=None if above else self._experiment_id,
             )
 
+    def on_tool_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if parent := self._open.get(ACTIVE_CALL_ID.get()):
+            self._open[call_id] = mlflow.start_span_no_context(instance.name, "TOOL", parent, inputs.get("kwargs", {}))
+
+    def on_tool_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        self.on_module_end(call_id, {"observation": value_text(outputs, MOST_CHARACTERS)}, exception)
+
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if not (span := self._open.pop(call_id, None)):
             return
@@ -59,6 +69,6 @@ class _Spans(BaseCallback):
             span.end(outputs={"error": scrubbed(str(exception))}, status="ERROR")
             return
         shown = {name: value for name, value in outputs.items() if name != "logprobs"}
-        if "search" in shown:
-            shown["search"] = shown["search"].summary()
+        if isinstance(search := shown.get("search"), Search):
+            shown["search"] = search.summary()
         span.end(outputs=shown)

@@ -8,14 +8,17 @@ from operator import and_
 
 from dspy.adapters.utils import serialize_for_json
 
+from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import GraphTask, Task, Values
+from dspy_thoughts.search.steps import cut_into_steps
+from dspy_thoughts.search.tasks import GraphTask, Task, Values, call_each
 from dspy_thoughts.selection.votes import Group, Poll
 
 
 class Answers:
-    def __init__(self, task: Task, graph: ThoughtGraph, merges_by_code: bool) -> None:
-        self._voting_task, self._task = task, task if isinstance(task, GraphTask) else GraphTask()
+    def __init__(self, task: Task, rules: GraphTask, graph: ThoughtGraph, merges_by_code: bool) -> None:
+        self._voting_task, self._task = task, rules
+        self._unchecked: list[Thought] = []
         self._graph, self._merges_by_code = graph, merges_by_code
         self._polls: dict[Thought, Poll] = {}
         self.last_vote: dict[Thought, list[Group]] = {}
@@ -45,9 +48,17 @@ class Answers:
         self.times_given[first] = self.times_given.get(first, 0) + 1
         if first is answer:
             answer.complaint = self._complaint(answer, parents)
+            self._unchecked.append(answer)
         else:
             answer.status, answer.same_as = "merged", first.id
         return answer, first
+
+    def check(self) -> None:
+        """Put the task's own complaint first, on each answer that has been added since the last check."""
+        answers, self._unchecked = self._unchecked, []
+        complaints = call_each(self._task.check, [(answer.inputs, answer.outputs) for answer in answers])
+        for answer, complaint in zip(answers, complaints, strict=True):
+            answer.complaint = " ".join(filter(None, [complaint, answer.complaint])) or None
 
     def problem(self, answer: Thought) -> Thought:
         if answer.problem is None:
@@ -86,12 +97,12 @@ class Answers:
         return [merge(problem, found)] if merge and found else found
 
     def _complaint(self, answer: Thought, parents: list[Thought]) -> str | None:
-        complaints = [self._task.check(answer.inputs, answer.outputs)]
+        complaints = []
         if lost := self._lost(answer, parents):
             complaints.append(f"The merge dropped: {', '.join(lost)}.")
         if gaps := self._count_gaps(answer, parents):
             complaints.append(f"No answer came for {gaps} of its parts.")
-        return " ".join(filter(None, complaints)) or None
+        return " ".join(complaints) or None
 
     def _count_gaps(self, answer: Thought, parents: list[Thought]) -> int:
         """How many of the smallest parts a merge had no answer to."""
@@ -128,6 +139,12 @@ def ranked(answers: Sequence[Thought]) -> list[Thought]:
 
 def show(values: Values) -> str:
     return "\n".join(f"{name}: {serialize_for_json(value)}" for name, value in values.items())
+
+
+def working_in(reply: Reply) -> list[str]:
+    """A reply's reasoning cut into steps or, from a module of several calls, what each but the last gave."""
+    calls = [{k: v for k, v in pred.items() if k != "logprobs" and v} for *_, pred in reply.trace[:-1]]
+    return [f"{show(call)}\n" for call in calls] + cut_into_steps(str(reply.outputs.get("reasoning") or ""))
 
 
 def answer_step(outputs: Values) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -11,12 +12,12 @@ from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.judge import Judge
+from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import GraphTask, Values, checked_score, defines
+from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
 from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
-from dspy_thoughts.signatures.graph import aggregate_inputs, refine_inputs, score_inputs
+from dspy_thoughts.signatures.graph import aggregate_inputs, score_inputs
 
-ROLES: dict[Operation, str] = {"generate": "generator", "aggregate": "aggregator", "refine": "refiner"}
 # What a checker's complaint leaves of the evaluator's value.
 COMPLAINT_FACTOR = 0.5
 
@@ -40,7 +41,7 @@ class GraphRun:
         self._program, self._client = program, client
         self._task: GraphTask = program.rules
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
-        self._answers = Answers(program.task, graph, self.merges_by_code)
+        self._answers = Answers(program.task, self._task, graph, self.merges_by_code)
         self._judge = Judge(client, getattr(program, "evaluator", None), program.tuning)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
@@ -71,7 +72,7 @@ class GraphRun:
     def answer(self, problem: Thought, outputs: Values, after: Sequence[Thought] = ()) -> Thought:
         """Add an answer that the plan worked out itself, from the thoughts in `after`."""
         self.by_code.add("answer")
-        return self._answers.add("add", problem, list(after) or [problem], outputs)[1]
+        return self._add_by_code("add", problem, list(after) or [problem], outputs)
 
     def generate(self, problems: Sequence[Thought], samples: int | None = None) -> list[Thought]:
         """Up to `samples` distinct answers to each problem, until one has the `lead`. Another call draws new ones."""
@@ -102,13 +103,14 @@ class GraphRun:
 
     def score_by_code(self, answers: Sequence[Thought]) -> None:
         """Score as many as the task's `score` can, at no cost."""
-        for answer in answers:
-            if answer.score is None and self.settings.use_score:
-                answer.score = checked_score(self._task, self._task.score(answer.inputs, answer.outputs))
-                if answer.score is not None:
-                    self.by_code.add("score")
-                if answer.score == 1:
-                    self.proved.add(answer)
+        unscored = [answer for answer in answers if answer.score is None and self.settings.use_score]
+        scores = call_each(self._task.score, [(answer.inputs, answer.outputs) for answer in unscored])
+        for answer, score in zip(unscored, scores, strict=True):
+            answer.score = checked_score(self._task, score)
+            if answer.score is not None:
+                self.by_code.add("score")
+            if answer.score == 1:
+                self.proved.add(answer)
 
     def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
         """The best `n` answers to each problem. Where there are no more than that, none is scored."""
@@ -171,7 +173,7 @@ class GraphRun:
     def refine(self, answers: Sequence[Thought]) -> list[Thought]:
         """Each answer's refinement, or the answer itself where the refinement scores worse."""
         drafts = list(dict.fromkeys(answers))
-        jobs = [_Job("refine", self._answers.problem(draft), [draft], refine_inputs(draft)) for draft in drafts]
+        jobs = [_Job("refine", self._answers.problem(draft), [draft], draft.inputs) for draft in drafts]
         pairs = [(draft, new) for draft, new in zip(drafts, self._work(jobs), strict=True) if new and new is not draft]
         self.score([answer for pair in pairs for answer in pair])
         better = {draft: new for draft, new in pairs if ranked([new, draft])[0] is new}
@@ -204,12 +206,15 @@ class GraphRun:
 
     def best_so_far(self) -> Thought | None:
         """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
-        self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
+        with suppress(OutOfBudget):
+            self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
         found = self._answers.best_so_far(self.root, self._merge_by_code if self.merges_by_code else None)
         if not found or found[0].problem == self.root.id:
             return found[0] if found else None
         job = _Job("aggregate", self.root, found, aggregate_inputs(self.root, found))
-        return self._record(job, self._client.ask_last(self._ask(job)))
+        answer = self._record(job, self._client.ask_last(self._ask(job)))
+        self._check()
+        return answer
 
     def votes_for(self, answer: Thought | None) -> list[Group]:
         """The last vote on the whole problem, if this answer won it."""
@@ -231,18 +236,32 @@ class GraphRun:
     def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
         self.by_code.add("merge")
         outputs = self._task.merge(whole.inputs, [part.outputs for part in parts]) if parts[1:] else parts[0].outputs
-        return self._answers.add("aggregate", whole, parts, outputs)[1]
+        return self._add_by_code("aggregate", whole, parts, outputs)
+
+    def _add_by_code(self, operation: Operation, problem: Thought, parents: list[Thought], outputs: Values) -> Thought:
+        _, answer = self._answers.add(operation, problem, parents, outputs)
+        self._check()
+        return answer
+
+    def _check(self) -> None:
+        with suppress(OutOfBudget):  # An answer that there is no time to check is still the best so far.
+            self._answers.check()
 
     def _work(self, jobs: list[_Job]) -> list[Thought | None]:
         replies = self._client.ask([self._ask(job) for job in jobs])
         answers = [self._record(job, reply) for job, reply in zip(jobs, replies, strict=True)]
+        self._check()
         self._client.ledger.check()
         return answers
 
     def _ask(self, job: _Job) -> Ask:
-        role, key = ROLES[job.operation], (job.operation, tuple(job.parents))
+        sample = self._samples[key := (job.operation, tuple(job.parents))]
         self._samples[key] += 1
-        return Ask(role, getattr(self._program, role), job.inputs, self._samples[key] - 1)
+        if job.operation == "generate":
+            return self._program.sample_ask(job.inputs, sample)
+        if job.operation == "refine":
+            return self._program.refine_ask(job.inputs, job.parents[0], sample)
+        return Ask("aggregator", self._program.aggregator, job.inputs, sample)
 
     def _record(self, job: _Job, reply: Reply) -> Thought | None:
         if reply.fault == NOT_SENT:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph, Vote
 from dspy_thoughts.search.tasks import Values
@@ -24,6 +25,8 @@ class Outcome(NamedTuple):
     note: str | None = None
     limit: StopReason | None = None
     """The setting that cut the path short."""
+    reply: Reply | None = None
+    """The one that gave the outputs, where they are a single reply's."""
 
 
 def search_record(
@@ -52,6 +55,7 @@ def search_record(
         sent_tokens=ledger.sent.tokens,
         retries=ledger.retries,
         cached_tokens=ledger.cached_tokens,
+        reply_tokens=ledger.reply_tokens,
         thinking_tokens=ledger.thinking_tokens,
         seconds=time.monotonic() - ledger.started,
         calls_by_role=dict(sorted((+ledger.calls_by_role).items())),

@@ -7,19 +7,19 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.lm.compact import as_lines
-from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.reading import lines_in
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.loop import run_sync
+from dspy_thoughts.runtime.user_code import Blocking
 from dspy_thoughts.scoring.ballots import vote
 from dspy_thoughts.scoring.judge import Judge
-from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.bounds import sample_calls
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.steps import StepByStep
-from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines, is_built_in
+from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines, may_block
 from dspy_thoughts.search.tree import Preview, Proposal
 from dspy_thoughts.signatures.tree import REJECTED, generator_inputs, value_inputs, vote_inputs, with_rejected
 
@@ -28,9 +28,9 @@ LESSONS = 3
 
 
 class TreeRoles:
-    def __init__(self, program: Any, problem: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+    def __init__(self, program: Any, task: TreeTask, problem: Values, client: ModelClient, graph: ThoughtGraph) -> None:
         self._program, self._problem, self._client, self._graph = program, problem, client, graph
-        self._task, self._settings = program.rules, program.settings
+        self._task, self._settings = task, program.settings
         self._judge = Judge(
             client, program.evaluator, program.tuning, None if isinstance(self._task, StepByStep) else 0
         )
@@ -43,7 +43,7 @@ class TreeRoles:
     def propose(self, parents: Sequence[Thought], preview: Preview | None = None) -> list[list[Proposal]]:
         if parents and self._failure:
             self._learn_from(self._failure)
-        samples, config = self._samples, {"stop": ["\n\n"]} if self._runs_on() else {}
+        samples, config = self._samples, self._program.step_config()
         asks = [
             Ask("generator", self._program.generator, self._inputs(parent), sample, config)
             for parent in parents
@@ -57,7 +57,7 @@ class TreeRoles:
 
         async def prefetch(position: int, reply: Reply) -> list[Ask]:
             work = partial(questions, parents[position // samples], reply)
-            return self._judge.certain_asks(await run_sync(work, may_block=not is_built_in(self._task)), asked)
+            return self._judge.certain_asks(await run_sync(work, may_block=may_block(self._task)), asked)
 
         most = len(asks) + len(parents) * self._settings.branching
         early = preview and len(asks) > 1 and self._is_eager() and self._client.ledger.surely_fits(most)
@@ -106,18 +106,12 @@ class TreeRoles:
             self._client.reject_empty(reply, {"steps": reply.outputs.get("steps") or reply.outputs.get("step")})
         return replies
 
-    def _runs_on(self) -> bool:
-        """Asked for one free-form step, a small local model writes on through all the others. It gets a paragraph."""
-        generator = self._program.generator
-        free_form = isinstance(self._task, StepByStep) and self._settings.generation == "sample"
-        lm = model_of(generator, self._client.lm) if free_form and type(generator) is dspy.Predict else None
-        return lm is not None and is_local(lm)
-
     def _is_eager(self) -> bool:
         """By default, where no value can be wasted: on a level that holds a solution, or on a state's twin."""
         settings, task = self._settings, self._task
         safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
         wanted = safe if settings.eager is None else settings.eager
+        wanted &= not any(isinstance(method, Blocking) for method in (task.step, task.score))
         return wanted and settings.evaluation == "value" and type(self._program.generator) is dspy.Predict
 
     def _question(self, thought: Thought) -> Values:
@@ -129,7 +123,7 @@ class TreeRoles:
 
     def _learn_from(self, failure: Thought) -> None:
         self._failure = None
-        steps = [thought.text for thought in self._graph.lineage(failure)[1:]]
+        steps = [observed(thought.text, thought.observation) for thought in self._graph.lineage(failure)[1:]]
         steps += [f"{t.text} ({t.reason})" for t in self._graph.thoughts if t.parents == [failure.id] and t.reason]
         inputs = {**self._problem, "attempt": "\n".join(steps)}
         [reply] = self._client.ask([Ask("reflector", self._program.reflector, inputs)])
@@ -153,6 +147,8 @@ def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
 
 def _without_bullet(text: str, task: TreeTask, state: Any) -> str:
     """A step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
+    if isinstance(task, StepByStep):
+        return task.trimmed(text)
     if len(lines := lines_in(text)) == 1 and lines[0] != text:
         try:
             task.step(state, text)

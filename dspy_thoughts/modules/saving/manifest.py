@@ -5,7 +5,7 @@ from typing import Any
 
 import dspy
 from dspy.utils.saving import get_dependency_versions
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName
@@ -13,8 +13,9 @@ from dspy_thoughts.modules.saving.files import write_whole
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
-# The newest that is read. A program with no weights is written as format 1.
-FORMAT = 2
+# The newest that is read. A program is written in the oldest that holds it: 2 for weights, and 3 for a user's module,
+# tools or several models.
+FORMAT = 3
 
 
 class Manifest(BaseModel):
@@ -27,17 +28,23 @@ class Manifest(BaseModel):
     roles: dict[str, list[str]]
     """Each predictor's field names. DSPy's own state goes by position."""
     role_models: dict[str, ModelName]
+    searched: str | None = Field(None, exclude_if=lambda name: not name)
+    """The class of the user's module."""
+    tools: dict[str, list[str]] = Field({}, exclude_if=lambda tools: not tools)
+    """Each tool's arguments."""
 
     @classmethod
     def of(cls, program: Any) -> "Manifest":
-        roles = dict(program.named_predictors())
+        roles, has_weights = dict(program.named_predictors()), program.tuning.screen and program.tuning.screen.weights
         return cls(
-            format=FORMAT if program.tuning.screen and program.tuning.screen.weights else 1,
+            format=3 if program.searches_a_module or program.tools or program.models else 2 if has_weights else 1,
             module=class_name(type(program)),
             task=None if type(program.task) is Task else class_name(type(program.task)),
             signature=SignatureSpec.of(program.signature),
             roles={name: list(role.signature.fields) for name, role in roles.items()},
             role_models={name: ModelName.of(role.lm) for name, role in roles.items() if role.lm},
+            searched=class_name(type(program.generator)) if program.searches_a_module else None,
+            tools={tool.name: list(tool.args) for tool in program.tools},
         )
 
 
@@ -65,7 +72,7 @@ def program_json(program: Any) -> bytes:
     """A search's file."""
     bare = program.deepcopy()
     bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
-    if lm := program.lm or (None if program.tuning.model else dspy.settings.lm):
+    if lm := program.lm or (None if program.tuning.model or program.models else dspy.settings.lm):
         bare.tuning.model = ModelName.of(lm)
     if (screen := bare.tuning.screen) and screen.weights:
         apart = screen.weights.model_copy(update={"safetensors": None})

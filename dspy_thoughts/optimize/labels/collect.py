@@ -14,6 +14,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_chains
 from dspy_thoughts.optimize.labels.graph_oracle import label_graph
 from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
+from dspy_thoughts.optimize.labels.module_runs import label_module
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
 from dspy_thoughts.optimize.labels.run_rollouts import label_runs
 from dspy_thoughts.optimize.labels.tree_oracle import label_tree
@@ -45,7 +46,8 @@ class Labeller:
     use_oracle: bool
 
     def by_oracle(self, target: SearchPath, role: str) -> bool:
-        return self.use_oracle and has_oracle(target.program) and role != "answerer"
+        is_users = role == "generator" and target.search.searches_a_module  # An oracle knows no predictor's fields.
+        return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_users
 
     def batches(
         self,
@@ -81,13 +83,15 @@ class Labeller:
         if not search.has_job(role):
             return Labels([])
         is_chains = search.labelling == "chains"
-        cheapest = sampling_chains(search, self.policy) if is_chains else search.for_labelling(role, by_oracle)
+        cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, by_oracle)
         label = partial(self._label, cheapest if search.labelling == "parts" else search, role)
         jobs = [partial(label, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
         return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
 
     def _label(self, search: Any, role: str, case: Case) -> Labels:
         graph = case.visit.pred.search.graph
+        if search.searches_a_module and role == "generator":
+            return label_module(search, case, self.policy)
         match search.labelling, self.by_oracle(case.target, role):
             case "chains", _:
                 return label_chains(search, role, case)

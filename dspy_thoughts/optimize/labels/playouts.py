@@ -9,7 +9,7 @@ from typing import Any
 
 import dspy
 
-from dspy_thoughts.modules.pipelines import copy_of
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.runs.answers import answer_step
 from dspy_thoughts.modules.runs.tree import proposals
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
@@ -52,13 +52,13 @@ def legal_children(task: TreeTask, state: Any, steps: Sequence[str]) -> dict[str
 
 
 class Playouts:
-    def __init__(self, tree: TreeOfThoughts, problem: Values, client: ModelClient, teacher: dspy.BaseLM | None) -> None:
-        self._tree, self._task, self._problem, self._client, self._teacher = tree, tree.rules, problem, client, teacher
+    def __init__(self, tree: TreeOfThoughts, task: TreeTask, problem: Values, client: ModelClient, teacher: dspy.BaseLM | None) -> None:
+        self._tree, self._task, self._problem, self._client, self._teacher = tree, task, problem, client, teacher
 
     def by_model(self, state: Any, depth: int, samples: range) -> list[Playout]:
         if self._ends(state, depth):
             return self.answered([Playout(state)])
-        if isinstance(self._task, StepByStep):
+        if type(self._task) is StepByStep:
             return self._in_one_call(state, depth, samples)
         return self._step_by_step(state, depth, samples)
 
@@ -101,7 +101,9 @@ class Playouts:
         generator, going = taught(self._tree.generator, self._teacher), dict(playouts)
         while going:
             inputs = partial(generator_inputs, self._task, self._problem, settings=self._tree.settings)
-            replies = self._client.ask([Ask("generator", generator, inputs(p.state), n) for n, p in going.items()])
+            config = self._tree.step_config(self._teacher) if self._tree.tools else {}
+            asks = [Ask("generator", generator, inputs(p.state), n, config) for n, p in going.items()]
+            replies = self._client.ask(asks)
             for (sample, playout), reply in zip(list(going.items()), replies, strict=True):
                 steps = [
                     proposal.text for proposal in proposals(reply, self._task, playout.state) if not proposal.fault

@@ -188,4 +188,4 @@ class TreeRollouts:
         return self._children[parent][key]
 
     def _playouts(self, client: ModelClient) -> Playouts:
-        return Playouts(self._tree, self._case.visit.inputs, client, self._policy.teacher)
+        return Playouts(self._tree, self._task, self._case.visit.inputs, client, self._policy.teacher)

@@ -35,6 +35,8 @@ VALUE_TRIED_STATES = 256
 TELEPROMPTER_STATES = 64
 # Characters. Demos are paid for at every call, so by default a prompt gets half as many of these.
 LONG_STATE = 250
+# A call within a user's module may hold whole passages.
+RUN_DEMOS = 3
 
 Ways = Sequence[tuple[dspy.BaseLM | None, int]]
 
@@ -179,7 +181,12 @@ class RoleCompiler:
                 start = prompt.on(role)
             return
         wanted = {field for predictor in role.predictors() for field in predictor.signature.output_fields}
-        if wanted <= set(train[0].example().keys()):
+        plans: list[tuple[str, Choice, int]] = []
+        if runs := [state for state in train if state.calls]:
+            for n in range(1, self.recipe.candidates + 1):
+                drawn = balanced(runs, min(demos, RUN_DEMOS), rng)
+                yield (prompt := Prompt.from_calls(f"demos-{n}", role, [state.calls for state in drawn]))
+        elif wanted <= set(train[0].example().keys()):
             plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
         else:
             # The labels hold no reasoning, so the model has to write its own, and those that end right are kept.

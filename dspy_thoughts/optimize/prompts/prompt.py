@@ -1,5 +1,6 @@
 """One version of a role's prompt, in a form that can be stored and put into any copy of the search."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import dspy
@@ -7,8 +8,9 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.pipelines import copy_of
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
+from dspy_thoughts.search.tasks import Values
 
 UNTUNED = "untuned"
 
@@ -35,6 +37,14 @@ class Prompt(BaseModel):
             wordings.append(Wording(signature=predictor.signature.dump_state(), demos=to_jsonable_python(demos)))
         return cls(name=name, wordings=wordings)
 
+    @classmethod
+    def from_calls(cls, name: str, role: dspy.Module, runs: Sequence[Sequence[Values]]) -> Self:
+        """With each predictor's own call in each of the runs as its demos."""
+        prompt = cls.of(name, role)
+        for place, wording in enumerate(prompt.wordings):
+            wording.demos = [calls[place] for calls in runs if calls[place]]
+        return prompt
+
     @property
     def demos(self) -> int:
         return max((len(wording.demos) for wording in self.wordings), default=0)
@@ -54,7 +64,7 @@ class Prompt(BaseModel):
 
 def same_fields(one: SearchModule, other: SearchModule, role: str) -> bool:
     """Whether a prompt for the role in one fits the other. That for whole chains does not fit single steps."""
-    return list(one.roles()[role].fields) == list(other.roles()[role].fields)
+    return role in other.roles() and list(one.roles()[role].fields) == list(other.roles()[role].fields)
 
 
 def with_prompt(search: SearchModule, name: str, prompt: Prompt) -> SearchModule:

@@ -13,7 +13,7 @@ from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.pipelines import copy_of
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient

@@ -62,7 +62,8 @@ def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     elif program.labelling == "steps":
         ends = [t for t in made if t.depth >= program.settings.max_depth or program.rules.done(t.state)]
         with client_for(program).open() as client:
-            playouts = Playouts(program, case.visit.inputs, client, None).answered([Playout(t.state) for t in ends])
+            finisher = Playouts(program, program.rules, case.visit.inputs, client, None)
+            playouts = finisher.answered([Playout(t.state) for t in ends])
         answers = [playout.outputs for playout in playouts]
     else:
         ends = [thought for thought in made if thought.problem == 0]

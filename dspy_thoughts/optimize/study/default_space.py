@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dspy_thoughts.modules.base import Axes, SearchModule
-from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE
+from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE, WHOLE_ANSWERS
 
 STRATEGIES_OF = {
-    **dict.fromkeys(STEP_SETTINGS - {"branching"}, STEP_WISE),
+    **dict.fromkeys(STEP_SETTINGS, STEP_WISE),
     **{name: [CHAINS] for name in CHAIN_SETTINGS},
+    "samples": WHOLE_ANSWERS,
+    "branching": [CHAINS, *STEP_WISE],
     "beam_width": [CHAINS, "beam", "widening"],
     "order": ["dfs"],
     "try_last": ["dfs"],
@@ -48,7 +50,7 @@ def asks_for_steps(chosen: Axes) -> bool:
     """Whether a user's space is one for the step-wise strategies alone."""
     own = {name.rpartition(".")[2]: values for name, values in chosen.items()}
     if "strategy" in own:
-        return CHAINS not in own["strategy"]
+        return not set(WHOLE_ANSWERS) & set(own["strategy"])
     return bool(own.keys() & STEP_SETTINGS) and not own.keys() & CHAIN_SETTINGS
 
 
@@ -70,7 +72,7 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
         return settings["forks"] and settings["samples"] > 1
     if chosen_by_user:
         return True
-    if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "temperature"):
+    if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "rounds", "temperature"):
         return settings["samples"] > 1
     if name == "near_cut":
         return settings["band"] < 1 and strategy == "beam"

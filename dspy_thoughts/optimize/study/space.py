@@ -17,6 +17,7 @@ from dspy_thoughts.optimize.study.default_space import CASCADE, default_space, f
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.search.settings import AB_MCTS
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
@@ -69,7 +70,7 @@ class Space:
     def rules_out(self, path: str, role: str) -> bool:
         """Whether no point could use a compiled prompt for the role."""
         axes = self._axes[path]
-        unused = {"refiner": True, "evaluator": axes.get("samples") == [1]}
+        unused = {"refiner": AB_MCTS not in axes.get("strategy", []), "evaluator": axes.get("samples") == [1]}
         return axes.get("rounds") == [0] and unused.get(role, False)
 
     def keeps_prompt(self, path: str, role: str) -> bool:
@@ -132,7 +133,7 @@ class Space:
                     getattr(search, role).set_lm(self.models[model])
                 if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
                     search = with_prompt(search, role, prompt)
-                elif prompt and student.settings.whole_chains and type(student.generator) is dspy.Predict:
+                elif prompt and role == "generator" and student.labelling == "chains" and type(student.generator) is dspy.Predict:
                     search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
             if point and path in self._screenings:
                 search.tuning.screen, calibration = self._screenings[path]

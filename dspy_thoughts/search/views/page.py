@@ -19,7 +19,7 @@ MOST_CHARACTERS = 20_000
 
 def as_page(search: "Search") -> str:
     thoughts = [
-        thought.model_dump(exclude={"inputs", "outputs"}) | {"status": status, "score": score_text(thought)}
+        thought.model_dump(exclude={"inputs", "outputs", "action"}) | {"status": status, "score": score_text(thought)}
         for thought, status in zip(search.graph.thoughts, statuses(search), strict=True)
     ]
     # A tree's last step is not yet the answer, which the answerer or the task writes from it.

@@ -88,4 +88,5 @@ def _line(thought: "Thought", status: str, most: int) -> str:
         facts.append(status + (f": {thought.reason}" if thought.reason else ""))
     notes = "; ".join(shortened(fact, LINE) for fact in facts if fact)
     text = shortened(" ".join(thought.text.split()), most) or thought.operation
+    text += "" if thought.observation is None else " -> " + shortened(" ".join(thought.observation.split()), most)
     return as_text(text + (f" ({' '.join(notes.split())})" if notes else ""))

@@ -109,6 +109,7 @@ function describe(thought) {
   $("name").textContent = `Thought ${thought.id}: ${thought.status}`;
   $("text").textContent = thought.text;
   const facts = {
+    Observation: thought.observation,
     State: thought.state_text,
     Score: thought.score,
     "Evaluator's reply": thought.unjudged,
@@ -165,7 +166,7 @@ function statusFilter(status) {
 function find(step) {
   const query = $("find").value.trim().toLowerCase();
   const numbered = thoughts.filter(({ id }) => query === `${id}` || query === `#${id}`);
-  const worded = thoughts.filter(({ text, state_text }) => `${text}\n${state_text ?? ""}`.toLowerCase().includes(query));
+  const worded = thoughts.filter((t) => [t.text, t.observation, t.state_text].join("\n").toLowerCase().includes(query));
   const hits = query ? [...new Set([...numbered, ...worded])] : [];
   const at = step && (hits.indexOf(thoughts[view.selected]) + step + hits.length) % hits.length;
   $("hits").value = hits.length ? `${at + 1} of ${hits.length}` : query && "0 found";

@@ -1,0 +1,123 @@
+"""Steps that call tools. A thought is an action, and its state holds the observation."""
+
+import ast
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dspy_thoughts.search.record import Action
+from dspy_thoughts.search.steps import ANSWER, StepByStep, Steps, stated_answer
+from dspy_thoughts.search.tasks import IllegalThought
+
+OBSERVATION = "Observation:"
+# A call is taken to end at one of its first closing brackets, so that reading it takes linear time.
+MOST_BRACKETS = 50
+NAMED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\b([A-Za-z_]\w*+):""")
+JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+class Tools(Protocol):
+    parameters: Mapping[str, Sequence[str]]
+    """By tool, the names of its arguments in order."""
+    description: str
+
+    async def observe(self, action: Action) -> str:
+        """The tool's result, or its error, as short text."""
+
+
+@dataclass(frozen=True)
+class Trajectory(Steps):
+    """Each of its `steps` is a thought, with its observation if it called a tool."""
+
+    actions: tuple[Action, ...] = ()
+    observation: str | None = None
+    """Of the last step. It is None at the start, and once the answer is stated."""
+
+    def then(self, step: str) -> "Trajectory":
+        return Trajectory((*self.steps, step), self.actions)
+
+
+class ToolSteps(StepByStep):
+    stop = "\n"
+
+    def __init__(self, tools: Tools) -> None:
+        self.tools = tools
+        self._call_start = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, tools.parameters))})\(")
+
+    @property
+    def thought(self) -> str:  # type: ignore[override]
+        return (
+            "one line: a call of a tool, written as in Python, or at the end 'Answer:' and the bare answer. "
+            f"The tools are:\n{self.tools.description}\nFind out one fact at a time, and never guess"
+        )
+
+    def instruction(self, state: Trajectory) -> str:  # type: ignore[override]
+        if not state.steps:
+            return "Write the first call of a tool."
+        return "If a fact is still missing, write the next call of a tool. If the observations hold it all, answer."
+
+    def start(self, **inputs: Any) -> Trajectory:
+        return Trajectory()
+
+    async def step(self, state: Trajectory, thought: str) -> Trajectory:  # type: ignore[override]
+        thought, action = self._read(thought)
+        if not action:
+            return state.then(thought)
+        observation = await self.tools.observe(action)
+        return Trajectory((*state.steps, observed(thought, observation)), (*state.actions, action), observation)
+
+    def trimmed(self, thought: str) -> str:
+        """A model may go on to make up the observation, and further steps."""
+        with suppress(IllegalThought):
+            return self._read(thought)[0]
+        return thought
+
+    def done(self, state: Trajectory) -> bool:  # type: ignore[override]
+        return bool(state.steps) and state.observation is None
+
+    def key(self, state: Trajectory) -> Hashable:  # type: ignore[override]
+        return tuple(map(str, state.actions)), stated_answer(state.steps[-1]) if self.done(state) else None
+
+    def observation(self, state: Trajectory) -> str | None:  # type: ignore[override]
+        return state.observation
+
+    def action(self, state: Trajectory) -> Action | None:  # type: ignore[override]
+        return None if state.observation is None else state.actions[-1]
+
+    def _read(self, thought: str) -> tuple[str, Action | None]:
+        """The thought up to the end of its first call, and that call. An answer that comes first has none."""
+        start, answer = self._call_start.search(thought), ANSWER.search(thought)
+        if answer and not (start and (start.start() < answer.start() or start.start() == answer.start(1))):
+            return thought, None
+        if not start:
+            raise IllegalThought(f"it neither calls one of {', '.join(self.tools.parameters)}, nor states the answer")
+        ends = [start.end() + found.end() for found in re.finditer(r"\)", thought[start.end() :])]
+        for end in ends[:MOST_BRACKETS]:
+            with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+                return thought[:end], self._action(start[1], thought[start.end() : end])
+        raise IllegalThought(f"the arguments of {start[1]} are not plain values, with text in quotes")
+
+    def _action(self, tool: str, arguments: str) -> Action:
+        # Models also write `name: value`.
+        arguments = NAMED.sub(lambda found: f"{found[1]}=" if found[1] else found[0], arguments)
+        match ast.parse(f"tool({arguments}", mode="eval").body:
+            case ast.Call(func=ast.Name(), args=bare, keywords=named) if len(bare) <= len(self.tools.parameters[tool]):
+                nodes = dict(zip(self.tools.parameters[tool], bare, strict=False)) | {k.arg: k.value for k in named}
+                return Action(tool=tool, arguments={name: _literal(node) for name, node in nodes.items()})
+        raise ValueError(arguments)
+
+
+def observed(thought: str, observation: str | None) -> str:
+    """A step as roles see it. An observation's further lines are indented, so that none can pass for a step."""
+    return thought if observation is None else f"{thought}\n{OBSERVATION} " + observation.replace("\n", "\n  ")
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(JSON_WORDS[node.id]) if node.id in JSON_WORDS else node
+
+
+def _literal(node: ast.expr) -> Any:
+    return ast.literal_eval(_JsonWords().visit(node))

@@ -1,0 +1,97 @@
+"""The routes of `thoughts serve`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+import dspy
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.server.chat import ChatRequest, Completion, facts_of
+from dspy_thoughts.server.guard import Guard, error_body, error_response, is_loopback
+from dspy_thoughts.server.searches import Searches
+
+# Between the comments that keep a stream open while its search runs.
+KEEP_ALIVE_SECONDS = 5
+ATTACHMENTS = {"Image", "Audio", "File"}
+
+
+def create_app(
+    program: SearchModule, name: str, *, host: str, key: str | None, at_once: int, waiting: int, most_bytes: int
+) -> FastAPI:
+    app = FastAPI(title=name, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, key=key, loopback_only=is_loopback(host), most_bytes=most_bytes)
+    searches, typed = Searches(program, at_once, waiting), _inputs_model(program)
+    typed_request: Any = create_model("SearchRequest", inputs=typed, budget=(Budget, Budget()))
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return error_response(error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        fault = error.errors()[-1]
+        return error_response(400, ascii(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}.")[1:-1])
+
+    @app.get("/v1/models")
+    async def models() -> Response:
+        return _json({"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "user"}]})
+
+    @app.post("/v1/chat/completions")
+    async def chat(body: ChatRequest, request: Request) -> Response:
+        try:
+            inputs = body.inputs(typed)
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+        search = searches.start(request, inputs, body.budget, body.max_completion_tokens or body.max_tokens)
+        if not body.stream:
+            return _json(Completion(name).whole(await search))
+        usage_apart = bool(body.stream_options and body.stream_options.include_usage)
+        return StreamingResponse(_events(Completion(name), search, usage_apart), media_type="text/event-stream")
+
+    @app.post("/v1/search")
+    async def search(body: typed_request, request: Request) -> Response:
+        pred = await searches.start(request, dict(body.inputs), body.budget)
+        outputs = {field: pred[field] for field in program.signature.output_fields}
+        return _json({"outputs": outputs, "reasoning": pred.reasoning, **facts_of(pred.search)})
+
+    return app
+
+
+async def _events(reply: Completion, search: asyncio.Task[dspy.Prediction], usage_apart: bool) -> AsyncIterator[bytes]:
+    yield _event(reply.opening())
+    while (await asyncio.wait([search], timeout=KEEP_ALIVE_SECONDS))[1]:
+        yield b": searching\n\n"
+    try:
+        for chunk in reply.closing(search.result(), usage_apart):
+            yield _event(chunk)
+    except HTTPException as error:
+        yield _event(error_body(error.status_code, error.detail))
+    yield b"data: [DONE]\n\n"
+
+
+def _inputs_model(program: SearchModule) -> type[BaseModel]:
+    fields: Any = {name: (field.annotation, field) for name, field in program.signature.input_fields.items()}
+    try:
+        model = create_model("Inputs", __config__=ConfigDict(extra="forbid"), **fields)
+        types = model.model_json_schema().get("$defs", {})
+    except PydanticUserError:
+        raise ValueError("The program has an input that JSON cannot hold, so it cannot be served.") from None
+    if ATTACHMENTS & types.keys():
+        raise ValueError("An image, audio or file input is not served, since a client could name this machine's files.")
+    return model
+
+
+def _event(value: Any) -> bytes:
+    return b"data: " + to_json(value, fallback=str, ensure_ascii=True) + b"\n\n"
+
+
+def _json(value: Any) -> Response:
+    return Response(to_json(value, fallback=str), media_type="application/json")

@@ -1,0 +1,76 @@
+"""Run the searches of many requests: a few at once, a few more waiting, and none for a client that has left."""
+
+import asyncio
+import logging
+
+import dspy
+from dspy.utils.exceptions import LMError
+from fastapi import HTTPException, Request
+
+from dspy_thoughts.lm.secrets import scrubbed
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.limits import check_input
+from dspy_thoughts.search.tasks import Values
+
+logger = logging.getLogger(__name__)
+
+CLIENT_LEFT = 499
+
+
+class Searches:
+    def __init__(self, program: SearchModule, at_once: int, waiting: int) -> None:
+        self._program, self._permits, self._most = program, asyncio.Semaphore(at_once), at_once + waiting
+        self._admitted: set[asyncio.Task[dspy.Prediction]] = set()
+
+    def start(
+        self, request: Request, inputs: Values, caps: Budget, max_tokens: int | None = None
+    ) -> asyncio.Task[dspy.Prediction]:
+        """Refuses at once what it cannot take. The task raises an `HTTPException` if the search fails."""
+        try:
+            for name, value in inputs.items():
+                check_input(name, value)
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+        if len(self._admitted) >= self._most:
+            raise HTTPException(429, f"{self._most} searches are running or waiting. Try again shortly.")
+        self._admitted.add(task := asyncio.create_task(self._run(request, self._within(caps, max_tokens), inputs)))
+        task.add_done_callback(self._admitted.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # A stream may never look.
+        return task
+
+    def _within(self, caps: Budget, max_tokens: int | None) -> SearchModule:
+        """The program, with those of the request's limits that are lower than its own."""
+        program, lm = self._program, self._program.default_lm()
+        longest = program.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
+        own, asked = dict(program.budget, max_tokens=longest), dict(caps, max_tokens=max_tokens)
+        lower = {name: most for name, most in asked.items() if most is not None and (own[name] is None or most < own[name])}
+        return program.replace(**lower) if lower else program
+
+    async def _run(self, request: Request, program: SearchModule, inputs: Values) -> dspy.Prediction:
+        async def search() -> dspy.Prediction:
+            async with self._permits:
+                with dspy.context(trace=None, disable_history=True):
+                    return await program.acall(**inputs)
+
+        searching, leaving = asyncio.create_task(search()), asyncio.create_task(_until_gone(request))
+        try:
+            await asyncio.wait([searching, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            searching.cancel()
+            leaving.cancel()
+            await asyncio.wait([searching, leaving])
+        if searching.cancelled():
+            raise HTTPException(CLIENT_LEFT, "The client has left.")
+        if isinstance(error := searching.exception(), LMError):
+            raise HTTPException(502, f"The model failed: {scrubbed(str(error))}")
+        if error:
+            logger.error("A search failed: %s: %s", type(error).__name__, scrubbed(str(error)))
+            raise HTTPException(500, f"The search failed with {type(error).__name__}. The server's log has the cause.")
+        return searching.result()
+
+
+async def _until_gone(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass

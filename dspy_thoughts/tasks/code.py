@@ -1,0 +1,114 @@
+"""Write a Python function from its docstring, as in HumanEval (Chen et al., 2021)."""
+
+import ast
+import doctest
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated, Any, ClassVar
+
+import dspy
+
+from dspy_thoughts.lm.reading import Fenced
+from dspy_thoughts.search.tasks import GraphTask, Values
+from dspy_thoughts.tasks.sandbox import run_in_child_process
+
+Sandbox = Callable[[str], str]
+
+# Runs each test after the code, and prints a line of JSON on each: null, or what went wrong.
+HARNESS = """
+import json, math, os, sys
+code, tests = json.loads({given!r})
+report, sys.stdout, names = sys.stdout, open(os.devnull, "w"), {{"__name__": "attempt"}}
+def same(a, b):
+    if isinstance(a, (list, tuple)) and type(a) is type(b):
+        return len(a) == len(b) and all(map(same, a, b))
+    return math.isclose(a, b) if {{type(a), type(b)}} in ({{float}}, {{float, int}}) else a == b
+def fault(test, expected):
+    global names
+    try:
+        if len(names) == 1:
+            exec(code, loaded := dict(names))
+            names = loaded
+        if expected is None:
+            return exec(test, names)
+        found = eval(test, names)
+        return None if same(found, eval(expected)) else f"{{test}} gave {{found!r:.200}}, and should give {{expected}}."
+    except BaseException as error:
+        return f"{{test:.200}} raised {{type(error).__name__}}: {{error!s:.200}}"
+for test in tests:
+    print("\\nresult", json.dumps(fault(*test)), file=report, flush=True)
+"""
+MOST_COMPLAINTS = 3
+
+
+class WriteFunction(dspy.Signature):
+    stub: str = dspy.InputField(desc="a function's first line and docstring")
+    code: Annotated[str, Fenced()] = dspy.OutputField(desc="the whole function and its imports, with no docstring")
+
+
+class Code(GraphTask):
+    """Write the Python function that the docstring describes. Keep your reasoning to three sentences."""
+
+    signature = WriteFunction
+    settings: ClassVar[Mapping[str, Any]] = {"strategy": "chains", "samples": 4, "rounds": 0}
+    _may_block = True
+
+    def __init__(self, *, run_code: bool = False, sandbox: Sandbox | None = None) -> None:
+        """`run_code=True` runs what the model writes, with your rights. A `sandbox` gives a program's output."""
+        if not (run_code or sandbox):
+            raise ValueError(
+                "The code task runs code that a model wrote, with your rights. Allow that with --run-code, or in "
+                "Python with Code(run_code=True), which `load` takes as its task."
+            )
+        self.sandbox = sandbox or run_in_child_process
+
+    def check(self, inputs: Values, outputs: Values) -> str | None:
+        return "\n".join(list(dict.fromkeys(filter(None, self._tried(inputs, outputs))))[:MOST_COMPLAINTS]) or None
+
+    def score(self, inputs: Values, outputs: Values) -> float:
+        """The share of the docstring's examples that pass. With none, the code has only to load."""
+        faults = self._tried(inputs, outputs)
+        return faults.count(None) / len(faults)
+
+    def metric(self, example: Any, pred: Any) -> float:
+        """Whether the hidden tests pass."""
+        tests = ((example.test, None),)
+        return float(bool(pred.code) and _faults(self.sandbox, _whole(example.stub, pred.code), tests) == (None,))
+
+    def read(self, row: Values) -> Values:
+        return {"stub": row["prompt"].strip(), "test": f"{row['test']}\ncheck({row['entry_point']})"}
+
+    def _tried(self, inputs: Values, outputs: Values) -> tuple[str | None, ...]:
+        tests = tuple(examples_in(inputs["stub"])) or (("'The code'", None),)
+        return _faults(self.sandbox, _whole(inputs["stub"], outputs["code"]), tests)
+
+
+def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
+    """Each call in the last function's docstring that has a literal result, as a doctest or as in `f(1) == 2`."""
+    name = re.escape([*["?"], *re.findall(r"^def (\w+)", stub, re.MULTILINE)][-1])
+    pairs = re.findall(rf"(\b{name}\(.*\))\s*#?\s*(?:==>|==|=>|->|➞|=|should return|returns)\s*(.+)", stub)
+    with suppress(ValueError):
+        lines = re.sub(r"""\s*("{3}|'{3})\s*\Z""", "", stub)
+        pairs += [(found.source.strip(), found.want) for found in doctest.DocTestParser().get_examples(lines)]
+    for call, result in dict.fromkeys(pairs):
+        with suppress(SyntaxError, ValueError):
+            nodes = list(ast.walk(ast.parse(call, mode="eval")))
+            called = [node.func for node in nodes if isinstance(node, ast.Call)]
+            if all(node in called for node in nodes if isinstance(node, ast.Name)):  # `f(abc)` means `f("abc")`.
+                yield call, repr(ast.literal_eval(result.strip().removesuffix(".")))
+
+
+def _whole(stub: str, code: str) -> str:
+    """The stub comes first, for its imports and helpers."""
+    return f"{stub}\n{code}"
+
+
+@lru_cache(maxsize=1024)
+def _faults(sandbox: Sandbox, code: str, tests: tuple[tuple[str, str | None], ...]) -> tuple[str | None, ...]:
+    printed = sandbox(HARNESS.format(given=json.dumps([code, tests])))
+    found = [json.loads(text) for text in re.findall(r'^result (null|"(?:[^"\\]|\\.)*")$', printed, re.MULTILINE)]
+    unfinished = [f"{test:.200} did not finish: it ran out of time, or ended the process." for test, _ in tests]
+    return tuple((found + unfinished[len(found) :])[: len(tests)])

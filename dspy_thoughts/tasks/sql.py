@@ -1,0 +1,88 @@
+"""Answer a question about a SQLite database with a query."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import dspy
+
+from dspy_thoughts.lm.reading import Fenced
+from dspy_thoughts.search.tasks import GraphTask, Values
+
+SECONDS, MOST_ROWS, MOST_BYTES = 5.0, 10_000, 10_000_000
+READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+INSTRUCTION = """Write one SQLite query that answers the question, with every condition in it, and no extra column.
+Keep your reasoning to one sentence, which names the tables to join. The tables are:"""
+
+
+class WriteQuery(dspy.Signature):
+    question: str = dspy.InputField()
+    sql: Annotated[str, Fenced()] = dspy.OutputField(desc="one SELECT statement")
+
+
+class Sql(GraphTask):
+    # It has no docstring, since the instruction is made from the database's schema.
+
+    settings: ClassVar[Mapping[str, Any]] = {"strategy": "chains", "samples": 6, "rounds": 1}
+    _may_block = True
+
+    def __init__(self, database: str | Path) -> None:
+        """`database` is a SQLite file, which is only ever read."""
+        self.database = str(Path(database).resolve())
+        try:
+            self.signature = self._signature()
+        except sqlite3.Error as error:
+            raise ValueError(f"Cannot read the database {database}: {error}.") from None
+
+    def connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(f"{Path(self.database).as_uri()}?mode=ro", uri=True, timeout=SECONDS)
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        """The query's result. Raises `sqlite3.Error` if it fails, would write, or passes a limit."""
+        with closing(self.connect()) as connection:
+            deadline, rows, size = time.monotonic() + SECONDS, [], 0
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_BYTES)
+            connection.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY
+            )
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+            if not (cursor := connection.execute(query)).description:
+                raise sqlite3.Error("it is no SELECT statement")
+            for row in cursor:
+                rows.append(tuple(round(value, 6) if isinstance(value, float) else value for value in row))
+                if len(rows) > MOST_ROWS or (size := size + len(str(row))) > MOST_BYTES:
+                    raise sqlite3.Error(f"its result is over {MOST_ROWS:,} rows or {MOST_BYTES:,} characters")
+            return rows
+
+    def check(self, inputs: Values, outputs: Values) -> str | None:
+        try:
+            self.rows(outputs["sql"])
+        except sqlite3.Error as error:
+            return f"The query failed: {f'it took over {SECONDS:g} seconds' if str(error) == 'interrupted' else error}."
+        return None
+
+    def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
+        """The rows that it gives, in any order."""
+        try:
+            return frozenset(Counter(self.rows(outputs["sql"] or "")).items())
+        except sqlite3.Error:
+            return None
+
+    def metric(self, example: Any, pred: Any) -> float:
+        """Whether it gives the same rows as the gold query."""
+        if (gold := self.answer_key({}, {"sql": example.sql})) is None:
+            why = self.check({}, {"sql": example.sql})
+            raise ValueError(f"A gold query does not run. {why} Name its database, as in sql:FILE.")
+        return float(self.answer_key({}, {"sql": pred.sql}) == gold)
+
+    def _signature(self) -> Any:
+        with closing(self.connect()) as connection:
+            query = "SELECT sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'"
+            if not (tables := [" ".join(sql.split()) for (sql,) in connection.execute(query)]):
+                raise sqlite3.Error("it has no table")
+        return WriteQuery.with_instructions("\n".join([INSTRUCTION, *tables]))
