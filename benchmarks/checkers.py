@@ -77,7 +77,7 @@ def sql(data, **options):
 
 def hops(data, **options):
     signature, tools = "question -> answer", directory.TOOLS
-    return directory.problems(100), {
+    return directory.problems(110), {
         "one run": dt.TreeOfThoughts(signature, tools=tools, max_depth=5, samples=1, **options),
         "tree": dt.TreeOfThoughts(signature, tools=tools, max_depth=5, **options),
         "react": dt.ChainOfThought(dspy.ReAct(signature, tools, max_iters=5), **options),

@@ -8,7 +8,8 @@ _words = [
     "".join(parts).capitalize() for parts in product(["bar", "kel", "mor", "tav", "zin"], "aeiou", ["n", "sk", "th"])
 ]
 _rng.shuffle(_words)
-PEOPLE, FIRMS, TOWNS, RIVERS = _words[:30], [f"{word} Ltd" for word in _words[30:45]], _words[45:57], _words[57:69]
+PEOPLE = [f"{_rng.choice(['Ada', 'Ben', 'Eva', 'Tom'])} {word}" for word in _words[:30]]
+FIRMS, TOWNS, RIVERS = [f"{word} Ltd" for word in _words[30:45]], _words[45:57], _words[57:69]
 RECORDS = {
     **{name: {"employer": _rng.choice(FIRMS), "birthplace": _rng.choice(TOWNS)} for name in PEOPLE},
     **{name: {"founder": _rng.choice(PEOPLE), "head office": _rng.choice(TOWNS)} for name in FIRMS},

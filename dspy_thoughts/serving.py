@@ -24,7 +24,9 @@ class _Served:
         preds = [run.pred for run in run_many(self._program, examples_for(self._program, rows, "the request"))]
         cost = {"stop_reason", "calls", "tokens", "cost"}
         names = ["reasoning", *self._program.signature.output_fields]
-        replies = [{**{name: p[name] for name in names}, "search": p.search.model_dump(include=cost)} for p in preds if p]
+        replies = [
+            {**{name: p[name] for name in names}, "search": p.search.model_dump(include=cost)} for p in preds if p
+        ]
         return to_jsonable_python(replies)
 
 

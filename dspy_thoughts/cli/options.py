@@ -24,7 +24,8 @@ Method = Annotated[
     ),
 ]
 Module = Annotated[
-    str | None, Option(help="file.py:name, a DSPy module of your own to search. TARGET is its signature, or a saved program.")
+    str | None,
+    Option(help="file.py:name, a DSPy module of your own to search. TARGET is its signature, or a saved program."),
 ]
 Tools = Annotated[list[str] | None, Option(metavar="FILE.py:NAME", help="A tool for the tree, or a list of them.")]
 RunCode = Annotated[bool, Option("--run-code", help="Let the code task run what the model writes, with your rights.")]

@@ -57,7 +57,9 @@ def program_for(
         return load(target, task=task, into=kind, module=searched, api_base=api_base, **given).replace(**settings)
     task = _task(target, run_code)
     # A task whose settings name a strategy is for the tree.
-    for_graph = issubclass(task if isinstance(task, type) else type(task), GraphTask) and "strategy" not in task.settings
+    for_graph = (
+        issubclass(task if isinstance(task, type) else type(task), GraphTask) and "strategy" not in task.settings
+    )
     kind = kind or METHODS["graph" if for_graph and not (tools or module) else "tree"]
     if tools and not issubclass(kind, METHODS["tree"]):
         raise ValueError("--tools goes with the tree. For another method, give a ReAct agent as --module.")

@@ -83,7 +83,9 @@ class ModelName(BaseModel):
             )
 
 
-def connect_all(names: Sequence[ModelName], api_base: str | None, known: Sequence[dspy.BaseLM] = ()) -> list[dspy.BaseLM]:
+def connect_all(
+    names: Sequence[ModelName], api_base: str | None, known: Sequence[dspy.BaseLM] = ()
+) -> list[dspy.BaseLM]:
     """Each is connected once, and not at all if it is among those that are `known`."""
     found = {ModelName.of(lm).model_dump_json(): lm for lm in reversed(known)}
     for name in names:

@@ -125,7 +125,7 @@ class SearchModule(dspy.Module, Generic[S]):
         raise NotImplementedError
 
     def sample_ask(self, inputs: Values, sample: int) -> Ask:
-        """The call for one of the generator's answers. Each model numbers its own, so any order of them shares replies."""
+        """The call for one of the generator's answers. Each model numbers its own, so all orders share replies."""
         if not (models := self.models):
             return Ask("generator", self.generator, inputs, sample)
         rounds, place = divmod(sample, len(models))

@@ -40,7 +40,9 @@ class Tuning(Parameter, Generic[S]):
         optional = [name for name in ("screen", "confidence") if getattr(self, name)]
         held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
         state = {name: value and value.model_dump(mode="json") for name, value in held.items()}
-        return state | ({"models": [ModelName.of(lm).model_dump(mode="json") for lm in self.models]} if self.models else {})
+        return state | (
+            {"models": [ModelName.of(lm).model_dump(mode="json") for lm in self.models]} if self.models else {}
+        )
 
     def load_state(self, state: dict[str, Any]) -> None:
         settings = self.settings.of(state["settings"])

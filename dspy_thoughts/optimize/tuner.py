@@ -199,8 +199,6 @@ def _is_plain_default(search: Any) -> bool:
 
 def _step_wise(program: dspy.Module) -> dspy.Module:
     """With the beam for each tree that samples chains only by default."""
-    trees = {
-        path: search for path, search in searches_in(program).items() if _is_plain_default(search)
-    }
+    trees = {path: search for path, search in searches_in(program).items() if _is_plain_default(search)}
     beams = {path: tree.replace(strategy="beam") for path, tree in trees.items()}
     return with_searches(program, beams) if beams else program

@@ -118,4 +118,4 @@ def _described_argument(name: str, schema: dict[str, Any]) -> str:
     rest = {key: value for key, value in schema.items() if key not in ("default", "title")}
     kind = rest["type"] if rest.keys() == {"type"} else value_text(rest, 2000) if rest else "any"
     default = f", by default {schema['default']!r}" if "default" in schema else ""
-    return f'{name}="..."' if kind == "string" and not default else f"{name}=<{kind}{default}>"
+    return f'{name}="..."' if kind == "string" and not default else f"{name}: {kind}{default}"

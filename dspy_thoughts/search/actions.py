@@ -40,7 +40,7 @@ class Trajectory(Steps):
 
 
 class ToolSteps(StepByStep):
-    stop = "\n"
+    stop = f"\n{OBSERVATION}"
 
     def __init__(self, tools: Tools) -> None:
         self.tools = tools
@@ -49,14 +49,18 @@ class ToolSteps(StepByStep):
     @property
     def thought(self) -> str:  # type: ignore[override]
         return (
-            "one line: a call of a tool, written as in Python, or at the end 'Answer:' and the bare answer. "
-            f"The tools are:\n{self.tools.description}\nFind out one fact at a time, and never guess"
+            "two lines. 'Thought:' and a sentence on what has to be found out now, and then 'Action:' and one call, "
+            f'as in capital_of(country="Peru"). Work from the inside out. The tools are:\n{self.tools.description}'
         )
 
     def instruction(self, state: Trajectory) -> str:  # type: ignore[override]
+        """Shown 'Answer:' from the start, a small model puts it before every call, and skips to the last of them."""
         if not state.steps:
-            return "Write the first call of a tool."
-        return "If a fact is still missing, write the next call of a tool. If the observations hold it all, answer."
+            return "Write the first thought and action."
+        return (
+            "In your thought, say what the last observation shows, and whether that is what the problem asks for. "
+            "If it is, write 'Answer:' and the bare answer in the place of an action."
+        )
 
     def start(self, **inputs: Any) -> Trajectory:
         return Trajectory()
@@ -65,6 +69,8 @@ class ToolSteps(StepByStep):
         thought, action = self._read(thought)
         if not action:
             return state.then(thought)
+        if action in state.actions:
+            raise IllegalThought(f"{action} has been called, and would give the same again")
         observation = await self.tools.observe(action)
         return Trajectory((*state.steps, observed(thought, observation)), (*state.actions, action), observation)
 
@@ -97,6 +103,10 @@ class ToolSteps(StepByStep):
         for end in ends[:MOST_BRACKETS]:
             with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
                 return thought[:end], self._action(start[1], thought[start.end() : end])
+        if ends and len(names := self.tools.parameters[start[1]]) == 1:  # Small models leave the quotes off.
+            text = re.sub(rf"^{re.escape(names[0])}\s*[:=]", "", thought[start.end() : ends[0] - 1]).strip()
+            if text not in ("", names[0]) and not re.search(r"""[("']""", text):
+                return thought[: ends[0]], Action(tool=start[1], arguments={names[0]: text})
         raise IllegalThought(f"the arguments of {start[1]} are not plain values, with text in quotes")
 
     def _action(self, tool: str, arguments: str) -> Action:

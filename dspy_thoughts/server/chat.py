@@ -60,7 +60,9 @@ class ChatRequest(BaseModel):
                 return dict(typed.model_validate_json(last.text))
             except ValidationError as error:
                 wanted = ", ".join(fields)
-                raise ValueError(f"The last message must be a JSON object of {wanted}. Bad {first_fault(error)}") from None
+                raise ValueError(
+                    f"The last message must be a JSON object of {wanted}. Bad {first_fault(error)}"
+                ) from None
         if fields[name].annotation is not str:
             return {name: FieldType(fields[name].annotation).read(last.text, name)}
         return {name: "\n\n".join(f"{m.role}: {m.text}" for m in self.messages) if self.messages[1:] else last.text}

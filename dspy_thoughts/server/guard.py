@@ -33,7 +33,9 @@ class Guard:
 
     def _refusal(self, request: Request) -> JSONResponse | None:
         if self.key:
-            if not secrets.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {self.key}".encode()):
+            if not secrets.compare_digest(
+                request.headers.get("authorization", "").encode(), f"Bearer {self.key}".encode()
+            ):
                 return error_response(401, "The key is missing or wrong.")
         elif self.loopback_only and not is_loopback(request.url.hostname or ""):
             # A web page could otherwise reach the server, by a name of its own that leads to this machine.

@@ -45,7 +45,9 @@ class Searches:
         program, lm = self._program, self._program.default_lm()
         longest = program.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
         own, asked = dict(program.budget, max_tokens=longest), dict(caps, max_tokens=max_tokens)
-        lower = {name: most for name, most in asked.items() if most is not None and (own[name] is None or most < own[name])}
+        lower = {
+            name: most for name, most in asked.items() if most is not None and (own[name] is None or most < own[name])
+        }
         return program.replace(**lower) if lower else program
 
     async def _run(self, request: Request, program: SearchModule, inputs: Values) -> dspy.Prediction:

@@ -52,7 +52,9 @@ def legal_children(task: TreeTask, state: Any, steps: Sequence[str]) -> dict[str
 
 
 class Playouts:
-    def __init__(self, tree: TreeOfThoughts, task: TreeTask, problem: Values, client: ModelClient, teacher: dspy.BaseLM | None) -> None:
+    def __init__(
+        self, tree: TreeOfThoughts, task: TreeTask, problem: Values, client: ModelClient, teacher: dspy.BaseLM | None
+    ) -> None:
         self._tree, self._task, self._problem, self._client, self._teacher = tree, task, problem, client, teacher
 
     def by_model(self, state: Any, depth: int, samples: range) -> list[Playout]:

@@ -133,7 +133,12 @@ class Space:
                     getattr(search, role).set_lm(self.models[model])
                 if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
                     search = with_prompt(search, role, prompt)
-                elif prompt and role == "generator" and student.labelling == "chains" and type(student.generator) is dspy.Predict:
+                elif (
+                    prompt
+                    and role == "generator"
+                    and student.labelling == "chains"
+                    and type(student.generator) is dspy.Predict
+                ):
                     search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
             if point and path in self._screenings:
                 search.tuning.screen, calibration = self._screenings[path]
