@@ -3,6 +3,7 @@
 import json
 import re
 from fractions import Fraction
+from itertools import accumulate
 
 import dspy
 
@@ -277,3 +278,25 @@ def writes_prompts(otherwise):
 
 def _json(value):
     return json.dumps(value, ensure_ascii=False)
+
+
+def calculates(error=0.0, error_with_demos=None):
+    """Adds a question's numbers with the tool `add`, as a search's generator or as `dspy.ReAct`. It may slip."""
+
+    def script(call):
+        rate = error_with_demos if call.demos and error_with_demos is not None else error
+        terms, slip = numbers(call.field("Question")), (call.rng.random() < rate) * call.rng.randint(1, 5)
+        seen = [int(n) for n in re.findall(r"(?:Observation:|observation_\d+\W+)\s*(-?\d+)", call.text)]
+        total, left = (seen or terms)[-1 if seen else 0], terms[len(seen) + 1 :]
+        if call.role == "evaluator":
+            return 0.9 if total in accumulate(terms) else 0.1
+        if "Next tool name" in call.system:
+            tool, arguments = ("add", {"a": total, "b": left[0] + slip}) if left else ("finish", {})
+            return f"Next thought: Add.\nNext tool name: {tool}\nNext tool args: {json.dumps(arguments)}"
+        if call.role == "reflector":
+            return "A term was miscopied."
+        if "'Action:'" not in call.system:
+            return _whole(call, "Answer", total, "Done.")
+        return f"Thought: Add.\nAction: add(a={total}, b={left[0] + slip})" if left else f"Answer: {total}"
+
+    return script

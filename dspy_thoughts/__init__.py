@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dspy_thoughts.lm.local import local_lm as local_lm
     from dspy_thoughts.lm.models import set_price as set_price
     from dspy_thoughts.loading import load as load
+    from dspy_thoughts.loading import pick as pick
     from dspy_thoughts.modules.adaptive_graph import AdaptiveGraphOfThoughts as AdaptiveGraphOfThoughts
     from dspy_thoughts.modules.best_of_n import BestOfN as BestOfN
     from dspy_thoughts.modules.chain_of_thought import ChainOfThought as ChainOfThought
@@ -53,7 +54,7 @@ _HOMES = {
     "lm.compact": ["CompactAdapter"],
     "lm.local": ["local_lm"],
     "lm.models": ["set_price"],
-    "loading": ["load"],
+    "loading": ["load", "pick"],
     "modules.adaptive_graph": ["AdaptiveGraphOfThoughts"],
     "modules.best_of_n": ["BestOfN"],
     "modules.chain_of_thought": ["ChainOfThought"],

@@ -87,6 +87,24 @@ def load(
     return program
 
 
+def pick(run: str, *, tokens: float | None = None, dollars: float | None = None, **options: Any) -> Any:
+    """Load the best program of a tuning within a mean cost for one problem, from its MLflow run. No model is called.
+
+    Args:
+        run: The run's name or id.
+        **options: As for `load`.
+
+    Example:
+        cheap = pick("tune-question-answer-gpt-4o-mini-3f2a", tokens=1000)
+    """
+    from dspy_thoughts.optimize.earlier import EarlierRun
+
+    earlier = EarlierRun(run)
+    with tempfile.TemporaryDirectory() as folder:
+        earlier.save_program(earlier.report.best_within(tokens, dollars).name, file := Path(folder, "program.json"))
+        return load(file, **options)
+
+
 def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
     if isinstance(into, SearchModule):
         return into.replace(**settings)

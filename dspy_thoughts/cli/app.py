@@ -8,7 +8,7 @@ from dspy_thoughts.cli.check import check
 from dspy_thoughts.cli.eval import evaluate
 from dspy_thoughts.cli.label import label
 from dspy_thoughts.cli.optimize import optimize
-from dspy_thoughts.cli.runs import compare, register
+from dspy_thoughts.cli.runs import compare, pick, register
 from dspy_thoughts.cli.serve import serve
 from dspy_thoughts.cli.solve import solve
 
@@ -29,6 +29,7 @@ EXAMPLES: dict[Callable[..., None], str] = {
     label: "label game24 --limit 5 --set use_moves=true --out states.jsonl",
     check: "check --model hosted_vllm/my-model --api-base http://localhost:8080/v1",
     compare: "compare dspy-thoughts",
+    pick: "pick tune-question-answer-3f2a --tokens 1000 --out cheap.json",
     register: "register tuned.json sums@champion",
 }
 for command, example in EXAMPLES.items():

@@ -2,12 +2,13 @@
 
 import shlex
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from shutil import which
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from dspy_thoughts.cli import options as o
 from dspy_thoughts.cli.output import show, show_json, working
@@ -17,7 +18,11 @@ VAL, TEST = 40, 100
 
 
 def optimize(
-    task: o.Target,
+    task: Annotated[str | None, Argument(metavar="TARGET", help=f"{o.TARGET_HELP} With --from, that run's.")] = None,
+    start: Annotated[
+        str | None,
+        Option("--from", metavar="RUN", help="Begin with this tuning's prompts, trials, labels and replies."),
+    ] = None,
     data: o.Data = None,
     columns: o.Columns = None,
     states: Annotated[str | None, Option(help="Your own labels: a file from `thoughts label`, or traces.")] = None,
@@ -47,6 +52,7 @@ def optimize(
     ] = None,
     labels: o.Labels = "auto",
     rollouts: o.Rollouts = 4,
+    orders: Annotated[int, Option(help="In how many orders a vote's trials replay its samples.")] = 3,
     baselines: Annotated[bool, Option(help="Tune and test chain of thought and self-consistency too.")] = True,
     val: Annotated[int | None, Option(min=2, help=f"Use N validation problems. By default, up to {VAL}.")] = None,
     test: Annotated[int | None, Option(min=2, help=f"Use N test problems. By default, up to {TEST}.")] = None,
@@ -87,7 +93,9 @@ def optimize(
 
         check_writable(out, ".json", [data, states])
         check_writable(out.with_suffix(".baseline.json"), inputs=[data, states])
-        student = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
+        with tempfile.TemporaryDirectory() as folder:
+            target = task or _student_of(start, Path(folder, "untuned.json"))
+            student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
@@ -105,6 +113,7 @@ def optimize(
             space={n: [own[n]] for n in resolve.settings_from(sets) if n in own} | resolve.space_from(space, api_base),
             token_limit=token_limit,
             pareto=pareto,
+            orders=orders,
             baselines=baselines,
             judge=resolve.side_model(judge_model, api_base) if judge_model else None,
             storage=storage or f"sqlite:///{DEFAULT_STORAGE}",
@@ -132,7 +141,7 @@ def optimize(
         else:
             if not storage:
                 DEFAULT_STORAGE.parent.mkdir(exist_ok=True)
-            tuned = tuner.compile(student, **given)
+            tuned = tuner.compile(student, **given, start=start)
             tuned.save(out)
             others = dict(_save_others(tuned.report, out, pareto))
     if dry_run:
@@ -153,12 +162,22 @@ def optimize(
     )
 
 
+def _student_of(run: str | None, path: Path) -> str:
+    from dspy_thoughts.optimize.earlier import EarlierRun
+
+    if not run:
+        raise ValueError("Give a task, a signature or a saved program to tune, or a run with --from.")
+    earlier = EarlierRun(run)
+    earlier.save_program("untuned" if "untuned" in earlier.report.test else "trial 0", path)
+    return str(path)
+
+
 def _save_others(report: Any, out: Path, front: bool) -> Iterator[tuple[str, Path]]:
     """The recommended baseline, and the programs of the front, so that choosing one takes no new run."""
-    wanted = {f"trial {trial.number}": trial for trial in report.front if front}
+    wanted = {trial.name: trial for trial in report.front if front}
     if report.recommended != "tuned":
         wanted[report.recommended] = report.recommended
     for name, which_one in wanted.items():
-        path = out.with_suffix(f".{name.replace(' ', '-') if name.startswith('trial') else 'baseline'}.json")
+        path = out.with_suffix(f".{'baseline' if name == report.recommended else name.replace(' ', '-')}.json")
         report.program(which_one).save(path)
         yield name, path

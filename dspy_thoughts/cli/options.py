@@ -8,13 +8,8 @@ from typer import Argument, Option
 INVENTED = 60
 EXPERIMENT = "dspy-thoughts"
 
-Target = Annotated[
-    str,
-    Argument(
-        metavar="TARGET",
-        help="A built-in task, sql:DATABASE, file.py:Class, signature, saved .json, or models:/NAME@ALIAS.",
-    ),
-]
+TARGET_HELP = "A built-in task, sql:DATABASE, file.py:Class, signature, saved .json, or models:/NAME@ALIAS."
+Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
 OwnTask = Annotated[str | None, Option("--task", help="file.py:Class, for a saved program that needs your own code.")]
 Method = Annotated[
     str | None,

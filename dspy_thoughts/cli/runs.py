@@ -1,8 +1,9 @@
-"""`thoughts compare` and `thoughts register`."""
+"""`thoughts compare`, `thoughts pick` and `thoughts register`."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from dspy_thoughts.cli import options as o
 from dspy_thoughts.cli.output import show, show_json, working
@@ -18,6 +19,28 @@ def compare(
 
         comparison = compare(*runs)
     return show_json(comparison) if as_json else show(comparison)
+
+
+def pick(
+    run: Annotated[str, Argument(help="A tuning's MLflow run, by id or name.")],
+    tokens: Annotated[float | None, Option(help="The most tokens a problem, on average.")] = None,
+    dollars: Annotated[float | None, Option(help="The most dollars a problem, on average.")] = None,
+    out: Annotated[Path, Option(help="Where to save the program.")] = Path("picked.json"),
+    as_json: o.Json = False,
+) -> None:
+    """Save a tuning's best trial or baseline within a cost. No model is called."""
+    with working():
+        from dspy_thoughts.modules.saving.files import check_writable
+        from dspy_thoughts.optimize.earlier import EarlierRun
+
+        check_writable(out, ".json")
+        earlier = EarlierRun(run)
+        best = earlier.report.best_within(tokens, dollars)
+        earlier.save_program(best.name, out)
+    if as_json:
+        figures = best.evaluation.model_dump(include={"score", "calls", "tokens", "cost"})
+        return show_json({"name": best.name, "point": best.point, **figures, "program": out})
+    return show(f"Saved {best.name} to {out}. In validation: {best.evaluation}")
 
 
 def register(

@@ -33,11 +33,11 @@ class Result(DefaultsForNewFields, BaseModel):
     metric: str = "score"
     """What the score is, where the task names it."""
     measures: dict[str, float]
-    calls: int = 0
+    calls: int | float = 0
     tokens: int = 0
     cost: float | None = 0.0
-    calls_by_role: dict[str, int] = {}
-    calls_by_model: dict[str, int] = {}
+    calls_by_role: dict[str, int | float] = {}
+    calls_by_model: dict[str, int | float] = {}
     judge_calls: int = 0
     judge_tokens: int = 0
     judge_cost: float = 0.0
@@ -50,6 +50,8 @@ class Result(DefaultsForNewFields, BaseModel):
     by_code: list[str] = []
     metric_error: str | None = None
     """What the metric raised, which made the score 0."""
+    orders: list[tuple[float | None, float]] = []
+    """For a replayed trial, the confidence and score in each order of its replies. Score and cost are their means."""
 
 
 class Evaluation(DefaultsForNewFields, BaseModel):

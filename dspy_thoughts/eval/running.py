@@ -12,6 +12,7 @@ from dspy.utils.exceptions import AdapterParseError
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.ledger import Ledger
 from dspy_thoughts.runtime.loop import Job, in_thread, run_all, wait
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
@@ -66,20 +67,23 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         except (TypeError, AttributeError):  # What code does with an answer that is None.
             if not any(visit.pred[name] is None for visit in visits for name in visit.search.signature.output_fields):
                 raise
-    searches, spent = [visit.pred.search for visit in visits], client.ledger.counted
+    return Run(pred, visits, facts_of(pred, visits, client.ledger, unreadable))
+
+
+def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledger, unreadable: bool = False) -> Values:
+    searches = [visit.pred.search for visit in visits]
     reasons = [search.stop_reason for search in searches if search.stop_reason != "completed"]
-    facts = {
-        "calls": spent.calls,
-        "tokens": spent.tokens,
-        "cost": spent.dollars if client.ledger.priced else None,
+    return {
+        "calls": ledger.counted.calls,
+        "tokens": ledger.counted.tokens,
+        "cost": ledger.counted.dollars if ledger.priced else None,
         "calls_by_role": dict(sum((Counter(search.calls_by_role) for search in searches), Counter())),
-        "calls_by_model": dict(+client.ledger.calls_by_model),
+        "calls_by_model": dict(+ledger.calls_by_model),
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
         "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
         "by_code": sorted({job for search in searches for job in search.by_code}),
     }
-    return Run(pred, visits, facts)
 
 
 def run_many(

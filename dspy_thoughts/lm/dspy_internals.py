@@ -14,6 +14,7 @@ from typing import Any
 
 import dspy
 from dspy._vendor.lm15.providers import anthropic
+from dspy._vendor.lm15.serde import response_from_dict, response_to_dict
 from dspy.clients import execution
 from dspy.clients.call_result import response_text
 from dspy.clients.engines.lm15_engine import AsyncLM15Engine
@@ -32,7 +33,9 @@ __all__ = [
     "Responses",
     "default_instructions",
     "has_inputs",
+    "response_from_dict",
     "response_text",
+    "response_to_dict",
     "speaks_chat",
     "thinking_beside",
 ]

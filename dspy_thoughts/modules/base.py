@@ -40,7 +40,8 @@ Axes = Mapping[str, Sequence[Any]]
 Labelling = Literal["chains", "steps", "parts", "runs"]
 
 DEFAULT_BUDGET = Budget(calls=500)
-TEMPERATURES = [0.5, 0.8, 1.0]
+TEMPERATURES = [0.6, 0.8, 1.0]
+SAMPLES, LEADS = range(1, 17), range(2, 7)
 # Of a task's default settings, these hold for a method that the task was not written for too.
 ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency", *THINKING)
 
@@ -95,7 +96,7 @@ class SearchModule(dspy.Module, Generic[S]):
         for name, own_signature in self.roles().items():
             setattr(self, name, dspy.Predict(own_signature))
         if module is not None:
-            vars(self)["generator"] = copy_of(module)
+            object.__setattr__(self, "generator", copy_of(module))
             for _, part in self.generator.named_sub_modules():
                 part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
 
@@ -190,7 +191,7 @@ class SearchModule(dspy.Module, Generic[S]):
         the budget's cap on calls, or None with no such cap.
         """
         plain = all(type(getattr(self, name)) is dspy.Predict for name in self.roles())
-        bounds = self.most_calls(inputs and self._complete(inputs)) if plain else None, self.budget.calls
+        bounds = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None, self.budget.calls
         return min((bound for bound in bounds if bound is not None), default=None)
 
     @property
@@ -275,7 +276,7 @@ class SearchModule(dspy.Module, Generic[S]):
 
     def forward(self, *, lm: dspy.BaseLM | None = None, config: Values | None = None, **inputs: Any) -> dspy.Prediction:
         """As in a call of `dspy.Predict`, `lm` and `config` hold for this call alone. They apply to every role."""
-        inputs, around, search = self._complete(inputs), ModelClient.around(), self
+        inputs, around, search = self.with_defaults(inputs), ModelClient.around(), self
         if lm or config:
             search = self.deepcopy()
             for role in search.predictors():
@@ -298,6 +299,9 @@ class SearchModule(dspy.Module, Generic[S]):
             own = dict(zip(self.predictors(), traced_as.predictors(), strict=True)) if traced_as is not self else {}
             trace += [(own.get(role, role), *call) for role, *call in outcome.trace]
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
+        return self.prediction(inputs, graph, client, outcome)
+
+    def prediction(self, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome) -> dspy.Prediction:
         outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
         search = search_record(inputs, graph, client, outcome, self._confidence(outcome, client.lm))
         others = outcome.reply.outputs if self.searches_a_module and outcome.reply else {}
@@ -356,7 +360,7 @@ class SearchModule(dspy.Module, Generic[S]):
         other.__setstate__(copy.deepcopy(state, memo))
         return other
 
-    def _complete(self, inputs: Values) -> Values:
+    def with_defaults(self, inputs: Values) -> Values:
         fields = self.signature.input_fields
         defaults = {name: f.get_default(call_default_factory=True) for name, f in fields.items() if not f.is_required()}
         inputs = defaults | inputs

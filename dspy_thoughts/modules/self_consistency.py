@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dspy_thoughts.modules.base import TEMPERATURES, Axes
+from dspy_thoughts.modules.base import LEADS, SAMPLES, TEMPERATURES, Axes
 from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.search.record import Thought
@@ -22,7 +22,8 @@ class SelfConsistency(Direct):
         return run.aggregate(run.generate([run.root]), by="count")
 
     def tuning_space(self) -> Axes:
-        return {"samples": [3, 5, 9], "temperature": TEMPERATURES}
+        stopping = {"lead": LEADS} if self.settings.lead or self.models else {}
+        return {"samples": SAMPLES, **stopping, "temperature": TEMPERATURES}
 
     def _planned_calls(self, inputs: Values) -> int | None:
         return self.settings.samples

@@ -9,7 +9,7 @@ from typing import Any, Self
 import dspy
 
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.modules.base import TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.base import LEADS, SAMPLES, TEMPERATURES, Axes, Labelling, SearchModule
 from dspy_thoughts.modules.runs.agent import with_deferred_calls_made
 from dspy_thoughts.modules.runs.chains import ChainRun
 from dspy_thoughts.modules.runs.outcome import Outcome
@@ -98,7 +98,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         return super().suits(task) or (isinstance(task, GraphTask) and "strategy" in task.settings)
 
     def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
-        settings, names = dict(given), given.keys()
+        settings, names = dict(given), set(given)
         if self.tools:  # Chains of actions have a depth too.
             settings, names = {**({"max_depth": TOOL_STEPS} if is_new else {}), **given}, names - {"max_depth"}
         if (is_new and not isinstance(self.task, TreeTask)) or self.chains_by_default:
@@ -174,18 +174,18 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             axes["strategy"] = STEP_WISE
         if settings.whole_chains:
             forks = [False] if self.tools or self.searches_a_module else [False, True]
-            axes |= {"samples": [1, 4, 8, 16], "lead": [2, 3], "forks": forks, "use_evaluator": []}
+            axes |= {"samples": SAMPLES, "lead": LEADS, "forks": forks, "use_evaluator": []}
         if not lists_moves(self.rules, settings):
-            axes["branching"] = [2, 3, 5]
+            axes["branching"] = range(2, 6)
             axes |= {"temperature": TEMPERATURES} if settings.generation == "sample" else {}
         if not (isinstance(self.task, TreeTask) or self.tools):  # A task's rules, or its tools, say how deep it is.
-            axes["max_depth"] = [max(2, settings.max_depth - 1), settings.max_depth + 2]
+            axes["max_depth"] = range(max(2, settings.max_depth - 1), settings.max_depth + 3)
         if settings.strategy in BUILT_IN:
-            axes |= {"beam_width": [1, 2, 3, 5], "order": ["value", "proposal"], "max_expansions": [4, 8, 16]}
-            axes |= {"iterations": [4, 8, 16], "exploration": [0.2, 0.5, 1.0]}
+            axes |= {"beam_width": range(1, 6), "order": ["value", "proposal"], "max_expansions": range(4, 17, 4)}
+            axes |= {"iterations": range(4, 17, 4), "exploration": [0.25, 0.5, 0.75, 1.0]}
             axes |= {"try_last": [False, True]} if defines(self.rules, "solved") else {}
         if by_value:
-            axes |= {"threshold": [None, 0.01, 0.05, 0.2], "sure": [None, 0.8]}
+            axes |= {"threshold": [None, *(n / 100 for n in range(1, 21))], "sure": [None, 0.8]}
         if not by_value or settings.scoring in ("verdict", "rating"):
             axes["value_samples"] = [1, 3]
         return axes

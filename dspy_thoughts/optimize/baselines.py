@@ -1,5 +1,6 @@
 """The cheaper methods that a tuned search has to beat, tuned on the same problems."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -7,21 +8,25 @@ from typing import Any
 import dspy
 from pydantic import BaseModel
 
+from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.direct import Direct
-from dspy_thoughts.modules.pipelines import searches_in, with_searches
+from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.optimize.budget.reserve import cost_of
-from dspy_thoughts.optimize.prompts.compiler import RoleCompiler
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.prompt import Prompt, with_prompt
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.study.replay import Replay
+from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.runtime.tools import ToolCall
 from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.settings import THINKING
 
-CHAIN, VOTE = "tuned chain of thought", "tuned self-consistency"
+DIRECT, CHAIN, ONE_RUN, REACT, VOTE = "direct", "chain of thought", "one run", "ReAct", "tuned self-consistency"
 NO_CASCADE = "tuned, with no cascade"
-NAMES = ("direct", "chain of thought", CHAIN, VOTE)
+NAMES = (DIRECT, VOTE, *(tuned + name for name in (CHAIN, ONE_RUN, REACT) for tuned in ("", "tuned ")))
 SAMPLES = (3, 5, 9)
 # A demo holds a whole chain of thought, so a few are as long as many of a search's.
 DEMOS, CANDIDATES = 4, 3
@@ -33,54 +38,90 @@ class Baselines(BaseModel):
     samples: int = SAMPLES[0]
     costs: dict[str, list[float]] = {}
     cut_short: bool = False
+    roles: dict[str, CompiledRole] = {}
+    validated: dict[str, Evaluation] = {}
 
     def programs(self, student: dspy.Module) -> dict[str, dspy.Module]:
-        return {
-            "direct": in_place_of_searches(student, Direct),
-            "chain of thought": in_place_of_searches(student, ChainOfThought),
-            CHAIN: in_place_of_searches(student, ChainOfThought, self.prompts),
-            VOTE: in_place_of_searches(student, SelfConsistency, self.prompts, samples=self.samples),
-        }
+        return {name: self.program(student, name) for name in names_for(student)}
+
+    def program(self, student: dspy.Module, name: str) -> dspy.Module:
+        if name == VOTE:
+            return in_place_of_searches(student, SelfConsistency, self.prompts, samples=self.samples)
+        prompts = self.prompts if name.startswith("tuned") else None
+        return in_place_of_searches(student, Direct if name == DIRECT else ChainOfThought, prompts)
+
+    def as_trials(self) -> list[Trial]:
+        return [
+            Trial(number=-n, point={}, pruned=False, evaluation=evaluation, baseline=name)
+            for n, (name, evaluation) in enumerate(self.validated.items(), 1)
+        ]
+
+
+def one_run_of(student: dspy.Module) -> str:
+    """What a single run with the student's own tools, or of its own module, is called."""
+    searches = searches_in(student).values()
+    return REACT if any(s.tools for s in searches) else ONE_RUN if any(s.searches_a_module for s in searches) else CHAIN
+
+
+def names_for(student: dspy.Module) -> list[str]:
+    both = [name := one_run_of(student), f"tuned {name}"]
+    return [DIRECT, *both, VOTE] if name == CHAIN else both
 
 
 def in_place_of_searches(
     student: dspy.Module, method: type[SearchModule], prompts: dict[str, Prompt] | None = None, **settings: Any
 ) -> dspy.Module:
     replaced = {}
-    for path, search in searches_in(student).items():
-        lm = model_of(getattr(search, "generator", search), search.default_lm())
-        shared = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING})
-        replaced[path] = method(search.task, lm=lm, **shared, **settings)
+    searches: dict[str, Any] = searches_in(student)
+    for path, search in searches.items():
+        generator = getattr(search, "generator", search)
+        options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings
+        if search.tools:
+            tools = [ToolCall(tool, search.settings).as_tool() for tool in search.tools]
+            agent = dspy.ReAct(search.signature, tools, max_iters=search.settings.max_depth)
+        if search.tools or search.searches_a_module:
+            options["signature"] = search.task
+        searched = agent if search.tools else generator if search.searches_a_module else search.task
+        replaced[path] = method(searched, lm=model_of(generator, search.default_lm()), **options)
         if prompt := (prompts or {}).get(path):
             replaced[path] = with_prompt(replaced[path], "generator", prompt)
     return with_searches(student, replaced)
 
 
-def tune_baselines(student: dspy.Module, compiler: RoleCompiler) -> Baselines:
-    """Compile the chain of thought as a search's generator is, and then add samples for as long as that helps."""
+def tune_baselines(
+    student: dspy.Module, compiler: RoleCompiler, replay: Replay, earlier: Mapping[str, CompiledRole]
+) -> Baselines:
+    """Compile the single run as a search's generator is, and then add samples for as long as that helps."""
     recipe, budget, scorer, val = compiler.recipe, compiler.budget, compiler.labeller.scorer, compiler.data.val
     recipe = replace(
         recipe, demos=min(recipe.demos, DEMOS), fewer_if_long=False, candidates=min(recipe.candidates, CANDIDATES)
     )
-    named = copy(scorer)
-    named.progress = lambda stage, *count: scorer.progress(f"Chain of thought. {stage}", *count)
+    named, single = copy(scorer), one_run_of(student)
+    named.progress = lambda stage, *count: scorer.progress(f"{single[0].upper()}{single[1:]}. {stage}", *count)
     labeller = replace(compiler.labeller, scorer=named, use_oracle=False)
-    compiler = replace(compiler, recipe=recipe, labeller=labeller, given=())
-    found, cuts, paths = Baselines(), len(budget.cut_short), list(searches_in(student))
+    compiler = replace(compiler, recipe=recipe, labeller=labeller, given=(), earlier=earlier)
+    found, cuts, paths, tuned = Baselines(), len(budget.cut_short), list(searches_in(student)), f"tuned {single}"
     with budget.share("Tuning the baselines", 0.7):
         for done, path in enumerate(paths if recipe.candidates else []):
             with budget.share("Tuning the baselines", 1 / (len(paths) - done)):
-                role = compiler.compile(SearchPath(found.programs(student)[CHAIN], path), "generator")
+                role = compiler.compile(SearchPath(found.program(student, tuned), path), "generator")
                 if role.finalists:
-                    found.prompts[path] = role.finalists[0]
+                    found.prompts[path], found.roles[within(path, "generator")] = role.finalists[0], role
+
+    def validate(name: str, program: dspy.Module) -> Evaluation:
+        scorer.progress(f"Validating: {name}", 0, 1)
+        return Evaluation.of(replay.results(program, val))
+
     with budget.share("Tuning the baselines"):
-        best = scorer.evaluate(found.programs(student)[CHAIN], val, "Validating: chain of thought")
-        found.costs = {CHAIN: list(cost_of(best)), VOTE: list(found.samples * cost_of(best))}
-        for samples in SAMPLES:
-            program = in_place_of_searches(student, SelfConsistency, found.prompts, samples=samples)
-            voted = scorer.evaluate(program, val, f"Validating: self-consistency of {samples}")
+        best = found.validated[tuned] = validate(tuned, found.program(student, tuned))
+        for samples in SAMPLES if single == CHAIN else ():
+            voted = validate(VOTE, in_place_of_searches(student, SelfConsistency, found.prompts, samples=samples))
+            found.validated.setdefault(VOTE, voted)
             if voted.score.mean <= best.score.mean:
                 break
-            best, found.samples, found.costs[VOTE] = voted, samples, list(cost_of(voted))
+            best, found.samples, found.validated[VOTE] = voted, samples, voted
+        for name in (name for name in names_for(student) if name not in found.validated):
+            found.validated[name] = validate(name, found.program(student, name))
+    found.costs = {name: list(cost_of(evaluation.results)) for name, evaluation in found.validated.items()}
     found.cut_short = len(budget.cut_short) > cuts
     return found

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import dspy
 
 from dspy_thoughts.eval.evaluation import Result
-from dspy_thoughts.modules.chain_of_thought import ChainOfThought
-from dspy_thoughts.modules.direct import Direct
-from dspy_thoughts.optimize.baselines import in_place_of_searches
+from dspy_thoughts.optimize.baselines import Baselines, names_for
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.plan import Plan
 
@@ -21,7 +19,8 @@ def check_something_scores(plan: Plan) -> None:
     if has_other_labels or not examples[0].labels():
         return
     results: list[Result] = []
-    for program in plan.student, *(in_place_of_searches(plan.student, method) for method in (ChainOfThought, Direct)):
+    untuned = [name for name in reversed(names_for(plan.student)) if not name.startswith("tuned")]
+    for program in plan.student, *(Baselines().program(plan.student, name) for name in untuned):
         for start in range(0, len(examples), AT_ONCE):
             results += plan.labeller.scorer.evaluate(program, examples[start : start + AT_ONCE], "A first look").results
             if any(result.score for result in results):

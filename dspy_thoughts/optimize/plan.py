@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import dspy
 
@@ -16,6 +17,9 @@ from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
+
+if TYPE_CHECKING:
+    from dspy_thoughts.optimize.earlier import EarlierRun
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Plan:
     reporter: Reporter
     cheap: EvaluatorTrainer | dspy.BaseLM | None
     traces: int
+    earlier: "EarlierRun | None" = None
 
     def cascades(self) -> list[str]:
         """The paths of the searches that are to get a cheap evaluator: those whose evaluator values candidates."""

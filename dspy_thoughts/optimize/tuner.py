@@ -17,6 +17,7 @@ from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.copying import Program
 from dspy_thoughts.modules.pipelines import models_in, searches_in, with_searches
+from dspy_thoughts.optimize.earlier import EarlierRun
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
@@ -30,6 +31,8 @@ from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
 from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
 from dspy_thoughts.optimize.tuning_run import TuningRun
 from dspy_thoughts.search.budget import Budget
+
+ORDERS = 3
 
 
 class ThoughtTuner(Teleprompter):
@@ -51,6 +54,7 @@ class ThoughtTuner(Teleprompter):
         rollouts: How many a state gets when it is probed.
         space: Values to try in place of the defaults, by setting, `ROLE.lm` or `ROLE.prompt`. One value fixes it.
         token_limit: The most tokens that the tuned program may take for a problem, on average.
+        orders: In how many orders a vote's trials replay its samples. More cost more, and tell trials apart better.
         pareto: Search for the front of score and cost, and not for the best score alone.
         baselines: Whether to tune and test chain of thought and self-consistency too.
         judge: The model for a metric that asks one. By default, the student's.
@@ -84,6 +88,7 @@ class ThoughtTuner(Teleprompter):
         space: Choices | None = None,
         token_limit: int | None = None,
         pareto: bool = False,
+        orders: int = ORDERS,
         baselines: bool = True,
         judge: dspy.BaseLM | None = None,
         storage: str | None = None,
@@ -99,6 +104,7 @@ class ThoughtTuner(Teleprompter):
             "demos": (demos, 1),
             "candidates": (candidates, 0),
             "rollouts": (rollouts, 1),
+            "orders": (orders, 1),
         }
         counts |= {"heartbeat": (heartbeat, 1), "token_limit": (token_limit, 1), "traces": (traces, 0)}
         for name, (value, least) in counts.items():
@@ -112,18 +118,30 @@ class ThoughtTuner(Teleprompter):
         self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
         self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
-        self.goal, self.space = Goal(trials, token_limit, pareto, seed), space or {}
+        self.goal, self.space = Goal(trials, token_limit, pareto, seed, orders), space or {}
         self.budget, self.baselines = budget or Budget(), baselines
         self.storage, self.study, self.heartbeat, self.experiment = storage, study, heartbeat, experiment
 
     def compile(
-        self, student: Program, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
+        self,
+        student: Program,
+        *,
+        trainset: Any,
+        valset: Any = None,
+        testset: Any = None,
+        states: Any = None,
+        start: str | None = None,
     ) -> Program:
         """A tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`.
 
         `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
+        `start` is the MLflow run of an earlier tuning of this student, whose prompts, trials, labels and replies
+        this one begins with.
         """
         plan = self._plan(student, trainset, valset, testset, states)
+        if start:
+            plan = replace(plan, earlier=(earlier := EarlierRun(start)))
+            earlier.check_unseen(plan.data)
         with quiet_optuna():
             plan = self._as_begun(plan)
             identity = self._identify(plan)
@@ -141,7 +159,12 @@ class ThoughtTuner(Teleprompter):
 
     def _identify(self, plan: Plan) -> dict[str, Any]:
         options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
-        options += [self.goal.token_limit, self.goal.pareto, *filter(None, [self.cheap])]
+        options += [
+            self.goal.token_limit,
+            self.goal.pareto,
+            *filter(None, [self.cheap, plan.earlier and plan.earlier.id]),
+        ]
+        options += [self.goal.orders] * (self.goal.orders != ORDERS)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
     def _as_begun(self, plan: Plan) -> Plan:

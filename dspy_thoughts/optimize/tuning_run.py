@@ -7,13 +7,13 @@ from typing import Any
 import dspy
 import numpy as np
 
-from dspy_thoughts.data.examples import digest
+from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.running import is_timed, run_many
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.pipelines import searches_in, within
-from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, in_place_of_searches, names_for, tune_baselines
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.first_look import check_something_scores
@@ -21,12 +21,15 @@ from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.calibrate import calibrate_confidence
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.prompt import same_fields, with_prompt
+from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.held_out import compare_methods, describe_role, measure_role
 from dspy_thoughts.optimize.report.losses import Loss, find_losses
 from dspy_thoughts.optimize.report.report import Report, RoleReport
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.study.choice import Choice, choose, recommend
+from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.study import Study
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
@@ -36,6 +39,7 @@ from dspy_thoughts.tracking.traces import trace_searches
 
 PILOT_PROBLEMS = 3
 MOST_LOSSES = 100
+MOST_UNSEEN = 150
 # Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
 PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
 # A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.
@@ -48,7 +52,10 @@ class TuningRun:
         self._student, self._space, self._scorer = plan.student, plan.space, plan.labeller.scorer
         self._budget = TuningBudget(plan.budget, store)
         self._reserve = Reserve(self._budget, len(plan.data.test))
-        self._compiler = RoleCompiler(plan.recipe, plan.labeller, self._budget, plan.data, plan.states)
+        self._budget.replies.update(plan.earlier.replies() if plan.earlier else {})
+        earlier = plan.earlier.roles_for(plan.student) if plan.earlier else {}
+        self._compiler = RoleCompiler(plan.recipe, plan.labeller, self._budget, plan.data, plan.states, earlier)
+        self._replay = Replay(self._scorer, plan.goal.orders)
         self._roles: dict[tuple[str, str], CompiledRole] = {}
         self._baselines: Baselines | None = None
         self._cascades: dict[str, CascadeReport] = {}
@@ -60,34 +67,73 @@ class TuningRun:
         called: list[str] = []
         if self._budget.is_capped:
             (untuned, chain), called = self._stage("pilot", tuple[list[list[float]], list[str]], self._pilot)
-            self._reserve.guess(np.array(untuned), np.array(chain), plan.baselines)
+            self._reserve.guess(np.array(untuned), np.array(chain), names_for(self._student) * plan.baselines)
         if not store.count("role/") and not store.count("study/"):
             with self._budget.share("A first look", PILOT_SHARE, keep=self._reserve.amount()):
                 check_something_scores(plan)
         self._compile_roles(called)
         if plan.baselines:
             self._tune_baselines()
-        record = self._record
-        study = Study(plan.goal, self._space, plan.data.val, self._scorer, store, self._budget, self._reserve, record)
-        trials, capped = study.run(digest(plan.budget))
-        best = best_trial(trials, plan.goal.token_limit)
-        # Where the cap allowed no trial of the compiled prompts, they are still the best so far: each beat its rivals.
-        if not any(trial.point for trial in trials) and plan.goal.token_limit is None:
-            best = None
-        point = best.point if best else self._space.nearest()
-        self._trials = trials
-        tuned = self._finished(self._at(point))
-        key = digest([self._space.edition, point, len(trials), plan.budget])
-        report = store.once(f"report/{key}", Report, partial(self._report, tuned, point, best, trials, capped))
-        report._build = partial(self._build, point)
-        self._run_logger.result(key, tuned, point, report)
+        points = plan.earlier.points() if plan.earlier else []
+        parts = self._scorer, self._replay, store, self._budget, self._reserve
+        self._trials, capped = Study(plan.goal, self._space, plan.data.val, *parts, self._record, points).run(
+            digest(plan.budget)
+        )
+        choice = store.once(f"choice/{self._key(None)}", Choice, self._choose)
+        tuned, key = self._finished(self._at(choice.point)), self._key(choice.point)
+        report = store.once(f"report/{key}", Report, partial(self._report, tuned, choice, capped))
+        report._build = partial(self._build, choice.point)
+        learnt = Learnt(
+            roles={within(*name): role for name, role in self._roles.items() if role.finalists},
+            baselines=self._baselines.roles if self._baselines else {},
+            train=sorted({*map(problem_id, plan.data.train), *(plan.earlier.learnt.train if plan.earlier else ())}),
+        )
+        self._run_logger.result(key, tuned, choice.point, report, learnt, self._budget.replies)
         tuned.report = report
         return tuned
 
-    def _record(self, trial: Trial, program: dspy.Module) -> None:
+    def _key(self, point: Point | None) -> str:
+        return digest([self._space.edition, point, len(self._trials), self._plan.budget])
+
+    def _choose(self) -> Choice:
+        limit = self._plan.goal.token_limit
+        best = best_trial(self._trials, limit)
+        for point in [*([best.point] if best else []), self._space.nearest()]:
+            if self._store.count(f"report/{self._key(point)}"):  # The first release chose it, and that result stands.
+                return Choice(point=point)
+        choice = choose(self._trials, limit, lambda trial: len(self._unseen(trial)), self._gaps_on_unseen)
+        return choice or Choice(point={} if self._space.holds_student else self._space.nearest())
+
+    def _unseen(self, trial: Trial) -> list[dspy.Example]:
+        """The training problems that nothing in the trial's program has learnt from."""
+        learnt = [prompt.problems for prompt in self._space.prompts_at(trial.point)]
+        screens = [search.tuning.screen for search in searches_in(self._space.program(trial.point)).values()]
+        if None in learnt or any(screen and screen.weights for screen in screens):
+            return []
+        seen = {id for problems in learnt for id in problems or ()}
+        return [example for example in self._plan.data.train if problem_id(example) not in seen][:MOST_UNSEEN]
+
+    def _gaps_on_unseen(self, trial: Trial) -> list[float]:
+        examples, gaps = self._unseen(trial), list[float]()
+        programs, step = (
+            [self._space.program(point) for point in (trial.point, {})],
+            2 if self._budget.is_capped else 32,
+        )
+        with self._budget.share(
+            "Checking the best trial", keep=self._reserve.amount(cost_of(trial.evaluation.results))
+        ):
+            for start in range(0, len(examples), step):
+                self._scorer.progress(
+                    f"Checking trial {trial.number} against the untuned program", start, len(examples)
+                )
+                after, before = (self._replay.results(program, examples[start : start + step]) for program in programs)
+                gaps += [a.score - b.score for a, b in zip(after, before, strict=True)]
+        return gaps
+
+    def _record(self, trial: Trial) -> None:
         if not trial.pruned:
             self._plan.reporter.best = max(self._plan.reporter.best or 0, trial.evaluation.score.mean)
-        self._run_logger.trial(trial, program)
+        self._run_logger.trial(trial, self._finished(self._at(trial.point, trial)))
 
     def _stage(self, name: str, kind: Any, work: Callable[[], Any]) -> Any:
         """A stage that a cap cut short is done again under a higher one."""
@@ -111,7 +157,7 @@ class TuningRun:
         with self._budget.share("Measuring costs", PILOT_SHARE):
             for index, program in enumerate(programs):
                 evaluation = self._scorer.evaluate(program, self._plan.data.val[:PILOT_PROBLEMS], "Measuring costs")
-                costs[index] = cost_of(evaluation, np.max)
+                costs[index] = cost_of(evaluation.results, np.max)
                 called.update(role for result in evaluation.results for role in result.calls_by_role)
         return [cost.tolist() for cost in costs], sorted(called)
 
@@ -144,7 +190,8 @@ class TuningRun:
 
     def _tune_baselines(self) -> None:
         with self._budget.share("Tuning the baselines", BASELINES_SHARE, keep=self._reserve.amount()):
-            work = partial(tune_baselines, self._student, self._compiler)
+            earlier = self._plan.earlier.learnt.baselines if self._plan.earlier else {}
+            work = partial(tune_baselines, self._student, self._compiler, self._replay, earlier)
             self._baselines = self._stage("baselines", Baselines, work)
             self._reserve.costs |= {name: np.array(cost) for name, cost in self._baselines.costs.items()}
 
@@ -156,17 +203,21 @@ class TuningRun:
             methods[NO_CASCADE] = self._space.program(point | {within(path, "band"): 1.0 for path in screened})
         return methods | {"tuned": self._at(point)}
 
-    def _at(self, point: Point) -> dspy.Module:
+    def _at(self, point: Point, trial: Trial | None = None) -> dspy.Module:
         """The program at a point, with its confidence calibrated on that trial's validation problems."""
         program = self._space.program(point)
-        results = [result for trial in self._trials if trial.point == point for result in trial.evaluation.results]
+        results = trial.evaluation.results if (trial := trial or self._trial_at(point)) else []
         search, *others = searches_in(program).values()
         if results and not others and hasattr(search, "generator") and all(result.score <= 1 for result in results):
             mark = vote_fingerprint(search, search.default_lm())
             search.tuning.confidence = calibrate_confidence(results, mark)
         return program
 
+    def _trial_at(self, point: Point) -> Trial | None:
+        return next((trial for trial in self._trials if trial.point == point), None)
+
     def _build(self, point: Point, which: str | Trial) -> dspy.Module:
+        which = (which.baseline or which) if isinstance(which, Trial) else which
         if isinstance(which, Trial):
             return self._finished(self._at(which.point))
         if which not in (methods := self._methods(point)):
@@ -180,10 +231,9 @@ class TuningRun:
             search.tuning.model = lm and ModelName.of(lm)
         return program
 
-    def _report(
-        self, tuned: dspy.Module, point: Point, best: Trial | None, trials: list[Trial], capped: bool
-    ) -> Report:
-        plan, budget = self._plan, self._budget
+    def _report(self, tuned: dspy.Module, choice: Choice, capped: bool) -> Report:
+        plan, budget, point, trials = self._plan, self._budget, choice.point, self._trials
+        best, baselines = self._trial_at(point), self._baselines.as_trials() if self._baselines else []
         test = compare_methods(self._methods(point), plan.data.test, self._scorer, budget, self._reserve)
         called = {role for result in test["tuned"].results for role in result.calls_by_role} if test else set()
         roles = {
@@ -202,6 +252,9 @@ class TuningRun:
             roles=roles,
             settings={name: value for name, value in point.items() if not name.endswith(".prompt")},
             trials=trials,
+            baselines=baselines,
+            evidence=choice.evidence,
+            recommended=recommend(best, baselines, plan.goal.token_limit),
             best_trial=best.number if best else None,
             problems={name: len(examples) for name, examples in plan.data._asdict().items()},
             notes=list(self._notes(best, len(trials), capped, test["tuned"].score.n if test else 0)),

@@ -14,13 +14,13 @@ class ReplyCache:
     """It stores replies in DSPy's cache. With `keeps_all` it also holds them itself, since that one may be off."""
 
     def __init__(self, keeps_all: bool) -> None:
-        self._kept: dict[str, Responses] | None = {} if keeps_all else None
+        self.kept: dict[str, Responses] | None = {} if keeps_all else None
 
     async def fetch(self, call: LMCall, send: Callable[[], Awaitable[Responses]]) -> tuple[Responses, bool]:
         """The responses, and whether they had to be sent for. If a request fails, the next like it is sent."""
-        if self._kept is None and not call.is_cached_by_dspy:
+        if self.kept is None and not call.is_cached_by_dspy:
             return await send(), True
-        key, kept = call.key(), {} if self._kept is None else self._kept
+        key, kept = call.key(), {} if self.kept is None else self.kept
         async with _in_flight.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
             found = kept.get(key) or await call.from_dspys_cache(in_thread)
             kept[key] = found or await send()

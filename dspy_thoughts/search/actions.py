@@ -19,9 +19,11 @@ JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 class Tools(Protocol):
-    parameters: Mapping[str, Sequence[str]]
-    """By tool, the names of its arguments in order."""
     description: str
+
+    @property
+    def parameters(self) -> Mapping[str, Sequence[str]]:
+        """By tool, the names of its arguments in order."""
 
     async def observe(self, action: Action) -> str:
         """The tool's result, or its error, as short text."""
@@ -115,7 +117,7 @@ class ToolSteps(StepByStep):
         match ast.parse(f"tool({arguments}", mode="eval").body:
             case ast.Call(func=ast.Name(), args=bare, keywords=named) if len(bare) <= len(self.tools.parameters[tool]):
                 nodes = dict(zip(self.tools.parameters[tool], bare, strict=False)) | {k.arg: k.value for k in named}
-                return Action(tool=tool, arguments={name: _literal(node) for name, node in nodes.items()})
+                return Action(tool=tool, arguments={str(name): _literal(node) for name, node in nodes.items()})
         raise ValueError(arguments)
 
 

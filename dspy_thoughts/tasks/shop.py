@@ -3,6 +3,7 @@
 import sqlite3
 from functools import cache
 from random import Random
+from typing import Any
 
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.tasks.sql import Sql
@@ -59,9 +60,9 @@ class SqlShop(Sql):
 
     def invent(self, rng: Random) -> Values:
         question, sql = rng.choice(list(QUESTIONS.items()))
-        names = {"city": CITIES, "year": YEARS, "customer": CUSTOMERS, "country": COUNTRIES}
+        names: dict[str, Any] = {"city": CITIES, "year": YEARS, "customer": CUSTOMERS, "country": COUNTRIES}
         names |= {"category": list(CATEGORIES), "product": [name for own in CATEGORIES.values() for name in own]}
-        chosen = {slot: rng.choice(values) for slot, values in names.items()}  # type: ignore[arg-type]
+        chosen = {slot: rng.choice(values) for slot, values in names.items()}
         return {"question": question.format(**chosen), "sql": sql.format(**chosen)}
 
 

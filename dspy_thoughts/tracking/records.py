@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dspy_thoughts.tracking.runs import RESULTS
+from dspy_thoughts.tracking.runs import RESULTS, slug
 from dspy_thoughts.tracking.store import client_to_read, plain_errors
 
 KIND = "thoughts.kind"
@@ -23,14 +23,54 @@ class Record(NamedTuple):
 def read_runs(names: Sequence[str]) -> list[Record]:
     """Each name is a run's id, the start of one, a run's name, or an experiment: its tunings and evaluations."""
     with plain_errors():
-        client = client_to_read()
-        experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
-        runs, page = [], None
-        while experiments and (page is None or page.token):
-            query = list(experiments.values()), f"tags.`{KIND}` != ''"
-            runs += (page := client.search_runs(*query, order_by=["start_time"], page_token=page and page.token))
+        runs, experiments = _all_runs(client := client_to_read())
         found = {run.info.run_id: run for name in names for run in _named(name, runs, experiments)}
         return [_record(client, run) for run in found.values()]
+
+
+class TuningFiles:
+    """The artifacts of a tuning's run, and of its trials and baselines."""
+
+    def __init__(self, name: str) -> None:
+        with plain_errors():
+            self._client = client_to_read()
+            runs, experiments = _all_runs(self._client)
+        tunings = [run for run in _named(name, runs, experiments) if run.data.tags[KIND] == "tuning"]
+        if len(tunings) != 1:
+            hint = (
+                f"Give one's name, such as {tunings[-1].info.run_name}" if tunings else "`thoughts optimize` makes one"
+            )
+            raise ValueError(f"{name!r} stands for {len(tunings)} tunings. {hint}.")
+        self.id, self.name, study = tunings[0].info.run_id, tunings[0].info.run_name, tunings[0].data.params["study"]
+        # A study that was extended has its trials under its first run.
+        own = [run for run in runs if run.data.params.get("study") == study]
+        self._children = sorted(own, key=lambda run: run.data.tags.get("mlflow.parentRunId") == self.id)
+
+    def names(self) -> list[str]:
+        with plain_errors():
+            return [file.path for file in self._client.list_artifacts(self.id)]
+
+    def read(self, file: str) -> bytes | None:
+        return self._download(self.id, file) if file in self.names() else None
+
+    def read_of_child(self, child: str, file: str) -> bytes:
+        if not (found := [run for run in self._children if run.info.run_name.endswith(f"/{slug(child)}")]):
+            raise ValueError(f"MLflow has no run of {child} under {self.name}.")
+        return self._download(found[-1].info.run_id, file)
+
+    def _download(self, run_id: str, file: str) -> bytes:
+        with plain_errors(), tempfile.TemporaryDirectory() as folder:
+            return Path(self._client.download_artifacts(run_id, file, folder)).read_bytes()
+
+
+def _all_runs(client: Any) -> tuple[list[Any], dict[str, str]]:
+    """The finished runs, oldest first, and the experiments' ids by name."""
+    experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
+    runs, page = [], None
+    while experiments and (page is None or page.token):
+        query = list(experiments.values()), f"tags.`{KIND}` != ''"
+        runs += (page := client.search_runs(*query, order_by=["start_time"], page_token=page and page.token))
+    return runs, experiments
 
 
 def _named(name: str, runs: list[Any], experiments: dict[str, str]) -> list[Any]:

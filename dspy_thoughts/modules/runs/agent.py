@@ -18,7 +18,7 @@ from dspy_thoughts.signatures.tree import generator_inputs
 
 def follow_one_path(program: Any, rules: Any, /, **inputs: Any) -> dspy.Prediction:
     """One chain of actions, as a single call of a role. Its `steps` are each thought with the state that it led to."""
-    state, steps = rules.start(**inputs), []
+    state, steps = rules.start(**inputs), list[tuple[str, Any]]()
     while len(steps) < program.settings.max_depth and not rules.done(state):
         pred = program.generator(**generator_inputs(rules, inputs, state, program.settings))
         try:

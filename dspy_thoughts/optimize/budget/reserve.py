@@ -1,10 +1,10 @@
 """How much of a tuning's cap is kept back for the final test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.eval.evaluation import Result
 from dspy_thoughts.optimize.budget.tuning_budget import Amount, TuningBudget
 
 MARGIN = 1.2
@@ -16,12 +16,9 @@ SECONDS_KEPT = 1 / 3
 WITH_DEMOS = np.array([1, 3, 3, 0])
 
 
-def cost_of(evaluation: Evaluation, summary: Callable[..., Amount] = np.mean) -> Amount:
+def cost_of(results: Sequence[Result], summary: Callable[..., Amount] = np.mean) -> Amount:
     """For one problem, the judge's part included."""
-    each = [
-        [r.calls + r.judge_calls, r.tokens + r.judge_tokens, (r.cost or 0) + r.judge_cost, 0]
-        for r in evaluation.results
-    ]
+    each = [[r.calls + r.judge_calls, r.tokens + r.judge_tokens, (r.cost or 0) + r.judge_cost, 0] for r in results]
     return summary(each, axis=0)
 
 
@@ -31,12 +28,11 @@ class Reserve:
         self.costs: dict[str, Amount] = {}
         """What each method of the test is expected to cost on one problem."""
 
-    def guess(self, untuned: Amount, chain: Amount, baselines: bool) -> None:
+    def guess(self, untuned: Amount, one_run: Amount, baselines: Sequence[str]) -> None:
         self.costs = {"untuned": untuned, "tuned": untuned * WITH_DEMOS}
-        if baselines:
-            tuned_chain = chain * WITH_DEMOS
-            self.costs |= {"direct": chain, "chain of thought": chain, "tuned chain of thought": tuned_chain}
-            self.costs["tuned self-consistency"] = 5 * tuned_chain
+        for name in baselines:
+            demos, samples = WITH_DEMOS if name.startswith("tuned") else 1, 5 if "consistency" in name else 1
+            self.costs[name] = samples * demos * one_run
 
     def amount(self, tuned: Amount | None = None) -> Amount:
         """With `tuned`, enough too if a program of that cost should turn out the best."""

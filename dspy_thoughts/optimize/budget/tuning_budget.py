@@ -9,6 +9,7 @@ import dspy
 import numpy as np
 from numpy.typing import NDArray
 
+from dspy_thoughts.lm.dspy_internals import Responses
 from dspy_thoughts.optimize.budget.direct_calls import DirectCalls
 from dspy_thoughts.optimize.store import FIGURES, Store
 from dspy_thoughts.runtime.client import ModelClient
@@ -34,6 +35,11 @@ class TuningBudget:
         self.cut_short: list[str] = []
         self._store, self._limits, self._drawn = store, [self.cap], np.zeros(3)
         self._root = Ledger(limits_of(budget), around.ledger if (around := ModelClient.around()) else None, self)
+
+    @property
+    def replies(self) -> dict[str, Responses]:
+        """All that this worker has had, by request."""
+        return {} if (kept := self._root.replies.kept) is None else kept
 
     @property
     def is_capped(self) -> bool:

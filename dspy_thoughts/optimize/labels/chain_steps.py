@@ -21,7 +21,7 @@ ANSWERS = "/answers"
 
 def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfThoughts:
     """The search, set to draw its first few chains whether or not they agree. For a refiner, half are repairs."""
-    plain = {"strategy": CHAINS, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
+    plain: Values = {"strategy": CHAINS, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
     if role == "refiner":
         plain |= {"lead": policy.rollouts // 2 or 1, "rounds": 1}
     tree = tree.replace(samples=policy.rollouts, **plain)

@@ -19,13 +19,17 @@ PRIOR = [(0.6, 0.6), (0.6, 0.6), (0.9, 0.9), (0.9, 0.9)]
 
 def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibration | None:
     """From each problem's uncalibrated confidence and score. A proof needs no calibration."""
-    seen = [(result.confidence, result.score) for result in results if result.confidence not in (None, 1)]
+    runs = [result.orders or [(result.confidence, result.score)] for result in results]
+    seen = [
+        (confidence, score, 1 / len(own)) for own in runs for confidence, score in own if confidence not in (None, 1)
+    ]
     if not seen:
         return None
-    raw, scores = np.array(seen + PRIOR, float).T
+    raw, scores, weights = np.array(seen + [(*pair, 1) for pair in PRIOR], float).T
     wins = np.repeat([True, False], len(raw))
     # Agreement spans a narrow range, so its slope has to be free to be steep.
-    return Calibration(fingerprint=fingerprint, overall=_line([*raw, *raw], wins, np.r_[scores, 1 - scores], 100))
+    line = _line([*raw, *raw], wins, np.r_[weights * scores, weights * (1 - scores)], 100)
+    return Calibration(fingerprint=fingerprint, overall=line)
 
 
 def calibrate(valued: Sequence[Valued], fingerprint: str) -> Calibration | None:

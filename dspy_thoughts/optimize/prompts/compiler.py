@@ -1,7 +1,7 @@
 """Compile one role: label its states, make candidate prompts with stock teleprompters, try them, and calibrate."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
 
@@ -53,6 +53,8 @@ class CompiledRole(BaseModel):
     answer_ranking: Estimate | None = None
     """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
     cut_short: bool = False
+    states: list[LabelledState] = []
+    """Those that it was trained on, for a later tuning to start from."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class RoleCompiler:
     budget: TuningBudget
     data: Splits
     given: Sequence[LabelledState] = ()
+    earlier: Mapping[str, CompiledRole] = field(default_factory=dict)
+    """By `PATH.ROLE`, from the run that this tuning goes on from."""
 
     def compile(self, target: SearchPath, name: str, ways: Ways = ()) -> CompiledRole:
         """An evaluator is calibrated for each of the `ways` that it may be asked in."""
@@ -117,14 +121,18 @@ class RoleCompiler:
             return CompiledRole(note="it has no prompt")
         given, demos, by_oracle = self.given_for(target, name), self.recipe.demos, self.labeller.by_oracle(target, name)
         enough = 2 * demos if by_oracle else demos  # An oracle's labels cost only the search.
-        labels = self.labels(target, name, "train", enough // 2 if name == "answerer" else enough, 0.4, given["train"])
+        enough //= 2 if name == "answerer" else 1
+        if (earlier := self.earlier.get(within(target.path, name), CompiledRole())).states:
+            labels = Labels(overruled(earlier.states, given["train"]))
+        else:
+            labels = self.labels(target, name, "train", enough, 0.4, given["train"])
         if not (train := worth_learning(labels.states, 2 * demos)):
             return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
         if train[0].is_value and len({state.wins for state in train}) == 1:
             return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
         val: list[LabelledState] = []
         graded = all(state.grade for state in train) and (by_oracle or name not in ("generator", "answerer"))
-        if name == "evaluator" or graded:
+        if name == "evaluator" or graded or (earlier.states and not earlier.on_problems):
             is_cheap = by_oracle or target.search.settings.whole_chains  # The trials need most of those chains anyway.
             val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
@@ -132,7 +140,7 @@ class RoleCompiler:
             train, val = hold_out(train, val)
         prompts = [Prompt.of(UNTUNED, getattr(target.search, name))]
         with self.budget.share(f"Compiling the {name}", 0.6):
-            for prompt in self._candidates(target, name, train, val or train, rng):
+            for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng):
                 prompts += [prompt] * all(prompt.wordings != known.wordings for known in prompts)
         limit = VALUE_TRIED_STATES if train[0].is_value else TRIED_STATES
         halving = SuccessiveHalving(self.objective(target, name, val, "val", limit, rng), prompts)
@@ -155,12 +163,22 @@ class RoleCompiler:
             rollouts=labels.won + labels.lost,
             on_problems=not val,
             answer_ranking=ranking,
+            states=train,
         )
 
     def _candidates(
-        self, target: SearchPath, name: str, train: list[LabelledState], val: list[LabelledState], rng: Random
+        self,
+        target: SearchPath,
+        name: str,
+        train: list[LabelledState],
+        val: list[LabelledState],
+        earlier: list[Prompt],
+        rng: Random,
     ) -> Iterator[Prompt]:
-        """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws."""
+        """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
+
+        The `earlier` prompts take the place of the draws, and the teleprompters go on from the best of them.
+        """
         role, demos, teacher = getattr(target.search, name), self.recipe.demos, self.labeller.policy.teacher
         if self.recipe.fewer_if_long and fmean(len(str(state.example().toDict())) for state in train) > LONG_STATE:
             demos //= 2
@@ -168,24 +186,28 @@ class RoleCompiler:
         def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> Prompt:
             self.labeller.scorer.progress(f"Compiling the {within(target.path, name)}", 0, 1)
             states = _own_first(train, size, rng), balanced(val, size, rng)
-            return Prompt.of(label, run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher))
+            found = run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher)
+            return Prompt.of(label, found, states[0] if choice == "labeled" and start is role else train)
 
+        yield from (prompt.model_copy(update={"calibrations": []}) for prompt in earlier)
+        if earlier and not self.recipe.teleprompters.get(name):
+            return
         yield Prompt.of("no-demos", role.reset_copy())
         if choices := self.recipe.teleprompters.get(name):
             # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
-            start, labels = role, []
+            start, labels = (earlier[0].on(role), [earlier[0].name]) if earlier else (role, [])
             for choice in choices:
                 labels.append(choice if isinstance(choice, str) else type(choice).__name__)
                 size = demos if choice == "labeled" else TELEPROMPTER_STATES
                 yield (prompt := compiled("+".join(labels), choice, size, start))
                 start = prompt.on(role)
             return
-        wanted = {field for predictor in role.predictors() for field in predictor.signature.output_fields}
+        wanted = {own for predictor in role.predictors() for own in predictor.signature.output_fields}
         plans: list[tuple[str, Choice, int]] = []
         if runs := [state for state in train if state.calls]:
             for n in range(1, self.recipe.candidates + 1):
                 drawn = balanced(runs, min(demos, RUN_DEMOS), rng)
-                yield (prompt := Prompt.from_calls(f"demos-{n}", role, [state.calls for state in drawn]))
+                yield (prompt := Prompt.from_calls(f"demos-{n}", role, drawn))
         elif wanted <= set(train[0].example().keys()):
             plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
         else:
@@ -220,7 +242,7 @@ class RoleCompiler:
         fields = target.search.roles()[name].input_fields.keys()
         for state in self.given:
             if state.role == within(target.path, name) and state.inputs.keys() == fields:
-                problem = {field: state.inputs.get(field) for field in target.search.signature.input_fields}
+                problem = {own: state.inputs.get(own) for own in target.search.signature.input_fields}
                 by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
                 home = homes.get(digest(problem)) or homes.get(state.problem_id)
                 if not home:

@@ -1,16 +1,16 @@
 """One version of a role's prompt, in a form that can be stored and put into any copy of the search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import dspy
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
-from dspy_thoughts.search.tasks import Values
 
 UNTUNED = "untuned"
 
@@ -27,22 +27,24 @@ class Prompt(BaseModel):
     wordings: list[Wording]
     calibrations: list[Calibration] = []
     """For an evaluator, one for each model that it may run on."""
+    problems: list[str] | None = None
+    """The ids of those that it learnt from, where that is known."""
 
     @classmethod
-    def of(cls, name: str, role: dspy.Module) -> Self:
+    def of(cls, name: str, role: dspy.Module, states: Iterable[LabelledState] = ()) -> Self:
         """Only instructions and demos are taken. Teleprompters also erase a role's model and flag it as frozen."""
         wordings = []
         for predictor in role.predictors():
             demos = [{k: v for k, v in demo.items() if k not in ("logprobs", "augmented")} for demo in predictor.demos]
             wordings.append(Wording(signature=predictor.signature.dump_state(), demos=to_jsonable_python(demos)))
-        return cls(name=name, wordings=wordings)
+        return cls(name=name, wordings=wordings, problems=sorted({state.problem_id for state in states}))
 
     @classmethod
-    def from_calls(cls, name: str, role: dspy.Module, runs: Sequence[Sequence[Values]]) -> Self:
+    def from_calls(cls, name: str, role: dspy.Module, runs: Sequence[LabelledState]) -> Self:
         """With each predictor's own call in each of the runs as its demos."""
-        prompt = cls.of(name, role)
+        prompt = cls.of(name, role, runs)
         for place, wording in enumerate(prompt.wordings):
-            wording.demos = [calls[place] for calls in runs if calls[place]]
+            wording.demos = [run.calls[place] for run in runs if run.calls[place]]
         return prompt
 
     @property

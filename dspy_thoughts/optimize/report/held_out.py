@@ -55,7 +55,7 @@ def compare_methods(
                 count=count,
             )
             done = len(results["tuned"])
-            reserve.costs = {name: cost_of(Evaluation.of(found)) for name, found in results.items()}
+            reserve.costs = {name: cost_of(found) for name, found in results.items()}
     # With no problem that all have had, the comparison of those that got so far is still worth having.
     done = done or len(results["tuned"])
     found = {name: Evaluation.of(some[:done]) for name, some in results.items() if done and len(some) >= done}

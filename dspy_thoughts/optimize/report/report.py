@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import dspy
-from pydantic import BaseModel, PrivateAttr, computed_field
+import numpy as np
+from pydantic import BaseModel, PrivateAttr, model_validator
 from rich.console import RenderableType
 
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
-from dspy_thoughts.optimize import baselines
-from dspy_thoughts.optimize.baselines import NO_CASCADE
+from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
 from dspy_thoughts.optimize.report import text as report_text
 from dspy_thoughts.optimize.report.losses import Loss
-from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense, pareto_front
+from dspy_thoughts.optimize.study.choice import Evidence, standard_error
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, eligible, expense, pareto_front
 from dspy_thoughts.optimize.training.screening import CascadeReport
+from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.views.text import plain_text
+
+# Standard errors, for a two-sided test at 5% with a power of 80%.
+POWER = 2.8
 
 
 class RoleReport(BaseModel):
@@ -55,7 +60,7 @@ class RoleReport(BaseModel):
     """Before and after, by bin: the mean value, the share that can win, and the share of the states."""
 
 
-class Report(BaseModel):
+class Report(DefaultsForNewFields, BaseModel):
     """`tuned.report`. Print it, or take it apart."""
 
     test: dict[str, Evaluation]
@@ -82,6 +87,12 @@ class Report(BaseModel):
     """Where the tuned program lost the answer to each test problem that it failed."""
     cascades: dict[str, CascadeReport] = {}
     """By search, which is "" for a lone one, its cheap evaluator."""
+    baselines: list[Trial] = []
+    """On the validation problems."""
+    evidence: Evidence | None = None
+    """What decided between the untuned program and the best trial."""
+    recommended: str = ""
+    """`tuned`, or a baseline that is the better buy. It is decided before the test."""
     run_id: str | None = None
     run_name: str | None = None
     """None if MLflow could not be reached."""
@@ -90,17 +101,25 @@ class Report(BaseModel):
 
     @property
     def front(self) -> list[Trial]:
-        """The trials that no other beats in both validation score and cost, cheapest first."""
-        return pareto_front(self.trials)
+        """The trials and baselines that no other beats in both validation score and cost, cheapest first."""
+        return pareto_front(self.trials + self.baselines)
 
-    @computed_field  # type: ignore[prop-decorator]
+    @model_validator(mode="after")
+    def _recommend_as_first_released(self) -> Self:
+        """Its pickles hold none. It recommended a baseline that tested clearly better, or cheaper and no worse."""
+        if not self.recommended and "tuned" in self.test and (rival := self.rival()):
+            dearer = expense(self.test["tuned"]) >= expense(self.test[rival])
+            self.recommended = rival if self.finding(rival) < 0 or (dearer and not self.finding(rival)) else ""
+        self.recommended = self.recommended or "tuned"
+        return self
+
     @property
-    def recommended(self) -> str:
-        """`tuned`, unless a baseline is clearly better, or is cheaper and not clearly worse."""
-        if "tuned" not in self.test or not (rival := self.rival()):
-            return "tuned"
-        dearer = expense(self.test["tuned"]) >= expense(self.test[rival])
-        return rival if self.finding(rival) < 0 or (dearer and not self.finding(rival)) else "tuned"
+    def detectable_gain(self) -> float | None:
+        """The least true gain over the untuned program that a test of this size would show four times in five."""
+        if "tuned" not in self.test or "untuned" not in self.test:
+            return None
+        scores = self.test["tuned"].scores, self.test["untuned"].scores
+        return POWER * standard_error(np.subtract(*scores), max(1, *scores[0], *scores[1]))
 
     def gain(self, over: str = "untuned") -> Estimate:
         """The tuned program's score less another method's, paired by problem."""
@@ -113,7 +132,7 @@ class Report(BaseModel):
 
     def rival(self) -> str | None:
         """The baseline with the highest test score, and of equals the cheapest."""
-        tested = sorted(self.test.keys() & set(baselines.NAMES), key=lambda name: (expense(self.test[name]), name))
+        tested = sorted(self.test.keys() & set(NAMES), key=lambda name: (expense(self.test[name]), name))
         return max(tested, key=lambda name: self.test[name].score.mean, default=None)
 
     def repaid_after(self) -> int | None:
@@ -132,22 +151,19 @@ class Report(BaseModel):
         return self._build(which)
 
     def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:
-        """The best trial's program within a mean cost for one problem, by validation score. No call is made."""
-        if dollars is not None and any(trial.evaluation.cost is None for trial in self.trials):
+        """The best trial's or baseline's program within a mean cost for one problem. No call is made."""
+        return self.program(self.best_within(tokens, dollars))
+
+    def best_within(self, tokens: float | None, dollars: float | None) -> Trial:
+        trials = eligible(self.trials + self.baselines)
+        if dollars is not None and any(trial.evaluation.cost is None for trial in trials):
             raise ValueError("A model has no known price, so pick by tokens.")
-        fitting = [
-            trial
-            for trial in self.trials
-            if not trial.pruned
-            and (tokens is None or trial.evaluation.tokens <= tokens)
-            and (dollars is None or (trial.evaluation.cost or 0) <= dollars)
-        ]
+        fitting = [t for t in eligible(trials, tokens) if dollars is None or (t.evaluation.cost or 0) <= dollars]
         if not (best := best_trial(fitting)):
-            least = (
-                f" The cheapest takes {self.front[0].evaluation.tokens:,.0f} tokens a problem." if self.front else ""
-            )
-            raise ValueError(f"No trial costs so little.{least}")
-        return self.program(best)
+            least = min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
+            hint = f" The cheapest takes {least.evaluation.tokens:,.0f} tokens a problem." if least else ""
+            raise ValueError(f"No trial costs so little.{hint}")
+        return best
 
     def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
         return report_text.parts(self)
@@ -160,7 +176,7 @@ class Report(BaseModel):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if any("answer_ranking" not in vars(role) for role in self.roles.values()):  # Pickled by the first release.
+        if not self.recommended:  # Pickled by the first release.
             vars(self).update(vars(self.model_validate(self.model_dump(warnings=False))))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a tuning writes to MLflow: a parent run, and a child for each trial and each method of the test."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,10 +11,12 @@ from pydantic_core import to_json
 from dspy_thoughts.data.examples import data_digest
 from dspy_thoughts.eval import logbook
 from dspy_thoughts.eval.metrics import metric_name
+from dspy_thoughts.lm.dspy_internals import Responses
 from dspy_thoughts.modules.pipelines import searches_in, title_of, within
 from dspy_thoughts.modules.saving.manifest import weights_files
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.prompt import UNTUNED
+from dspy_thoughts.optimize.report.artifacts import LEARNT, REPLIES, REPORT, Learnt, packed
 from dspy_thoughts.optimize.report.plots import pictures
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.store import Store
@@ -34,6 +37,7 @@ class RunLogger:
         self._facts = {
             "task": title_of(plan.student),
             "study": store.study,
+            **({"from": plan.earlier.id} if plan.earlier else {}),
             "seed": plan.goal.seed,
             "metric": metric_name(plan.labeller.scorer.metric),
             **{f"{name}_digest": data_digest(examples) for name, examples in splits.items()},
@@ -45,18 +49,28 @@ class RunLogger:
         self.run = found or self._begin()
 
     def trial(self, trial: Trial, program: dspy.Module) -> None:
-        with self.run.child(f"trial {trial.number}") as child:
+        with self.run.child(trial.name) as child:
             logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
             child.log(tags={"pruned": trial.pruned})
 
-    def result(self, key: str, tuned: dspy.Module, point: Point, report: Report) -> None:
+    def result(
+        self,
+        key: str,
+        tuned: dspy.Module,
+        point: Point,
+        report: Report,
+        learnt: Learnt,
+        replies: Mapping[str, Responses],
+    ) -> None:
         """Once for each report. A store that had failed is tried again for this."""
         self.tracker.is_down, report.tracking_uri = False, self.tracker.uri
         with suppress(_NotLogged):
-            work = partial(self._result, tuned, point, report)
+            work = partial(self._result, tuned, point, report, learnt, replies)
             report.run_id, report.run_name = self._store.once(f"logged/{key}/{self.run.id}", tuple[str, str], work)
 
-    def _result(self, tuned: dspy.Module, point: Point, report: Report) -> tuple[str, str]:
+    def _result(
+        self, tuned: dspy.Module, point: Point, report: Report, learnt: Learnt, replies: Mapping[str, Responses]
+    ) -> tuple[str, str]:
         # A run's parameters cannot change, so a study that went on after its result gets a run for the new one.
         with self._begin() if not self.run.id or "best_trial" in self.run.params() else self.run as run:
             report.run_id, report.run_name = run.id, run.name
@@ -66,7 +80,8 @@ class RunLogger:
             run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
             for path, cascade in report.cascades.items():
                 run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
-            files = {"report.json": to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
+            files = {REPORT: to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
+            files |= {LEARNT: to_json(learnt, fallback=str, bytes_mode="base64"), REPLIES: packed(replies)}
             for search in searches_in(tuned).values():
                 files |= weights_files(search)
             run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))

@@ -23,10 +23,12 @@ def parts(report: "Report") -> Iterator[RenderableType]:
         yield from (Text(as_text(line)) for line in _role_notes(name, role))
         if role.depths_after:
             yield _depths_table(name, role)
-    yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in report.settings.items()) or "as given"))
+    settings = [(name, value) for name, value in report.settings.items() if value or "models." not in name]
+    yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in settings) or "as given"))
     if len(report.front) > 1:
-        front = {f"trial {trial.number}": trial.evaluation for trial in report.front}
+        front = {trial.name: trial.evaluation for trial in report.front}
         yield methods_table(front, "Best score for each cost, on the validation problems")
+    yield from map(Text, _choice(report))
     if "tuned" in report.test:
         yield methods_table(report.test, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
         yield Text("\n".join(verdicts(report)))
@@ -52,12 +54,24 @@ def verdicts(report: "Report") -> Iterator[str]:
             few = not report.finding(name) and (gain.low or 0) * (gain.high or 0) > 0
             doubt = ", of which too few differ to be sure" if few else ""
             yield f"{subject} {finding}: {gain:+.2f} against {name}, paired on {gain.n} problems{doubt}."
-    if report.recommended != "tuned":
-        rival, tuned = report.test[report.recommended], report.test["tuned"]
-        yield (
-            f"Recommended: {report.recommended}, at {rival.tokens:,.0f} tokens a problem against the search's "
-            f"{tuned.tokens:,.0f}. These problems do not show that search pays."
+    if report.detectable_gain and not report.finding():
+        yield f"A test of this size is likely to miss a gain of less than {report.detectable_gain:.2f}."
+
+
+def _choice(report: "Report") -> Iterator[str]:
+    if found := report.evidence:
+        verdict = (
+            f"Trial {found.trial} is chosen. It" if found.holds else f"The untuned program stands. Trial {found.trial}"
         )
+        yield (
+            f"{verdict} gains {found.gain:+.2f} on {found.problems} problems, allowing for luck, and at least "
+            f"{found.low:+.2f} with 95% confidence. It had to be above {found.needed + 0:+.2f}"
+            + (", as it is cheaper." if found.needed else ".")
+        )
+    if report.recommended != "tuned":
+        rival = next((trial.evaluation for trial in report.baselines if trial.name == report.recommended), None)
+        figures = rival and f", which scores {rival.score.mean:.2f} in validation for {rival.tokens:,.0f} tokens"
+        yield f"Recommended: {report.recommended}{figures or ''}. These problems do not show that search pays."
 
 
 def _cascade_notes(report: "Report") -> Iterator[str]:

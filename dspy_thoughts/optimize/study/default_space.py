@@ -1,6 +1,6 @@
 """The values that a study tries unless told otherwise, and which settings matter beside which others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspy_thoughts.modules.base import Axes, SearchModule
@@ -39,11 +39,24 @@ FIRST_FOR_CHAINS: list[Axes] = [
     {"forks": [True], "branching": [2], "beam_width": [2]},
     {"use_evaluator": [True]},
 ]
+# The places in a turn of models. All but the first may be empty.
+MODEL_SLOTS = ("models.1", "models.2", "models.3")
 
 
 def first_changes(search: SearchModule) -> list[Axes]:
     """The values to try before the sampler takes over: for each trial, the first of each list that the space has."""
     return FIRST_FOR_CHAINS if search.settings.whole_chains else [CHEAPEST]
+
+
+def turn_of(names: Sequence[str]) -> dict[str, list[str | None]]:
+    """The changes that have a search sample from these models."""
+    return {slot: [name] for slot, name in zip(MODEL_SLOTS, [*names, None, None], strict=False)}
+
+
+def needs_new_replies(name: str, search: SearchModule) -> bool:
+    """Whether a trial with a new value of it can use few of the replies that are paid for."""
+    reshapes = search.settings.whole_chains and name in ("strategy", "forks", "branching", "max_depth")
+    return reshapes or name == "temperature" or name.endswith(".prompt")
 
 
 def asks_for_steps(chosen: Axes) -> bool:
@@ -70,6 +83,9 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
         return False
     if strategy == CHAINS and name in ("branching", "beam_width"):
         return settings["forks"] and settings["samples"] > 1
+    if name in MODEL_SLOTS[1:]:
+        place = MODEL_SLOTS.index(name)
+        return settings["samples"] > place and settings.get(MODEL_SLOTS[place - 1]) is not None
     if chosen_by_user:
         return True
     if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "rounds", "temperature"):
@@ -81,4 +97,6 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
             name, True
         )
     rivals = settings.get("samples", 2) > 1
-    return {"temperature": rivals, "keep": rivals, "threshold": settings.get("rounds", 1) > 0}.get(name, True)
+    return {"temperature": rivals, "keep": rivals, "lead": rivals, "threshold": settings.get("rounds", 1) > 0}.get(
+        name, True
+    )

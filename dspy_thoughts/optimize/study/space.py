@@ -1,7 +1,7 @@
 """What a study may vary: each search's settings, and each role's prompt and model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import product, zip_longest
+from itertools import combinations, product, zip_longest
 from typing import Any
 
 import dspy
@@ -13,7 +13,15 @@ from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.tuning import STRUCTURAL
 from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, same_fields, with_prompt
 from dspy_thoughts.optimize.prompts.step_demos import step_demos
-from dspy_thoughts.optimize.study.default_space import CASCADE, default_space, first_changes, matters
+from dspy_thoughts.optimize.study.default_space import (
+    CASCADE,
+    MODEL_SLOTS,
+    default_space,
+    first_changes,
+    matters,
+    needs_new_replies,
+    turn_of,
+)
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.scoring.values import model_of
@@ -21,7 +29,11 @@ from dspy_thoughts.search.settings import AB_MCTS
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
-"""A value by name: `beam_width`, `generator.prompt`, `evaluator.lm`, each after its search's path in a pipeline."""
+"""A value by name: `lead`, `generator.prompt`, `evaluator.lm`, `models.1`. In a pipeline, after its search's path."""
+
+
+# How many of the models that do best alone are tried together.
+MIXED = 4
 
 
 class Space:
@@ -33,6 +45,9 @@ class Space:
         self._prompts: dict[str, dict[str, Prompt]] = {}
         self._screenings: dict[str, tuple[CheapEvaluator, Calibration | None]] = {}
         self.models: dict[str, dspy.BaseLM] = {}
+        for path in self._searches:
+            if len(names := self._models_of(path)) > 1:
+                self._axes[path] |= {slot: names + [None] * bool(n) for n, slot in enumerate(MODEL_SLOTS)}
         # A name with a search's path is the more particular, so it comes last and wins.
         for name, values in sorted(chosen.items(), key=lambda item: item[0].count(".")):
             if isinstance(values, str) or not isinstance(values, Sequence) or not values:
@@ -57,7 +72,9 @@ class Space:
     @property
     def edition(self) -> str:
         """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
-        prompts = {role: [p.model_dump() for p in prompts.values()] for role, prompts in self._prompts.items()}
+        prompts = {
+            role: [p.model_dump(exclude={"problems"}) for p in own.values()] for role, own in self._prompts.items()
+        }
         screens = {path: [s.weights and s.weights.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
         return digest(prompts | screens)
 
@@ -111,13 +128,46 @@ class Space:
         points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
         return points[:1] + [point for point in points[1:] if point != self.nearest()]
 
+    def single_models(self) -> list[Point]:
+        """Each of a search's several models by itself."""
+        several = [path for path, axes in self._axes.items() if MODEL_SLOTS[0] in axes]
+        return [self.nearest({path: turn_of([name])}) for path in several for name in self._models_of(path)]
+
+    def mixes(self, singles: Sequence[tuple[Point, float]]) -> list[Point]:
+        """Pairs and threes of the first few of these single models, each with its cost. The cheaper come first."""
+        points = []
+        for path in self._searches:
+            first, second, _ = (within(path, slot) for slot in MODEL_SLOTS)
+            costs = {point[first]: cost for point, cost in singles if point.get(first) and not point.get(second)}
+            turns = [turn for size in (2, 3) for turn in combinations(list(costs)[:MIXED], size)]
+            points += [self.nearest({path: turn_of(sorted(turn, key=costs.__getitem__))}) for turn in turns]
+        return points
+
+    def nearest_to(self, point: Point) -> Point:
+        """For a point of another study."""
+        own = {path: {name: within(path, name) for name in axes} for path, axes in self._axes.items()}
+        return self.nearest({p: {n: [point[at]] for n, at in names.items() if at in point} for p, names in own.items()})
+
+    def paid_for(self, point: Point) -> Point:
+        """The point's values on the axes where another value needs new replies. The user's own axes are left out."""
+        return {
+            within(path, name): point.get(within(path, name), values[0])
+            for path, axes in self._axes.items()
+            for name, values in axes.items()
+            if needs_new_replies(name, self._searches[path]) and within(path, name) not in self._chosen
+        }
+
+    def prompts_at(self, point: Point) -> list[Prompt]:
+        return [own[point[f"{role}.prompt"]] for role, own in self._prompts.items() if f"{role}.prompt" in point]
+
     def nearest(self, changes: Mapping[str, Choices] | None = None) -> Point:
         """The student's settings, with any changes, as far as the space has them, and each role's best prompt."""
         wanted = {}
         for path, search in self._searches.items():
-            own = search.settings.model_dump()
+            turn = turn_of([self._name(lm) for lm in search.models])
+            own = search.settings.model_dump() | {slot: name for slot, [name] in turn.items()}
             for name, values in self._axes[path].items():
-                liked = [*(changes[path].get(name, []) if changes else []), *([own[name]] if name in own else [])]
+                liked = [*((changes or {}).get(path, {}).get(name, [])), *([own[name]] if name in own else [])]
                 wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
         return self.point(lambda name, _: wanted[name])
 
@@ -127,6 +177,8 @@ class Space:
         for path, student in self._searches.items():
             own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
             search = student.replace(**{name: value for name, value in own.items() if "." not in name})
+            if turn := [self.models[own[slot]] for slot in MODEL_SLOTS if own.get(slot)]:
+                search.models = turn
             search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
             for role in search.roles():
                 if model := own.get(f"{role}.lm"):
@@ -150,6 +202,9 @@ class Space:
                 search.tuning.screen = None
             built[path] = search
         return with_searches(self.student, built)
+
+    def _models_of(self, path: str) -> list[Any]:
+        return list(dict.fromkeys(map(self._name, self._searches[path].models)))
 
     def _homes(self, name: str) -> dict[str, str]:
         """By path, the searches that the name applies to, and what each calls it."""

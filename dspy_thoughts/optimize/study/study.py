@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import dspy
+import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
@@ -20,16 +22,23 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.store import MISSED_BEATS, POLL_SECONDS, Store
+from dspy_thoughts.optimize.study.ranges import as_params, suggest
+from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point, Space
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense
 
-RANDOM_TRIALS = 5
-# Problems between one look at the pruner, and at the cap, and the next.
+# Trials that have to be there before TPE takes over from chance. The first three are set points.
+STARTUP_TRIALS = 3
+# After this many, the study varies only what the replies that it has paid for can answer.
+RECORDING_TRIALS = 10
+# The fewest problems between one look at the pruner, and at the cap, and the next.
 BETWEEN_CHECKS = 4
 # After this many known points in a row, the space is taken to have no other.
 REPEATS = 12
-# Too little to outweigh any real difference in score, and enough to lead the sampler to the cheaper of equals.
-THRIFT = 1e-5
+# It leads the sampler to the cheaper of near equals: half the cost is worth 0.7 points.
+THRIFT = 0.01
+# Of what a cap leaves for the study, this much is kept to check its winner.
+CHOICE_SHARE = 0.2
 
 
 class _Unfinished(Exception):
@@ -42,6 +51,7 @@ class Goal:
     token_limit: int | None
     pareto: bool
     seed: int
+    orders: int = 1
 
 
 class Study:
@@ -53,15 +63,19 @@ class Study:
         space: Space,
         val: Sequence[dspy.Example],
         scorer: Scorer,
+        replay: Replay,
         store: Store,
         budget: TuningBudget,
         reserve: Reserve,
-        record: Callable[[Trial, dspy.Module], None],
+        record: Callable[[Trial], None],
+        earlier: Sequence[Point] = (),
     ) -> None:
         self._goal, self._space, self._val, self._scorer = goal, space, val, scorer
         self._store, self._budget, self._reserve, self._record = store, budget, reserve, record
+        self._replay, self._earlier = replay, earlier
         self._repeats = 0
         self._capped = False
+        self._for_choice = CHOICE_SHARE * np.maximum(np.nan_to_num(budget.left(), posinf=0) - reserve.amount(), 0)
 
     def run(self, cap: str) -> tuple[list[Trial], bool]:
         """The trials, which are the same for every worker, and whether the cap ended them."""
@@ -76,6 +90,8 @@ class Study:
             running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
             wanted = self._store.count(self._prefix) + len(running) < self._goal.trials
             if wanted and not self._capped and self._repeats < REPEATS:
+                if self._space.single_models() and not self._study.get_trials(False, [TrialState.WAITING]):
+                    self._store.once(f"mixes/{edition}", bool, self._enqueue_mixes)
                 with warnings.catch_warnings():
                     # The user did not choose a trial's settings. The winner's doubts are raised when it is tested.
                     warnings.filterwarnings("ignore", module=SearchModule.__module__)
@@ -94,11 +110,51 @@ class Study:
         directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
         where: dict[str, Any] = {"study_name": self._name, "storage": self._store.optuna}
         study = optuna.create_study(**where, directions=directions, load_if_exists=True)
+        study.set_user_attr("ranges", True)
         study.enqueue_trial({}, user_attrs={"untuned": True})
-        study.enqueue_trial(self._space.nearest(), user_attrs={"whole": True})
+        first, *others = list(map(self._space.nearest_to, self._earlier)) or [self._space.nearest()]
+        study.enqueue_trial(as_params(first), user_attrs={"whole": True, "set": True})
+        if self._earlier or self._space.single_models():
+            for point in others if self._earlier else self._space.single_models():
+                study.enqueue_trial(as_params(point), user_attrs={"set": True})
+            return True
         for point in self._space.first_points():
-            study.enqueue_trial(point)
+            study.enqueue_trial(as_params(point), user_attrs={"set": True})
+            study.enqueue_trial({})  # The sampler's turn
         return True
+
+    def _enqueue_mixes(self) -> bool:
+        """Once each model has been tried alone. A pruned trial is judged by the problems that it had."""
+        untuned, *trials = self.trials()
+        costs = {trial.number: expense(trial.evaluation)[0] or trial.evaluation.tokens for trial in trials}
+
+        def merit(trial: Trial) -> float:
+            gain = fmean(a - b for a, b in zip(trial.evaluation.scores, untuned.evaluation.scores, strict=False))
+            return _merit(gain, costs[trial.number])
+
+        ranked = [(trial.point, costs[trial.number]) for trial in sorted(trials, key=merit, reverse=True)]
+        for point in self._space.mixes(ranked) + self._space.first_points():
+            self._study.enqueue_trial(as_params(point), user_attrs={"set": True})
+        return True
+
+    def _chooser(self, trial: optuna.Trial) -> Callable[[str, list[Any]], Any]:
+        held: Point = {}
+        if not trial.user_attrs.get("set") and (self._earlier or self._store.count(self._prefix) >= RECORDING_TRIALS):
+            held = self._store.once(f"held/{self._prefix}", Point, self._best_paid_for)
+        has_ranges = self._study.user_attrs.get("ranges")
+
+        def choose(name: str, values: list[Any]) -> Any:
+            if name in held or has_ranges:
+                return held[name] if name in held else suggest(trial, name, values)
+            # A study that was begun with choices alone goes on with those that it has.
+            known = (t.distributions[name] for t in self._study.get_trials(deepcopy=False) if name in t.distributions)
+            return trial.suggest_categorical(name, getattr(next(known, None), "choices", values))
+
+        return choose
+
+    def _best_paid_for(self) -> Point:
+        best = best_trial([trial for trial in self.trials() if trial.point], self._goal.token_limit)
+        return self._space.paid_for(best.point if best else {})
 
     def _objective(self, trial: optuna.Trial) -> float | tuple[float, float]:
         # A seed for each trial, so that neither a resumed study nor a second worker draws the first points again.
@@ -106,9 +162,9 @@ class Study:
             (self._goal.seed * 10_007 + trial.number) % 2**32,
             trial.number + 1 if self._repeats > 1 else 0,
         )
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(RANDOM_TRIALS, random_for))
+        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(STARTUP_TRIALS, random_for))
         try:
-            point = {} if trial.user_attrs.get("untuned") else self._space.point(trial.suggest_categorical)
+            point = {} if trial.user_attrs.get("untuned") else self._space.point(self._chooser(trial))
             found = self._try(trial, point)
         except optuna.TrialPruned:
             self._repeats += 1
@@ -125,7 +181,7 @@ class Study:
         if found.pruned:
             raise optuna.TrialPruned
         score, (dollars, tokens) = found.evaluation.score.mean, expense(found.evaluation)
-        return (score, dollars or tokens) if self._goal.pareto else score - THRIFT * math.log1p(tokens)
+        return (score, dollars or tokens) if self._goal.pareto else _merit(score, dollars or tokens)
 
     def _try(self, trial: optuna.Trial, point: Point) -> Trial:
         """The point's result, which is paid for once, whichever trial or worker comes to it."""
@@ -147,20 +203,20 @@ class Study:
     def _evaluate(self, trial: optuna.Trial, point: Point, program: dspy.Module, stage: str) -> Trial:
         val, results = self._val, list[Result]()
         prunable = bool(point) and not trial.user_attrs.get("whole")
-        step = BETWEEN_CHECKS if self._budget.is_capped or (prunable and not self._goal.pareto) else len(val)
         if (
             self._budget.is_capped
             and len(known := self.trials()) > 1
             and (best := best_trial(known, self._goal.token_limit))
         ):
-            self._reserve.costs["tuned"] = cost_of(best.evaluation)
+            self._reserve.costs["tuned"] = cost_of(best.evaluation.results)
         while len(results) < len(val) and not (results and prunable and self._is_behind(trial, results)):
             self._scorer.progress(stage, start := len(results), len(val))
+            step = max(BETWEEN_CHECKS, start // 2) if prunable and not self._goal.pareto else len(val)
+            step = BETWEEN_CHECKS if self._budget.is_capped else step
             # Should this trial win, its test has to be paid for.
-            with self._budget.share(
-                "The study", keep=self._reserve.amount(cost_of(Evaluation.of(results)) if results else None)
-            ):
-                results += self._scorer.evaluate(program, val[start : start + step]).results
+            keep = self._reserve.amount(cost_of(results) if results else None)
+            with self._budget.share("The study", keep=keep + self._for_choice * prunable):
+                results += self._replay.results(program, val[start : start + step])
             if len(results) == start:
                 raise _Unfinished
             for index in range(start, 0 if self._goal.pareto else len(results)):
@@ -170,8 +226,8 @@ class Study:
         )
         if not point:
             found.in_space = self._space.holds_student
-            self._reserve.costs["untuned"] = cost_of(found.evaluation)
-        self._record(found, program)
+            self._reserve.costs["untuned"] = cost_of(results)
+        self._record(found)
         return found
 
     def _is_behind(self, trial: optuna.Trial, results: list[Result]) -> bool:
@@ -189,6 +245,10 @@ class Study:
         grace = timedelta(seconds=MISSED_BEATS * self._store.heartbeat)
         young = trial.datetime_start is not None and datetime.now() - trial.datetime_start < grace
         return trial.state == TrialState.RUNNING and (young or "point" in trial.user_attrs)
+
+
+def _merit(score: float, cost: float) -> float:
+    return score - THRIFT * math.log(cost or 1)
 
 
 @contextmanager

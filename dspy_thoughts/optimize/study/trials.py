@@ -8,19 +8,26 @@ from typing import Any
 from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.search.stored import DefaultsForNewFields
 
 
-class Trial(BaseModel):
+class Trial(DefaultsForNewFields, BaseModel):
     """One point of the study, on the validation problems. A pruned trial stopped before the last of them."""
 
     number: int
-    """Optuna's, so a repeated or retried point leaves a gap."""
+    """Optuna's, so a repeated or retried point leaves a gap. A baseline's is below 0."""
     point: dict[str, Any]
     """What it changed in the student: settings, `ROLE.prompt` and `ROLE.lm`. Empty for the untuned program."""
     pruned: bool
     in_space: bool = True
     """False for an untuned program that lies outside the user's `space`, and so cannot be chosen."""
     evaluation: Evaluation
+    baseline: str | None = None
+    """Its name, if this is no point of the study but a baseline, on the same problems."""
+
+    @property
+    def name(self) -> str:
+        return self.baseline or f"trial {self.number}"
 
 
 def expense(evaluation: Evaluation) -> tuple[float, float]:
@@ -28,15 +35,18 @@ def expense(evaluation: Evaluation) -> tuple[float, float]:
     return evaluation.cost or 0.0, evaluation.tokens
 
 
+def eligible(trials: Sequence[Trial], token_limit: float | None = None) -> list[Trial]:
+    finished = [trial for trial in trials if trial.in_space and not trial.pruned]
+    return [trial for trial in finished if token_limit is None or trial.evaluation.tokens <= token_limit]
+
+
 def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Trial | None:
     """The cheapest trial within one standard error of the highest score, paired by problem, within the limit.
 
     On a few validation problems the top score is often luck, and would be paid for at every call ever after.
     """
-    trials = [trial for trial in trials if trial.in_space]
-    finished = [trial for trial in trials if not trial.pruned]
-    if not (finished := [trial for trial in finished if token_limit is None or trial.evaluation.tokens <= token_limit]):
-        return min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
+    if not (finished := eligible(trials, token_limit)):
+        return min((trial for trial in trials if trial.in_space), key=lambda t: t.evaluation.tokens, default=None)
     top = max(finished, key=lambda trial: (round(trial.evaluation.score.mean, 9), -trial.evaluation.tokens))
 
     def is_close(trial: Trial) -> bool:
@@ -50,7 +60,7 @@ def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Tri
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
     """The finished trials that no other beats in both score and cost, cheapest first."""
     front: list[Trial] = []
-    for trial in _cheapest_first([trial for trial in trials if trial.in_space and not trial.pruned]):
+    for trial in _cheapest_first(eligible(trials)):
         if not front or trial.evaluation.score.mean > front[-1].evaluation.score.mean + 1e-9:
             front.append(trial)
     return front

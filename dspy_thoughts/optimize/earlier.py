@@ -1,0 +1,71 @@
+"""A finished tuning, read back from its MLflow run: to pick another of its programs, or to go on from it."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+import dspy
+
+from dspy_thoughts.data.examples import problem_id
+from dspy_thoughts.data.splits import Splits
+from dspy_thoughts.lm.dspy_internals import Responses
+from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.modules.saving.files import write_whole
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, Wording
+from dspy_thoughts.optimize.report.artifacts import LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
+from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.study.space import Point
+from dspy_thoughts.optimize.study.trials import eligible
+from dspy_thoughts.tracking.records import TuningFiles
+
+
+class EarlierRun:
+    def __init__(self, run: str) -> None:
+        self._files = TuningFiles(run)
+        self.id, self.name = self._files.id, self._files.name
+        self.report = Report.model_validate_json(self._files.read(REPORT) or b"{}")
+
+    def save_program(self, name: str, path: Path) -> None:
+        """That of a trial or a method of the test, with any weights beside it."""
+        program = self._files.read_of_child(name, PROGRAM)
+        for file in self._files.names():
+            if file.endswith(".safetensors") and file.encode() in program:
+                write_whole(path.with_name(file), self._files.read(file) or b"")
+        write_whole(path, program)
+
+    def points(self) -> list[Point]:
+        """Those of its finished trials: the one that it chose, and then the others, best first."""
+        chosen, trials = self.report.best_trial, [trial for trial in eligible(self.report.trials) if trial.point]
+        return [t.point for t in sorted(trials, key=lambda t: (t.number != chosen, -t.evaluation.score.mean))]
+
+    def replies(self) -> dict[str, Responses]:
+        return unpacked(file) if (file := self._files.read(REPLIES)) else {}
+
+    @cached_property
+    def learnt(self) -> Learnt:
+        return Learnt.model_validate_json(self._files.read(LEARNT) or b"{}")
+
+    def roles_for(self, student: dspy.Module) -> dict[str, CompiledRole]:
+        """By `PATH.ROLE`. A run of the first release has only the prompts of its tuned program."""
+        saved, found = json.loads(self._files.read(PROGRAM) or b"{}"), {}
+        for path, search in searches_in(student).items():
+            for role in search.roles():
+                name, predictors = within(path, role), getattr(search, role).predictors()
+                if name in self.learnt.roles:
+                    found[name] = self.learnt.roles[name]
+                elif (own := self.report.roles.get(name)) and own.prompt != UNTUNED and name in saved:
+                    found[name] = CompiledRole(finalists=[Prompt(name=own.prompt, wordings=[Wording(**saved[name])])])
+                for prompt in found[name].finalists if name in found else ():
+                    sizes = [len(wording.signature["fields"]) for wording in prompt.wordings]
+                    if sizes != [len(predictor.signature.fields) for predictor in predictors]:
+                        raise ValueError(f"The run {self.name} tuned a program whose {name} has other fields.")
+        return found
+
+    def check_unseen(self, data: Splits) -> None:
+        """Its prompts and settings must not be judged on problems that they came from."""
+        trained = set(self.learnt.train)
+        validated = {result.problem_id for trial in self.report.trials for result in trial.evaluation.results}
+        for name, examples, seen in ("validation", data.val, trained), ("test", data.test, trained | validated):
+            if count := len(seen.intersection(map(problem_id, examples))):
+                raise ValueError(f"The run {self.name} was tuned on {count} of these {name} problems. Keep its splits.")
