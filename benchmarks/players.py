@@ -3,7 +3,7 @@
 import json
 import re
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import dspy
 
@@ -284,19 +284,24 @@ def calculates(error=0.0, error_with_demos=None):
     """Adds a question's numbers with the tool `add`, as a search's generator or as `dspy.ReAct`. It may slip."""
 
     def script(call):
-        rate = error_with_demos if call.demos and error_with_demos is not None else error
-        terms, slip = numbers(call.field("Question")), (call.rng.random() < rate) * call.rng.randint(1, 5)
-        seen = [int(n) for n in re.findall(r"(?:Observation:|observation_\d+\W+)\s*(-?\d+)", call.text)]
-        total, left = (seen or terms)[-1 if seen else 0], terms[len(seen) + 1 :]
-        if call.role == "evaluator":
-            return 0.9 if total in accumulate(terms) else 0.1
-        if "Next tool name" in call.system:
-            tool, arguments = ("add", {"a": total, "b": left[0] + slip}) if left else ("finish", {})
-            return f"Next thought: Add.\nNext tool name: {tool}\nNext tool args: {json.dumps(arguments)}"
-        if call.role == "reflector":
-            return "A term was miscopied."
+        *demos, turns = "\n".join([*chain(*call.demos), call.text]).split("<question>\n")
+        is_react = "<tool_calls>" in call.system
+        rate = error_with_demos if (demos[1:] if is_react else call.demos) and error_with_demos is not None else error
+        terms = numbers(turns.partition("<")[0] if is_react else call.field("Question"))
+        seen = [int(n) for n in re.findall(r'(?:Observation: |"value": ")(-?\d+)', turns if is_react else call.text)]
+        total, left = seen[-1] if seen else terms[0], terms[len(seen) + 1 :]
+        term = left and left[0] + (call.rng.random() < rate) * call.rng.randint(1, 5)
+        if is_react:
+            action = (
+                {"name": "add", "args": {"a": total, "b": term}}
+                if left
+                else {"name": "submit", "args": {"answer": total}}
+            )
+            return f"<next_thought>Add.</next_thought>\n<tool_calls>{json.dumps({'tool_calls': [action]})}</tool_calls>"
+        if call.role in ("evaluator", "reflector"):
+            return "A term was miscopied." if call.role == "reflector" else 0.9 if total in accumulate(terms) else 0.1
         if "'Action:'" not in call.system:
             return _whole(call, "Answer", total, "Done.")
-        return f"Thought: Add.\nAction: add(a={total}, b={left[0] + slip})" if left else f"Answer: {total}"
+        return f"Thought: Add.\nAction: add(a={total}, b={term})" if left else f"Answer: {total}"
 
     return script

@@ -35,9 +35,8 @@ def measure():
 
 def main():
     seconds, asked, made = map(median, zip(*(measure() for _ in range(RUNS)), strict=True))
-    print(
-        f"{asked} calls asked for, {made} made, in {seconds:.3f} s: {seconds / (LEVELS * SECONDS):.2f} times the critical path."
-    )
+    ratio = seconds / (LEVELS * SECONDS)
+    print(f"{asked} calls asked for, {made} made, in {seconds:.3f} s: {ratio:.2f} times the critical path.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from dspy_thoughts.lm.dspy_internals import in_prompts_names
 from dspy_thoughts.lm.reading import (
     BULLET,
     NUMBER,
@@ -62,7 +63,7 @@ class CompactAdapter(dspy.Adapter):
 
     def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
         turns = []
-        for demo in demos:
+        for demo in (in_prompts_names(signature, demo) for demo in demos):
             if all(name in demo for name in signature.output_fields):
                 turns.append(user_message(_write(signature.input_fields, demo)))
                 turns.append(Message.assistant(_write(signature.output_fields, demo)))

@@ -33,6 +33,7 @@ __all__ = [
     "Responses",
     "default_instructions",
     "has_inputs",
+    "in_prompts_names",
     "response_from_dict",
     "response_text",
     "response_to_dict",
@@ -155,3 +156,9 @@ def thinking_beside(request: Request) -> int:
 
 def has_inputs(example: dspy.Example) -> bool:
     return example._input_keys is not None
+
+
+def in_prompts_names(signature: Any, demo: Any) -> dict[str, Any]:
+    """The demo under the signature's names. In a prompt, `dspy.ChainOfThought` calls its reasoning a plan."""
+    names = {field.json_schema_extra.get("__dspy_reasoning_field"): name for name, field in signature.fields.items()}
+    return {names.get(name, name): value for name, value in demo.items()}

@@ -36,16 +36,15 @@ ADAPTERS = {
 
 
 def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None, signature: Any = None) -> Any:
-    if settings.adapter != "auto":
-        return ADAPTERS[settings.adapter]
     if getattr(configured, "use_json_adapter_fallback", False):
         configured = copy(configured)
         configured.use_json_adapter_fallback = False
-    if configured or not (lm and is_local(lm)):
-        return configured or ADAPTERS["xml"]
+    chosen = ADAPTERS.get(settings.adapter) or configured or ADAPTERS["compact" if lm and is_local(lm) else "xml"]
     # The compact adapter has no form for the turns of DSPy's agents.
-    calls_tools = signature and any(field.annotation is dspy.ToolCalls for field in signature.output_fields.values())
-    return ADAPTERS["xml" if calls_tools else "compact"]
+    if type(chosen) is CompactAdapter and signature:
+        calls_tools = any(field.annotation is dspy.ToolCalls for field in signature.output_fields.values())
+        return ADAPTERS["xml"] if calls_tools else chosen
+    return chosen
 
 
 def is_built_in(adapter: Any) -> bool:

@@ -6,9 +6,9 @@ import threading
 import time
 from contextlib import contextmanager
 
-import httpx
 import openai
 import pytest
+import requests
 import uvicorn
 from dspy.lm15 import AuthError
 
@@ -73,14 +73,14 @@ def test_a_request_can_lower_its_caps_and_cannot_raise_them(url):
 
 
 def test_the_typed_route_checks_its_inputs(url):
-    good, bad = (httpx.post(f"{url}/search", json={"inputs": {name: "1 + 2"}}) for name in ("question", "query"))
+    good, bad = (requests.post(f"{url}/search", json={"inputs": {name: "1 + 2"}}) for name in ("question", "query"))
     assert good.json()["outputs"] == {"answer": 3}
     assert bad.status_code == 400 and "query" in bad.json()["error"]["message"]
 
 
 def test_a_large_body_and_a_foreign_host_name_are_refused(url):
-    assert httpx.post(f"{url}/search", json={"inputs": {"question": "1" * 20_000}}).status_code == 413
-    assert httpx.get(f"{url}/models", headers={"Host": "other.example"}).status_code == 403
+    assert requests.post(f"{url}/search", json={"inputs": {"question": "1" * 20_000}}).status_code == 413
+    assert requests.get(f"{url}/models", headers={"Host": "other.example"}).status_code == 403
 
 
 def test_200_clients_at_once_each_get_their_own_answer(url):
@@ -115,8 +115,8 @@ def test_the_search_is_cancelled_when_its_client_leaves(stream):
     program = build(dt.SelfConsistency, SUM, adds_up(0), delay=0.1, samples=400, concurrency=1)
     body = {"messages": [{"role": "user", "content": "1 + 2"}], "stream": stream}
     with serving(program, at_once=1, waiting=0) as url:
-        with pytest.raises(httpx.ReadTimeout):
-            httpx.post(f"{url}/chat/completions", json=body, timeout=1)
-        while httpx.post(f"{url}/chat/completions", json=body | {"budget": {"calls": 1}}).status_code == 429:
+        with pytest.raises(requests.ReadTimeout):
+            requests.post(f"{url}/chat/completions", json=body, timeout=1)
+        while requests.post(f"{url}/chat/completions", json=body | {"budget": {"calls": 1}}).status_code == 429:
             time.sleep(0.05)
     assert len(program.lm.engine.calls) < 200

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_thoughts import CompactAdapter
+from scripted import scripted
 
 adapter = CompactAdapter()
 
@@ -62,3 +63,11 @@ def test_lists_read_back_as_they_were_written(words, numbers):
     demo = {"question": "?", "words": words, "numbers": numbers}
     written = adapter.format(signature, [demo], {"question": "?"}).messages[1].parts[0].text
     assert adapter.parse(signature, written) == {"words": words, "numbers": numbers}
+
+
+def test_the_demos_of_dspys_chain_of_thought_are_shown():
+    lm, chain = scripted(lambda call: "Plan: Add.\nAnswer: 4"), dspy.ChainOfThought("question -> answer")
+    chain.predict.demos = [dspy.Example(question="1 + 1", reasoning="Double it.", answer="2")]
+    with dspy.context(lm=lm, adapter=CompactAdapter()):
+        chain(question="2 + 2")
+    assert lm.engine.calls[0].demos == [("1 + 1", "Plan: Double it.\nAnswer: 2")]

@@ -39,7 +39,7 @@ def test_every_strategy_works_on_actions(settings):
 
 
 def test_the_evaluator_and_the_views_show_observations():
-    tree = build(dt.TreeOfThoughts, SUM, calculates(0.5), tools=[add], strategy="beam", branching=4)
+    tree = build(dt.TreeOfThoughts, SUM, calculates(0.5), tools=[add], strategy="beam", branching=9)
     search = tree(question="1000 + 234 + 3").search
     judged = [call.text.partition("Candidate:")[2] for call in tree.lm.engine.calls if call.role == "evaluator"]
     assert any("Observation: 1234" in text for text in judged) and "1234" in str(search)
@@ -111,8 +111,9 @@ def test_a_deferred_tool_runs_only_on_the_winning_path_and_never_in_a_tuning(str
     def script(call):
         if call.role == "evaluator":
             return 0.5
-        if "Next tool name" in call.system:
-            return 'Next thought: Pay.\nNext tool name: pay\nNext tool args: {"amount": 1}'
+        if "<tool_calls>" in call.system:
+            calls = '{"tool_calls": [{"name": "pay", "args": {"amount": 1}}]}'
+            return f"<next_thought>Pay.</next_thought>\n<tool_calls>{calls}</tool_calls>"
         if "'Action:'" in call.system and "Observation:" not in call.text:
             return f"pay(amount={call.rng.randint(1, 999)})"
         return "Reasoning: Paid.\nAnswer: done" if "Reasoning:" in call.system else "Answer: done"
@@ -158,6 +159,8 @@ def test_a_tasks_async_steps_run_at_once():
 
         def solved(self, state):
             return bool(state)
+
+        done = solved
 
         def answer(self, state):
             return "met"

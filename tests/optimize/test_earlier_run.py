@@ -50,12 +50,12 @@ def test_another_model_gets_the_prompts_and_new_calibrations(tuning):
     (other := tuning[0].deepcopy()).lm = scripted(adds_up(0.6, 0.3))
     report = TUNER.compile(other, trainset=sums(60), start=tuning[1].report.run_id).report
     first = report.program(report.trials[1])
-    assert first.generator.demos == tuning[1].generator.demos and first.tuning.model.name == other.lm.model
+    assert first.generator.demos == tuning[1].generator.demos and first.tuning.model.model == other.lm.model
     assert first.tuning.confidence.fingerprint != tuning[1].tuning.confidence.fingerprint
 
 
 def test_problems_that_the_run_learnt_from_cannot_be_tested_on(tuning):
-    with pytest.raises(ValueError, match="was tuned on .* of these test problems"):
+    with pytest.raises(ValueError, match=r"was tuned on \d+ of these test problems"):
         TUNER.compile(tuning[0], trainset=sums(110)[60:], testset=sums(60), start=tuning[1].report.run_id)
 
 

@@ -68,9 +68,9 @@ def test_the_tuner_picks_the_models_for_dollars(workdir, tmp_path):
     def stubborn(call):
         return f"Reasoning: Add.\nAnswer: {sum(numbers(call.field('Question'))) + 1}"
 
-    wrong, dear, cheap = models = [scripted(stubborn), scripted(adds_up(0)), scripted(adds_up(0))]
+    _, dear, cheap = models = [scripted(stubborn), scripted(adds_up(0)), scripted(adds_up(0))]
     for lm, price in zip(models, (1, 50, 2), strict=True):
-        dt.set_price(lm.model, price, price)
+        dt.set_price(lm.model, prompt=price, reply=price)
     student = dt.SelfConsistency(SUM, models=models, lead=2, adapter="compact")
     tuned = dt.ThoughtTuner(trials=8, candidates=0, baselines=False).compile(student, trainset=sums(130))
     assert set(tuned.models) == {cheap} and "by model" in " ".join(str(tuned.report).split())

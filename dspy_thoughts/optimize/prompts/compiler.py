@@ -192,7 +192,7 @@ class RoleCompiler:
         yield from (prompt.model_copy(update={"calibrations": []}) for prompt in earlier)
         if earlier and not self.recipe.teleprompters.get(name):
             return
-        yield Prompt.of("no-demos", role.reset_copy())
+        yield Prompt.of("no-demos", role).with_demos(0)
         if choices := self.recipe.teleprompters.get(name):
             # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
             start, labels = (earlier[0].on(role), [earlier[0].name]) if earlier else (role, [])
