@@ -53,7 +53,7 @@ def true_gain(seed, rows, shift):
     student = build(SelfConsistency, "question -> answer: int", script, concurrency=1, **SETTINGS)
     tuned = ThoughtTuner(baselines=False, seed=seed).compile(student, trainset=train, valset=val, testset=problems[-2:])
     found = truth(shift * bool(tuned.generator.demos), tuned.settings.samples, tuned.settings.lead)
-    return found - truth(0.0, *SETTINGS.values())
+    return found - truth(0.0, *SETTINGS.values()), bool(tuned.generator.demos)
 
 
 def shift_for(gain):
@@ -67,10 +67,10 @@ def main(case: str, rows: Annotated[list[int], typer.Option()], seeds: int = 100
     os.environ["MLFLOW_TRACKING_URI"] = "none://"  # No store takes this, so the tunings go on without their records.
     shift = shift_for(GAINS[case])
     for size in rows:
-        gains = np.array([true_gain(seed, size, shift) for seed in range(seeds)])
+        gains, has_demos = np.array([true_gain(seed, size, shift) for seed in range(seeds)]).T
         print(
             f"{case}, {size} rows, {seeds} seeds: worse by over 2 points in {sum(gains < -0.02)}, "
-            f"better by over 10 in {sum(gains > 0.1)}, and {gains.mean():+.3f} on average.",
+            f"with the demos in {has_demos.sum():.0f}, better by over 10 in {sum(gains > 0.1)}, and {gains.mean():+.3f} on average.",
             flush=True,
         )
 

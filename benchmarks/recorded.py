@@ -31,6 +31,8 @@ from dspy_thoughts.runtime.requests import request_options
 from dspy_thoughts.search.settings import Settings
 
 VOTE, FOLDS, TUNING_ORDER = 16, 5, "tuning"
+# The fewer the problems, the more orders the tuner replays.
+RUNS_A_TRIAL = 200
 OPTIONS = {"adapter": "compact", "concurrency": 1}
 # The recordings have one temperature, and the vote is to stop early.
 SPACE = {"temperature": [0.8], "samples": range(4, VOTE + 1, 2), "lead": range(2, 7)}
@@ -62,10 +64,12 @@ class Recording:
 
 
 def tuned_on(rows, recordings, trials):
-    """No prompt can change a recording, so all but four of the problems validate. The real test is the fold."""
+    """No prompt can change a recording, so every problem validates. The other sets have to exist, and decide nothing."""
     student = dt.SelfConsistency("question -> answer", samples=VOTE, models=[one.lm for one in recordings], **OPTIONS)
-    tuner = dt.ThoughtTuner(trials=trials, candidates=0, baselines=False, space=SPACE)
-    return tuner.compile(student, trainset=rows[:2], testset=rows[2:4], valset=rows[4:])
+    orders = min(max(RUNS_A_TRIAL // len(rows), 3), VOTE // 2)
+    tuner = dt.ThoughtTuner(trials=trials, orders=orders, candidates=0, baselines=False, space=SPACE)
+    spare = [row | {"question": f"{row['question']} again"} for row in rows[:4]]
+    return tuner.compile(student, trainset=spare[:2], testset=spare[2:], valset=rows)
 
 
 def measure(recordings, orders, trials):

@@ -107,11 +107,12 @@ class TuningRun:
     def _unseen(self, trial: Trial) -> list[dspy.Example]:
         """The training problems that nothing in the trial's program has learnt from."""
         learnt = [prompt.problems for prompt in self._space.prompts_at(trial.point)]
-        screens = [search.tuning.screen for search in searches_in(self._space.program(trial.point)).values()]
-        if None in learnt or any(screen and screen.weights for screen in screens):
+        if None in learnt:
             return []
-        seen = {id for problems in learnt for id in problems or ()}
-        return [example for example in self._plan.data.train if problem_id(example) not in seen][:MOST_UNSEEN]
+        seen, train = {id for problems in learnt for id in problems or ()}, self._plan.data.train
+        if any(search.tuning.screen for search in searches_in(self._space.program(trial.point)).values()):
+            train = train[getattr(self._plan.cheap, "problems", 0) :]
+        return [example for example in train if problem_id(example) not in seen][:MOST_UNSEEN]
 
     def _gaps_on_unseen(self, trial: Trial) -> list[float]:
         examples, gaps = self._unseen(trial), list[float]()

@@ -115,7 +115,7 @@ def test_the_search_is_cancelled_when_its_client_leaves(stream):
     program = build(dt.SelfConsistency, SUM, adds_up(0), delay=0.1, samples=400, concurrency=1)
     body = {"messages": [{"role": "user", "content": "1 + 2"}], "stream": stream}
     with serving(program, at_once=1, waiting=0) as url:
-        with pytest.raises(requests.ReadTimeout):
+        with pytest.raises(requests.RequestException, match="timed out"):
             requests.post(f"{url}/chat/completions", json=body, timeout=1)
         while requests.post(f"{url}/chat/completions", json=body | {"budget": {"calls": 1}}).status_code == 429:
             time.sleep(0.05)

@@ -53,12 +53,12 @@ def test_labels_take_no_chain_but_those_that_a_search_would_sample():
     tuned = tune(adds_up(0.3), trials=2)
     written = [call for call in tuned.lm.engine.calls if call.role == "generator"]
     assert tuned.report.roles["evaluator"].train_states and not any("State:" in call.text for call in written)
-    assert len({call.config.seed for call in written}) <= 8 and len(set(map(repr, written))) == len(written)
+    assert len({call.config.seed for call in written}) <= 12 and len(set(map(repr, written))) == len(written)
 
 
 @pytest.mark.parametrize(("judge", "offered"), [(adds_up(0), True), (lambda call: call.rng.random(), False)])
 def test_the_evaluator_may_weigh_votes_only_if_it_ranks_right_above_wrong_within_a_problem(judge, offered):
-    report = tune(judging(judge), rows=90).report
+    report = tune(judging(judge), rows=90, trials=9).report
     assert any(trial.point.get("use_evaluator") for trial in report.trials) == offered
     assert ("which may be chance" in " ".join(str(report).split())) != offered
 

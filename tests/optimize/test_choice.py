@@ -76,4 +76,4 @@ def test_demos_that_help_only_on_the_validation_problems_are_not_returned(workdi
 
 
 def test_a_clear_gain_is_found_on_a_model_whose_truth_is_known(workdir):
-    assert choices.true_gain(0, 60, shift=3) > 0.3
+    assert choices.true_gain(0, 60, shift=3)[0] > 0.3

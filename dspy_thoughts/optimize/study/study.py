@@ -22,6 +22,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.store import MISSED_BEATS, POLL_SECONDS, Store
+from dspy_thoughts.optimize.study.pruner import PairedPruner
 from dspy_thoughts.optimize.study.ranges import as_params, suggest
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point, Space
@@ -83,8 +84,7 @@ class Study:
         is_first = self._store.once("edition", str, lambda: edition) == edition
         self._name, self._prefix = self._store.study + ("" if is_first else f"-{edition}"), f"trial/{edition}/"
         self._store.once(f"study/{edition}", bool, self._create)
-        pruner = optuna.pruners.WilcoxonPruner()
-        self._study = optuna.load_study(study_name=self._name, storage=self._store.optuna, pruner=pruner)
+        self._study = optuna.load_study(study_name=self._name, storage=self._store.optuna, pruner=PairedPruner())
         while not self._store.count(closed):
             optuna.storages.fail_stale_trials(self._study)
             running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
