@@ -70,7 +70,8 @@ def main(case: str, rows: Annotated[list[int], typer.Option()], seeds: int = 100
         gains, has_demos = np.array([true_gain(seed, size, shift) for seed in range(seeds)]).T
         print(
             f"{case}, {size} rows, {seeds} seeds: worse by over 2 points in {sum(gains < -0.02)}, "
-            f"with the demos in {has_demos.sum():.0f}, better by over 10 in {sum(gains > 0.1)}, and {gains.mean():+.3f} on average.",
+            f"with the demos in {has_demos.sum():.0f}, better by over 10 in {sum(gains > 0.1)}, "
+            f"and {gains.mean():+.3f} on average.",
             flush=True,
         )
 

@@ -30,9 +30,9 @@ from dspy_thoughts.eval.tables import table
 from dspy_thoughts.runtime.requests import request_options
 from dspy_thoughts.search.settings import Settings
 
-VOTE, FOLDS, TUNING_ORDER = 16, 5, "tuning"
-# The fewer the problems, the more orders the tuner replays.
-RUNS_A_TRIAL = 200
+VOTE, FOLDS = 16, 5
+# The choice of the best model sees many draws of each problem's samples. So does the tuner, up to this many rows.
+TUNING_ROWS = 200
 OPTIONS = {"adapter": "compact", "concurrency": 1}
 # The recordings have one temperature, and the vote is to stop early.
 SPACE = {"temperature": [0.8], "samples": range(4, VOTE + 1, 2), "lead": range(2, 7)}
@@ -64,10 +64,9 @@ class Recording:
 
 
 def tuned_on(rows, recordings, trials):
-    """No prompt can change a recording, so every problem validates. The other sets have to exist, and decide nothing."""
+    """No prompt can change a recording, so every problem validates. The other sets decide nothing."""
     student = dt.SelfConsistency("question -> answer", samples=VOTE, models=[one.lm for one in recordings], **OPTIONS)
-    orders = min(max(RUNS_A_TRIAL // len(rows), 3), VOTE // 2)
-    tuner = dt.ThoughtTuner(trials=trials, orders=orders, candidates=0, baselines=False, space=SPACE)
+    tuner = dt.ThoughtTuner(trials=trials, candidates=0, baselines=False, space=SPACE)
     spare = [row | {"question": f"{row['question']} again"} for row in rows[:4]]
     return tuner.compile(student, trainset=spare[:2], testset=spare[2:], valset=rows)
 
@@ -86,7 +85,8 @@ def measure(recordings, orders, trials):
         others = [problem for problem in problems if problem not in held_out]
         best = max(recordings, key=lambda one: fmean(votes[one][problem] for problem in others))
         vote = dt.SelfConsistency("question -> answer", samples=VOTE, lm=best.lm, **OPTIONS)
-        tuned = tuned_on(rows(others, TUNING_ORDER), recordings, trials)
+        draws = [f"tuning-{n}" if n else "tuning" for n in range(max(1, TUNING_ROWS // len(others)))]
+        tuned = tuned_on([row for draw in draws for row in rows(others, draw)], recordings, trials)
         plans.append(
             {"models": [lm.model for lm in tuned.models], **tuned.settings.model_dump(include={"lead", "samples"})}
         )

@@ -170,8 +170,13 @@ class SearchModule(dspy.Module, Generic[S]):
         return None, None
 
     def typical_calls(self, inputs: Values, share: float) -> float:
-        """For a forecast, in which a search that may stop early makes `share` of the calls that it could."""
-        return max(1, (self.worst_case_calls(**inputs) or 100) * share)
+        """For a forecast, in which a search that may stop early makes `share` of the calls that it could.
+
+        Where its settings set no bound, it is the cap.
+        """
+        if (most := self.most_calls(inputs and self.with_defaults(inputs))) is None:
+            return self.budget.calls or DEFAULT_BUDGET.calls or 0
+        return max(1, min(most, self.budget.calls or most) * share)
 
     def most_calls(self, inputs: Values) -> int | None:
         """What the settings allow if each role is one call, or None if they set no bound."""

@@ -8,6 +8,7 @@ from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.selection.votes import typical_votes
 
 
 class SelfConsistency(Direct):
@@ -24,6 +25,9 @@ class SelfConsistency(Direct):
     def tuning_space(self) -> Axes:
         stopping = {"lead": LEADS} if self.settings.lead or self.models else {}
         return {"samples": SAMPLES, **stopping, "temperature": TEMPERATURES}
+
+    def typical_calls(self, inputs: Values, share: float) -> float:
+        return typical_votes(self.settings.samples, self.settings.lead)
 
     def _planned_calls(self, inputs: Values) -> int | None:
         return self.settings.samples

@@ -38,13 +38,13 @@ from dspy_thoughts.search.strategies import STRATEGIES
 from dspy_thoughts.search.tasks import GraphTask, Task, TreeTask, Values, defines
 from dspy_thoughts.search.tree import Finished, Tree, lists_moves
 from dspy_thoughts.selection.leaves import vote_among_leaves
-from dspy_thoughts.selection.votes import Group, Poll
+from dspy_thoughts.selection.votes import Group, Poll, typical_votes
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
 from dspy_thoughts.signatures.graph import generate_signature, refine_signature
 
-# How many chains it takes to add one to an answer's lead.
-CHAINS_A_VOTE = 1.7
+# The share of a search that is left once it can stop at a proof.
+UNTIL_SOLVED = 0.3
 # The default `max_depth` with tools.
 TOOL_STEPS = 8
 
@@ -218,8 +218,9 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             moves = len(set(self.rules.moves(self.rules.start(**inputs))))
             return min(moves * (settings.beam_width or settings.branching), self.budget.calls or math.inf)
         if settings.whole_chains:
-            return min(settings.samples, (settings.lead or math.inf) * CHAINS_A_VOTE)
-        return super().typical_calls(inputs, share)
+            steps = settings.max_depth / 2 if self.tools else 1
+            return steps * typical_votes(settings.samples, settings.lead)
+        return super().typical_calls(inputs, share * (UNTIL_SOLVED if defines(self.rules, "solved") else 1))
 
     def most_calls(self, inputs: Values) -> int | None:
         if self.settings.whole_chains:

@@ -16,7 +16,7 @@ from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, Wording
 from dspy_thoughts.optimize.report.artifacts import LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
-from dspy_thoughts.optimize.study.trials import eligible
+from dspy_thoughts.optimize.study.trials import pareto_front
 from dspy_thoughts.tracking.records import TuningFiles
 
 
@@ -35,9 +35,10 @@ class EarlierRun:
         write_whole(path, program)
 
     def points(self) -> list[Point]:
-        """Those of its finished trials: the one that it chose, and then the others, best first."""
-        chosen, trials = self.report.best_trial, [trial for trial in eligible(self.report.trials) if trial.point]
-        return [t.point for t in sorted(trials, key=lambda t: (t.number != chosen, -t.evaluation.score.mean))]
+        """Those worth trying again: the one that it chose, and then the others of its trials' front, best first."""
+        chosen = [trial for trial in self.report.trials if trial.number == self.report.best_trial]
+        front = pareto_front([trial for trial in self.report.trials if trial.point])
+        return list({trial.number: trial.point for trial in chosen + front[::-1] if trial.point}.values())
 
     def replies(self) -> dict[str, Responses]:
         return unpacked(file) if (file := self._files.read(REPLIES)) else {}

@@ -18,6 +18,9 @@ from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.study.choice import MOST_UNSEEN
+from dspy_thoughts.optimize.study.replay import can_replay
+from dspy_thoughts.optimize.study.study import RECORDING_TRIALS
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
@@ -27,7 +30,9 @@ CHARACTERS_A_TOKEN = 3.5
 # Tokens of an adapter's own wording, of a step or short answer, and of a chain of thought.
 COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
 # The share of the calls that its settings allow which a search is taken to make.
-TYPICAL = 0.5
+TYPICAL = 0.35
+# The share of a trial's calls that it has to send, after pruning and shared replies. A vote's orders need more samples.
+SENT, SENT_IN_ORDERS = 0.4, 1.2
 # Passes over its states that a teleprompter makes, where it is more than a choice of demos.
 PASSES = 8
 
@@ -43,6 +48,8 @@ class Forecast(BaseModel):
 
     stages: dict[str, StageCost]
     budget: Budget
+    is_ceiling: bool = False
+    """Whether a user's code decides how far a search goes, so that each run is taken to reach its cap on calls."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -55,7 +62,12 @@ class Forecast(BaseModel):
             [name, f"{cost.calls:,}", f"{cost.tokens:,}", None if cost.dollars is None else f"{cost.dollars:.3f}"]
             for name, cost in {**self.stages, "total": self.total}.items()
         ]
-        yield table("Estimate, from the settings alone", ["stage", "calls", "tokens", "dollars"], rows)
+        title = f"{'Ceiling' if self.is_ceiling else 'Estimate'}, from the settings alone"
+        yield table(title, ["stage", "calls", "tokens", "dollars"], rows)
+        if self.is_ceiling:
+            yield Text(
+                "Your code decides how far a search goes, so this takes each to its cap. Set `calls` to lower it."
+            )
         yield Text("Replies may be longer or shorter than assumed, so allow a factor of two either way.")
         if self.total.dollars is None:
             yield Text("A model has no known price. Give it with set_price() or --price.")
@@ -73,8 +85,10 @@ class _Sizes:
     def __init__(self, search: SearchModule, problems: list[Values]) -> None:
         fields = search.signature.input_fields
         own = [inputs for inputs in problems if inputs.keys() == fields.keys()]
-        self.calls = fmean(search.typical_calls(inputs, TYPICAL) for inputs in own or [{}])
-        self.one_path = fmean(search.single_path().typical_calls(inputs, 1) for inputs in own or [{}])
+        each = len(search.generator.predictors()) if search.searches_a_module else 1
+        self.calls = each * fmean(search.typical_calls(inputs, TYPICAL) for inputs in own or [{}])
+        self.one_path = each * fmean(search.single_path().typical_calls(inputs, 1) for inputs in own or [{}])
+        self.is_ceiling = search.most_calls(next(iter(own), {})) is None and self.calls >= (search.budget.calls or 0)
         self.problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_A_TOKEN
         lm, adapter = search.default_lm(), search.settings.adapter
         compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
@@ -99,11 +113,12 @@ def forecast(plan: Plan) -> Forecast:
     # Labelling stops once it has enough, which takes about as many problems as there are demos.
     labelled, tried = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
     parts: dict[str, list[tuple[float, float, float]]] = {}
+    sizes = {path: _Sizes(search, problems) for path, search in searches_in(plan.student).items()}
     for path, search in searches_in(plan.student).items():
-        size, target = _Sizes(search, problems), SearchPath(plan.student, path)
+        size, target = sizes[path], SearchPath(plan.student, path)
         for role in (role for own, role in plan.roles() if own == path):
             is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
-            searched = labelled + (val if role != "generator" else 0)
+            searched = labelled + (val if is_value and (by_oracle or search.labelling == "chains") else 0)
             found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
             if search.labelling == "chains":  # Both roles are labelled by the same chains.
                 found = [size.of_search(searched * rollouts, demos * is_value)]
@@ -121,24 +136,29 @@ def forecast(plan: Plan) -> Forecast:
         shown = demos if candidates else 0
         if path in plan.cascades():
             parts[within(path, "cheap evaluator")] = _cascade(plan, target, size, shown)
-        # Pruning and shared samples are taken to save a third of each trial.
+        sent, paid_trials = SENT, plan.goal.trials
+        if can_replay(search) and not path and search.settings.samples > 1:
+            sent, paid_trials = SENT_IN_ORDERS if plan.goal.orders > 1 else SENT, min(paid_trials, RECORDING_TRIALS)
         trials = [
             size.of_search(val * size.calls),
-            size.of_search(2 / 3 * (plan.goal.trials - 1) * val * size.calls, shown),
+            size.of_search(sent * (paid_trials - 1) * val * size.calls, shown),
         ]
         tests = [size.of_search(test * size.calls), size.of_search(test * (size.calls + 2 * size.one_path), shown)]
         if plan.baselines:
             few = min(shown, baselines.DEMOS)
-            tuning = [size.of_chains(labelled * rollouts), size.of_chains(val * (baselines.CANDIDATES + 3), few)]
+            tuning = [size.of_chains(labelled * rollouts), size.of_chains(val * (baselines.CANDIDATES + 6), few)]
             parts.setdefault("baselines", []).extend(tuning)
             tests += [size.of_chains(2 * test), size.of_chains(3 * test, few)]
         parts.setdefault("study", []).extend(trials)
+        # About every other tuning has a trial to check against the untuned program.
+        parts.setdefault("choice", []).append(size.of_search(min(train, MOST_UNSEEN) * size.calls, shown // 2))
         parts.setdefault("test", []).extend(tests)
         if judged := search.task.judge_calls or bool(plan.labeller.scorer.judge):
             answers = labelled * rollouts + val * plan.goal.trials + test * (2 + 4 * plan.baselines)
             parts.setdefault("judge", []).append(size.of_chains(judged * answers))
-    ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "test", "judge"))
-    return Forecast(stages={stage: _cost(parts[stage], plan) for stage in ordered}, budget=plan.budget)
+    ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "choice", "test", "judge"))
+    stages = {stage: _cost(parts[stage], plan) for stage in ordered}
+    return Forecast(stages=stages, budget=plan.budget, is_ceiling=any(size.is_ceiling for size in sizes.values()))
 
 
 def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[tuple[float, float, float]]:

@@ -28,7 +28,7 @@ from dspy_thoughts.optimize.report.report import Report, RoleReport
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.optimize.study.choice import Choice, choose, recommend
+from dspy_thoughts.optimize.study.choice import MOST_UNSEEN, Choice, choose, recommend
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.study import Study
@@ -39,7 +39,6 @@ from dspy_thoughts.tracking.traces import trace_searches
 
 PILOT_PROBLEMS = 3
 MOST_LOSSES = 100
-MOST_UNSEEN = 150
 # Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
 PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
 # A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.

@@ -10,6 +10,9 @@ from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.search.tree import UNKNOWN
 from dspy_thoughts.selection.equality import Equality
 
+# How many samples it takes to add one to an answer's lead.
+SAMPLES_A_LEAD = 1.7
+
 
 class Group(NamedTuple):
     """Answers that are equal, and their votes together."""
@@ -62,6 +65,10 @@ def votes_to_settle(groups: Sequence[Group], lead: int | None, left: int) -> int
     """The fewest of the samples that are `left` which could put an answer `lead` votes ahead. 0 once one is."""
     first, second, *_ = [*(group.votes for group in groups), 0, 0]
     return left if lead is None else max(0, min(left, math.ceil(round(lead - first + second, 6))))
+
+
+def typical_votes(samples: int, lead: int | None) -> float:
+    return min(samples, (lead or math.inf) * SAMPLES_A_LEAD)
 
 
 def agreement(groups: Sequence[Group]) -> float:

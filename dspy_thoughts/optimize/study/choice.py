@@ -15,6 +15,8 @@ SURE, SURER = 1.645, 2.326
 # What a program that saves at least the share `SAVING` of the cost may lose in score.
 TOLERANCE, SAVING = 0.02, 0.05
 SIGN_FLIPS = 200
+# The most training problems that a trial is checked on.
+MOST_UNSEEN = 150
 
 
 class Evidence(BaseModel):

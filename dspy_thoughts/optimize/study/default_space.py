@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspy_thoughts.modules.base import Axes, SearchModule
-from dspy_thoughts.search.settings import BUILT_IN, CHAIN_SETTINGS, CHAINS, STEP_SETTINGS, STEP_WISE, WHOLE_ANSWERS
+from dspy_thoughts.search.settings import (
+    AB_MCTS,
+    BUILT_IN,
+    CHAIN_SETTINGS,
+    CHAINS,
+    STEP_SETTINGS,
+    STEP_WISE,
+    WHOLE_ANSWERS,
+)
 
 STRATEGIES_OF = {
     **dict.fromkeys(STEP_SETTINGS, STEP_WISE),
@@ -32,12 +40,13 @@ CHEAPEST: Axes = {
     "max_layers": [1],
     "max_nesting": [0],
 }
-# After the student's own settings: one chain, a longer vote, forks, and weighted votes where the study may have them.
+# After the student's own settings: one chain, a longer vote, forks, weighted votes, and another strategy.
 FIRST_FOR_CHAINS: list[Axes] = [
     {"samples": [1]},
     {"samples": [16], "lead": [3]},
     {"forks": [True], "branching": [2], "beam_width": [2]},
     {"use_evaluator": [True]},
+    {"strategy": ["beam", AB_MCTS], "branching": [2]},
 ]
 # The places in a turn of models. All but the first may be empty.
 MODEL_SLOTS = ("models.1", "models.2", "models.3")

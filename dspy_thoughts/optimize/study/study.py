@@ -27,6 +27,7 @@ from dspy_thoughts.optimize.study.ranges import as_params, suggest
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point, Space
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense
+from dspy_thoughts.search.settings import CHAINS
 
 # Trials that have to be there before TPE takes over from chance. The first three are set points.
 STARTUP_TRIALS = 3
@@ -35,7 +36,7 @@ RECORDING_TRIALS = 10
 # The fewest problems between one look at the pruner, and at the cap, and the next.
 BETWEEN_CHECKS = 4
 # After this many known points in a row, the space is taken to have no other.
-REPEATS = 12
+REPEATS = 40
 # It leads the sampler to the cheaper of near equals: half the cost is worth 0.7 points.
 THRIFT = 0.01
 # Of what a cap leaves for the study, this much is kept to check its winner.
@@ -118,9 +119,10 @@ class Study:
             for point in others if self._earlier else self._space.single_models():
                 study.enqueue_trial(as_params(point), user_attrs={"set": True})
             return True
-        for point in self._space.first_points():
+        for place, point in enumerate(self._space.first_points()):
             study.enqueue_trial(as_params(point), user_attrs={"set": True})
-            study.enqueue_trial({})  # The sampler's turn
+            if place < 2:  # The sampler's turn, so that it has one in a short study too.
+                study.enqueue_trial({})
         return True
 
     def _enqueue_mixes(self) -> bool:
@@ -138,9 +140,13 @@ class Study:
         return True
 
     def _chooser(self, trial: optuna.Trial) -> Callable[[str, list[Any]], Any]:
-        held: Point = {}
-        if not trial.user_attrs.get("set") and (self._earlier or self._store.count(self._prefix) >= RECORDING_TRIALS):
+        held: Point
+        if trial.user_attrs.get("set") or trial.user_attrs.get("whole"):
+            held = {}
+        elif self._earlier or self._store.count(self._prefix) >= RECORDING_TRIALS:
             held = self._store.once(f"held/{self._prefix}", Point, self._best_paid_for)
+        else:  # Steps cost ten times what chains do, so they are not drawn by chance while chains are ahead.
+            held = {name: value for name, value in self._best_paid_for().items() if value == CHAINS}
         has_ranges = self._study.user_attrs.get("ranges")
 
         def choose(name: str, values: list[Any]) -> Any:
