@@ -2,21 +2,27 @@
 
 import re
 import shlex
+import threading
 from pathlib import Path
 
 import dspy
+import openai
 import pytest
 import typer.main
+import uvicorn
+from typer.testing import CliRunner
 
 import dspy_thoughts as dt
+from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
-from players import adds_up, reasons
+from players import adds_up, calculates, reasons
 from scripted import scripted
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 COMMANDS = typer.main.get_command(app).commands
+ROWS = "question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30))
 
 
 def blocks(page, language):
@@ -25,16 +31,50 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(p, marks=[pytest.mark.real_model] * (p == "training")) for p in sorted(PAGES) if blocks(p, "python")],
+    [
+        pytest.param(page, marks=[pytest.mark.real_model] * (page == "training"))
+        for page in sorted(PAGES.keys() - {"own-code"})
+        if blocks(page, "python")
+    ],
 )
 def test_a_pages_examples_run(page, workdir, monkeypatch):
     lm = scripted(reasons if page in ("methods", "architecture", "first-tuning") else adds_up(0.3))
     monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
-    Path("mine.csv").write_text("question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30)))
+    Path("mine.csv").write_text(ROWS)
     with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
         dt.TreeOfThoughts("question -> answer: int").save("tuned.json")
         exec("\n".join(blocks(page, "python")), names := {})
         assert (names.get("tuned") or names["tot"])(question="1 + 2").search.calls
+
+
+@pytest.mark.parametrize(("place", "file"), [(0, "rag.py"), (1, "calculator.py")])
+def test_a_recipe_searches_tunes_saves_loads_and_serves_in_ten_lines(place, file, workdir, monkeypatch, capsys):
+    own, recipe, *_, sandboxed = blocks("own-code", "python")[2 * place :]
+    command, answers, run = blocks("own-code", "sh")[place], [], uvicorn.Server.run
+    assert len((recipe + command).splitlines()) <= 10
+
+    def serve_one_request(server, sockets):
+        (thread := threading.Thread(target=run, args=(server, sockets))).start()
+        try:
+            client = openai.OpenAI(base_url=f"http://127.0.0.1:{sockets[0].getsockname()[1]}/v1", api_key="none")
+            reply = client.chat.completions.create(model="any", messages=[{"role": "user", "content": "1 + 2"}])
+            answers.append(reply.choices[0].message.content)
+        finally:
+            server.should_exit = True
+            thread.join()
+
+    lm = scripted([adds_up(0), calculates()][place])
+    Path(file).write_text(own)
+    Path("mine.csv").write_text(ROWS)
+    monkeypatch.syspath_prepend(workdir)
+    monkeypatch.setattr(uvicorn.Server, "run", serve_one_request)
+    monkeypatch.setattr(resolve, "make_lm", lambda *_: lm)
+    with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
+        exec(recipe + sandboxed, {})
+    assert capsys.readouterr().out.split() == ["12"]
+    options = ["--port", "0", "--model", "scripted", "--set", "adapter=compact"]
+    CliRunner().invoke(app, [*command.split()[1:], *options], catch_exceptions=False)
+    assert answers == ["3"]
 
 
 def test_every_command_in_the_manual_and_in_the_help_parses():

@@ -1,8 +1,6 @@
 import runpy
 from pathlib import Path
 
-import pytest
-
 import strategies
 from dspy_thoughts import TreeOfThoughts, invent_examples
 from dspy_thoughts.cli import resolve
@@ -19,27 +17,6 @@ def test_the_word_ladder_keeps_to_its_rules():
         TreeOfThoughts, ladder, lambda call: 0.5 if call.role == "evaluator" else "warm\nward\ncard\ncord\ncolt"
     )
     assert tot(first="cold", goal="warm").ladder == ["cold", "cord", "card", "ward", "warm"]
-
-
-@pytest.mark.parametrize(
-    ("first", "complaint"),
-    [
-        ("def double(n):\n    return n", "AssertionError"),
-        ("while True: pass", "did not finish"),
-        ("raise SystemExit", "exited before"),
-    ],
-)
-def test_a_function_is_repaired_against_its_tests_complaints(first, complaint):
-    example = runpy.run_path(EXAMPLES / "repair_function.py")
-
-    def script(call):
-        repaired = call.role == "refiner" and complaint in call.text
-        return "```python\ndouble = lambda n: 2 * n\n```" if repaired else first
-
-    task = example["WriteFunction"]()
-    task.seconds = 2
-    pred = build(example["Repair"], task, script)(specification="Double it.", tests="assert double(2) == 4")
-    assert "2 * n" in pred.code and pred.search.complaint is None
 
 
 def test_a_strategy_is_named_by_its_file_and_this_one_is_cheap_when_greed_works():

@@ -13,8 +13,8 @@ import pytest
 import dspy_thoughts as dt
 from dspy_thoughts import old_pickles
 from dspy_thoughts.data.given_states import read_states
-from players import adds_up, sums
-from scripted import Engine
+from players import adds_up, calculates, sums
+from scripted import Engine, scripted
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -52,6 +52,27 @@ def test_a_program_of_whole_chains_opens_whole_with_its_confidence_calibrated():
     program.load(FORMATS / "program-1-chains.json")
     assert holds(program.dump_state(), {name: part for name, part in stored.items() if name != "metadata"})
     assert program(question="1 + 2 + 3").search.confidence > 0.8
+
+
+def test_a_program_with_tools_and_several_models_opens_whole(tmp_path):
+    def add(a: int, b: int):
+        return a + b
+
+    stored, program = (
+        json.loads((FORMATS / "program-3.json").read_text()),
+        dt.load(FORMATS / "program-3.json", tools=[add]),
+    )
+    program.save(tmp_path / "again.json")
+    assert stored.pop("metadata")["dspy_thoughts"]["format"] == 3
+    assert holds(json.loads((tmp_path / "again.json").read_text()), stored) and program.generator.demos
+    assert program.replace(models=[scripted(calculates())])(question="1 + 2 + 3").answer == 6
+
+
+def test_a_program_that_searches_a_module_opens_whole():
+    program = dt.load(
+        FORMATS / "program-3-module.json", module=dspy.ChainOfThought("question -> answer: int"), lm=student().lm
+    )
+    assert program.generator.predict.demos and program(question="1 + 2 + 3").answer == 6
 
 
 def test_states_that_teach_single_steps_open_for_a_tree_of_whole_chains_too():

@@ -94,6 +94,19 @@ def test_optimize_ends_with_the_table_the_program_and_the_way_to_mlflow(thoughts
     assert load(out).settings.samples == 2 and load(out).generator.demos
 
 
+def test_a_run_is_picked_from_and_gone_on_from_with_another_model(thoughts, tmp_path):
+    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, sums(40))))
+    common = "--data", data, "--trials", 3, "--candidates", 1, "--json", "--out", tmp_path / "out.json"
+    first = json.loads(thoughts("optimize --models adds,sums", "question -> answer: int", *common).stdout)
+    assert len(first["test"]["untuned"]["calls_by_model"]) == 2
+    line = ["pick", first["run_name"], "--tokens", "150", "--out", str(tmp_path / "cheap.json"), "--json"]
+    assert json.loads(CliRunner().invoke(app, line).stdout)["tokens"] <= 150
+    assert load(tmp_path / "cheap.json", lm=thoughts.lms["sums"])(question="1 + 2").answer == 3
+    second = json.loads(thoughts("optimize --model sums --from", first["run_name"], *common).stdout)
+    assert list(second["test"]["tuned"]["calls_by_model"]) == [thoughts.lms["sums"].model]
+    assert "or a run with --from" in thoughts("optimize").stderr
+
+
 def test_a_users_task_comes_from_a_file_and_is_asked_for_again_on_load(thoughts, tmp_path):
     (code := tmp_path / "mine.py").write_text("from dspy_thoughts.tasks import Game24\nclass Mine(Game24): pass\n")
     resolve.program_for(f"{code}:Mine", None, None).save(saved := tmp_path / "mine.json")

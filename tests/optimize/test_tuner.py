@@ -200,6 +200,17 @@ def test_bad_options_are_refused_before_any_call(options, trainset, message):
     assert not student.lm.engine.calls
 
 
+def test_the_forecast_for_a_plan_of_the_users_is_a_ceiling_and_says_so():
+    class Own(GraphOfThoughts):
+        def plan(self, run):
+            return run.generate([run.root])
+
+    own, built_in = (
+        ThoughtTuner().estimate(build(m, Sorting(), sorts(0)), trainset=LISTS) for m in (Own, GraphOfThoughts)
+    )
+    assert "Ceiling" in str(own) and "Ceiling" not in str(built_in)
+
+
 def test_where_demos_hurt_the_untuned_prompt_stays_and_the_report_shows_what_it_passed_over():
     student = build(GraphOfThoughts, Sorting(), sorts(0, 1), use_merge=False)
     report = ThoughtTuner(baselines=False, trials=2, candidates=1, demos=2).compile(student, trainset=LISTS).report
