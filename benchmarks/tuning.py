@@ -21,10 +21,10 @@ from rich.console import Console
 import dspy_thoughts as dt
 from dspy_thoughts.eval.intervals import mean_score, paired_gain
 from dspy_thoughts.eval.tables import table
+from dspy_thoughts.lm.dspy_internals import LMCall
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.runtime.requests import request_key
 from dspy_thoughts.tasks import TASKS
 
 ROLLOUTS = "roles on rollout labels"
@@ -43,7 +43,7 @@ class Remembering:
     def complete(self, request):
         if request.config.temperature and request.config.seed is None:
             return self.lm(request, cache=False)
-        if (key := request_key(self.lm, request, {})) not in self.replies:
+        if (key := LMCall(self.lm, request, {}).key()) not in self.replies:
             with dspy.context(usage_tracker=None):
                 self.replies[key] = self.lm(request, cache=False)
         return self.replies[key]

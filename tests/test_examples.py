@@ -1,3 +1,4 @@
+import importlib
 import runpy
 from pathlib import Path
 
@@ -33,3 +34,8 @@ def test_the_strategies_benchmark_holds_every_method_to_its_tokens():
     found = strategies.compare(scripted(plays_24(0.4)), puzzles[:2], puzzles[2:], 1200, use_moves=False)
     assert len(found) == 11
     assert all(0 < result.tokens <= 1200 for method in found.values() for result in method.results)
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.with_name("benchmarks").glob("*.py")))
+def test_each_benchmark_imports_and_says_what_it_is(name):
+    assert name == "papers" or importlib.import_module(name).__doc__  # That one has an environment of its own.

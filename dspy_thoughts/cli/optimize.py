@@ -96,6 +96,8 @@ def optimize(
         with tempfile.TemporaryDirectory() as folder:
             target = task or _student_of(start, Path(folder, "untuned.json"))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
+        if start and model and not models:
+            student.models = []
         parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
