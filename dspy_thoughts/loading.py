@@ -10,9 +10,14 @@ import dspy
 
 from dspy_thoughts.lm.names import ModelName, connect_all
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
+from dspy_thoughts.modules.targets import as_task
+from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.signatures.derive import signature_of
 from dspy_thoughts.tasks import TASKS
 
 REGISTRY = "models:/"
@@ -92,7 +97,7 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
 
     Args:
         run: The run's name or id.
-        **options: As for `load`.
+        **options: As for `load`. For a pipeline, give one as `into`.
 
     Example:
         cheap = pick("tune-question-answer-gpt-4o-mini-3f2a", tokens=1000)
@@ -101,8 +106,14 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
 
     earlier = EarlierRun(run)
     with tempfile.TemporaryDirectory() as folder:
-        earlier.save_program(earlier.report.best_within(tokens, dollars).name, file := Path(folder, "program.json"))
-        return load(file, **options)
+        best = earlier.best_within(tokens, dollars)
+        earlier.save_program(best.name, file := Path(folder, "program.json"))
+        if not earlier.is_pipeline:
+            return load(file, **options)
+        if not isinstance(options.get("into"), dspy.Module):
+            raise ValueError(f"{earlier.name} tuned a pipeline. Construct one, and pass it as into=.")
+        (pipeline := copy_of(options["into"])).load(file)
+        return pipeline
 
 
 def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
@@ -116,6 +127,8 @@ def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, sear
         task = task or saved.signature.build()
     except ValueError as error:
         raise ValueError(f"{error}. Pass the signature as task= or --task.") from None
+    if saved.react and searched is None:
+        searched = LimitedReAct(signature_of(as_task(task)), tools, TreeSettings.of(saved.react))
     if bool(saved.searched) != (searched is not None):
         wanted = f"the module {saved.searched}. Pass that as" if saved.searched else "no module, so leave out"
         raise ValueError(f"it searches {wanted} module= or --module.")

@@ -2,6 +2,8 @@ import importlib
 import runpy
 from pathlib import Path
 
+import pytest
+
 import strategies
 from dspy_thoughts import TreeOfThoughts, invent_examples
 from dspy_thoughts.cli import resolve

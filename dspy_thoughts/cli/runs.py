@@ -35,7 +35,7 @@ def pick(
 
         check_writable(out, ".json")
         earlier = EarlierRun(run)
-        best = earlier.report.best_within(tokens, dollars)
+        best = earlier.best_within(tokens, dollars)
         earlier.save_program(best.name, out)
     if as_json:
         figures = best.evaluation.model_dump(include={"score", "calls", "tokens", "cost"})

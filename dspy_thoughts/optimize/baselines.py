@@ -13,6 +13,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
+from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.optimize.budget.reserve import cost_of
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
@@ -20,7 +21,6 @@ from dspy_thoughts.optimize.prompts.prompt import Prompt, with_prompt
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
-from dspy_thoughts.runtime.tools import ToolCall
 from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.settings import THINKING
 
@@ -76,12 +76,11 @@ def in_place_of_searches(
     for path, search in searches.items():
         generator = getattr(search, "generator", search)
         options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings
+        searched = generator if search.searches_a_module else search.task
         if search.tools:
-            tools = [ToolCall(tool, search.settings).as_tool() for tool in search.tools]
-            agent = dspy.ReAct(search.signature, tools, max_iters=search.settings.max_depth)
+            searched = LimitedReAct(search.signature, search.tools, search.settings)
         if search.tools or search.searches_a_module:
             options["signature"] = search.task
-        searched = agent if search.tools else generator if search.searches_a_module else search.task
         replaced[path] = method(searched, lm=model_of(generator, search.default_lm()), **options)
         if prompt := (prompts or {}).get(path):
             replaced[path] = with_prompt(replaced[path], "generator", prompt)

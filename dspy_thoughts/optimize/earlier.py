@@ -16,15 +16,24 @@ from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, Wording
 from dspy_thoughts.optimize.report.artifacts import LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
-from dspy_thoughts.optimize.study.trials import pareto_front
+from dspy_thoughts.optimize.study.trials import Trial, pareto_front
 from dspy_thoughts.tracking.records import TuningFiles
 
 
 class EarlierRun:
     def __init__(self, run: str) -> None:
         self._files = TuningFiles(run)
-        self.id, self.name = self._files.id, self._files.name
+        self.id, self.name, self.metric = self._files.id, self._files.name, self._files.params.get("metric")
         self.report = Report.model_validate_json(self._files.read(REPORT) or b"{}")
+
+    @cached_property
+    def is_pipeline(self) -> bool:
+        return "dspy_thoughts" not in json.loads(self._files.read(PROGRAM) or b"{}").get("metadata", {})
+
+    def best_within(self, tokens: float | None, dollars: float | None) -> Trial:
+        """A pipeline's baseline has other modules in it, so its file would not fit the user's class."""
+        report = self.report.model_copy(update={"baselines": []}) if self.is_pipeline else self.report
+        return report.best_within(tokens, dollars)
 
     def save_program(self, name: str, path: Path) -> None:
         """That of a trial or a method of the test, with any weights beside it."""

@@ -1,5 +1,6 @@
 """`ThoughtTuner`: what the user asks for, checked, and handed to a job."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +13,7 @@ from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.eval.metrics import Metric, choose_metric
+from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.copying import Program
@@ -142,6 +143,8 @@ class ThoughtTuner(Teleprompter):
         if start:
             plan = replace(plan, earlier=(earlier := EarlierRun(start)))
             earlier.check_unseen(plan.data)
+            if earlier.metric != (metric := metric_name(plan.labeller.scorer.metric)):
+                warnings.warn(f"{earlier.name} had the metric {earlier.metric}, and this has {metric}.", stacklevel=2)
         with quiet_optuna():
             plan = self._as_begun(plan)
             identity = self._identify(plan)

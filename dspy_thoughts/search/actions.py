@@ -12,6 +12,7 @@ from dspy_thoughts.search.steps import ANSWER, StepByStep, Steps, stated_answer
 from dspy_thoughts.search.tasks import IllegalThought
 
 OBSERVATION = "Observation:"
+THOUGHT, ACTION = (re.compile(rf"\b{label}\**:") for label in ("Thought", "Action"))
 # A call is taken to end at one of its first closing brackets, so that reading it takes linear time.
 MOST_BRACKETS = 50
 NAMED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\b([A-Za-z_]\w*+):""")
@@ -96,7 +97,10 @@ class ToolSteps(StepByStep):
 
     def _read(self, thought: str) -> tuple[str, Action | None]:
         """The thought up to the end of its first call, and that call. An answer that comes first has none."""
-        start, answer = self._call_start.search(thought), ANSWER.search(thought)
+        label, answer = ACTION.search(thought), ANSWER.search(thought)
+        # A call that the thought only speaks of is not the action.
+        after = label.end() if label else answer.start() if answer and THOUGHT.search(thought) else 0
+        start = self._call_start.search(thought, after)
         if answer and not (start and (start.start() < answer.start() or start.start() == answer.start(1))):
             return thought, None
         if not start:

@@ -41,9 +41,9 @@ class TuningFiles:
                 f"Give one's name, such as {tunings[-1].info.run_name}" if tunings else "`thoughts optimize` makes one"
             )
             raise ValueError(f"{name!r} stands for {len(tunings)} tunings. {hint}.")
-        self.id, self.name, study = tunings[0].info.run_id, tunings[0].info.run_name, tunings[0].data.params["study"]
+        self.id, self.name, self.params = tunings[0].info.run_id, tunings[0].info.run_name, tunings[0].data.params
         # A study that was extended has its trials under its first run.
-        own = [run for run in runs if run.data.params.get("study") == study]
+        own = [run for run in runs if run.data.params.get("study") == self.params["study"]]
         self._children = sorted(own, key=lambda run: run.data.tags.get("mlflow.parentRunId") == self.id)
 
     def names(self) -> list[str]:

@@ -1,11 +1,14 @@
 """A user's own module as the thing searched."""
 
 import threading
+from functools import partial
+from types import SimpleNamespace
 
 import dspy
 import pytest
 
 import dspy_thoughts as dt
+from dspy_thoughts.modules.copying import copy_of
 from players import adds_up, sums
 from scripted import build
 
@@ -75,3 +78,22 @@ def test_a_module_is_tuned_beside_one_run_of_itself_and_saved_and_loaded(method,
         dt.load(file)
     for loaded in (dt.load(source, module=RAG(), lm=student.lm) for source in (file, dt.register(tuned, "rag"))):
         assert loaded(question="1 + 2 + 3").search.tokens == tuned(question="1 + 2 + 3").search.tokens
+
+
+def test_a_copy_leads_to_its_own_parts_and_shares_all_else():
+    class Retriever(dspy.Retrieve):
+        def __init__(self):
+            self.k, self.connection = 3, threading.Lock()
+
+    rag = RAG()
+    rag.retrieve, rag.index = Retriever(), {}
+    rag.index["parent"] = rag.index
+    rag.ways = [
+        dspy.Tool(rag.forward),
+        partial(rag.respond),
+        SimpleNamespace(ask=rag.write_query, lock=threading.Lock()),
+    ]
+    other = copy_of(rag)
+    tool, bound, helper = other.ways
+    assert tool.func.__self__ is other and bound.func is other.respond and helper.ask is other.write_query
+    assert other.retrieve.connection is rag.retrieve.connection and helper.lock is rag.ways[2].lock

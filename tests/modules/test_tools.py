@@ -82,6 +82,11 @@ def test_a_call_is_read_as_models_write_it(step):
     assert observation(dspy.Tool(lambda text: text, name="echo"), step) == "a b"
 
 
+@pytest.mark.parametrize(("end", "seen"), [('Action: echo("this")', "this"), ("Answer: done", None)])
+def test_a_call_that_a_thought_only_speaks_of_is_not_made(end, seen):
+    assert observation(dspy.Tool(lambda text: text, name="echo"), f'Thought: Not echo("that").\n{end}') == seen
+
+
 def test_an_error_a_long_result_and_a_timeout_become_short_observations():
     async def fetch(kind: str):
         await asyncio.sleep(60 * (kind == "slow"))
@@ -139,6 +144,9 @@ def test_a_tree_with_tools_is_tuned_beside_react_and_saved_and_loaded(strategy, 
     assert compiled.generator.demos
     compiled.save(file := tmp_path / "agent.json")
     assert dt.load(file, tools=[add], lm=student.lm)(question="1 + 2 + 3").answer == 6
+    tuned.report.program("tuned ReAct").save(react := tmp_path / "react.json")
+    loaded = dt.load(react, tools=[add], lm=student.lm)
+    assert loaded(question="1 + 2 + 3").answer == 6 and loaded.generator.max_iters == 8
     with pytest.raises(ValueError, match=r"its tools are add\(a, b\)"):
         dt.load(file)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import dspy
 import mlflow
 import pytest
 
@@ -68,3 +69,18 @@ def test_a_run_of_the_first_release_gives_its_prompts(tuning):
         ).unlink()
     report = TUNER.compile(student, trainset=sums(70), start=old).report
     assert report.program(report.trials[1]).generator.demos == tuned.generator.demos
+
+
+def test_a_pipelines_trial_is_picked_into_a_pipeline():
+    class Pipeline(dspy.Module):
+        def __init__(self):
+            self.solve = dt.SelfConsistency("question -> answer: int", adapter="compact")
+
+        def forward(self, question):
+            return self.solve(question=question)
+
+    with dspy.context(lm=scripted(adds_up(0))):
+        run = dt.ThoughtTuner(trials=3, candidates=0).compile(Pipeline(), trainset=sums(30)).report.run_id
+    assert dt.pick(run, into=Pipeline()).solve.settings.samples == 1
+    with pytest.raises(ValueError, match="tuned a pipeline"):
+        dt.pick(run)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.files import write_whole
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
@@ -32,10 +33,13 @@ class Manifest(BaseModel):
     """The class of the user's module."""
     tools: dict[str, list[str]] = Field({}, exclude_if=lambda tools: not tools)
     """Each tool's arguments."""
+    react: dict[str, Any] = Field({}, exclude_if=lambda limits: not limits)
+    """The limits of a ReAct baseline, which is built again from its tools."""
 
     @classmethod
     def of(cls, program: Any) -> "Manifest":
         roles, has_weights = dict(program.named_predictors()), program.tuning.screen and program.tuning.screen.weights
+        agent = program.generator if isinstance(getattr(program, "generator", None), LimitedReAct) else None
         return cls(
             format=3 if program.searches_a_module or program.tools or program.models else 2 if has_weights else 1,
             module=class_name(type(program)),
@@ -44,7 +48,8 @@ class Manifest(BaseModel):
             roles={name: list(role.signature.fields) for name, role in roles.items()},
             role_models={name: ModelName.of(role.lm) for name, role in roles.items() if role.lm},
             searched=class_name(type(program.generator)) if program.searches_a_module else None,
-            tools={tool.name: list(tool.args) for tool in program.tools},
+            tools={tool.name: list(tool.args) for tool in (agent.given_tools if agent else program.tools)},
+            react=agent.limits if agent else {},
         )
 
 

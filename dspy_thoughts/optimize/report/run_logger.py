@@ -82,7 +82,9 @@ class RunLogger:
                 run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
             files = {REPORT: to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
             files |= {LEARNT: to_json(learnt, fallback=str, bytes_mode="base64"), REPLIES: packed(replies)}
-            for search in searches_in(tuned).values():
+            # A trial that is picked later may have a trained evaluator which the tuned program has not.
+            programs = [tuned, *(report.program(trial) for trial in report.trials if report.cascades)]
+            for search in (search for program in programs for search in searches_in(program).values()):
                 files |= weights_files(search)
             run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))
             for name in (name for name in report.test if name not in ("tuned", "empty answer")):

@@ -116,7 +116,7 @@ class Study:
         first, *others = list(map(self._space.nearest_to, self._earlier)) or [self._space.nearest()]
         study.enqueue_trial(as_params(first), user_attrs={"whole": True, "set": True})
         if self._earlier or self._space.single_models():
-            for point in others if self._earlier else self._space.single_models():
+            for point in others + self._space.single_models():
                 study.enqueue_trial(as_params(point), user_attrs={"set": True})
             return True
         for place, point in enumerate(self._space.first_points()):
