@@ -1,5 +1,6 @@
 """`thoughts optimize`."""
 
+import json
 import shlex
 import sys
 import tempfile
@@ -94,10 +95,8 @@ def optimize(
         check_writable(out, ".json", [data, states])
         check_writable(out.with_suffix(".baseline.json"), inputs=[data, states])
         with tempfile.TemporaryDirectory() as folder:
-            target = task or _student_of(start, Path(folder, "untuned.json"))
+            target = task or _student_of(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        if start and model and not models:
-            student.models = []
         parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
@@ -164,13 +163,15 @@ def optimize(
     )
 
 
-def _student_of(run: str | None, path: Path) -> str:
+def _student_of(run: str | None, path: Path, has_new_model: bool) -> str:
     from dspy_thoughts.optimize.earlier import EarlierRun
 
     if not run:
         raise ValueError("Give a task, a signature or a saved program to tune, or a run with --from.")
     earlier = EarlierRun(run)
     earlier.save_program("untuned" if "untuned" in earlier.report.test else "trial 0", path)
+    if has_new_model and (state := json.loads(path.read_bytes())).get("tuning", {}).pop("models", None):
+        path.write_text(json.dumps(state))
     return str(path)
 
 

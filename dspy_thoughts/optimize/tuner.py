@@ -220,7 +220,7 @@ class ThoughtTuner(Teleprompter):
 
 
 def _is_plain_default(search: Any) -> bool:
-    return getattr(search, "chains_by_default", False) and not search.searches_a_module
+    return getattr(search, "chains_by_default", False) and not (search.searches_a_module or search.models)
 
 
 def _step_wise(program: dspy.Module) -> dspy.Module:
