@@ -164,7 +164,7 @@ def test_a_failed_save_leaves_the_old_file_whole(file):
         (lambda state, _: state.pop("metadata"), "not a program saved by"),
         (lambda state, _: state.pop("generator"), "damaged"),
         (lambda state, _: state["tuning"]["settings"].update(beam_width=0), "beam_width=0"),
-        (lambda _, manifest: manifest.update(format=3), "Upgrade dspy-thoughts"),
+        (lambda _, manifest: manifest.update(format=99), "Upgrade dspy-thoughts"),
     ],
 )
 def test_a_damaged_or_newer_file_gets_a_clear_error(file, change, message):

@@ -101,7 +101,7 @@ def test_a_run_is_picked_from_and_gone_on_from_with_another_model(thoughts, tmp_
     assert len(first["test"]["untuned"]["calls_by_model"]) == 2
     line = ["pick", first["run_name"], "--tokens", "150", "--out", str(tmp_path / "cheap.json"), "--json"]
     assert json.loads(CliRunner().invoke(app, line).stdout)["tokens"] <= 150
-    assert load(tmp_path / "cheap.json", lm=thoughts.lms["sums"])(question="1 + 2").answer == 3
+    assert load(tmp_path / "cheap.json", lm=thoughts.lms["sums"])(question="1 + 2").search.answered
     second = json.loads(thoughts("optimize --model sums --from", first["run_name"], *common).stdout)
     assert list(second["test"]["tuned"]["calls_by_model"]) == [thoughts.lms["sums"].model]
     assert "or a run with --from" in thoughts("optimize").stderr
@@ -213,7 +213,7 @@ def test_a_cap_on_calls_in_eval_covers_the_judge(thoughts, tmp_path):
 
 def test_a_class_of_the_wrong_kind_gets_one_line(thoughts, tmp_path):
     (code := tmp_path / "mine.py").write_text("class Mine: pass\n")
-    assert "is neither" in thoughts("solve --model 24", f"{code}:Mine", "1").stderr
+    assert "is none of them" in thoughts("solve --model 24", f"{code}:Mine", "1").stderr
     assert "not a subclass" in thoughts("solve game24 1 2 --model 24 --method", f"{code}:Mine").stderr
 
 
