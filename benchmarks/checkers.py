@@ -47,8 +47,8 @@ class TreeQuestRun(ChainRun):
                 np.random.seed([*content_key(self._inputs), turns.total()])
                 tree, trial = algorithm.ask(tree, ["model"])
             turns["model"] += 1
-            leaves = self._refine([trial.parent_state]) if trial.parent_state else self._sample(1)
-            tree = algorithm.tell(tree, trial.trial_id, (leaves[0], leaves[0].score) if leaves else (None, 0.0))
+            leaves = self._refine(trial.parent_state) if trial.parent_state else self._sample(1)
+            tree = algorithm.tell(tree, trial.trial_id, (leaves, leaves[0].score if leaves else 0.0))
 
 
 class TreeQuest(dt.TreeOfThoughts):

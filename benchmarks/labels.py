@@ -44,7 +44,6 @@ def agreement(tree, puzzles, rollouts):
         "states": len(states),
         "winners": len(true),
         "agreement": sum(state.wins == truth(state) for state in states) / len(states) if states else None,
-        "precision": right / len(said) if said else None,
         "recall": right / len(true) if true else None,
         "calls a puzzle": client.ledger.counted.calls / len(puzzles),
     }
