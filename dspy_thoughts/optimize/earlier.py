@@ -3,6 +3,7 @@
 import json
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import dspy
 
@@ -27,8 +28,12 @@ class EarlierRun:
         self.report = Report.model_validate_json(self._files.read(REPORT) or b"{}")
 
     @cached_property
+    def _tuned(self) -> dict[str, Any]:
+        return json.loads(self._files.read(PROGRAM) or b"{}")
+
+    @property
     def is_pipeline(self) -> bool:
-        return "dspy_thoughts" not in json.loads(self._files.read(PROGRAM) or b"{}").get("metadata", {})
+        return "dspy_thoughts" not in self._tuned.get("metadata", {})
 
     def best_within(self, tokens: float | None, dollars: float | None) -> Trial:
         """A pipeline's baseline has other modules in it, so its file would not fit the user's class."""
@@ -58,7 +63,7 @@ class EarlierRun:
 
     def roles_for(self, student: dspy.Module) -> dict[str, CompiledRole]:
         """By `PATH.ROLE`. A run of the first release has only the prompts of its tuned program."""
-        saved, found = json.loads(self._files.read(PROGRAM) or b"{}"), {}
+        saved, found = self._tuned, {}
         for path, search in searches_in(student).items():
             for role in search.roles():
                 name, predictors = within(path, role), getattr(search, role).predictors()

@@ -28,12 +28,13 @@ from dspy_thoughts.optimize.report.report import Report, RoleReport
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.optimize.study.choice import MOST_UNSEEN, Choice, choose, recommend
+from dspy_thoughts.optimize.study.choice import Choice, choose, recommend
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.study import Study
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.training.screening import CascadeReport, Screening, make_screen
+from dspy_thoughts.optimize.unseen import UnseenProblems
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.tracking.traces import trace_searches
 
@@ -100,35 +101,9 @@ class TuningRun:
         for point in [*([best.point] if best else []), self._space.nearest()]:
             if self._store.count(f"report/{self._key(point)}"):  # The first release chose it, and that result stands.
                 return Choice(point=point)
-        choice = choose(self._trials, limit, lambda trial: len(self._unseen(trial)), self._gaps_on_unseen)
+        unseen = UnseenProblems(self._plan, self._replay, self._budget, self._reserve)
+        choice = choose(self._trials, limit, lambda trial: len(unseen.of(trial)), unseen.gaps)
         return choice or Choice(point={} if self._space.holds_student else self._space.nearest())
-
-    def _unseen(self, trial: Trial) -> list[dspy.Example]:
-        """The training problems that nothing in the trial's program has learnt from."""
-        learnt = [prompt.problems for prompt in self._space.prompts_at(trial.point)]
-        if None in learnt:
-            return []
-        seen, train = {id for problems in learnt for id in problems or ()}, self._plan.data.train
-        if any(search.tuning.screen for search in searches_in(self._space.program(trial.point)).values()):
-            train = train[getattr(self._plan.cheap, "problems", 0) :]
-        return [example for example in train if problem_id(example) not in seen][:MOST_UNSEEN]
-
-    def _gaps_on_unseen(self, trial: Trial) -> list[float]:
-        examples, gaps = self._unseen(trial), list[float]()
-        programs, step = (
-            [self._space.program(point) for point in (trial.point, {})],
-            2 if self._budget.is_capped else 32,
-        )
-        with self._budget.share(
-            "Checking the best trial", keep=self._reserve.amount(cost_of(trial.evaluation.results))
-        ):
-            for start in range(0, len(examples), step):
-                self._scorer.progress(
-                    f"Checking trial {trial.number} against the untuned program", start, len(examples)
-                )
-                after, before = (self._replay.results(program, examples[start : start + step]) for program in programs)
-                gaps += [a.score - b.score for a, b in zip(after, before, strict=True)]
-        return gaps
 
     def _record(self, trial: Trial) -> None:
         if not trial.pruned:

@@ -130,9 +130,7 @@ class ModelClient:
             wait(partial(self._fill_in, replies, asks, prefetch), self)
         self.ledger.raise_failure()
         found = [reply or Reply(fault=NOT_SENT) for reply in replies]
-        for reply in found:
-            if reply.fault and reply.fault not in (NOT_SENT, UNSUPPORTED):
-                self.count_bad(reply.fault, reply)
+        self._count_faults(found)
         return found
 
     def ask_last(self, ask: Ask) -> Reply:
@@ -145,6 +143,11 @@ class ModelClient:
                 reply = replace(again, spend=again.spend.plus(reply.spend))
         self.ledger.cap = cap or self.ledger.cap
         return reply
+
+    def _count_faults(self, replies: Sequence[Reply]) -> None:
+        for reply in replies:
+            if reply.fault and reply.fault not in (NOT_SENT, UNSUPPORTED):
+                self.count_bad(reply.fault, reply)
 
     def count_bad(self, kind: str, reply: Reply) -> None:
         with _counting:

@@ -19,7 +19,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.prompts.prompt import Prompt
-from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply, content_key
+from dspy_thoughts.runtime.asks import Ask, Reply, content_key
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.ledger import Ledger, limits_of
 from dspy_thoughts.scoring.values import model_of
@@ -123,14 +123,15 @@ class _ReplayClient(ModelClient):
     def ask(self, asks: Sequence[Ask], prefetch: Prefetch | None = None) -> list[Reply]:
         models: list[Any] = [model_of(ask.role_module, ask.lm or self.lm) for ask in asks]
         asks = list(map(self._in_order, asks, models))
-        keys = [(self._prompts[a.role], id(lm), a.key, repr(a.config)) for a, lm in zip(asks, models, strict=True)]
+        keys: list[Hashable] = [
+            (self._prompts[a.role], id(lm), a.key, repr(a.config)) for a, lm in zip(asks, models, strict=True)
+        ]
         if missing := {key: ask for key, ask in zip(keys, asks, strict=True) if key not in self._replies}:
-            raise _Missing(dict(missing.items()))
+            raise _Missing(missing)
         replies = [replace(reply := self._replies[key], outputs=dict(reply.outputs)) for key in keys]
         for ask, lm, reply in zip(asks, models, replies, strict=True):
             self.ledger.record(reply.spend, ask.role, lm.model, sent=False, priced=price_of(lm) is not None)
-            if reply.fault and reply.fault not in (NOT_SENT, UNSUPPORTED):
-                self.count_bad(reply.fault, reply)
+        self._count_faults(replies)
         return replies
 
     def _in_order(self, ask: Ask, lm: dspy.BaseLM) -> Ask:

@@ -53,7 +53,7 @@ class Goal:
     token_limit: int | None
     pareto: bool
     seed: int
-    orders: int = 1
+    orders: int
 
 
 class Study:
@@ -86,12 +86,13 @@ class Study:
         self._name, self._prefix = self._store.study + ("" if is_first else f"-{edition}"), f"trial/{edition}/"
         self._store.once(f"study/{edition}", bool, self._create)
         self._study = optuna.load_study(study_name=self._name, storage=self._store.optuna, pruner=PairedPruner())
+        has_several_models = bool(self._space.single_models())
         while not self._store.count(closed):
             optuna.storages.fail_stale_trials(self._study)
             running = [trial for trial in self._study.get_trials(deepcopy=False) if self._is_running(trial)]
             wanted = self._store.count(self._prefix) + len(running) < self._goal.trials
             if wanted and not self._capped and self._repeats < REPEATS:
-                if self._space.single_models() and not self._study.get_trials(False, [TrialState.WAITING]):
+                if has_several_models and not self._study.get_trials(False, [TrialState.WAITING]):
                     self._store.once(f"mixes/{edition}", bool, self._enqueue_mixes)
                 with warnings.catch_warnings():
                     # The user did not choose a trial's settings. The winner's doubts are raised when it is tested.
@@ -114,7 +115,7 @@ class Study:
         study.set_user_attr("ranges", True)
         study.enqueue_trial({}, user_attrs={"untuned": True})
         first, *others = list(map(self._space.nearest_to, self._earlier)) or [self._space.nearest()]
-        study.enqueue_trial(as_params(first), user_attrs={"whole": True, "set": True})
+        study.enqueue_trial(as_params(first), user_attrs={"whole": True})
         if self._earlier or self._space.single_models():
             for point in others + self._space.single_models():
                 study.enqueue_trial(as_params(point), user_attrs={"set": True})
