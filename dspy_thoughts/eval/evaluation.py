@@ -51,7 +51,7 @@ class Result(DefaultsForNewFields, BaseModel):
     metric_error: str | None = None
     """What the metric raised, which made the score 0."""
     orders: list[tuple[float | None, float]] = []
-    """For a replayed trial, the confidence and score in each order of its replies. Score and cost are their means."""
+    """For a replayed trial, the confidence and score in each order of its replies. Its figures are their means."""
 
 
 class Evaluation(DefaultsForNewFields, BaseModel):

@@ -1,8 +1,9 @@
 """Adaptive Graph of Thoughts (Pandey et al., 2025)."""
 
-from dspy_thoughts.modules.base import Axes, SearchModule
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.adaptive import AdaptiveRun
 from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.tunable import Axes
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.bounds import adaptive_calls
 from dspy_thoughts.search.record import ThoughtGraph

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Self
+from typing import Any, ClassVar, Generic, Self
 from weakref import WeakSet
 
 import dspy
@@ -16,39 +16,33 @@ from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.copying import copy_of, shared_by_copies
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.answers import show
-from dspy_thoughts.modules.runs.outcome import Outcome, search_record
+from dspy_thoughts.modules.runs.outcome import Outcome, prediction_of
 from dspy_thoughts.modules.saving.manifest import write_program
 from dspy_thoughts.modules.saving.roles import check_roles, with_configs
 from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
+from dspy_thoughts.modules.tunable import Tunable
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
 from dspy_thoughts.runtime.status import status_only
-from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import THINKING, first_fault
 from dspy_thoughts.search.tasks import Task, Values, is_built_in, may_block
 from dspy_thoughts.search.watching import announcer, is_watched
-from dspy_thoughts.selection.votes import agreement
 from dspy_thoughts.signatures.derive import Signature, signature_of
 from dspy_thoughts.signatures.graph import refine_inputs
 
-Axes = Mapping[str, Sequence[Any]]
-Labelling = Literal["chains", "steps", "parts", "runs"]
-
 DEFAULT_BUDGET = Budget(calls=500)
-TEMPERATURES = [0.6, 0.8, 1.0]
-SAMPLES, LEADS = range(1, 17), range(2, 7)
 # Of a task's default settings, these hold for a method that the task was not written for too.
 ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency", *THINKING)
 
 _warned: "WeakSet[SearchModule]" = WeakSet()
 
 
-class SearchModule(dspy.Module, Generic[S]):
+class SearchModule(dspy.Module, Tunable, Generic[S]):
     """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
 
     Args:
@@ -139,35 +133,6 @@ class SearchModule(dspy.Module, Generic[S]):
             return Ask("refiner", self.refiner, refine_inputs(draft, inputs), sample)
         feedback = f"{show(draft.outputs)}\n{draft.complaint or 'That may be wrong or incomplete.'}"
         return Ask("generator", self.generator, inputs, sample, feedback=feedback)
-
-    @property
-    def labelling(self) -> Labelling:
-        """How the tuner labels its roles' states. `runs` suits any search."""
-        return "runs"
-
-    @property
-    def has_oracle(self) -> bool:
-        return False
-
-    def tuning_space(self) -> Axes:
-        """The values of its settings that a study tries, each setting after those that decide whether it matters."""
-        return {}
-
-    def has_job(self, role: str) -> bool:
-        """False where it is known before any run that code does the role's job, or that there is none."""
-        return True
-
-    def single_path(self) -> Self:
-        """The search following one path, which is the cheapest way to see what its generator is worth."""
-        return self
-
-    def for_labelling(self, role: str, by_oracle: bool) -> Self:
-        """The search, set so that it meets the role's states at the least cost."""
-        return self.single_path() if role == "answerer" or (role == "generator" and not by_oracle) else self
-
-    def pruning(self) -> tuple[int | None, float | None]:
-        """How many rivals it keeps, and the value below which it drops one, as far as it does either."""
-        return None, None
 
     def typical_calls(self, inputs: Values, share: float) -> float:
         """For a forecast, in which a search that may stop early makes `share` of the calls that it could.
@@ -304,21 +269,7 @@ class SearchModule(dspy.Module, Generic[S]):
             own = dict(zip(self.predictors(), traced_as.predictors(), strict=True)) if traced_as is not self else {}
             trace += [(own.get(role, role), *call) for role, *call in outcome.trace]
             del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
-        return self.prediction(inputs, graph, client, outcome)
-
-    def prediction(self, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome) -> dspy.Prediction:
-        outputs = {name: outcome.outputs.get(name) for name in self.signature.output_fields}
-        search = search_record(inputs, graph, client, outcome, self._confidence(outcome, client.lm))
-        others = outcome.reply.outputs if self.searches_a_module and outcome.reply else {}
-        return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
-
-    def _confidence(self, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
-        if outcome.solved or not (outcome.votes and outcome.outputs):
-            return 1.0 if outcome.solved else None
-        raw, calibration = agreement(outcome.votes), self.tuning.confidence
-        if calibration and calibration.fingerprint == vote_fingerprint(self, lm):
-            return calibration.probability(raw, 0)
-        return raw
+        return prediction_of(self, inputs, graph, client, outcome)
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         forward = partial(type(self).forward, self, **inputs)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dspy_thoughts.modules.base import TEMPERATURES, Axes
 from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.runs.graph import GraphRun
+from dspy_thoughts.modules.tunable import TEMPERATURES, Axes
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values

@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from dspy_thoughts.modules.base import TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.answers import ranked
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.tunable import TEMPERATURES, Axes, Labelling
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.bounds import valuing_calls

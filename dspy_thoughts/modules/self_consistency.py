@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dspy_thoughts.modules.base import LEADS, SAMPLES, TEMPERATURES, Axes
 from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.runs.graph import GraphRun
+from dspy_thoughts.modules.tunable import LEADS, SAMPLES, TEMPERATURES, Axes
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import typical_votes

@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 import dspy
 
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.modules.base import LEADS, SAMPLES, TEMPERATURES, Axes, Labelling, SearchModule
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.agent import with_deferred_calls_made
 from dspy_thoughts.modules.runs.chains import ChainRun
 from dspy_thoughts.modules.runs.outcome import Outcome
-from dspy_thoughts.modules.runs.tree import TreeRoles
+from dspy_thoughts.modules.runs.steps import search_by_steps
+from dspy_thoughts.modules.tunable import LEADS, SAMPLES, TEMPERATURES, Axes, Labelling
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.tools import Toolbox, as_tools
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.scoring.values import model_of
-from dspy_thoughts.search.actions import ToolSteps, observed
+from dspy_thoughts.search.actions import ToolSteps
 from dspy_thoughts.search.bounds import ANSWERING, chain_calls, sample_calls, tree_calls
-from dspy_thoughts.search.budget import OutOfBudget
-from dspy_thoughts.search.record import StopReason, Thought, ThoughtGraph
+from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import (
     AB_MCTS,
     BUILT_IN,
@@ -34,11 +33,9 @@ from dspy_thoughts.search.settings import (
     TreeSettings,
 )
 from dspy_thoughts.search.steps import StepByStep
-from dspy_thoughts.search.strategies import STRATEGIES
 from dspy_thoughts.search.tasks import GraphTask, Task, TreeTask, Values, defines
-from dspy_thoughts.search.tree import Finished, Tree, lists_moves
-from dspy_thoughts.selection.leaves import vote_among_leaves
-from dspy_thoughts.selection.votes import Group, Poll, typical_votes
+from dspy_thoughts.search.tree import lists_moves
+from dspy_thoughts.selection.votes import typical_votes
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
 from dspy_thoughts.signatures.graph import generate_signature, refine_signature
@@ -240,43 +237,8 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         if self.settings.whole_chains:
             outcome = ChainRun(self, rules, inputs, client, graph).search()
         else:
-            outcome = self._step_by_step(rules, inputs, client, graph)
+            outcome = search_by_steps(self, rules, inputs, client, graph)
         return with_deferred_calls_made(outcome, rules.tools, client) if self.tools else outcome
-
-    def _step_by_step(self, task: TreeTask, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
-        asked = TreeRoles(self, task, inputs, client, graph)
-        tree = Tree(task, task.start(**inputs), self.settings, asked, graph)
-        client.ledger.keep_room = not defines(task, "answer")
-        with suppress(OutOfBudget):
-            if not tree.solution:
-                with suppress(Finished):
-                    STRATEGIES[self.settings.strategy](tree)
-            if not tree.solution:
-                tree.rank_finalists()
-
-        for thought in graph.thoughts[1:] if isinstance(self.task, TreeTask) else ():
-            thought.state_text = None if thought.state is None else str(thought.state)
-        best, votes = self._choose(tree, inputs)
-        path = graph.lineage(best)
-        trace = [call for thought in path if thought in asked.made_by for call in asked.made_by[thought].trace]
-        steps = [observed(thought.text, thought.observation) for thought in path[1:]]
-        if defines(task, "answer"):
-            outputs = {} if tree.has_no_legal_step else self.as_outputs(task.answer(best.state))
-        else:
-            reply = client.ask_last(self.answer_ask(self.answerer, inputs, best.state))
-            outputs = client.answer_in(reply, self.signature)
-            reply.charge(best)
-            trace += reply.trace
-            if outputs and (rest := reply.outputs.get("reasoning")) and rest not in map(str, outputs.values()):
-                steps.append(rest)
-        outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace, votes=votes)
-        if outputs and tree.provable and not tree.solution:
-            return outcome._replace(note="the task did not confirm it as a solution")
-        if not outputs or not self._is_cut(best.state):
-            return outcome
-        limit: StopReason | None = "max_expansions" if tree.out_of_expansions else None
-        note = f"the path was cut after {best.depth} steps, and the answerer finished it"
-        return outcome._replace(note=note, limit="max_depth" if tree.is_leaf(best) else limit)
 
     def step_config(self, lm: dspy.BaseLM | None = None) -> Values:
         """Where a local model that writes one free-form step is to stop."""
@@ -286,9 +248,13 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         lm = model_of(self.generator, lm or dspy.settings.lm)
         return {"stop": [(ToolSteps if self.tools else StepByStep).stop]} if lm and is_local(lm) else {}
 
+    def is_cut(self, state: Any) -> bool:
+        """Whether a free-form path ends before it has reached an answer."""
+        return not isinstance(self.task, TreeTask) and not self.rules.done(state)
+
     def answer_ask(self, answerer: dspy.Module, inputs: Values, state: Any) -> Ask:
         """The call for the outputs of a path. Where that was cut, the answerer first reasons on to the end."""
-        if self._is_cut(state) and type(answerer) is dspy.Predict:
+        if self.is_cut(state) and type(answerer) is dspy.Predict:
             answerer = partial(answerer, signature=roles.reasoning_on(answerer.signature), demos=[])
         return Ask("answerer", answerer, {**inputs, "state": str(state)})
 
@@ -299,15 +265,3 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         if len(names) > 1:
             raise ValueError(f"{type(self.task).__name__}.answer must return a dict of {names}, not {answer!r}.")
         return {names[0]: answer}
-
-    def _is_cut(self, state: Any) -> bool:
-        return not isinstance(self.task, TreeTask) and not self.rules.done(state)
-
-    def _choose(self, tree: Tree, inputs: Values) -> tuple[Thought, list[Group]]:
-        if isinstance(self.task, TreeTask):
-            return tree.best(), []
-        # A leaf states its answer as text, which is not what a task's `answer_key` expects of any other type.
-        *others, (name, field) = self.signature.output_fields.items()
-        return vote_among_leaves(
-            tree, Poll(Task() if others or field.annotation is not str else self.task, inputs), name
-        )

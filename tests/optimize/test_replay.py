@@ -40,6 +40,19 @@ def test_orders_are_averaged_and_a_later_trial_buys_only_what_it_lacks():
     assert len(calls) == 90
 
 
+def test_a_tasks_measures_are_averaged_over_the_orders_too():
+    class Sums(dt.Task):
+        signature = SUM
+
+        def measures(self, example, pred):
+            return {"wrong": float(pred.answer != example.answer)}
+
+    search = build(dt.SelfConsistency, Sums(), adds_up(0.3), samples=2)
+    results = Replay(Scorer(dt.exact_match), 3).results(search, examples_for(search, sums(10)))
+    assert any(0 < result.score < 1 for result in results)
+    assert [result.measures["wrong"] for result in results] == pytest.approx([1 - result.score for result in results])
+
+
 def test_a_greedy_first_sample_keeps_its_place():
     search = build(
         dt.SelfConsistency, SUM, lambda call: f"Reasoning: Hm.\nAnswer: {call.config.temperature > 0:d}", lead=1

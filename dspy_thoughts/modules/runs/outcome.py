@@ -1,14 +1,17 @@
-"""What a run found, and the record of it that a prediction carries."""
+"""What a run found, and the prediction that is made of it."""
 
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import dspy
+
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.calibration import vote_fingerprint
 from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph, Vote
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.selection.votes import Group
+from dspy_thoughts.selection.votes import Group, agreement
 
 
 class Outcome(NamedTuple):
@@ -29,7 +32,25 @@ class Outcome(NamedTuple):
     """The one that gave the outputs, where they are a single reply's."""
 
 
-def search_record(
+def prediction_of(
+    program: Any, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome
+) -> dspy.Prediction:
+    outputs = {name: outcome.outputs.get(name) for name in program.signature.output_fields}
+    search = _record(inputs, graph, client, outcome, _confidence(program, outcome, client.lm))
+    others = outcome.reply.outputs if program.searches_a_module and outcome.reply else {}
+    return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
+
+
+def _confidence(program: Any, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
+    if outcome.solved or not (outcome.votes and outcome.outputs):
+        return 1.0 if outcome.solved else None
+    raw, calibration = agreement(outcome.votes), program.tuning.confidence
+    if calibration and calibration.fingerprint == vote_fingerprint(program, lm):
+        return calibration.probability(raw, 0)
+    return raw
+
+
+def _record(
     inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome, confidence: float | None
 ) -> Search:
     ledger = client.ledger

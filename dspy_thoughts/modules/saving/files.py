@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 
-def check_writable(path: Path | None, suffix: str | None = None, inputs: Iterable[str | None] = ()) -> None:
+def check_writable(path: Path | None, suffix: str | None = None, inputs: Iterable[str] = ()) -> None:
     """Refuse a path that cannot be written, or that is one of the `inputs` or a file in one that is a folder."""
-    for name in filter(None, inputs):
+    for name in inputs:
         with suppress(OSError):  # A file that is not there, or a name that is no path, loses nothing.
             if path and (path.samefile(name) or Path(name).resolve() in path.resolve().parents):
                 raise ValueError(f"Cannot write {path}: it is an input of this command. Choose another name.")

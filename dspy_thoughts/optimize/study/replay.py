@@ -16,6 +16,7 @@ from dspy_thoughts.eval.running import Run, Visit, client_for, facts_of
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.runs.outcome import prediction_of
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.prompts.prompt import Prompt
@@ -74,7 +75,7 @@ class Replay:
                     except _Missing as lacking:
                         missing |= lacking.asks
                         continue
-                    pred = search.prediction(inputs, graph, client, outcome)
+                    pred = prediction_of(search, inputs, graph, client, outcome)
                     visits = [Visit(search, inputs, pred)]
                     done[place, order] = Run(pred, visits, facts_of(pred, visits, client.ledger))
                 replies = buyer.ask(list(missing.values()))
@@ -151,6 +152,8 @@ def _mean(results: Sequence[Result]) -> Result:
     means: dict[str, Any] = {name: fmean(getattr(one, name) for one in results) for name in ("score", "calls")}
     means["tokens"] = round(fmean(one.tokens for one in results))
     means["cost"] = None if any(one.cost is None for one in results) else fmean(one.cost or 0 for one in results)
+    names = dict.fromkeys(name for one in results for name in one.measures)
+    means["measures"] = {name: fmean(one.measures[name] for one in results if name in one.measures) for name in names}
     for name in ("calls_by_role", "calls_by_model"):
         total = sum((Counter(getattr(one, name)) for one in results), Counter[str]())
         means[name] = {key: calls / count for key, calls in total.items()}

@@ -1,0 +1,43 @@
+"""What the tuner asks of a search, so that it need know none by its class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+Axes = Mapping[str, Sequence[Any]]
+Labelling = Literal["chains", "steps", "parts", "runs"]
+
+TEMPERATURES = [0.6, 0.8, 1.0]
+SAMPLES, LEADS = range(1, 17), range(2, 7)
+
+
+class Tunable:
+    """Says how a search's states are labelled, and which settings a study tries. The defaults suit any search."""
+
+    @property
+    def labelling(self) -> Labelling:
+        """How the tuner labels its roles' states. `runs` suits any search."""
+        return "runs"
+
+    @property
+    def has_oracle(self) -> bool:
+        return False
+
+    def tuning_space(self) -> Axes:
+        """The values of its settings that a study tries, each setting after those that decide whether it matters."""
+        return {}
+
+    def has_job(self, role: str) -> bool:
+        """False where it is known before any run that code does the role's job, or that there is none."""
+        return True
+
+    def single_path(self) -> Self:
+        """The search following one path, which is the cheapest way to see what its generator is worth."""
+        return self
+
+    def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        """The search, set so that it meets the role's states at the least cost."""
+        return self.single_path() if role == "answerer" or (role == "generator" and not by_oracle) else self
+
+    def pruning(self) -> tuple[int | None, float | None]:
+        """How many rivals it keeps, and the value below which it drops one, as far as it does either."""
+        return None, None
