@@ -1,5 +1,6 @@
 """The files in `formats/` were written by the release that brought in their format. They are never made again."""
 
+import gzip
 import json
 import pickle
 import sqlite3
@@ -13,6 +14,8 @@ import pytest
 import dspy_thoughts as dt
 from dspy_thoughts import old_pickles
 from dspy_thoughts.data.given_states import read_states
+from dspy_thoughts.lm.dspy_internals import response_text
+from dspy_thoughts.optimize.report.artifacts import Learnt, packed, unpacked
 from players import adds_up, calculates, sums
 from scripted import Engine, scripted
 
@@ -112,6 +115,18 @@ def test_a_study_gives_its_result_with_no_call_and_can_be_extended(workdir, tmp_
     assert list(map(dict, tuned.generator.demos)) == dt.load(FORMATS / "program-1.json").generator.demos
     extended = tune(database, 3, stages.append)
     assert extended.report.trials[:2] == tuned.report.trials and stages[0].stage == "Trial 3 of 3"
+
+
+def test_what_a_run_learnt_opens_whole():
+    learnt = Learnt.model_validate_json(file := (FORMATS / "learnt-1.json").read_bytes())
+    assert holds(json.loads(learnt.model_dump_json()), json.loads(file))
+    assert learnt.roles["generator"].states and learnt.baselines["generator"].finalists and learnt.train
+
+
+def test_a_runs_replies_open_whole():
+    replies = unpacked(file := (FORMATS / "replies-1.json.gz").read_bytes())
+    assert holds(*(json.loads(gzip.decompress(own)) for own in (packed(replies), file)))
+    assert any("Answer:" in response_text(response) and response.usage.output_tokens for [response] in replies.values())
 
 
 @pytest.mark.parametrize("name", [f"{module}.{name}" for module, names in old_pickles.MOVED.items() for name in names])

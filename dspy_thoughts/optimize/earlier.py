@@ -14,7 +14,7 @@ from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.modules.saving.files import write_whole
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, Wording
-from dspy_thoughts.optimize.report.artifacts import LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
+from dspy_thoughts.optimize.report.artifacts import FORMAT, LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial, pareto_front
@@ -59,7 +59,10 @@ class EarlierRun:
 
     @cached_property
     def learnt(self) -> Learnt:
-        return Learnt.model_validate_json(self._files.read(LEARNT) or b"{}")
+        file = self._files.read(LEARNT) or b"{}"
+        if json.loads(file).get("format", FORMAT) > FORMAT:
+            raise ValueError(f"The run {self.name} has a format newer than {FORMAT}. Upgrade dspy-thoughts.")
+        return Learnt.model_validate_json(file)
 
     def roles_for(self, student: dspy.Module) -> dict[str, CompiledRole]:
         """By `PATH.ROLE`. A run of the first release has only the prompts of its tuned program."""

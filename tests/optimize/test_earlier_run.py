@@ -22,6 +22,11 @@ def tuning(_store):
         return student, TUNER.compile(student, trainset=sums(60))
 
 
+def file_of(report, name):
+    folder = mlflow.MlflowClient(report.tracking_uri).get_run(report.run_id).info.artifact_uri
+    return Path(folder.removeprefix("file://"), name)
+
+
 def test_each_point_of_the_front_is_picked_from_the_run_with_no_call(tuning):
     student, tuned = tuning
     calls, report = len(student.lm.engine.calls), tuned.report
@@ -62,13 +67,21 @@ def test_problems_that_the_run_learnt_from_cannot_be_tested_on(tuning):
 
 def test_a_run_of_the_first_release_gives_its_prompts(tuning):
     student, tuned = tuning
-    old = TUNER.compile(student, trainset=sums(60)).report.run_id
+    old = TUNER.compile(student, trainset=sums(60)).report
     for name in ("learnt.json", "replies.json.gz"):
-        Path(
-            mlflow.MlflowClient(tuned.report.tracking_uri).get_run(old).info.artifact_uri.removeprefix("file://"), name
-        ).unlink()
-    report = TUNER.compile(student, trainset=sums(70), start=old).report
+        file_of(old, name).unlink()
+    report = TUNER.compile(student, trainset=sums(70), start=old.run_id).report
     assert report.program(report.trials[1]).generator.demos == tuned.generator.demos
+
+
+def test_a_run_of_a_later_release_is_refused_before_any_call():
+    student = build(dt.SelfConsistency, "question -> answer: int", adds_up(0))
+    report = dt.ThoughtTuner(trials=2, candidates=0, baselines=False).compile(student, trainset=sums(30)).report
+    file_of(report, "learnt.json").write_text('{"format": 2, "roles": []}')
+    student.lm.engine.calls.clear()
+    with pytest.raises(ValueError, match="newer than 1"):
+        TUNER.compile(student, trainset=sums(40), start=report.run_id)
+    assert not student.lm.engine.calls
 
 
 def test_a_pipelines_trial_is_picked_into_a_pipeline():

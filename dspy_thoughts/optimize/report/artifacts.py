@@ -10,12 +10,14 @@ from dspy_thoughts.lm.dspy_internals import Responses, response_from_dict, respo
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 
 PROGRAM, REPORT, LEARNT, REPLIES = "program.json", "report.json", "learnt.json", "replies.json.gz"
+FORMAT = 1
 
 
 class Learnt(BaseModel):
     """What a later tuning can start from, besides the trials and the replies."""
 
-    format: int = 1
+    format: int = FORMAT
+    """Of this file, and of the replies beside it."""
     roles: dict[str, CompiledRole] = {}
     """By `PATH.ROLE`."""
     baselines: dict[str, CompiledRole] = {}

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dspy_thoughts.modules.base import Axes, SearchModule
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.tunable import Axes
 from dspy_thoughts.search.settings import (
     AB_MCTS,
     BUILT_IN,
