@@ -58,9 +58,8 @@ def evaluate(
         from dspy_thoughts.eval.tables import methods_table
         from dspy_thoughts.modules.saving.files import check_writable, write_lines
 
-        check_writable(
-            predictions, inputs=[data, *resolve.files_in(target, metric, own_task, method, module, *(tools or []))]
-        )
+        read = resolve.files_in(target, metric, own_task, method, module, *(tools or []), data=[data])
+        check_writable(predictions, inputs=read)
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)

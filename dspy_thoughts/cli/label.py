@@ -49,7 +49,9 @@ def label(
         from dspy_thoughts.optimize.labels.export import label_all
         from dspy_thoughts.optimize.labels.rollouts import Policy
 
-        check_writable(out, inputs=[data, *resolve.files_in(task, metric, own_task, method, module, *(tools or []))])
+        check_writable(
+            out, inputs=resolve.files_in(task, metric, own_task, method, module, *(tools or []), data=[data])
+        )
         program = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
         examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)

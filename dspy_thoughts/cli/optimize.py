@@ -92,8 +92,8 @@ def optimize(
         from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
-        check_writable(out, ".json", [data, states])
-        check_writable(out.with_suffix(".baseline.json"), inputs=[data, states])
+        check_writable(out, ".json", read := resolve.files_in(data=[data, states]))
+        check_writable(out.with_suffix(".baseline.json"), inputs=read)
         with tempfile.TemporaryDirectory() as folder:
             target = task or _student_of(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)

@@ -89,7 +89,8 @@ def working() -> Iterator[Stages]:
         logging.getLogger(f"dspy.{name}").setLevel(logging.CRITICAL)
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # It logs a traceback, and then raises.
     # Optuna's heartbeat meets a storage's failure too, in a thread of its own.
-    report, threading.excepthook = threading.excepthook, lambda event: _message(event.exc_value) or report(event)
+    report = threading.excepthook
+    threading.excepthook = lambda event: _storage_failure(event.exc_value) or report(event)
     texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[facts]}")]
     columns = texts[0], BarColumn(12), MofNCompleteColumn(), texts[1]
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
@@ -116,7 +117,6 @@ def working() -> Iterator[Stages]:
 def _message(error: BaseException | None) -> str | None:
     """None for a bug, in a task or here, whose traceback is the way to it."""
     from dspy.utils.exceptions import LMError
-    from sqlalchemy.exc import DBAPIError
 
     from dspy_thoughts.eval.metric_errors import BROKEN
     from dspy_thoughts.lm.secrets import scrubbed
@@ -125,9 +125,15 @@ def _message(error: BaseException | None) -> str | None:
         return notes[0]
     if isinstance(error, ValueError | OSError | ImportError | LMError):
         return scrubbed(str(error))
-    cause = error
-    while cause and not isinstance(cause, DBAPIError | sqlite3.Error):  # Optuna and MLflow wrap these.
-        cause = cause.__cause__ or cause.__context__
-    if not cause:
-        return None
-    return scrubbed(f"The storage failed: {getattr(cause, 'orig', cause)}. Mend that, and run this again.")
+    if cause := _storage_failure(error):
+        return scrubbed(f"The storage failed: {getattr(cause, 'orig', cause)}. Mend that, and run this again.")
+    return None
+
+
+def _storage_failure(error: BaseException | None) -> BaseException | None:
+    """The database's own error, which Optuna and MLflow wrap."""
+    from sqlalchemy.exc import DBAPIError
+
+    while error and not isinstance(error, DBAPIError | sqlite3.Error):
+        error = error.__cause__ or error.__context__
+    return error

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from dspy_thoughts.cli.options import INVENTED
 from dspy_thoughts.cli.output import errors
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import invent_examples, problem_id, read_examples
+from dspy_thoughts.data.hub import name_and_config
 from dspy_thoughts.data.splits import SHARES, Splits, split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX
@@ -188,10 +190,11 @@ def splits(
     return parts
 
 
-def files_in(*arguments: str | None) -> list[str]:
-    """The files among arguments that may each be a built-in name, a saved program or `file.py:name`."""
+def files_in(*arguments: str | None, data: Iterable[str | None] = ()) -> list[str]:
+    """The paths of the data, and of those arguments that are a saved program or `file.py:name`."""
     named = [argument.rpartition(":")[0] if ".py:" in argument else argument for argument in filter(None, arguments)]
-    return [name for name in named if name.endswith((".py", ".json"))]
+    sources = [name_and_config(source)[0] for source in filter(None, data)]
+    return sources + [name for name in named if name.endswith((".py", ".json"))]
 
 
 def inputs_from(program: SearchModule, words: list[str]) -> Values:

@@ -50,7 +50,7 @@ def solve(
         return show(search)
     return show(
         *([pred.reasoning, ""] if pred.reasoning else []),
-        *(f"{name}: {value}" for name, value in search.outputs.items()),
+        *(f"{name}: {value}" for name, value in outputs.items()),
         *([] if search.stop_reason in ("solved", "completed") and not search.complaint else [search.conclusion]),
         f"({search.summary()})",
     )

@@ -31,6 +31,11 @@ def split_named(name: object) -> str | None:
     return next((split for split, spellings in SPLIT_WORDS.items() if spellings.intersection(words)), None)
 
 
+def name_and_config(source: str) -> list[str]:
+    """What `datasets` is given for a source. The name is a path if the data is on this machine."""
+    return source.removeprefix(PREFIX).split(":", 1) if source.startswith(PREFIX) else [str(Path(source).resolve())]
+
+
 def load_splits(source: str) -> Mapping[str, Any]:
     """From the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote.
 
@@ -42,7 +47,7 @@ def load_splits(source: str) -> Mapping[str, Any]:
     if any((Path(source) / name).exists() for name in ("state.json", "dataset_dict.json")):
         found = datasets.load_from_disk(source)
         return found if isinstance(found, dict) else {"train": found}
-    name = source.removeprefix(PREFIX).split(":", 1) if source.startswith(PREFIX) else [str(Path(source).resolve())]
+    name = name_and_config(source)
     try:
         builder = datasets.load_dataset_builder(*name)
     except ValueError as error:

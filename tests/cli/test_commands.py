@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import sys
+import threading
 
 import pytest
 from dspy.lm15 import AuthError
@@ -8,6 +10,7 @@ from typer.testing import CliRunner
 from dspy_thoughts import load
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
+from dspy_thoughts.cli.output import working
 from dspy_thoughts.optimize.store import Store
 from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import scripted
@@ -29,6 +32,7 @@ def thoughts(monkeypatch):
         "adds": adds_up(0.4, 0.05),
         "locked": refuse,
         "rude": lambda _: "\x1b[2J[red]",
+        "mute": lambda _: "",
     }
     lms = {name: scripted(script) for name, script in models.items()}
     make_lm = resolve.make_lm
@@ -167,6 +171,30 @@ def test_an_output_over_an_input_is_refused(thoughts, tmp_path, command):
     (link := tmp_path / "link.json").symlink_to(data)
     result = thoughts(command, data, "question -> answer", "--data", link, "--model", "adds")
     assert "is an input of this command" in result.stderr and data.read_text() == text
+
+
+@pytest.mark.parametrize("command", ["eval --predictions", "label --out", "optimize --out"])
+@pytest.mark.parametrize("form", ["{}", "hf:{}", "hf:{}:default"])
+def test_an_output_inside_a_data_folder_is_refused(thoughts, tmp_path, command, form):
+    (data := tmp_path / "train.json").write_text(text := json.dumps(sums(30)))
+    result = thoughts(command, data, "question -> answer", "--data", form.format(tmp_path), "--model", "adds")
+    assert "is an input of this command" in result.stderr and data.read_text() == text
+
+
+def test_solve_names_each_output_even_with_no_answer(thoughts):
+    assert "answer: None" in thoughts("solve --model mute", "question -> answer", "?").stdout
+
+
+@pytest.mark.parametrize(("error", "is_shown"), [(ValueError("mine"), True), (sqlite3.OperationalError("full"), False)])
+def test_only_a_storages_failure_in_a_thread_is_left_for_the_command_to_tell(monkeypatch, error, is_shown):
+    def fail():
+        raise error
+
+    monkeypatch.setattr(threading, "excepthook", (shown := []).append)
+    with working():
+        (thread := threading.Thread(target=fail)).start()
+        thread.join()
+    assert bool(shown) == is_shown
 
 
 def test_a_broken_metric_gets_one_line_with_its_place(thoughts, tmp_path, mine):
