@@ -15,7 +15,8 @@ from dspy_thoughts.modules.direct import Direct
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.self_consistency import SelfConsistency
-from dspy_thoughts.optimize.budget.reserve import cost_of
+from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
+from dspy_thoughts.optimize.budget.tuning_budget import Amount
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.prompt import Prompt, with_prompt
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -66,6 +67,12 @@ def one_run_of(student: dspy.Module) -> str:
 def names_for(student: dspy.Module) -> list[str]:
     both = [name := one_run_of(student), f"tuned {name}"]
     return [DIRECT, *both, VOTE] if name == CHAIN else both
+
+
+def expected_costs(student: dspy.Module, one_run: Amount) -> dict[str, Amount]:
+    """What each baseline is taken to cost on a problem, until that is measured."""
+    factors = {f"tuned {one_run_of(student)}": WITH_DEMOS, VOTE: SAMPLES[1] * WITH_DEMOS}
+    return {name: factors.get(name, 1) * one_run for name in names_for(student)}
 
 
 def in_place_of_searches(

@@ -13,8 +13,8 @@ from dspy_thoughts.eval.running import is_timed, run_many
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.pipelines import searches_in, within
-from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, in_place_of_searches, names_for, tune_baselines
-from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
+from dspy_thoughts.optimize.baselines import NO_CASCADE, Baselines, expected_costs, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.first_look import check_something_scores
 from dspy_thoughts.optimize.plan import Plan
@@ -67,7 +67,8 @@ class TuningRun:
         called: list[str] = []
         if self._budget.is_capped:
             (untuned, chain), called = self._stage("pilot", tuple[list[list[float]], list[str]], self._pilot)
-            self._reserve.guess(np.array(untuned), np.array(chain), names_for(self._student) * plan.baselines)
+            self._reserve.costs = {"untuned": np.array(untuned), "tuned": untuned * WITH_DEMOS}
+            self._reserve.costs |= expected_costs(self._student, np.array(chain)) if plan.baselines else {}
         if not store.count("role/") and not store.count("study/"):
             with self._budget.share("A first look", PILOT_SHARE, keep=self._reserve.amount()):
                 check_something_scores(plan)

@@ -28,12 +28,6 @@ class Reserve:
         self.costs: dict[str, Amount] = {}
         """What each method of the test is expected to cost on one problem."""
 
-    def guess(self, untuned: Amount, one_run: Amount, baselines: Sequence[str]) -> None:
-        self.costs = {"untuned": untuned, "tuned": untuned * WITH_DEMOS}
-        for name in baselines:
-            demos, samples = WITH_DEMOS if name.startswith("tuned") else 1, 5 if "consistency" in name else 1
-            self.costs[name] = samples * demos * one_run
-
     def amount(self, tuned: Amount | None = None) -> Amount:
         """With `tuned`, enough too if a program of that cost should turn out the best."""
         costs = self.costs | ({} if tuned is None else {"tuned": np.maximum(self.costs.get("tuned", 0), tuned)})
