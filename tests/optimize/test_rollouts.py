@@ -11,7 +11,7 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.tasks import Game24, Sorting
+from dspy_thoughts.tasks import Game24, Keywords, Sorting
 from labels import agreement
 from players import adds_up, numbers, plays_24, sorts, sums
 from scripted import build, scripted
@@ -20,7 +20,7 @@ SUM = "question -> answer: int"
 
 
 def label(program, role, rows, rollouts=4, teacher=None):
-    metric = program.task.metric if isinstance(program.task, Sorting) else exact_match
+    metric = program.task.metric if isinstance(program.task, Sorting | Keywords) else exact_match
     labeller = Labeller(Scorer(metric), Policy(rollouts, teacher), use_oracle=False)
     return labeller.label(SearchPath(program, ""), role, examples_for(program, rows))
 
@@ -82,6 +82,14 @@ def test_a_graphs_writers_learn_the_reply_that_leads_to_the_best_final_score(rol
     states = label(graph, role, invent_examples(Sorting(), 6), rollouts=8).states
     right = [state.outputs["sorted_numbers"] == sorted(state.inputs["numbers"]) for state in states]
     assert len(right) > 2 and sum(right) >= 0.8 * len(right)
+
+
+def test_a_parts_best_reply_is_not_taught_if_the_whole_is_as_good_without_it():
+    replies = {"Chile won.": "Chile", "Peru lost.": "Peru lost", "Wales drew.": "none", "Nepal beat Chad.": "Nepal"}
+    graph = build(GraphOfThoughts, Keywords(), lambda call: replies[call.text])
+    rows = [{"text": " ".join(replies), "countries": ["Chile", "Peru", "Wales", "Nepal", "Chad"]}]
+    states = label(graph, "generator", examples_for(graph, rows)).states
+    assert [state.outputs["countries"] for state in states] == [["Chile"], ["Nepal"]]
 
 
 def test_rollouts_by_listed_moves_agree_with_the_oracle_and_take_no_call():

@@ -50,11 +50,12 @@ class GraphRollouts:
                 self._parts[self._graph[thought.parents[0]]].append(thought)
         on_path = (self._graph[id] for id in search.path)
         self._held = {self._graph[answer.problem]: answer.outputs for answer in on_path if answer.problem is not None}
+        self._is_free = bool(self._parts) and merges_by_code(program) and case.scores_for_free
 
     def label(self, role: str) -> Labels:
         contests = self._contests(role)
         # Each problem in turn takes its best answer. Where that is free, a second round sees each among better others.
-        for _ in range(2 if self._parts and merges_by_code(self._program) and self._case.scores_for_free else 1):
+        for _ in range(2 if self._is_free else 1):
             for contest in contests:
                 contest.scores = self._finals(contest.problem, contest.replies)
                 if max(contest.scores):
@@ -88,12 +89,20 @@ class GraphRollouts:
             # The user's own answer to the whole problem is a better demo than any sample, if no working is wanted.
             if gold := not contest.problem.parents and not self._program.settings.reasoning and self._gold():
                 outputs, best = gold, max(best, self._case.score(gold))
-            elif not best:
+            elif best <= self._without(contest.problem):
                 continue
             quality = max(top, best) / (2 if remarks(self._program, contest.inputs, outputs) else 1)
             grade = partial(self._grade, contest, outputs)
             facts: Values = self._facts(role, contest) | {"won": contest.won, "score": quality}
             yield LabelledState(**facts, inputs=contest.inputs, outputs=outputs, label=1, grade=grade)
+
+    def _without(self, problem: Thought) -> float:
+        """The final score with this part left out, where that is free to know. The best of bad replies is no better."""
+        if not (problem.parents and self._is_free):
+            return 0
+        whole = self._graph[problem.parents[0]]
+        others = [self._held[part] for part in self._parts[whole] if part is not problem and part in self._held]
+        return self._finals(whole, self._merge(whole, [others]))[0] if others else self._without(whole)
 
     def _values(self, contests: list[Contest]) -> Iterator[LabelledState]:
         for contest in contests:
