@@ -24,4 +24,5 @@ class IterativeRefinement(Direct):
         return {"rounds": [1, 2, 4], "threshold": [0.5, 0.9]}
 
     def _planned_calls(self, inputs: Values) -> int | None:
-        return 1 + self.settings.rounds + valuing_calls(self.settings, 1 + self.settings.rounds)
+        answers = 1 + self.settings.rounds
+        return answers + valuing_calls(self.settings, answers if answers > 1 else 0)

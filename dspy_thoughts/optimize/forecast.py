@@ -36,6 +36,9 @@ SENT, SENT_IN_ORDERS = 0.4, 1.2
 # Passes over its states that a teleprompter makes, where it is more than a choice of demos.
 PASSES = 8
 
+Usage = tuple[float, float, float]
+"""Calls, prompt tokens and reply tokens."""
+
 
 class StageCost(BaseModel):
     calls: int
@@ -98,11 +101,10 @@ class _Sizes:
         is_graph = search.labelling == "parts"
         self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
 
-    def of_search(self, calls: float, demos: int = 0) -> tuple[float, float, float]:
-        """Calls, prompt tokens and reply tokens."""
+    def of_search(self, calls: float, demos: int = 0) -> Usage:
         return calls, calls * (self.frame + (1 + demos) * self.example - self.reply), calls * self.reply
 
-    def of_chains(self, calls: float, demos: int = 0) -> tuple[float, float, float]:
+    def of_chains(self, calls: float, demos: int = 0) -> Usage:
         return calls, calls * (self.frame + self.problem + demos * (self.problem + self.chain)), calls * self.chain
 
 
@@ -112,24 +114,12 @@ def forecast(plan: Plan) -> Forecast:
     problems = [example.inputs().toDict() for example in plan.data.train[:20]]
     # Labelling stops once it has enough, which takes about as many problems as there are demos.
     labelled, tried = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
-    parts: dict[str, list[tuple[float, float, float]]] = {}
+    parts: dict[str, list[Usage]] = {}
     sizes = {path: _Sizes(search, problems) for path, search in searches_in(plan.student).items()}
     for path, search in searches_in(plan.student).items():
         size, target = sizes[path], SearchPath(plan.student, path)
         for role in (role for own, role in plan.roles() if own == path):
-            is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
-            searched = labelled + (val if is_value and (by_oracle or search.labelling == "chains") else 0)
-            found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
-            if search.labelling == "chains":  # Both roles are labelled by the same chains.
-                found = [size.of_search(searched * rollouts, demos * is_value)]
-            elif not by_oracle and search.labelling == "steps":
-                found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
-            elif not by_oracle and not is_value:
-                found.append(size.of_search(searched * rollouts * size.one_path))
-            parts[f"label: {within(path, role)}"] = found
-            states = min(
-                VALUE_TRIED_STATES if is_value else TRIED_STATES, val * (size.calls / 2 if is_value else size.one_path)
-            )
+            parts[f"label: {within(path, role)}"], states = _labelling(plan, target, role, size, labelled)
             stock = [choice for choice in plan.recipe.teleprompters.get(role, ()) if choice != "labeled"]
             tries = tried * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
             parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
@@ -161,7 +151,26 @@ def forecast(plan: Plan) -> Forecast:
     return Forecast(stages=stages, budget=plan.budget, is_ceiling=any(size.is_ceiling for size in sizes.values()))
 
 
-def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[tuple[float, float, float]]:
+def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled: int) -> tuple[list[Usage], float]:
+    """What a role's labels take, and the calls that it takes to try one of its prompts."""
+    val, rollouts, labelling = len(plan.data.val), plan.labeller.policy.rollouts, target.search.labelling
+    is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
+    is_cheap = by_oracle or labelling == "chains"
+    searched = labelled + val * (is_value and is_cheap)
+    found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
+    if labelling == "chains":  # Both roles are labelled by the same chains.
+        found = [size.of_search(searched * rollouts, plan.recipe.demos * is_value)]
+    elif not by_oracle and labelling == "steps":
+        found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
+    elif not by_oracle and not is_value:
+        found.append(size.of_search(searched * rollouts * size.one_path))
+    if is_value:  # Where labels are dear, only a few validation problems get them.
+        return found, min(VALUE_TRIED_STATES, (val if is_cheap else min(val, labelled)) * size.calls / 2)
+    # The roles after the generator are tried on steps and drafts that are paid for.
+    return found, min(TRIED_STATES, val * (size.one_path if role == "generator" else 1))
+
+
+def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[Usage]:
     """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
     train, val, _ = map(len, plan.data)
     compared = min(VALUE_TRIED_STATES, val * size.calls / 2)
@@ -178,7 +187,7 @@ def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[t
     return found
 
 
-def _cost(parts: list[tuple[float, float, float]], plan: Plan) -> StageCost:
+def _cost(parts: list[Usage], plan: Plan) -> StageCost:
     """At the price of the dearest model."""
     calls, prompt, reply = map(sum, zip(*parts, strict=True))
     dollars = [prompt * price.prompt + reply * price.reply for lm in plan.models() if (price := price_of(lm))]
