@@ -289,6 +289,8 @@ class TuningRun:
         if trials < goal.trials:
             why = "The cap ended the study" if capped else "The study found no new point to try"
             notes.append(f"{why} after {trials} of {goal.trials} trials. This is the best program so far.")
+        if capped and trials < 2 and any(role.finalists for role in self._roles.values()):
+            notes.append("No compiled prompt had a whole trial. Raise the cap, or use fewer validation problems.")
         if (errors := self._scorer.errors).count:
             notes.append(f"The metric raised on {errors.count} predictions, which scored 0. One was {errors.first}.")
         if tested < len(self._plan.data.test):
