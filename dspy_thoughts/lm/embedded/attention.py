@@ -26,7 +26,9 @@ HIDDEN = -1e30
 
 Slots = NDArray[np.int64]
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+# torch warns once that these are in beta. A filter would be lost where this is imported within `catch_warnings`.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1).to_sparse_csr()
 
 
 class SlotCache(Cache):
