@@ -53,7 +53,10 @@ def optimize(
     ] = None,
     labels: o.Labels = "auto",
     rollouts: o.Rollouts = 4,
-    orders: Annotated[int, Option(help="In how many orders a vote's trials replay its samples.")] = 3,
+    orders: Annotated[
+        int | None,
+        Option(help="In how many orders a vote's trials replay its samples. By default 3, or 1 with --budget."),
+    ] = None,
     baselines: Annotated[bool, Option(help="Tune and test chain of thought and self-consistency too.")] = True,
     val: Annotated[int | None, Option(min=2, help=f"Use N validation problems. By default, up to {VAL}.")] = None,
     test: Annotated[int | None, Option(min=2, help=f"Use N test problems. By default, up to {TEST}.")] = None,

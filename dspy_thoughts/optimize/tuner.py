@@ -56,6 +56,7 @@ class ThoughtTuner(Teleprompter):
         space: Values to try in place of the defaults, by setting, `ROLE.lm` or `ROLE.prompt`. One value fixes it.
         token_limit: The most tokens that the tuned program may take for a problem, on average.
         orders: In how many orders a vote's trials replay its samples. More cost more, and tell trials apart better.
+            By default 3, or 1 under a cap, where more could leave the compiled prompts no trial.
         pareto: Search for the front of score and cost, and not for the best score alone.
         baselines: Whether to tune and test chain of thought and self-consistency too.
         judge: The model for a metric that asks one. By default, the student's.
@@ -89,7 +90,7 @@ class ThoughtTuner(Teleprompter):
         space: Choices | None = None,
         token_limit: int | None = None,
         pareto: bool = False,
-        orders: int = ORDERS,
+        orders: int | None = None,
         baselines: bool = True,
         judge: dspy.BaseLM | None = None,
         storage: str | None = None,
@@ -119,8 +120,9 @@ class ThoughtTuner(Teleprompter):
         self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
         self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
+        self.budget, self.baselines, self.orders = budget or Budget(), baselines, orders
+        orders = orders or (ORDERS if self.budget == Budget() else 1)
         self.goal, self.space = Goal(trials, token_limit, pareto, seed, orders), space or {}
-        self.budget, self.baselines = budget or Budget(), baselines
         self.storage, self.study, self.heartbeat, self.experiment = storage, study, heartbeat, experiment
 
     def compile(
@@ -167,7 +169,7 @@ class ThoughtTuner(Teleprompter):
             self.goal.pareto,
             *filter(None, [self.cheap, plan.earlier and plan.earlier.id]),
         ]
-        options += [self.goal.orders] * (self.goal.orders != ORDERS)
+        options += [self.orders] * (self.orders is not None)  # Not the default, so that a cap may change.
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
     def _as_begun(self, plan: Plan) -> Plan:

@@ -52,11 +52,12 @@ def test_a_cap_in_dollars_holds_at_a_price_that_the_user_gives():
     assert {result.stop_reason for result in results} == {"completed"}
 
 
-def test_the_report_says_when_the_cap_left_no_trial_for_the_compiled_prompts():
+@pytest.mark.parametrize(("orders", "is_tried"), [(3, False), (None, True)])
+def test_a_small_cap_leaves_the_compiled_prompts_a_trial_or_the_report_says_so(orders, is_tried):
     tree = build(TreeOfThoughts, "question -> answer: int", adds_up(0.5, 0), samples=4)
-    tuner = ThoughtTuner(budget=Budget(tokens=9_000), baselines=False)
+    tuner = ThoughtTuner(budget=Budget(tokens=9_000), baselines=False, orders=orders)
     report = tuner.compile(tree, trainset=ROWS[:18], valset=ROWS[18:28], testset=ROWS[28:30]).report
-    assert len(report.trials) == 1 and "No compiled prompt had a whole trial" in " ".join(report.notes)
+    assert (len(report.trials) > 1) == is_tried == ("No compiled prompt had" not in " ".join(report.notes))
 
 
 def test_a_teacher_with_no_price_is_refused_under_a_cap_in_dollars():
