@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llama test-package test-oldest lint papers rivals llama install
+# Bytecode is written as modules are first imported, which takes a fraction of compiling all that is installed.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-llama test-package test-oldest lint papers rivals llama install
 
 demo: install
 	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 \
 		--val 6 --rollouts 2 --space samples=1 --space rounds=0 --out demo.json
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# With Chromium, PostgreSQL, MLflow's servers and processes that are killed.
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 # Against a real server. Put llama.cpp's llama-server on the PATH first.
 test-llama: install
@@ -23,7 +30,7 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,serve,dev]" \
 		$$(sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
-	.venv-oldest/bin/pytest --numprocesses 2 --dist loadfile
+	.venv-oldest/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -64,5 +71,5 @@ install: .venv/installed
 # torch is pinned to the release that the engine's tolerances were measured on.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,serve,dev]"
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable ".[local,train,postgres,serve,dev]"
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["OMP_NUM_THREADS"] = "1"  # Each core has a worker already.
 
 import dspy
 import pytest
@@ -15,6 +17,27 @@ settings.load_profile("seeded")
 dspy.configure_cache(enable_disk_cache=False)
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Keep each worker on one core. Threads that take turns at the GIL are much slower across cores."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if worker and hasattr(os, "sched_setaffinity") and config.option.markexpr != "slow":
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects would make each full collection take a second."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _untracked(request, monkeypatch):
+    """Runs and plots are half the time of a small tuning, so only the tests marked `tracked` reach MLflow."""
+    if not request.node.get_closest_marker("tracked"):
+        monkeypatch.setattr("dspy_thoughts.tracking.runs.Tracker.attempt", lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

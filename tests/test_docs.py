@@ -22,6 +22,7 @@ from scripted import scripted
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 COMMANDS = typer.main.get_command(app).commands
+MARKS = {"training": pytest.mark.real_model, "mlflow": pytest.mark.tracked}
 ROWS = "question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30))
 
 
@@ -32,7 +33,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.real_model] * (page == "training"))
+        pytest.param(page, marks=MARKS.get(page, ()))
         for page in sorted(PAGES.keys() - {"own-code"})
         if blocks(page, "python")
     ],

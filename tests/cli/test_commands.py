@@ -15,7 +15,7 @@ from dspy_thoughts.optimize.store import Store
 from players import adds_up, plays_24, reasons, sorts, sums
 from scripted import scripted
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.tracked]
 
 
 def refuse(call):

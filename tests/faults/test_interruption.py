@@ -31,6 +31,7 @@ def start(server, folder, command):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "stops"),
     [
@@ -70,12 +71,14 @@ def test_an_interrupt_loses_only_the_requests_in_flight(command, stops, tmp_path
     assert len(plain) - len(set(plain)) <= IN_FLIGHT * len(stops) and out.read_text() != "old"
 
 
+@pytest.mark.slow
 def test_a_command_ends_at_its_time_though_a_request_hangs(tmp_path):
     with Server(adds_up(), before=lambda *_: threading.Event().wait(100)) as server:
         output, _ = start(server, tmp_path, "solve 1+2 --set seconds=1 --json").communicate(timeout=50)
     assert json.loads(output)["stop_reason"] == "max_seconds"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the size of another process's files")
 def test_a_disk_that_fills_in_a_tuning_gets_one_line(tmp_path):
     import resource

@@ -101,8 +101,15 @@ def in_xml(make, **options):
     return program
 
 
-PROGRAMS |= {f"{name}, in XML": (partial(in_xml, make), examples) for name, (make, examples) in PROGRAMS.items()}
-each_program = pytest.mark.parametrize(("make", "examples"), PROGRAMS.values(), ids=PROGRAMS)
+def for_each(programs):
+    return pytest.mark.parametrize(("make", "examples"), programs.values(), ids=programs)
+
+
+IN_XML = {f"{name}, in XML": (partial(in_xml, make), examples) for name, (make, examples) in PROGRAMS.items()}
+# Between them, these call every kind of role.
+EACH_ROLE = ["beam by votes", "mcts", "chains with forks and an evaluator", "graph, all by model", "adaptive"]
+each_program = for_each(PROGRAMS | {f"{name}, in XML": IN_XML[f"{name}, in XML"] for name in EACH_ROLE})
+each_program_and_adapter = for_each(PROGRAMS | IN_XML)
 caps = st.fixed_dictionaries({}, optional={"calls": st.integers(0, 30), "tokens": st.integers(0, 4000)})
 index = st.integers(0, 15)
 
@@ -135,13 +142,13 @@ def test_concurrency_changes_no_result(make, examples, caps, n):
     assert one.lm.engine.peak <= 1
 
 
-@each_program
+@each_program_and_adapter
 def test_a_sound_models_replies_are_all_read(make, examples):
     search = make()(**examples[0].inputs()).search
     assert search.calls and not search.bad_replies
 
 
-@each_program
+@each_program_and_adapter
 @pytest.mark.parametrize("bad", ["", "?!", CutOff("1, 2"), "nan"], ids=["empty", "noise", "cut off", "nan"])
 @pytest.mark.parametrize("rate", [0.3, 1])
 def test_a_bad_reply_costs_a_thought_and_not_the_run(make, examples, bad, rate):

@@ -95,6 +95,7 @@ def test_fine_tuning_learns_shows_progress_and_follows_its_seed():
     assert [(status.done, status.total) for status in seen][-2:] == [(1, 2), (2, 2)]
 
 
+@pytest.mark.tracked
 def test_the_tuner_trains_in_rounds_on_rollouts_logs_the_curve_and_says_when_it_is_repaid():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(**SMALL)}, **QUICK)
     student = trail(0.35)

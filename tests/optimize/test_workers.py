@@ -70,6 +70,7 @@ def servers():
         yield f"postgresql://tuner:{PASSWORD}@127.0.0.1:{database}/postgres", f"http://127.0.0.1:{tracking}"
 
 
+@pytest.mark.slow
 def test_workers_share_prompts_trials_and_cap_and_a_dead_ones_trial_is_run_again(servers, tmp_path):
     storage, tracking = servers
     (tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, sums(24))))

@@ -7,6 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):

@@ -27,7 +27,7 @@ from players import adds_up, plays_24, sums
 from scripted import build
 from server import Server
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.tracked]
 
 SUM = "question -> answer: int"
 
@@ -137,6 +137,7 @@ def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings,
     assert (loss.cause, loss.depth) == lost
 
 
+@pytest.mark.slow
 def test_a_registered_program_loads_in_a_new_process_and_is_served_with_no_pickle_or_key():
     with Server(adds_up(0)) as server, socket.create_server(("127.0.0.1", 0)) as spare:
         tree = dt.TreeOfThoughts(SUM, lm=server.lm(api_key="canary"), adapter="compact")

@@ -49,6 +49,8 @@ class RunLogger:
         self.run = found or self._begin()
 
     def trial(self, trial: Trial, program: dspy.Module) -> None:
+        if not self.run.id:
+            return
         with self.run.child(trial.name) as child:
             logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
             child.log(tags={"pruned": trial.pruned})
@@ -74,6 +76,8 @@ class RunLogger:
         # A run's parameters cannot change, so a study that went on after its result gets a run for the new one.
         with self._begin() if not self.run.id or "best_trial" in self.run.params() else self.run as run:
             report.run_id, report.run_name = run.id, run.name
+            if not run.id:
+                raise _NotLogged
             facts = self._on("test") | _prompts(tuned, point)
             facts |= {"best_trial": report.best_trial, "trials": len(report.trials)}
             logbook.log(run, "tuning", tuned, report.test.get("tuned"), facts)
