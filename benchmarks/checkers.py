@@ -78,8 +78,8 @@ def sql(data, **options):
 def hops(data, **options):
     signature, tools = "question -> answer", directory.TOOLS
     return directory.problems(110), {
-        "one run": dt.TreeOfThoughts(signature, tools=tools, max_depth=5, samples=1, **options),
-        "tree": dt.TreeOfThoughts(signature, tools=tools, max_depth=5, **options),
+        "one run": dt.TreeOfThoughts(signature, tools=map(dt.read_only, tools), max_depth=5, samples=1, **options),
+        "tree": dt.TreeOfThoughts(signature, tools=map(dt.read_only, tools), max_depth=5, **options),
         "react": dt.ChainOfThought(dspy.ReAct(signature, tools, max_iters=5), **options),
     }
 

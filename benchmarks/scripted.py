@@ -77,7 +77,7 @@ class Engine:
     def complete(self, request):
         texts = ["".join(getattr(part, "text", "") for part in message.parts) for message in request.messages]
         texts = texts[:-1] if request.messages[-1].role == "assistant" else texts  # The start of a reply to go on from
-        call = Call(request.system, texts[-1], list(zip(texts[:-1:2], texts[1::2], strict=True)), request.config)
+        call = Call(request.system or "", texts[-1], list(zip(texts[:-1:2], texts[1::2], strict=True)), request.config)
         with self._lock:
             self.calls.append(call)
             self.live += 1
@@ -94,7 +94,7 @@ class Engine:
             rivals = ["this", "that", "either", "other"] if isinstance(reply, Unsure) else ["this"]
             top = tuple(TopLogprob(word, -math.log(len(rivals))) for word in rivals)
             logprobs = tuple(TokenLogprob("this", top[0].logprob, top=top) for _ in reply.split()) or None
-        usage = Usage(input_tokens=len(" ".join([request.system, *texts]).split()), output_tokens=len(reply.split()))
+        usage = Usage(input_tokens=len(" ".join([call.system, *texts]).split()), output_tokens=len(reply.split()))
         with self._lock:
             self.tokens += usage.input_tokens + usage.output_tokens
         finish = "length" if isinstance(reply, CutOff) else "stop"

@@ -8,7 +8,7 @@ from statistics import median
 
 import typer
 
-from dspy_thoughts import TreeOfThoughts
+from dspy_thoughts import TreeOfThoughts, read_only
 from scripted import build
 
 SECONDS, LEVELS, RUNS = 0.2, 3, 9
@@ -29,7 +29,7 @@ def measure():
         return f'look_up(key="{call.text.count("Observation:")}{"ab"[call.rng.random() < 0.5]}")'
 
     settings = {"strategy": "beam", "branching": 8, "beam_width": 2, "max_depth": LEVELS}
-    tree = build(TreeOfThoughts, "question -> answer", script, tools=[look_up], **settings)
+    tree = build(TreeOfThoughts, "question -> answer", script, tools=[read_only(look_up)], **settings)
     return tree(question="Go.").search.seconds, len(asked), len(made)
 
 

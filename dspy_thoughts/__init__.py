@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer as EvaluatorTrainer
     from dspy_thoughts.optimize.tuner import ThoughtTuner as ThoughtTuner
     from dspy_thoughts.runtime.tools import deferred as deferred
+    from dspy_thoughts.runtime.tools import read_only as read_only
     from dspy_thoughts.search.budget import Budget as Budget
     from dspy_thoughts.search.record import Search as Search
     from dspy_thoughts.search.record import Thought as Thought
@@ -66,7 +67,7 @@ _HOMES = {
     "modules.tree_of_thoughts": ["TreeOfThoughts"],
     "optimize.training.trainer": ["EvaluatorTrainer"],
     "optimize.tuner": ["ThoughtTuner"],
-    "runtime.tools": ["deferred"],
+    "runtime.tools": ["deferred", "read_only"],
     "search.budget": ["Budget"],
     "search.record": ["Search", "Thought"],
     "search.strategies": ["register_strategy"],

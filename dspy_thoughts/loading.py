@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import dspy
+from pydantic import ValidationError
 
-from dspy_thoughts.lm.names import ModelName, connect_all
+from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
+from dspy_thoughts.modules.saving.migrations import upgrade_model, upgrade_program
 from dspy_thoughts.modules.targets import as_task
-from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.settings import TreeSettings, first_fault
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.derive import signature_of
 from dspy_thoughts.tasks import TASKS
@@ -70,25 +72,28 @@ def load(
     try:
         program = _blank(saved, settings, task, into, module, tools)
         _check_fit(saved, Manifest.of(program))
-        own_models = {name: role.lm for name, role in program.named_predictors()}
-        # DSPy would connect to whatever model a role's own state names.
+        # The models are connected here, where the caller's own and the server's address are known.
+        state = upgrade_program(state)
+        pinned = {name: ModelName(**upgrade_model(state[name]["lm"])) for name in saved.roles if state[name]["lm"]}
         in_turn = [ModelName(**name) for name in state["tuning"].pop("models", [])]
-        program.load_state({name: _without_model(part) for name, part in state.items()})
-        program.models = models or ([] if lm else connect_all(in_turn, api_base))
+        program.load_state({name: _without_model(part) for name, part in state.items() if name != "metadata"})
+        program.models = models or ([] if lm else for_each_model(in_turn, lambda name: name.connect(api_base)))
         if (screen := program.tuning.screen) and screen.weights:
             program.tuning.screen = screen.model_copy(update={"weights": screen.weights.read_from(Path(path).parent)})
         elif screen and screen.model and api_base:
             program.tuning.screen = screen.on(screen.model.connect(api_base))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
+    except ValidationError as error:
+        raise ValueError(f"{path} is damaged: {first_fault(error)}") from None
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}") from None
     program.lm = lm or program.lm
     if api_base and not (lm or program.models) and program.tuning.model and program.tuning.model.own_server:
         program.lm = program.tuning.model.connect(api_base)
     for name, role in program.named_predictors():
-        model = saved.role_models.get(name)
-        role.lm = None if lm else own_models[name] or (model and model.connect(api_base))
+        model = pinned.get(name)
+        role.lm = None if lm else role.lm or (model and model.connect(api_base))
     return program
 
 

@@ -5,6 +5,7 @@ THOUGHTS_METHOD, THOUGHTS_MODULE, THOUGHTS_TOOLS, THOUGHTS_MODEL and THOUGHTS_AP
 """
 
 import os
+import uuid
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -12,16 +13,18 @@ from pydantic_core import to_jsonable_python
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.running import run_many
+from dspy_thoughts.lm import cache
 from dspy_thoughts.modules.base import SearchModule
 
 
 class _Served:
     def __init__(self, program: SearchModule) -> None:
-        self._program = program
+        self._program, self._cache_scope = program, uuid.uuid4().hex
 
     def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
         rows = to_jsonable_python(model_input.to_dict("records"), fallback=lambda array: array.tolist())
-        preds = [run.pred for run in run_many(self._program, examples_for(self._program, rows, "the request"))]
+        with cache.scope(self._cache_scope):
+            preds = [run.pred for run in run_many(self._program, examples_for(self._program, rows, "the request"))]
         cost = {"stop_reason", "calls", "tokens", "cost"}
         names = ["reasoning", *self._program.signature.output_fields]
         replies = [

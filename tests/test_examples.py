@@ -1,10 +1,14 @@
 import importlib
+import re
 import runpy
 from pathlib import Path
 
 import pytest
+import typer
 
+import floor
 import strategies
+import tool_calls
 from dspy_thoughts import TreeOfThoughts, invent_examples
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.tasks import Game24
@@ -12,6 +16,7 @@ from players import plays_24
 from scripted import build, scripted
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+BENCHMARKS = EXAMPLES.with_name("benchmarks")
 
 
 def test_the_word_ladder_keeps_to_its_rules():
@@ -38,6 +43,24 @@ def test_the_strategies_benchmark_holds_every_method_to_its_tokens():
     assert all(0 < result.tokens <= 1200 for method in found.values() for result in method.results)
 
 
-@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.with_name("benchmarks").glob("*.py")))
-def test_each_benchmark_imports_and_says_what_it_is(name):
-    assert name == "papers" or importlib.import_module(name).__doc__  # That one has an environment of its own.
+def test_the_benchmark_of_tool_calls_makes_only_the_distinct_ones():
+    _, asked, made = tool_calls.measure()
+    assert (asked, made) == (40, 6)
+
+
+def test_the_floor_is_measured_with_no_model(tmp_path, capsys):
+    (file := tmp_path / "24.csv").write_text("Rank,Puzzles\n901,4 5 6 10\n902,1 2 4 7\n")
+    floor.main(file, beam_width=500, seeds=1)
+    assert re.findall(r": (\d+)", capsys.readouterr().out) == ["2", "2"]
+
+
+# That of the papers' packages has an environment of its own.
+@pytest.mark.parametrize("file", sorted({*BENCHMARKS.glob("*.py")} - {BENCHMARKS / "papers.py"}), ids=lambda f: f.stem)
+def test_the_commands_that_a_benchmark_shows_are_ones_that_it_takes(file):
+    module = importlib.import_module(file.stem)
+    shown = re.findall(rf"python benchmarks/{file.name}([^>#\n]*)", module.__doc__)
+    assert bool(shown) == hasattr(module, "main")
+    for arguments in shown:
+        (app := typer.Typer()).command()(module.main)
+        required = re.sub(r"\[.*\]", "", arguments)
+        assert typer.main.get_command(app).make_context(file.stem, required.split()).params is not None

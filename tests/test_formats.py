@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def test_a_program_with_tools_and_several_models_opens_whole(tmp_path):
 
     stored, program = (
         json.loads((FORMATS / "program-3.json").read_text()),
-        dt.load(FORMATS / "program-3.json", tools=[add]),
+        dt.load(FORMATS / "program-3.json", tools=[dt.read_only(add)]),
     )
     program.save(tmp_path / "again.json")
     assert stored.pop("metadata")["dspy_thoughts"]["format"] == 3
@@ -92,11 +93,32 @@ def test_a_study_begun_when_the_default_strategy_was_the_beam_goes_on_with_it(wo
     assert tuned.settings.strategy == "beam" and tuned.report.test and not tuned.lm.engine.calls
 
 
-def test_a_pickle_from_before_later_settings_runs():
-    tree = dt.TreeOfThoughts("question -> answer: int", adapter="compact", branching=2)
-    del tree.tuning.apply, vars(tree.settings)["thinking"], vars(tree.settings)["lead"]
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a pickle holds the bytecode of one version of Python")
+@pytest.mark.filterwarnings("error:The evaluator's prompt")
+def test_pickled_programs_open_whole():
+    tuned, pipeline = (dspy.load(FORMATS / f"pickle-{name}", allow_pickle=True) for name in ("tuned", "pipeline"))
+    for program, file in (tuned, "pickle-tuned/state.json"), (pipeline, "pipeline-1.json"):
+        stored = json.loads((FORMATS / file).read_text())
+        stored = {name: part for name, part in stored.items() if name not in ("metadata", "chains.evaluator")}
+        assert holds(json.loads(json.dumps(program.dump_state())), stored)
+    assert pipeline.chains.evaluator.lm.kwargs["temperature"] == 0.3 and "tuned" in str(tuned.report)
     with dspy.context(lm=student().lm):
-        assert cloudpickle.loads(cloudpickle.dumps(tree)).replace(calls=9)(question="1 + 2").answer
+        for program in tuned, pipeline, pipeline.frozen, pipeline.module, cloudpickle.loads(cloudpickle.dumps(tuned)):
+            assert program(question="1 + 2 + 3").answer
+    with dspy.context(lm=scripted(calculates())):
+        assert pipeline.agent(question="1 + 2 + 3").answer == 6
+
+
+def test_a_pipelines_file_opens_whole():
+    pipeline = dspy.Module()
+    pipeline.chains = dt.TreeOfThoughts("question -> answer: int")
+    pipeline.frozen = dt.SelfConsistency("question -> answer: int").frozen()
+    pipeline.load(FORMATS / "pipeline-1.json")
+    assert pipeline.chains.generator.demos and pipeline.frozen.search.settings.samples == 3
+    assert (pipeline.chains.evaluator.lm.model, pipeline.chains.evaluator.lm.kwargs["temperature"]) == (
+        "openai/gpt-4o-mini",
+        0.3,
+    )
 
 
 def test_a_file_of_labelled_states_opens_whole():

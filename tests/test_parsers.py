@@ -1,7 +1,6 @@
 """Whatever a model or a file says, each parser gives a value or the one error that its caller expects."""
 
 import math
-from contextlib import suppress
 
 import dspy
 import pytest
@@ -26,11 +25,24 @@ types = st.recursive(
 )
 
 
+def result_of(parse, *arguments, expected):
+    try:
+        return parse(*arguments)
+    except expected:
+        return None
+
+
 @given(noise, st.sampled_from(["int", "float", "bool", "list[int]", "list[str]", "dict[str, int]"]))
-def test_the_compact_adapter(text, kind):
-    with suppress(AdapterParseError):
-        parsed = CompactAdapter().parse(dspy.Signature(f"q -> reasoning, answer: {kind}"), text)
-        assert type(parsed["answer"]).__name__ == kind.partition("[")[0]
+def test_the_compact_adapter_gives_the_type_or_its_own_error(text, kind):
+    signature = dspy.Signature(f"q -> reasoning, answer: {kind}")
+    found = result_of(CompactAdapter().parse, signature, text, expected=AdapterParseError)
+    assert found is None or type(found["answer"]).__name__ == kind.partition("[")[0]
+
+
+@given(noise, st.integers())
+def test_the_compact_adapter_finds_an_answer_after_any_reasoning(text, number):
+    signature = dspy.Signature("q -> reasoning, answer: int")
+    assert CompactAdapter().parse(signature, f"Reasoning: {text}\nAnswer: {number}")["answer"] == number
 
 
 @pytest.mark.parametrize("adapter", ["xml", "compact"])
@@ -42,8 +54,10 @@ def test_a_reply_too_deep_for_pythons_parser_is_a_bad_reply(adapter):
 @given(noise)
 def test_a_step_of_24_and_its_answer(text):
     game = Game24()
-    with suppress(IllegalThought):
-        assert len(game.step(game.start("4 5 6 10"), text).left) == 3
+    start = game.start("4 5 6 10")
+    state = result_of(game.step, start, text, expected=IllegalThought)
+    assert state is None or len(state.left) == 3
+    assert str(game.step(start, f"4 + 5 = {text}")) == "6 9 10"
     assert game.metric(dspy.Example(numbers="4 5 6 10"), dspy.Prediction(answer=text)) == 0
 
 
@@ -53,8 +67,10 @@ def test_a_tower_of_powers_is_refused_and_not_worked_out():
 
 @given(noise)
 def test_a_crossword_entry(text):
-    with suppress(IllegalThought):
-        assert Crosswords().step(Crosswords().start(["clue"] * 10), text).letters.count("_") == 20
+    start = Crosswords().start(["clue"] * 10)
+    board = result_of(Crosswords().step, start, text, expected=IllegalThought)
+    assert board is None or board.letters.count("_") == 20
+    assert Crosswords().step(start, f"h1. OCEAN ({text.splitlines()[0] if text.strip() else ''})").word("h1") == "OCEAN"
     assert 0 <= Crosswords().confidence(text) <= 1
 
 
@@ -71,5 +87,5 @@ def test_a_planners_line(text, uses):
 @given(types, noise)
 def test_a_saved_type(kind, text):
     assert named_type(type_name(kind)) == kind
-    with suppress(ValueError):
-        named_type(text)
+    with pytest.raises(ValueError, match="not a built-in"):
+        named_type(f"print({text})")

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -81,6 +82,8 @@ class _Notices(logging.Handler):
 @contextmanager
 def working() -> Iterator[Stages]:
     """Keep stdout for the result, and turn a failure into one line and an exit status."""
+    from dspy_thoughts.lm.cache import scope_until_finished
+
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("TQDM_DISABLE", "1")
@@ -95,8 +98,9 @@ def working() -> Iterator[Stages]:
     columns = texts[0], BarColumn(12), MofNCompleteColumn(), texts[1]
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
     logging.getLogger("dspy_thoughts").addHandler(notices := _Notices())
+    command = [str(Path.cwd()), *sys.argv[1:]]
     try:
-        with bar, redirect_stdout(sys.stderr), warnings.catch_warnings():
+        with bar, redirect_stdout(sys.stderr), warnings.catch_warnings(), scope_until_finished(command):
             warnings.showwarning = lambda message, *_, **__: errors.print(as_text(f"Warning: {message}"))
             stages = Stages(bar)
             yield stages

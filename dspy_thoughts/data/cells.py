@@ -23,6 +23,7 @@ EXPONENT = re.compile(r"[-+]?\d(?:\.\d+)?[eE][-+]?\d\d?")
 WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
 # Text with an indented line may be code, in which the space at its ends matters.
 INDENTED = re.compile(r"^(?: {4}|\t)[ \t]*+\S", re.MULTILINE)
+TEXTS = TypeAdapter(list[str])
 
 
 class Verbatim(str):
@@ -45,6 +46,15 @@ class FieldType:
             shown = {next(iter(ways)) for cell in column if isinstance(cell, str) and len(ways := _readings(cell)) == 1}
             self._marks = shown.pop() if len(shown) == 1 else ".,"
             self._trusts_points &= not semicolons
+
+    def read_gold(self, value: Any, name: str) -> Any:
+        """Read an output. For a text or a number, a list holds the acceptable answers."""
+        if self.is_text and isinstance(value, str) and value.lstrip().startswith('["'):
+            with suppress(ValidationError):
+                value = [*TEXTS.validate_json(value), value]  # The reply may be meant to be that very JSON.
+        if (self.is_text or self._is_number) and isinstance(value, list | tuple) and value:
+            return [self.read(item, name) for item in value]
+        return self.read(value, name)
 
     def read(self, value: Any, name: str) -> Any:
         if isinstance(value, ClassIndex):

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
@@ -20,9 +20,9 @@ from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.targets import as_task
+from dspy_thoughts.parsing.context import OPTION_INPUTS
 from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
-from dspy_thoughts.selection.equality import OPTION_INPUTS
 from dspy_thoughts.signatures.derive import signature_of
 
 
@@ -109,7 +109,7 @@ def to_examples(
     for place, fields in read.items():
         if not isinstance(fields, dspy.Example):
             with _at(place):
-                fields = dspy.Example(_typed(fields, types, needed))
+                fields = dspy.Example(_typed(fields, types, inputs, needed))
                 if isinstance(task, TreeTask) and all(name in fields for name in inputs):
                     task.start(**{name: fields[name] for name in inputs})  # It refuses bad inputs.
         examples.append(fields.with_inputs(*(name for name in inputs if name in fields)))
@@ -175,12 +175,12 @@ def _check(fields: Any) -> None:
         check_input(name, value)
 
 
-def _typed(fields: Values, types: dict[str, FieldType], needed: list[str]) -> Values:
+def _typed(fields: Values, types: dict[str, FieldType], inputs: Collection[str], needed: list[str]) -> Values:
     typed = {}
     _check(fields)
     for name, value in fields.items():
         if name in types and not is_empty(value):
-            typed[name] = types[name].read(value, name)
+            typed[name] = types[name].read(value, name) if name in inputs else types[name].read_gold(value, name)
         elif not is_empty(value):
             typed[name] = int(value) if isinstance(value, ClassIndex) else value
         elif value is None and name in types and types[name].allows_none and name not in needed:

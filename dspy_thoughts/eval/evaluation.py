@@ -14,11 +14,12 @@ from pydantic import BaseModel, Field
 from dspy_thoughts.data.examples import problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
 from dspy_thoughts.eval.metric_errors import FIRST_PROBLEMS, MetricErrors, describe
-from dspy_thoughts.eval.metrics import Metric, checked, feedback_of, is_default, score_of
+from dspy_thoughts.eval.metrics import Metric, checked, feedback_of, is_default, near_miss, score_of
 from dspy_thoughts.eval.progress import Progress, Reporter, counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.deferral import dry_run
 from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.tasks import Task, Values
 
@@ -50,6 +51,8 @@ class Result(DefaultsForNewFields, BaseModel):
     by_code: list[str] = []
     metric_error: str | None = None
     """What the metric raised, which made the score 0."""
+    near_miss: str | None = None
+    """Where the default metric gave 0, though the reply contains the gold answer or is part of it: the two."""
     orders: list[tuple[float | None, float]] = []
     """For a replayed trial, the confidence and score in each order of its replies. Its figures are their means."""
 
@@ -112,11 +115,22 @@ class Evaluation(DefaultsForNewFields, BaseModel):
         return 1 - fmean(self.scores, weights)
 
     @property
+    def near_misses(self) -> list[str]:
+        """The zeros that may be right answers in a form that the default metric does not know."""
+        return [result.near_miss for result in self.results if result.near_miss]
+
+    @property
     def faults(self) -> list[str]:
         """What lowered the score besides wrong answers, in sentences."""
         empty = sum(not result.answered for result in self.results)
         counts = {"had no answer": empty, "made the metric raise, and scored 0": self.metric_errors}
-        return [f"{count} of {self.score.n} problems {what}." for what, count in counts.items() if count]
+        faults = [f"{count} of {self.score.n} problems {what}." for what, count in counts.items() if count]
+        if near := self.near_misses:
+            faults.append(
+                f"{len(near)} of the {self.scores.count(0)} zeros were near misses, such as {near[0]}. "
+                "If such replies are right, give the output a type, or give a metric."
+            )
+        return faults
 
     def __str__(self) -> str:
         figures = ", ".join(f"{name} {found}" for name, found in {self.metric: self.score, **self.measures}.items())
@@ -136,7 +150,11 @@ class Scorer:
         return bool(self.judge or task_of(program).judge_calls)
 
     def evaluate(self, program: dspy.Module, examples: Sequence[dspy.Example], stage: str = "") -> Evaluation:
-        """With a `stage`, its progress is shown."""
+        """With a `stage`, its progress is shown. No deferred tool runs."""
+        with dry_run():
+            return self._evaluate(program, examples, stage)
+
+    def _evaluate(self, program: dspy.Module, examples: Sequence[dspy.Example], stage: str) -> Evaluation:
         count = counting(self.progress, stage, len(examples)) if stage else lambda done: None
         if len(examples) <= FIRST_PROBLEMS or is_default(self.metric) or not self.errors.is_untried:
             return self.score_all(program, examples, run_many(program, examples, count))
@@ -171,6 +189,8 @@ class Scorer:
         answered = all(visit.pred.search.answered for visit in run.visits)
         self.errors.record(known["problem_id"], error, answered)
         known |= {"score": checked(score), "answered": answered, "metric_error": error and describe(error)}
+        if not score and answered and is_default(self.metric):
+            known["near_miss"] = near_miss(example, pred)
         if isinstance(program, SearchModule):
             outputs = {name: pred[name] for name in program.signature.output_fields}
         else:

@@ -6,14 +6,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 import dspy
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.runtime.loop import on_users_loop, wait
 from dspy_thoughts.search.tasks import Task, defines
-from dspy_thoughts.selection.equality import Equality
+from dspy_thoughts.selection.equality import Equality, is_near_miss
 from dspy_thoughts.signatures.derive import signature_of
 
 Metric = Callable[..., Any]
@@ -31,7 +33,24 @@ def _match(task: Task, example: dspy.Example, pred: dspy.Prediction, trace: Any 
     if not getattr(pred.get("search"), "answered", True):
         return 0.0
     equality = Equality(task, example.inputs().toDict())
-    return float(equality.same(*(equality.key({name: side[name] for name in names}) for side in (example, pred))))
+    reply = equality.key({name: pred[name] for name in names})
+    golds = product(*(acceptable(example[name], pred[name]) for name in names))
+    return float(any(equality.same(equality.key(dict(zip(names, gold, strict=True))), reply) for gold in golds))
+
+
+def acceptable(gold: Any, reply: Any) -> list[Any]:
+    """Return the gold answers. A list of them for a single value means that any will do, as in DSPy."""
+    is_several = isinstance(gold, list | tuple | set) and isinstance(reply, str | int | float)
+    return list(gold) if is_several else [gold]
+
+
+def near_miss(example: dspy.Example, pred: dspy.Prediction) -> str | None:
+    """Describe a reply that scored 0 and may only be written in a way that the rules do not know."""
+    for name in [name for name in example.labels() if name in pred and name != "reasoning"]:
+        for gold in acceptable(example[name], pred[name]):
+            if is_near_miss(gold, pred[name]):
+                return f"{str(pred[name])[:100]!r} for the gold answer {str(gold)[-100:]!r}"
+    return None
 
 
 def is_default(metric: Metric) -> bool:
@@ -89,10 +108,19 @@ def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, ro
 
 
 def _call(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None = None) -> Any:
+    found = _invoke(metric, example, pred, role)
+    return wait(partial(on_users_loop, found)) if inspect.isawaitable(found) else found
+
+
+def _invoke(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None) -> Any:
     """With None for a `trace`, `pred_name` or `pred_trace` that it requires, and the role's name if it takes one."""
     extras: list[inspect.Parameter] = []
+    function = metric
+    if isinstance(metric, dspy.Module):
+        is_async = not hasattr(type(metric), "forward")
+        function = partial(type(metric).aforward if is_async else type(metric).forward, metric)
+        metric = metric.acall if is_async else metric
     with suppress(ValueError):  # A built-in function may have no signature.
-        function = partial(type(metric).forward, metric) if isinstance(metric, dspy.Module) else metric
         extras = list(inspect.signature(function).parameters.values())[2:]
     required = [own for own in extras if own.default is own.empty and own.kind != own.VAR_KEYWORD]
     values: dict[str, Any] = {own.name: None for own in required if own.kind != own.VAR_POSITIONAL}

@@ -8,25 +8,16 @@ from typing import Any, get_args, get_origin
 import dspy
 from dspy.adapters import Prompt
 from dspy.adapters.base import user_message
-from dspy.adapters.utils import parse_value, serialize_for_json
+from dspy.adapters.utils import serialize_for_json
 from dspy.lm15 import Message
 from dspy.utils.exceptions import AdapterParseError
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from dspy_thoughts.lm.dspy_internals import in_prompts_names
-from dspy_thoughts.lm.reading import (
-    BULLET,
-    NUMBER,
-    choices_of,
-    fenced_blocks,
-    is_fenced,
-    lines_in,
-    read_scalar,
-    says_none,
-    unwrapped,
-    without_none,
-)
+from dspy_thoughts.parsing.blocks import BULLET, fenced_blocks, is_fenced, lines_in
+from dspy_thoughts.parsing.context import Context
+from dspy_thoughts.parsing.fields import choices_of, is_scalar, read_scalar, read_structure, says_none, without_none
 
 EMPTY = "none"
 
@@ -70,15 +61,15 @@ class CompactAdapter(dspy.Adapter):
         turns.append(user_message(_write(signature.input_fields, inputs)))
         return Prompt(system=f"{signature.instructions}\n{_reply_format(signature.output_fields)}", messages=turns)
 
-    def parse(self, signature: Any, completion: str) -> dict[str, Any]:
+    def parse(self, signature: Any, completion: str, context: Context | None = None) -> dict[str, Any]:
         fields = signature.output_fields
         texts = _sections(list(fields), completion.rpartition("</think>")[2].strip())
         for name in filter(lambda name: is_fenced(fields[name]), fields):
             if f"{_label(name).lower()}:" not in completion.lower() and (blocks := fenced_blocks(completion)):
                 texts[name] = max(blocks, key=len)
         try:
-            return {name: _read(field, texts[name]) for name, field in fields.items()}
-        except (KeyError, ValueError) as error:
+            return {name: _read(field, texts[name], context or Context()) for name, field in fields.items()}
+        except (KeyError, ValueError, OverflowError) as error:
             raise AdapterParseError("CompactAdapter", signature, completion, message=str(error)) from error
 
 
@@ -163,29 +154,14 @@ def _items(text: str) -> list[str]:
     return [item for item in items if item and item.lower() != EMPTY]
 
 
-def _read(field: FieldInfo, text: str) -> Any:
+def _read(field: FieldInfo, text: str, context: Context) -> Any:
+    if is_scalar(field.annotation):
+        # A small model shows its working on the lines before a number, and talks on after a choice.
+        is_number = not choices_of(without_none(field.annotation))
+        return read_scalar(field.annotation, text.rpartition("\n")[2] if is_number else text, context)
     if says_none(field.annotation, text):
         return None
     annotation = without_none(field.annotation)
-    if choices := choices_of(annotation):
-        named = [
-            (found.start(), -len(choice), choice)
-            for choice in choices
-            if (found := re.search(rf"(?<!\w){re.escape(choice)}(?!\w)", text, re.IGNORECASE))
-        ]
-        return parse_value(min(named)[2] if named else text, annotation)
-    if annotation in (int, float) and NUMBER.search(plain := unwrapped(text)):
-        return _last_number(annotation, plain)
     if _is_flat_list(annotation) and not text.startswith('["'):
         return TypeAdapter(annotation).validate_python(lines_in(text) if _lines(field) else _items(text))
-    return parse_value(text, annotation)
-
-
-def _last_number(annotation: Any, text: str) -> Any:
-    """A small model often answers with its whole last sum or sentence. It may not offer two numbers, or a formula."""
-    text = text.rpartition("=")[2] if NUMBER.search(text.rpartition("=")[2]) else text
-    *earlier, last = NUMBER.finditer(text)
-    rest = text[earlier[-1].end() :] if earlier else text
-    if earlier and (re.search(r"[\\^]", text) or rest[: last.start() - earlier[-1].end()].strip() in ("", "to")):
-        raise ValueError(f"{text[:60]!r} is not one number.")
-    return read_scalar(annotation, rest)
+    return read_structure(annotation, text)

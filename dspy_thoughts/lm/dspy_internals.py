@@ -5,7 +5,7 @@ of `n` samples, and drops an error's body. So `LMCall` takes the same steps itse
 """
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -16,24 +16,32 @@ import dspy
 from dspy._vendor.lm15.providers import anthropic
 from dspy._vendor.lm15.serde import response_from_dict, response_to_dict
 from dspy.clients import execution
-from dspy.clients.call_result import response_text
+from dspy.clients.call_result import CACHE_FORMAT, CallResult, combine, response_text
 from dspy.clients.engines.lm15_engine import AsyncLM15Engine
 from dspy.clients.errors import error_boundary
 from dspy.clients.lm15_boundary import repair_tool_arguments
-from dspy.lm15 import Message, ProviderError, Request, Response
+from dspy.clients.requests import CLIENT_KEYS, build_request
+from dspy.dsp.utils.settings import thread_local_overrides
+from dspy.lm15 import Message, ProviderError, Request, Response, ServerError
 from dspy.signatures.signature import _default_instructions as default_instructions
+from dspy.utils import callback_context
 from dspy.utils.callback import _get_active_callbacks, with_callbacks
 
+from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import list_price, server_of
-from dspy_thoughts.lm.quirks import quirks_of, read_error_body, with_prefix_marked
+from dspy_thoughts.lm.quirks import failure_in, quirks_of, read_error_body, with_prefix_marked
 from dspy_thoughts.lm.templated import fields_in, without_fields
 
 __all__ = [
     "LMCall",
     "Responses",
+    "as_outputs",
+    "context_overrides",
     "default_instructions",
+    "direct_requests",
     "has_inputs",
     "in_prompts_names",
+    "is_compiling",
     "response_from_dict",
     "response_text",
     "response_to_dict",
@@ -43,6 +51,7 @@ __all__ = [
 
 Responses = Sequence[Response]
 """One for each sample. Each has the usage of the whole request."""
+SAMPLING = ("max_tokens", "temperature", "seed")
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
@@ -72,14 +81,16 @@ class LMCall:
         )
 
     async def from_dspys_cache(self, in_thread: InThread) -> Responses | None:
-        result = execution._cached(self._keyed, self._call)
-        return await self.send(in_thread, result) if result else None
+        record = cache.get(self.lm, self._call.key(self._keyed)) if self.is_cached_by_dspy else None
+        if not isinstance(record, dict) or record.get("_dspy_format") != CACHE_FORMAT:
+            return None
+        result = CallResult.load(record)
+        return await self.send(in_thread, result) if cache.may_keep(self.lm, result.responses) else None
 
     async def send(self, in_thread: InThread, cached: Any = None) -> Responses:
         """`in_thread` runs an engine that has no async form. Only such an engine cannot be cancelled."""
         if not self._is_plain:
-            (once := copy(self.lm)).num_retries = 0
-            return [await in_thread(partial(once, self.request, **self._options))]
+            return (cached or await self._call_subclass(in_thread)).responses
         result = cached
 
         async def acall(instance: dspy.BaseLM, prompt: Request, **options: Any) -> Response:
@@ -92,6 +103,17 @@ class LMCall:
         )
         return result.responses
 
+    async def _call_subclass(self, in_thread: InThread) -> Any:
+        once = copy(self.lm)
+        once.num_retries = 0
+        response = await in_thread(partial(once, self.request, **self._options | {"cache": False}))
+        return self._stored(CallResult.native(response))
+
+    def _stored(self, result: Any) -> Any:
+        if self.is_cached_by_dspy and cache.may_keep(self.lm, result.responses):
+            cache.put(self.lm, self._call.key(self._keyed), result.dump())
+        return result
+
     async def _execute(self, in_thread: InThread) -> Any:
         lm, call, request = self.lm, self._call, self._call.request
         is_async = isinstance(lm.engine, str) or lm.async_engine is not None
@@ -103,14 +125,15 @@ class LMCall:
             else:
                 complete = partial(engine.complete, request)
                 first, others = await (complete() if is_async else in_thread(complete)), []
+            if first.finish_reason == "error":
+                raise ServerError("The reply ended in an error.")
             result = execution._result(lm, first, call, provider)
         # For a name that it does not know, DSPy reads the whole price list twice, which doubles a call's CPU time.
         if isinstance(lm.engine, str) and list_price(lm.model):
             execution._price_result(lm, result, provider, request)
         result.responses += tuple(others)
         result.outputs += map(response_text, others)
-        execution._store(self._keyed, call, result)
-        return result
+        return self._stored(result)
 
 
 async def _post(engine: AsyncLM15Engine, request: Request, samples: int) -> Responses:
@@ -120,6 +143,8 @@ async def _post(engine: AsyncLM15Engine, request: Request, samples: int) -> Resp
 
     async def send(wire: Any) -> Any:
         replies.append(await provider._send(wire))
+        if replies[-1].status < 400 and (failure := failure_in(replies[-1].body)):
+            raise failure
         return replies[-1]
 
     tapped._send = send
@@ -152,6 +177,45 @@ def thinking_beside(request: Request) -> int:
     if not quirks_of(request.model).budgets_thinking or anthropic.anthropic_adaptive_class(request.model):
         return 0
     return anthropic._reasoning_thinking_budget(request) or 0
+
+
+def direct_requests(
+    lm: dspy.BaseLM, prompt: Any, options: dict[str, Any], with_sampling: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Iterator[tuple[Request, dict[str, Any]]]:
+    """Yield the requests of a call on a model, each with the options for its client.
+
+    `with_sampling` adds a run's options to those that the caller chose.
+    """
+    own = {name: value for name, value in options.items() if value is not None}
+    identity = {name: own.pop(name) for name in ("cache", "rollout_id") if name in own}
+    call = execution.prepare(lm, prompt, own, **identity)
+    transport = {name: value for name, value in own.items() if name in CLIENT_KEYS}
+    default = build_request(lm, ".", {}).config
+    for index, candidate in enumerate(call.candidates()):
+        config = candidate.request.config
+        chosen = {name: getattr(config, name) for name in SAMPLING if getattr(config, name) != getattr(default, name)}
+        sample = {"rollout_id": f"{call.rollout_id}/{index}"} if index else {}
+        added = with_sampling(identity | sample | {name: value for name, value in chosen.items() if value is not None})
+        config = replace(config, **{name: added[name] for name in SAMPLING if name in added})
+        client = transport | {name: added[name] for name in ("cache", "rollout_id") if name in added}
+        yield replace(candidate.request, config=config), client
+
+
+def as_outputs(lm: dspy.BaseLM, responses: Responses, options: dict[str, Any]) -> list[Any]:
+    """Return what a model gives for a prompt that is plain text."""
+    logprobs = bool((lm.kwargs | options).get("logprobs"))
+    results = [CallResult.native(response, model_type=lm.model_type, logprobs=logprobs) for response in responses]
+    return combine(results, model_type=lm.model_type).outputs
+
+
+def context_overrides() -> dict[str, Any]:
+    """Return the settings that `dspy.context` has given this thread."""
+    return dict(thread_local_overrides.get())
+
+
+def is_compiling() -> bool:
+    """Return whether a teleprompter is at work in this thread."""
+    return bool(callback_context._ACTIVE_COMPILES.get())
 
 
 def has_inputs(example: dspy.Example) -> bool:

@@ -9,7 +9,11 @@ from dspy_thoughts.lm.quirks import kind_of
 
 # A key that cannot be written into a header, in the words of DSPy's client and of httpx.
 BAD_HEADER = re.compile(r"forbidden byte in HTTP header|Illegal header value|'(latin-1|ascii)' codec can't encode")
-CLASSES = {"rate_limit": errors.LMRateLimitError, "unsupported": errors.LMInvalidRequestError}
+CLASSES = {
+    "rate_limit": errors.LMRateLimitError,
+    "unsupported": errors.LMInvalidRequestError,
+    "unparseable": errors.LMInvalidRequestError,
+}
 
 
 def corrected(error: errors.LMError) -> errors.LMError:
@@ -34,7 +38,7 @@ def fault_of(error: Exception) -> str | None:
         return None
     if (kind := _kind(error)) is None and isinstance(error, errors.ContextWindowExceededError):
         return "too_long"
-    return kind if kind in ("too_long", "refused") and not errors.is_retryable_lm_error(error) else None
+    return kind if kind in ("too_long", "refused", "unparseable") and not errors.is_retryable_lm_error(error) else None
 
 
 def is_unsupported(error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """What a model on a server takes, as found out by asking it, and a request fitted to that."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Self
@@ -9,7 +10,7 @@ from dspy.lm15 import Request, Response, ThinkingPart
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.lm.continuing import with_start
-from dspy_thoughts.lm.dspy_internals import thinking_beside
+from dspy_thoughts.lm.dspy_internals import response_text, thinking_beside
 from dspy_thoughts.lm.failures import fault_of, is_unsupported
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.quirks import quirks_of
@@ -19,6 +20,8 @@ from dspy_thoughts.lm.thinking import allowance, with_thinking_apart
 REASONING_MAX_TOKENS = 16_000
 # A limit of this size or more was chosen with reasoning in mind, and is kept.
 ROOM_TO_REASON = 2048
+# How a reply opens in the XML, chat and JSON adapters' forms.
+FIELD_START = re.compile(r"\s*[<\[{]")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Features:
     refused_fields: frozenset[str] = frozenset()
     reasoning_limits: frozenset[tuple[int, int]] = frozenset()
     """Once the model has been seen to reason: from what size of prompt on a reply gets at most what limit."""
+
+    may_reason: bool = False
+    """Whether those limits are only being tried, to see if a reply that was cut off was thinking with no tag."""
+    talks_on: bool = False
+    """Whether such a reply has turned out not to be."""
 
     def __or__(self, other: Self) -> Self:
         return type(self)(*(own | theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
@@ -66,11 +74,26 @@ class Features:
             return replace(self, refused_temperatures=self.refused_temperatures | {temperature})
         return None
 
-    def after_reply(self, lm: dspy.BaseLM, asked: Request, responses: Sequence[Response]) -> Self | None:
-        """The features to try next, if the model spent its limit on reasoning."""
-        if self.reasoning_limits or not any(map(_was_cut_while_reasoning, responses)) or not _is_cramped(lm, asked):
+    def after_reply(self, lm: dspy.BaseLM, asked: Request, responses: Sequence[Response], judging: bool) -> Self | None:
+        """The features to try next, if the model spent its limit on reasoning, or may have."""
+        if self.reasoning_limits or not _is_cramped(lm, asked):
             return None
-        return replace(self, reasoning_limits=frozenset({(0, REASONING_MAX_TOKENS)}))
+        with_room = replace(self, reasoning_limits=frozenset({(0, REASONING_MAX_TOKENS)}))
+        cut = [response for response in responses if response.finish_reason == "length"]
+        if any(map(_has_reasoning, cut)):
+            return with_room
+        is_unknown = judging and isinstance(lm.engine, str) and not self.talks_on
+        if is_unknown and any(not FIELD_START.match(response_text(response) or "") for response in cut):
+            return replace(with_room, may_reason=True)
+        return None
+
+    def confirmed_by(self, responses: Sequence[Response]) -> Self:
+        """Settle what was only being tried."""
+        if not self.may_reason:
+            return self
+        if any(map(_has_reasoning, responses)):
+            return replace(self, may_reason=False)
+        return replace(self, may_reason=False, talks_on=True, reasoning_limits=frozenset())
 
 
 def _size(request: Request) -> int:
@@ -83,9 +106,7 @@ def _own_budget(request: Request) -> int:
     return thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
 
 
-def _was_cut_while_reasoning(response: Response) -> bool:
-    if response.finish_reason != "length":
-        return False
+def _has_reasoning(response: Response) -> bool:
     parts = with_thinking_apart(response).message.parts
     return bool(response.usage.reasoning_tokens) or any(isinstance(part, ThinkingPart) for part in parts)
 

@@ -14,6 +14,7 @@ from dspy.clients.model_metadata import model_info, rate
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 
 DEFAULT_MODEL = PREFIX + "HuggingFaceTB/SmolLM2-360M-Instruct"
+SELF_HOSTED = ("hosted_vllm/", "ollama/", "ollama_chat/", "lm_studio/")
 
 
 class Price(NamedTuple):
@@ -72,6 +73,12 @@ def server_of(lm: dspy.BaseLM) -> str | None:
 def is_private(lm: dspy.BaseLM) -> bool:
     """Whether its name alone would not lead back to it, but perhaps to a public provider."""
     return bool(server_of(lm)) if isinstance(lm.engine, str) else not is_local(lm)
+
+
+def is_self_hosted(lm: dspy.BaseLM) -> bool:
+    """Whether it is on a server where other weights may come to stand under the same name."""
+    has_own_server = server_of(lm) or lm.model.startswith(SELF_HOSTED)
+    return isinstance(lm.engine, str) and bool(has_own_server) and not any(list_price(lm.model) or ())
 
 
 def price_of(lm: dspy.BaseLM) -> Price | None:

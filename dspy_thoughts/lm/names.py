@@ -1,13 +1,19 @@
 """A model as a file may name it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import dspy
+from dspy.lm15 import Request, Response
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 from dspy_thoughts.lm.models import is_private, make_lm
+
+NO_ADDRESS = (
+    "The program was made with {} on a server whose address is not saved. Give that server again, with lm= or "
+    "--api-base. In a pipeline, set it on the role."
+)
 
 
 class SamplingOptions(BaseModel):
@@ -57,15 +63,14 @@ class ModelName(BaseModel):
 
     @classmethod
     def of(cls, lm: dspy.BaseLM) -> "ModelName":
+        if isinstance(lm, UnconnectedLM):
+            return lm.saved
         options = SamplingOptions.among(lm.kwargs)
         return cls(model=lm.model, own_server=is_private(lm), model_type=lm.model_type, options=options)
 
     def connect(self, api_base: str | None = None) -> dspy.LM:
         if self.own_server and not api_base:
-            raise ValueError(
-                f"The program was made with {self.model} on a server whose address is not saved. "
-                "Give that server again, with lm= or --api-base."
-            )
+            raise ValueError(NO_ADDRESS.format(self.model))
         if "://" in self.model:  # Some of litellm's providers take their address from the model's name.
             raise ValueError("The saved model's name holds an address, which is never used. Give lm= or --model.")
         if self.model.startswith(PREFIX):
@@ -75,6 +80,17 @@ class ModelName(BaseModel):
         lm.model_type, lm.kwargs = self.model_type, lm.kwargs | self.options
         return lm
 
+    def restore(self, current: dspy.BaseLM | None = None) -> dspy.BaseLM:
+        """Return the model, with the key and address of the one that is there already if that can be the same.
+
+        A private server's model never becomes a public one. With no address, it raises when it is called.
+        """
+        if current and current.model == self.model and (is_private(current) or not self.own_server):
+            return current if ModelName.of(current).options == self.options else current.copy(**self.options)
+        if not self.own_server:
+            return self.connect()
+        return current if current and (is_private(current) or is_local(current)) else UnconnectedLM(self)
+
     def check_stand_in(self, configured: dspy.BaseLM) -> None:
         if self.own_server and not (is_private(configured) or is_local(configured)):
             raise ValueError(
@@ -83,12 +99,29 @@ class ModelName(BaseModel):
             )
 
 
-def connect_all(
-    names: Sequence[ModelName], api_base: str | None, known: Sequence[dspy.BaseLM] = ()
-) -> list[dspy.BaseLM]:
-    """Each is connected once, and not at all if it is among those that are `known`."""
-    found = {ModelName.of(lm).model_dump_json(): lm for lm in reversed(known)}
-    for name in names:
-        if (key := name.model_dump_json()) not in found:
-            found[key] = next((lm for lm in known if lm.model == name.model), None) or name.connect(api_base)
-    return [found[name.model_dump_json()] for name in names]
+class UnconnectedLM(dspy.LM):
+    """Stands for a model that is known only by its saved name. It pickles as that name."""
+
+    def __init__(self, saved: ModelName) -> None:
+        super().__init__(saved.model, engine=_NoAddress(), cache=False, num_retries=0)
+        self.saved = saved
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_model, (self.saved.model_dump(),)
+
+
+class _NoAddress:
+    def complete(self, request: Request) -> Response:
+        raise ValueError(NO_ADDRESS.format(request.model))
+
+
+def restore_model(saved: dict[str, Any]) -> dspy.BaseLM:
+    """Pickles name this function."""
+    return ModelName(**saved).restore()
+
+
+def for_each_model(names: Sequence[ModelName], connect: Callable[[ModelName], dspy.BaseLM]) -> list[dspy.BaseLM]:
+    """Connect each model once, though it may stand several times."""
+    distinct = {name.model_dump_json(): name for name in names}
+    connected = {key: connect(name) for key, name in distinct.items()}
+    return [connected[name.model_dump_json()] for name in names]

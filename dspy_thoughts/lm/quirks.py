@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from dspy.lm15 import CacheConfig, Request
+from dspy.lm15 import CacheConfig, ProviderError, Request, ServerError
 from pydantic import BaseModel, Field, ValidationError
 
 
@@ -26,7 +26,7 @@ QUIRKS = {
     "hosted_vllm": Quirks(applies_template=True),
 }
 
-Kind = Literal["rate_limit", "too_long", "refused", "unsupported"]
+Kind = Literal["rate_limit", "too_long", "refused", "unparseable", "unsupported"]
 
 
 class ErrorRule(NamedTuple):
@@ -47,6 +47,9 @@ ERROR_RULES = [
     # OpenAI and Azure
     ErrorRule("refused", BAD_REQUEST, code="content_filter|content_policy|invalid_prompt"),
     ErrorRule("unsupported", (403,), message="logprobs"),
+    # Anthropic, and OpenRouter passing on its words
+    ErrorRule("refused", BAD_REQUEST, message="blocked by content filtering"),
+    ErrorRule("too_long", BAD_REQUEST, message="prompt is too long|context_length_exceeded|input token count"),
     # Gemini
     ErrorRule("refused", BAD_REQUEST, code="promptFeedback|SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE"),
     # OpenRouter
@@ -54,6 +57,7 @@ ERROR_RULES = [
     # vLLM, SGLang and llama.cpp
     ErrorRule("too_long", BAD_REQUEST, message="context (length|size|window)|maximum model length|exceed_context"),
     ErrorRule("too_long", BAD_REQUEST, message="exceeds the maximum allowed (input )?length"),
+    ErrorRule("unparseable", (500,), message="does not match the expected|failed to parse input at pos"),
     # Gateways that keep the provider's code only in their message
     ErrorRule("refused", BAD_REQUEST, message="content_filter|content_policy|invalid_prompt"),
 ]
@@ -63,8 +67,26 @@ class _Detail(BaseModel):
     retry_delay: str = Field("", alias="retryDelay")
 
 
+class _Upstream(BaseModel):
+    raw: Any = None
+
+
 class _Error(BaseModel):
+    message: str = ""
+    code: Any = None
     details: list[_Detail] = []
+    metadata: _Upstream | None = None
+    """OpenRouter's holds the error of the provider behind it."""
+
+    @property
+    def whole_message(self) -> str:
+        raw = self.metadata and self.metadata.raw
+        return f"{self.message}: {raw}" if raw else self.message
+
+
+class _Choice(BaseModel):
+    finish_reason: str | None = None
+    error: _Error | None = None
 
 
 class _ErrorBody(BaseModel):
@@ -72,6 +94,7 @@ class _ErrorBody(BaseModel):
     """SGLang's and older vLLM's stands at the top."""
     error: _Error | None = None
     """Gemini's says how long to wait."""
+    choices: list[_Choice] = []
 
 
 def quirks_of(model: str) -> Quirks:
@@ -94,7 +117,23 @@ def read_error_body(body: bytes) -> tuple[str | None, float | None]:
     if not found.error:
         return found.message, None
     delays = (re.fullmatch(r"(\d+(?:\.\d+)?)s", detail.retry_delay) for detail in found.error.details)
-    return None, next((float(delay[1]) for delay in delays if delay), None)
+    message = found.error.whole_message if found.error.metadata else None
+    return message, next((float(delay[1]) for delay in delays if delay), None)
+
+
+def failure_in(body: bytes) -> ProviderError | None:
+    """Return the failure that a reply with the status 200 tells of, which DSPy's client takes for a normal end."""
+    if b'"error"' not in body and b'"abort"' not in body:
+        return None
+    try:
+        choices = _ErrorBody.model_validate_json(body).choices
+    except ValidationError:
+        return None
+    for choice in choices:
+        if choice.finish_reason in ("error", "abort"):
+            cause = choice.error.whole_message if choice.error else choice.finish_reason
+            return ServerError(f"The reply was broken off: {cause}")
+    return None
 
 
 def with_prefix_marked(request: Request) -> Request:

@@ -13,6 +13,8 @@ from dspy_thoughts.lm.thinking import OPTION, allowance
 TEMPLATE = "chat_template_kwargs"
 # vLLM's name and llama.cpp's. Each passes over the other's.
 THINKING_BUDGETS = "thinking_token_budget", "thinking_budget_tokens"
+# What chat templates call it: most, and then Granite's and DeepSeek's.
+THINKING_SWITCHES = "enable_thinking", "thinking"
 CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
 FIELDS = frozenset({TEMPLATE, *THINKING_BUDGETS, *CONTINUING})
 
@@ -29,8 +31,9 @@ def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
         return request
     config, added = request.config, dict[str, Any](CONTINUING if continues else {})
     own = {name: value for name, value in (config.extensions or {}).items() if name != OPTION}
-    if (tokens := allowance(request)) is not None:
-        added[TEMPLATE] = {**own.get(TEMPLATE, {}), "enable_thinking": bool(tokens)}
+    # A server's reasoning parser would take all of a continuation for thinking, and leave no reply.
+    if (tokens := 0 if continues else allowance(request)) is not None:
+        added[TEMPLATE] = {**own.get(TEMPLATE, {}), **dict.fromkeys(THINKING_SWITCHES, bool(tokens))}
         added |= dict.fromkeys(THINKING_BUDGETS if tokens else (), tokens)
         config = replace(config, max_tokens=config.max_tokens and config.max_tokens + tokens)
     extensions = own | {name: value for name, value in added.items() if name not in refused}

@@ -47,4 +47,5 @@ class AdaptiveGraphOfThoughts(SearchModule[AdaptiveSettings]):
         path = graph.lineage(answer)
         trace = [call for thought in path for call in run.traces[thought]]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        return Outcome(answer.outputs, path, reasoning, False, set(), trace)
+        deferred = [action for thought in path for action in thought.deferred]
+        return Outcome(answer.outputs, path, reasoning, False, set(), trace, deferred=deferred)

@@ -1,7 +1,6 @@
 """What every module shares: roles, settings, a budget, and the shape of a run."""
 
 import asyncio
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,19 +12,25 @@ import dspy
 from pydantic import ValidationError
 
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.copying import copy_of, shared_by_copies
+from dspy_thoughts.modules.copying import copy_of, deep_copy_attributes, shared_by_copies
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.modules.runs.deferred import settle_deferred
 from dspy_thoughts.modules.runs.outcome import Outcome, prediction_of
 from dspy_thoughts.modules.saving.manifest import write_program
-from dspy_thoughts.modules.saving.roles import check_roles, with_configs
+from dspy_thoughts.modules.saving.migrations import upgrade_program
+from dspy_thoughts.modules.saving.pickling import pickled_state, unpickle
+from dspy_thoughts.modules.saving.roles import guard
 from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tunable import Tunable
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
 from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.deferral import dry_run, pending_calls
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
 from dspy_thoughts.runtime.status import status_only
+from dspy_thoughts.runtime.tools import check_tools_of
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -77,7 +82,6 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         self.task = as_task(task) if module is None else task_of_module(module, signature)
         self.searches_a_module = module is not None
         self.signature = signature_of(self.task)
-        self.lm = lm
         self.report: Any = None
         """Set by `ThoughtTuner` on the program that it returns."""
         own = self.task.settings
@@ -85,11 +89,12 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
         chosen = self.settings_type.of(self.with_implied({**self.default_settings(), **own, **settings}, is_new=True))
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
-        self.models = models
+        self.lm, self.models = lm, models
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
         for name, own_signature in self.roles().items():
             setattr(self, name, dspy.Predict(own_signature))
         if module is not None:
+            check_tools_of(module)
             object.__setattr__(self, "generator", copy_of(module))
             for _, part in self.generator.named_sub_modules():
                 part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
@@ -167,6 +172,14 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     @property
     def settings(self) -> S:
         return self.tuning.settings
+
+    @property
+    def lm(self) -> dspy.BaseLM | None:
+        return self.tuning.lm
+
+    @lm.setter
+    def lm(self, lm: dspy.BaseLM | None) -> None:
+        self.tuning.lm = lm
 
     @property
     def models(self) -> Sequence[dspy.BaseLM]:
@@ -255,14 +268,19 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         return around.stand_in(self, inputs, run) if around and around.stand_in else run(inputs)
 
     def _run(self, inputs: Values, traced_as: Self) -> dspy.Prediction:
-        if self not in _warned:
+        if self not in _warned and BINDING not in vars(self):
             _warned.add(self)
             for doubt in self.doubts(inputs):
                 warnings.warn(doubt, stacklevel=1)
-        graph = ThoughtGraph()
-        with ModelClient(self.settings, self.budget, self.default_lm()).open() as client:
+        for role in map(vars(self).get, self.roles()):
+            if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
+                check_tools_of(role)
+        graph, pending = ThoughtGraph(), pending_calls()
+        with ModelClient(self.settings, self.budget, self.default_lm()).open() as client, dry_run():
             client.before_asking = announce = announcer(graph)
-            outcome = self.search(inputs, client, graph)
+            outcome = settle_deferred(self.search(inputs, client, graph), client, pending)
+        for thought in graph.thoughts:
+            thought.deferred = ()  # They hold the tools.
         if announce:
             announce()
         if (trace := dspy.settings.trace) is not None:
@@ -288,33 +306,36 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`.
 
-        With `save_program=True`, or a path that ends in `.pkl`, it is pickled as DSPy does that.
+        With `save_program=True`, or a path that ends in `.pkl`, that JSON is pickled. No form holds a key.
         """
         if save_program or Path(path).suffix == ".pkl":
             super().save(path, save_program, modules_to_serialize)
         else:
             write_program(self, Path(path))
 
-    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return with_configs(self, super().dump_state(json_mode))
+    def named_parameters(self) -> list[tuple[str, Any]]:
+        """DSPy asks for these before it saves or loads any program that holds the search."""
+        parameters = super().named_parameters()
+        for name, parameter in parameters:
+            if isinstance(parameter, dspy.Predict):
+                guard(parameter, name)
+        return parameters
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
-        if not allow_unsafe_lm_state:
-            check_roles(self, state)
-        super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
+        super().load_state(upgrade_program(state), allow_unsafe_lm_state=allow_unsafe_lm_state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if not hasattr(self.tuning, "apply"):  # Pickled by the first release, which had fewer settings.
-            self.tuning.apply, self._signatures = self.change_settings, {}
-            self.tuning.settings = self.settings.of(vars(self.settings))
+        unpickle(self, state)
+
+    def __copy__(self) -> Self:
+        return self.deepcopy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo.update(shared_by_copies(self) | memo)
-        other = memo[id(self)] = type(self).__new__(type(self))
-        state: Any = self.__getstate__()
-        other.__setstate__(copy.deepcopy(state, memo))
-        return other
+        return deep_copy_attributes(self, memo)
 
     def with_defaults(self, inputs: Values) -> Values:
         fields = self.signature.input_fields

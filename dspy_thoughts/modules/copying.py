@@ -22,6 +22,14 @@ def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> P
     return copy.deepcopy(module, {**shared_by_copies(module), **(replacements or {})})
 
 
+def deep_copy_attributes(module: Program, memo: dict[int, Any]) -> Program:
+    """Do what `copy.deepcopy` would, for a module whose pickled state leaves things out."""
+    other = memo[id(module)] = object.__new__(type(module))
+    state = dspy.Module.__getstate__(module)
+    dspy.Module.__setstate__(other, copy.deepcopy(state, memo))
+    return other
+
+
 def shared_by_copies(module: dspy.Module) -> dict[int, Any]:
     """A memo for `copy.deepcopy`. A plain list, dict, set or retriever is copied, and what it holds is shared."""
     memo: dict[int, Any] = {}
@@ -33,7 +41,7 @@ def shared_by_copies(module: dspy.Module) -> dict[int, Any]:
             if isinstance(value, dspy.BaseLM):
                 memo[id(value)] = value
             elif isinstance(value, Tuning):
-                memo |= {id(lm): lm for lm in value.models}
+                memo |= {id(lm): lm for lm in (*value.models, value.lm)}
             elif (is_users or name == "tools") and name not in ("history", "task") and _share(value, own, memo, DEPTH):
                 is_copied = type(value) in (list, dict, set) or isinstance(value, Parameter)
                 memo[id(value)] = copy.copy(value) if is_copied else value

@@ -1,10 +1,13 @@
 """A search that teleprompters cannot see into."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
 import dspy
 from dspy.predict.parameter import Parameter
+
+from dspy_thoughts.lm.names import ModelName, UnconnectedLM
+from dspy_thoughts.modules.copying import deep_copy_attributes
 
 
 class Frozen(dspy.Module, Parameter):
@@ -25,6 +28,13 @@ class Frozen(dspy.Module, Parameter):
 
     def _apart(self) -> AbstractContextManager[Any]:
         return dspy.context(trace=None, lm=self.lm or dspy.settings.lm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"lm": self.lm and UnconnectedLM(ModelName.of(self.lm))}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo.setdefault(id(self.lm), self.lm)
+        return deep_copy_attributes(self, memo)
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         return [("self", self)]

@@ -173,6 +173,5 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         trace = [call for thought in path if thought in replies for call in replies[thought].trace]
         reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
         complaint = None if proved else best.complaint
-        return Outcome(
-            best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes, reply=replies.get(best)
-        )
+        outcome = Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes)
+        return outcome._replace(reply=replies.get(best), deferred=best.deferred)

@@ -9,7 +9,6 @@ import dspy
 
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.runs.agent import with_deferred_calls_made
 from dspy_thoughts.modules.runs.chains import ChainRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.runs.steps import search_by_steps
@@ -55,8 +54,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
     `register_strategy`. With `ab_mcts`, it decides at each turn between a new answer and a refinement.
 
     Args:
-        tools: Functions or `dspy.Tool`s, sync or async. Each step then calls one, ON BRANCHES THAT ARE DROPPED TOO.
-            Wrap a tool that changes things in `deferred`.
+        tools: Functions or `dspy.Tool`s, sync or async, each wrapped in `read_only` or `deferred`. A step calls one.
 
     Example:
         tot = TreeOfThoughts("question -> answer: int")
@@ -233,12 +231,9 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         return super().doubts(inputs) + [shallow] * (self.settings.max_depth == 1 and not self.settings.whole_chains)
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
-        rules = self.rules
         if self.settings.whole_chains:
-            outcome = ChainRun(self, rules, inputs, client, graph).search()
-        else:
-            outcome = search_by_steps(self, rules, inputs, client, graph)
-        return with_deferred_calls_made(outcome, rules.tools, client) if self.tools else outcome
+            return ChainRun(self, self.rules, inputs, client, graph).search()
+        return search_by_steps(self, self.rules, inputs, client, graph)
 
     def step_config(self, lm: dspy.BaseLM | None = None) -> Values:
         """Where a local model that writes one free-form step is to stop."""

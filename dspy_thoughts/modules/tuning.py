@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import dspy
 from dspy.predict.parameter import Parameter
 
-from dspy_thoughts.lm.names import ModelName, connect_all
+from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.scoring.calibration import Calibration
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.search.budget import Budget
@@ -32,6 +32,8 @@ class Tuning(Parameter, Generic[S]):
     confidence: Calibration | None = None
     models: Sequence[dspy.BaseLM] = ()
     """Those that are sampled from in turn."""
+    lm: dspy.BaseLM | None = None
+    """The search's own model. It is saved as `model`."""
 
     def reset(self) -> None:
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
@@ -39,10 +41,15 @@ class Tuning(Parameter, Generic[S]):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         optional = [name for name in ("screen", "confidence") if getattr(self, name)]
         held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
+        if self.lm:
+            held["model"] = ModelName.of(self.lm)
         state = {name: value and value.model_dump(mode="json") for name, value in held.items()}
         return state | (
             {"models": [ModelName.of(lm).model_dump(mode="json") for lm in self.models]} if self.models else {}
         )
+
+    def _restored(self, name: ModelName) -> dspy.BaseLM:
+        return name.restore(next((lm for lm in self.models if lm.model == name.model), None))
 
     def load_state(self, state: dict[str, Any]) -> None:
         settings = self.settings.of(state["settings"])
@@ -54,5 +61,5 @@ class Tuning(Parameter, Generic[S]):
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.calibration = state["calibration"] and Calibration(**state["calibration"])
         self.model = state["model"] and ModelName(**state["model"])
-        self.models = connect_all([ModelName(**name) for name in state.get("models", [])], None, self.models)
+        self.models = for_each_model([ModelName(**name) for name in state.get("models", [])], self._restored)
         self.screen = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

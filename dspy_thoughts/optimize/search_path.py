@@ -10,9 +10,9 @@ import dspy
 from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import Run, Visit, client_for, do_all, run_many, run_one
-from dspy_thoughts.lm.reading import allows_none
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches
+from dspy_thoughts.parsing.fields import allows_none
 from dspy_thoughts.search.tasks import Values
 
 

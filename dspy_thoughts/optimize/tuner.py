@@ -1,5 +1,6 @@
 """`ThoughtTuner`: what the user asks for, checked, and handed to a job."""
 
+import uuid
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
@@ -15,6 +16,7 @@ from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
 from dspy_thoughts.eval.progress import Listener, Reporter
+from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.copying import Program
 from dspy_thoughts.modules.pipelines import models_in, searches_in, with_searches
@@ -153,7 +155,8 @@ class ThoughtTuner(Teleprompter):
             with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
                 join(store, identity)
                 run_logger = RunLogger(self.experiment, plan, store)
-                with run_logger.run:
+                scope = store.once("cache scope", str, lambda: uuid.uuid4().hex)
+                with run_logger.run, cache.scope(scope):
                     return TuningRun(plan, store, run_logger).run()
 
     def estimate(

@@ -10,12 +10,14 @@ from dspy.lm15 import TokenLogprob
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.providers import Provider
+from dspy_thoughts.runtime.loop import CALLERS_LOOP
 from dspy_thoughts.search.budget import Spend
-from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.record import Action, Thought
 from dspy_thoughts.search.tasks import Values
 
 NOT_SENT = "not_sent"
 UNSUPPORTED = "unsupported"
+FORWARDS = {"forward", "aforward"}
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,12 @@ class Ask:
 
     @property
     def is_async(self) -> bool:
-        kind = type(self.role_module)
-        return hasattr(kind, "aforward") and not hasattr(kind, "forward")
+        """Whether a user's module is awaited: it has no other way, or the search is and it has that way too."""
+        if self.is_plain or not self.may_block:
+            return False
+        own: Any = next((vars(base) for base in type(self.role_module).__mro__ if FORWARDS & vars(base).keys()), {})
+        is_awaited = dspy.settings.get(CALLERS_LOOP) is not None
+        return "aforward" in own and (is_awaited or "forward" not in own)
 
     @property
     def may_block(self) -> bool:
@@ -64,6 +70,8 @@ class Reply:
     logprobs: Sequence[TokenLogprob] = ()
     spend: Spend = field(default_factory=Spend)
     trace: list[Any] = field(default_factory=list)
+    deferred: list[Action] = field(default_factory=list)
+    """The calls of deferred tools that the role has made."""
     text: str = ""
     provider: Provider | None = None
     """What was said, and by whom."""

@@ -19,19 +19,24 @@ from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import AdapterParseError, LMError
 
 from dspy_thoughts.lm.continuing import start_of, whole_reply
-from dspy_thoughts.lm.dspy_internals import response_text
+from dspy_thoughts.lm.dspy_internals import as_outputs, direct_requests, response_text
 from dspy_thoughts.lm.failures import fault_of, finish_of, is_unsupported
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
-from dspy_thoughts.lm.reading import allows_none, parse_leniently, without_fences
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.lm.tags import reply_without_markers, without_tags
 from dspy_thoughts.lm.thinking import with_thinking_apart
+from dspy_thoughts.parsing.blocks import without_fences
+from dspy_thoughts.parsing.context import Context
+from dspy_thoughts.parsing.fields import allows_none
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
+from dspy_thoughts.runtime.binding import CALL, Binding
+from dspy_thoughts.runtime.deferral import PENDING, pending_calls
+from dspy_thoughts.runtime.hooks import install_hooks
 from dspy_thoughts.runtime.ledger import CapReached, Ledger, limits_of
 from dspy_thoughts.runtime.loop import Job, from_any_loop, on_users_loop, run_all, run_sync, wait
 from dspy_thoughts.runtime.multi_sample import multi_samples
-from dspy_thoughts.runtime.requests import choose_adapter, is_built_in, request_options
+from dspy_thoughts.runtime.requests import choose_adapter, is_built_in, request_options, with_strict_parsing
 from dspy_thoughts.runtime.sending import Sender
 from dspy_thoughts.runtime.status import post_status, status_only
 from dspy_thoughts.search.budget import Budget, OutOfBudget, Spend
@@ -40,9 +45,6 @@ from dspy_thoughts.search.tasks import Values
 
 Prefetch = Callable[[int, Reply], Awaitable[Sequence[Ask]]]
 
-# A DSPy setting that holds the `ClientAdapter` too, so that a search finds its parent under an adapter of the user's.
-CALL = "thoughts_call"
-MARKUP_ADAPTERS = dspy.XMLAdapter, dspy.ChatAdapter, dspy.JSONAdapter
 FEEDBACK = "earlier_attempt"
 FAULTS = {"length": "cut_off", "content_filter": "refused"}
 
@@ -74,7 +76,7 @@ class ModelClient:
         around, parent = dspy.settings.adapter, ModelClient.around()
         self.outer: ClientAdapter | None = dspy.settings.get(CALL)
         self.settings, self.lm, self.stand_in, self.judging = settings, lm or dspy.settings.lm, stand_in, judging
-        self.adapter: Any = around.client.adapter if isinstance(around, ClientAdapter) else around
+        self.adapter: Any = around.client.adapter if type(around) is ClientAdapter else around
         self.ledger: Ledger = (
             budget if isinstance(budget, Ledger) else Ledger(limits_of(budget), parent.ledger if parent else None)
         )
@@ -85,8 +87,6 @@ class ModelClient:
         self._chain: list[ModelClient] = [self, *(parent._chain if parent else [])]
         self._prefetched: dict[bytes, Reply] = {}
         self._bad_example: tuple[str, Reply] | None = None
-        # A predictor's calls all come through here, and any callback makes each of them slower.
-        self._callbacks = [own for own in dspy.settings.callbacks if not getattr(own, "for_direct_calls", False)]
 
     @staticmethod
     def around() -> "ModelClient | None":
@@ -100,6 +100,7 @@ class ModelClient:
     @contextmanager
     def open(self) -> Iterator["ModelClient"]:
         """Route every DSPy call in the block through this client, and raise any failure that was swallowed there."""
+        install_hooks()
         if self.outer and not self.outer.sender.turn.is_set():
             wait(self.outer.sender.pass_turn)
         (call := ClientAdapter(self, Ask("other", dspy.Module, {}))).sender.turn.set()
@@ -190,13 +191,10 @@ class ModelClient:
 
     async def _answer(self, call: "ClientAdapter") -> Reply:
         ask, reply = call.ask, call.reply
-        own = {"callbacks": self._callbacks} if ask.is_plain else {}
+        own = {CALL: call, PENDING: None if pending_calls() is None else reply.deferred}
         try:
-            with dspy.context(adapter=call, lm=ask.lm or self.lm, trace=reply.trace, **{CALL: call}, **own):
-                if ask.is_async:
-                    pred = await on_users_loop(ask.role_module.acall(**ask.inputs))
-                else:
-                    pred = await run_sync(partial(ask.module, **ask.inputs), may_block=call.may_block or ask.may_block)
+            with dspy.context(adapter=call, lm=ask.lm or self.lm, trace=reply.trace, **own):
+                pred = await call.run()
             if not hasattr(pred, "items"):
                 raise ValueError(f"{type(ask.role_module).__name__} must return a dspy.Prediction, not {pred!r:.60}.")
             reply.outputs = dict(pred.items())
@@ -234,20 +232,41 @@ class ClientAdapter:
         self.judging: bool = ask.role == "evaluator" or client.judging or bool(outer and outer.judging)
         self.may_block = client.settings.adapter == "auto" and not is_built_in(client.adapter)
 
+    async def run(self) -> Any:
+        """Call the role. A user's module runs as a copy of its own, and cannot swallow the end of the budget."""
+        ask = self.ask
+        if ask.is_plain or not isinstance(ask.module, dspy.Module):
+            return await run_sync(partial(ask.module, **ask.inputs), may_block=self.may_block or ask.may_block)
+        binding = Binding()
+        module = binding.bind(ask.module)
+        try:
+            with dspy.context(**binding.overrides):
+                if ask.is_async:
+                    return await on_users_loop(module.acall(**ask.inputs))
+                return await run_sync(partial(module, **ask.inputs), may_block=self.may_block or ask.may_block)
+        finally:
+            self.reply.trace[:] = [(binding.original(role), *call) for role, *call in self.reply.trace]
+            if self.sender.refusal:
+                raise self.sender.refusal
+
+    def call_directly(self, lm: dspy.BaseLM, prompt: Any, options: Values) -> Any:
+        """Make a call that has come from a model itself, and not through DSPy's adapter setting."""
+        is_role = self.ask.module is not dspy.Module
+        sampling = partial(request_options, lm, self.client.settings, self.rollout, self.judging, None)
+        requests = direct_requests(lm, prompt, options, sampling if is_role else dict)
+        responses = [wait(partial(self.sender.send, lm, request, own)) for request, own in requests]
+        return as_outputs(lm, responses, options) if isinstance(prompt, str) else responses[0]
+
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         settings, routed = self.client.settings, _RoutedLM(self, lm, "think" in signature.output_fields)
         options = request_options(lm, settings, self.rollout, self.judging, signature, self.ask.config | lm_kwargs)
         adapter = choose_adapter(settings, self.client.adapter, lm, signature)
         if self.ask.feedback and FEEDBACK not in signature.fields:
             signature, inputs = _with_feedback(signature), inputs | {FEEDBACK: self.ask.feedback}
+        adapter = with_strict_parsing(adapter, Context(inputs, signature.output_fields))
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         try:
-            try:
-                parsed = adapter(routed, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
-            except AdapterParseError:
-                if routed.text is None or type(adapter) not in MARKUP_ADAPTERS:
-                    raise
-                parsed = [parse_leniently(adapter, signature, routed.text)]
+            parsed = adapter(routed, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
             if any(type(value) is float and not math.isfinite(value) for value in parsed[0].values()):
                 raise ValueError("It is not a finite number.")
         except (ValueError, RecursionError, OverflowError, MemoryError) as error:  # The last is Python's parser's.
@@ -259,9 +278,16 @@ class ClientAdapter:
     async def acall(self, lm: dspy.BaseLM, lm_kwargs: Values, **call: Any) -> Any:
         return await from_any_loop(partial(run_sync, partial(self, lm, lm_kwargs, **call), may_block=self.may_block))
 
+    # Code that looks at DSPy's adapter setting finds the real one's attributes, and `dspy.Refine` its class.
     def __getattr__(self, name: str) -> Any:
-        # Code that looks at DSPy's adapter setting, as `DummyLM` does, finds the real one's attributes.
-        return getattr(choose_adapter(self.client.settings, self.client.adapter, self.client.lm), name)
+        return getattr(self._real(), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._real())
+
+    def _real(self) -> Any:
+        return choose_adapter(self.client.settings, self.client.adapter, self.client.lm)
 
 
 @lru_cache(maxsize=256)

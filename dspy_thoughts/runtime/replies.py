@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
+from dspy_thoughts.lm.cache import may_keep
 from dspy_thoughts.lm.dspy_internals import LMCall, Responses
 from dspy_thoughts.runtime.loop import in_thread
 
@@ -23,5 +24,7 @@ class ReplyCache:
         key, kept = call.key(), {} if self.kept is None else self.kept
         async with _in_flight.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
             found = kept.get(key) or await call.from_dspys_cache(in_thread)
-            kept[key] = found or await send()
-        return kept[key], not found
+            responses = found or await send()
+            if may_keep(call.lm, responses):
+                kept[key] = responses
+        return responses, not found

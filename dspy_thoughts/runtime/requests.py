@@ -2,6 +2,7 @@
 
 import zlib
 from copy import copy
+from functools import partial
 from typing import Any, get_origin
 
 import dspy
@@ -15,6 +16,8 @@ from dspy_thoughts.lm.models import Price
 from dspy_thoughts.lm.providers import NO_TEMPERATURE, provider_of
 from dspy_thoughts.lm.templated import is_templated
 from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION, allowance
+from dspy_thoughts.parsing.context import Context
+from dspy_thoughts.parsing.fields import parse_reply
 from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
@@ -45,6 +48,16 @@ def choose_adapter(settings: Settings, configured: Any, lm: dspy.BaseLM | None, 
         calls_tools = any(field.annotation is dspy.ToolCalls for field in signature.output_fields.values())
         return ADAPTERS["xml"] if calls_tools else chosen
     return chosen
+
+
+def with_strict_parsing(adapter: Any, context: Context) -> Any:
+    """Return a copy of a built-in adapter that reads numbers and choices in the light of the problem."""
+    if not is_built_in(adapter):
+        return adapter
+    strict = copy(adapter)
+    is_compact = type(adapter) is CompactAdapter
+    strict.parse = partial(adapter.parse, context=context) if is_compact else partial(parse_reply, adapter, context)
+    return strict
 
 
 def is_built_in(adapter: Any) -> bool:
@@ -88,8 +101,10 @@ def request_options(
 
 
 def _is_one_verdict(signature: Any) -> bool:
-    fields = signature.output_fields.items()
-    return all(name in VERDICT_FIELDS and get_origin(field.annotation) is not list for name, field in fields)
+    fields = signature.output_fields.items() if signature else ()
+    return bool(fields) and all(
+        name in VERDICT_FIELDS and get_origin(field.annotation) is not list for name, field in fields
+    )
 
 
 def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Values:
@@ -106,12 +121,12 @@ def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Val
     return {OPTION: settings.thinking_tokens or lm.kwargs.get(OPTION) or DEFAULT_THINKING_TOKENS}
 
 
-def worst_spend(request: Request, price: Price | None, unlimited: int = DEFAULT_MAX_TOKENS, samples: int = 1) -> Spend:
+def worst_spend(request: Request, price: Price | None, samples: int = 1) -> Spend:
     """An upper bound that needs no tokenizer: no token is shorter than a byte."""
     parts = [part for message in request.messages for part in message.parts]
     prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
     prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
-    reply = (request.config.max_tokens or unlimited) + (allowance(request) or 0) + thinking_beside(request)
+    reply = (request.config.max_tokens or REASONING_MAX_TOKENS) + (allowance(request) or 0) + thinking_beside(request)
     return _spend(prompt, samples * reply, price)
 
 

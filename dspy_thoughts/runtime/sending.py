@@ -24,7 +24,7 @@ from dspy_thoughts.runtime.ledger import NO_USAGE, CapReached, Ledger, Usage
 from dspy_thoughts.runtime.loop import in_thread
 from dspy_thoughts.runtime.multi_sample import MultiSample
 from dspy_thoughts.runtime.requests import actual_spend, worst_spend
-from dspy_thoughts.search.budget import Spend
+from dspy_thoughts.search.budget import OutOfBudget, Spend
 from dspy_thoughts.search.tasks import Values
 
 # In seconds, a wait that the user is told of.
@@ -49,13 +49,19 @@ class Sender:
     """Asks meet the budget in order, so that a cap cuts the same at any concurrency. The previous ask's `turn`."""
     shared: tuple[MultiSample, int] | None = None
     turn: asyncio.Event = field(default_factory=asyncio.Event)
+    refusal: OutOfBudget | None = None
+    """Why one of the ask's requests was not sent."""
 
     async def send(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
-        async with self.ledger.deadline():
-            if self.after:
-                await self.after.wait()
-            responses = await self._share(lm, request, options, *self.shared) if self.shared else ()
-            return (responses or await self._adapt(lm, request, options, 1))[0]
+        try:
+            async with self.ledger.deadline():
+                if self.after:
+                    await self.after.wait()
+                responses = await self._share(lm, request, options, *self.shared) if self.shared else ()
+                return (responses or await self._adapt(lm, request, options, 1))[0]
+        except OutOfBudget as refusal:
+            self.refusal = refusal
+            raise
 
     async def pass_turn(self) -> None:
         if self.after:
@@ -95,8 +101,8 @@ class Sender:
                 raise
             if 0 < len(responses) < samples:
                 provider.note_one_sample()
-            if not (other := features.after_reply(lm, asked, responses)):
-                provider.learn(known, features)
+            if not (other := features.after_reply(lm, asked, responses, self.ask.role == "evaluator")):
+                provider.learn(known, features.confirmed_by(responses))
                 return responses
             features = other
 

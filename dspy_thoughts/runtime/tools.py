@@ -1,52 +1,129 @@
-"""Call the tools of one run: concurrently, each distinct call once, and with any failure as an observation."""
+"""Tools that say whether they change things, and the calls of one run: concurrent, with failures as observations."""
 
 import asyncio
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dspy
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.lm.secrets import scrubbed
-from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.binding import bound_context
+from dspy_thoughts.runtime.deferral import collecting, pending_calls
+from dspy_thoughts.runtime.hooks import install_hooks
+from dspy_thoughts.runtime.loop import on_users_loop, wait
 from dspy_thoughts.runtime.user_code import Blocking, call
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Action
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.views.wording import value_text
 
+T = TypeVar("T", bound=dspy.Tool)
+
 ERROR = "Error:"
 ERROR_CHARACTERS = 300
 NOTED = "Noted. This will be done once the answer is final."
 
 
+class ReadOnlyTool(dspy.Tool):
+    """What `read_only` returns."""
+
+    def __call__(self, **arguments: Any) -> Any:
+        with bound_context(self):
+            if _is_async(self.func):  # DSPy would refuse it, and an agent would take that for the tool's result.
+                return wait(partial(on_users_loop, self.acall(**arguments)))
+            return super().__call__(**arguments)
+
+
 class DeferredTool(dspy.Tool):
     """What `deferred` returns."""
 
+    def __call__(self, **arguments: Any) -> Any:
+        return NOTED if self._defer(arguments) else super().__call__(**arguments)
 
-def deferred(tool: Callable[..., Any] | dspy.Tool) -> dspy.Tool:
-    """Mark a tool that changes things, so that a search runs it only on the winning path, once that is chosen.
+    async def acall(self, **arguments: Any) -> Any:
+        return NOTED if self._defer(arguments) else await super().acall(**arguments)
 
-    Until then its observation says that the call is noted. A tuning never runs it.
+    def _defer(self, arguments: dict[str, Any]) -> bool:
+        with bound_context(self):
+            pending = pending_calls()
+        if pending is not None:
+            self._validate_and_parse_args(**arguments)
+            pending.append(_action(self, arguments))
+        return pending is not None
+
+
+def read_only(tool: Callable[..., Any] | dspy.Tool) -> dspy.Tool:
+    """Mark a tool that changes nothing, so that a search may call it on any branch, and a tuning at any time.
 
     Example:
-        agent = TreeOfThoughts("request -> reply", tools=[find_order, deferred(refund)])
+        agent = TreeOfThoughts("request -> reply", tools=[read_only(find_order)])
     """
-    [own] = as_tools([tool])
-    return DeferredTool(own.func, own.name, own.desc, own.args, own.arg_types)
+    return _marked(tool, ReadOnlyTool)
+
+
+def deferred(tool: Callable[..., Any] | dspy.Tool) -> dspy.Tool:
+    """Mark a tool that changes things. It runs once, for the winning path, after the outermost search has chosen.
+
+    Until then its result says that the call is noted. A tuning or an evaluation never runs it.
+
+    Example:
+        agent = TreeOfThoughts("request -> reply", tools=[read_only(find_order), deferred(refund)])
+    """
+    install_hooks()
+    return _marked(tool, DeferredTool)
+
+
+def _marked(tool: Callable[..., Any] | dspy.Tool, kind: type[T]) -> T:
+    if not callable(tool):
+        raise ValueError(f"A tool is a function or a dspy.Tool, not {tool!r}.")
+    own = tool if isinstance(tool, dspy.Tool) else dspy.Tool(tool)
+    return kind(own.func, own.name, own.desc, own.args, own.arg_types)
 
 
 def as_tools(given: Iterable[Callable[..., Any] | dspy.Tool]) -> tuple[dspy.Tool, ...]:
-    if not isinstance(given, Iterable) or not all(map(callable, given := list(given))):
+    tools: Any = tuple(given) if isinstance(given, Iterable) else None
+    if tools is None or not all(map(callable, tools)):
         raise ValueError(f"tools takes a list of functions or dspy.Tools, not {given!r}.")
-    tools = tuple(tool if isinstance(tool, dspy.Tool) else dspy.Tool(tool) for tool in given)
+    for tool in tools:
+        _check_marked(tool)
     names = [tool.name for tool in tools]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"Two tools are called {twice[0]}. Name them apart, with dspy.Tool(function, name=...).")
     return tools
+
+
+def check_tools_of(module: dspy.Module) -> None:
+    """Refuse a module that holds a tool which is neither read-only nor deferred, as a `dspy.ReAct` may."""
+    for name, tool in module.named_sub_modules(dspy.Tool):
+        if not name.endswith(".tools[submit]"):  # With which DSPy's agents give their answer.
+            _check_marked(tool)
+
+
+def _check_marked(tool: Any) -> None:
+    if not isinstance(tool, ReadOnlyTool | DeferredTool):
+        name = getattr(tool, "name", None) or getattr(tool, "__name__", "tool")
+        raise ValueError(
+            f"A search calls tools on branches that it then drops, so say what {name} is: read_only({name}) if it "
+            f"changes nothing, or deferred({name}) to run it once, for the winning path."
+        )
+
+
+def run_deferred(actions: Sequence[Action], settings: TreeSettings) -> list[str]:
+    """Make the calls in order, as far as the first that fails. Return their observations."""
+    observations: list[str] = []
+    for action in actions:
+        try:
+            with collecting(None):
+                observations.append(Blocking(Toolbox([action.deferred_tool], settings).run)(action))
+        except OutOfBudget:
+            observations.append(f"{ERROR} the run's budget was spent")
+        if observations[-1].startswith(ERROR):
+            break
+    return observations
 
 
 class Toolbox:
@@ -58,17 +135,22 @@ class Toolbox:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._observations: dict[str, str] = {}
 
-    def is_deferred(self, action: Action) -> bool:
-        return isinstance(self._tools[action.tool], DeferredTool)
+    def deferred(self, actions: Sequence[Action]) -> list[Action]:
+        """Return those of the calls that are only noted for now."""
+        calls = [(self._tools[action.tool], action.arguments) for action in actions]
+        return [_action(tool, arguments) for tool, arguments in calls if isinstance(tool, DeferredTool)]
 
     async def observe(self, action: Action) -> str:
-        if self.is_deferred(action):
+        """Equal calls run once, unless they fail."""
+        tool = self._tools[action.tool]
+        if isinstance(tool, DeferredTool):
             return NOTED
-        key = str(self._with_defaults(action))
+        key = str(_action(tool, action.arguments))
         async with self._locks[key]:
-            if key not in self._observations:
-                self._observations[key] = await self.run(action)
-        return self._observations[key]
+            observation = self._observations.get(key) or await self.run(action)
+            if not observation.startswith(ERROR):
+                self._observations[key] = observation
+        return observation
 
     async def run(self, action: Action) -> str:
         tool, settings = self._tools[action.tool], self._settings
@@ -85,10 +167,6 @@ class Toolbox:
             text = value_text(f"{ERROR} {why}", min(ERROR_CHARACTERS, settings.observation_characters))
         return text or "(nothing)"
 
-    def _with_defaults(self, action: Action) -> Action:
-        defaults = {name: own["default"] for name, own in self._tools[action.tool].args.items() if "default" in own}
-        return Action(tool=action.tool, arguments=defaults | action.arguments)
-
 
 class ToolCall:
     """A tool as `dspy.ReAct` can call it, with the limits and the observations that it has in a search."""
@@ -97,12 +175,18 @@ class ToolCall:
         self._tool, self._settings = tool, settings
 
     def __call__(self, **arguments: Any) -> str:
-        tools, client = Toolbox([self._tool], self._settings), ModelClient.around()
-        method = tools.observe if client and client.ledger.is_tuning else tools.run
-        return Blocking(method)(Action(tool=self._tool.name, arguments=arguments))
+        return Blocking(Toolbox([self._tool], self._settings).run)(Action(tool=self._tool.name, arguments=arguments))
 
     def as_tool(self) -> dspy.Tool:
-        return dspy.Tool(self, self._tool.name, self._tool.desc or " ", self._tool.args, {})
+        if isinstance(self._tool, DeferredTool):
+            return self._tool
+        return ReadOnlyTool(self, self._tool.name, self._tool.desc or " ", self._tool.args, {})
+
+
+def _action(tool: dspy.Tool, arguments: dict[str, Any]) -> Action:
+    """Return the call with its defaults filled in, so that equal calls read the same."""
+    defaults = {name: schema["default"] for name, schema in tool.args.items() if "default" in schema}
+    return Action(tool=tool.name, arguments=defaults | arguments, deferred_tool=tool)
 
 
 def _is_async(function: Any) -> bool:

@@ -17,7 +17,15 @@ from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.batches import batch_ask, batches, can_batch, read_batch
 from dspy_thoughts.search.choice import Bounds
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.signatures.scales import FIELD, Scale, on_scale, read_value, write_value, yes_probability
+from dspy_thoughts.signatures.scales import (
+    FIELD,
+    Scale,
+    on_scale,
+    opens_with_verdict,
+    read_value,
+    write_value,
+    yes_probability,
+)
 
 LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
@@ -176,8 +184,8 @@ def _asking_on(evaluator: dspy.Module, scale: Scale) -> Any:
 
 
 def _read(reply: Reply) -> float | None:
-    # A module that computes its own `value` is taken at its word.
-    if reply.fault == "refused":
+    if reply.fault == "refused" or (reply.fault == "cut_off" and not opens_with_verdict(reply.text)):
         return None
+    # A module that computes its own `value` is taken at its word.
     found = None if "value" in reply.outputs else yes_probability(reply.logprobs)
     return read_value(reply.outputs) if found is None else found

@@ -29,6 +29,9 @@ class Tools(Protocol):
     async def observe(self, action: Action) -> str:
         """The tool's result, or its error, as short text."""
 
+    def deferred(self, actions: Sequence[Action]) -> list[Action]:
+        """Those of the calls that are only noted for now."""
+
 
 @dataclass(frozen=True)
 class Trajectory(Steps):
@@ -94,6 +97,9 @@ class ToolSteps(StepByStep):
 
     def action(self, state: Trajectory) -> Action | None:  # type: ignore[override]
         return None if state.observation is None else state.actions[-1]
+
+    def _deferred(self, state: Trajectory) -> Sequence[Action]:  # type: ignore[override]
+        return self.tools.deferred(state.actions)
 
     def _read(self, thought: str) -> tuple[str, Action | None]:
         """The thought up to the end of its first call, and that call. An answer that comes first has none."""

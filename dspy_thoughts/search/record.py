@@ -1,6 +1,6 @@
 """The record of one search: its thoughts, their edges, and what it cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -18,11 +18,13 @@ StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expan
 MOST_THOUGHTS = 200_000
 
 
-class Action(BaseModel):
+class Action(DefaultsForNewFields, BaseModel):
     """One call of a tool."""
 
     tool: str
     arguments: dict[str, Any]
+    deferred_tool: Any = Field(default=None, exclude=True, repr=False)
+    """The tool itself, while the call is waiting to be made."""
 
     def __str__(self) -> str:
         return f"{self.tool}({', '.join(f'{name}={value!r}' for name, value in sorted(self.arguments.items()))})"
@@ -56,6 +58,8 @@ class Thought(DefaultsForNewFields, BaseModel):
     action: Action | None = None
     observation: str | None = None
     """The tool that the step called, and what came back."""
+    deferred: Sequence[Action] = Field(default=(), exclude=True, repr=False)
+    """The calls of deferred tools that are made if this is the answer."""
     inputs: dict[str, Any] = {}
     """In a graph, the problem that this thought poses or answers."""
     outputs: dict[str, Any] = {}
@@ -134,7 +138,11 @@ class Search(DefaultsForNewFields, BaseModel):
     votes: list[Vote] = []
     """Where a vote chose the answer, each rival's share. The winner is first."""
     confidence: float | None = None
-    """From the votes, or 1 for a proof. Once tuning has calibrated it, the chance that the answer is right."""
+    """From the votes, or 1 for a proof."""
+    calibrated: bool = False
+    """Whether `confidence` is the chance that the answer is right, and not only a rank."""
+    actions: list[Action] = []
+    """The winning path's calls of deferred tools. In a tuning or an evaluation they are listed, and not made."""
     note: str | None = None
     """How the answer was reached, where that was not the usual way."""
     calls: int
@@ -170,7 +178,11 @@ class Search(DefaultsForNewFields, BaseModel):
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
         facts += [f"votes {' to '.join(f'{vote.votes:.3g}' for vote in self.votes)}"] if self.votes else []
-        facts += [f"confidence {self.confidence:.2f}"] if self.votes and self.confidence is not None else []
+        facts += (
+            [f"{'' if self.calibrated else 'uncalibrated '}confidence {self.confidence:.2f}"]
+            if self.votes and self.confidence is not None
+            else []
+        )
         facts += [f"{self.thinking_tokens:,} tokens of thinking"] if self.thinking_tokens else []
         facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
         facts += [f"{self.retries} retries"] if self.retries else []

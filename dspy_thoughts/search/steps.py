@@ -15,6 +15,8 @@ BREAK = re.compile(
 )
 # The share of a step's words that another chain must have, to count as making the same step.
 SHARED_WORDS = 0.7
+# Each step's state holds all before it, so a longer chain has several lines to a step.
+MAX_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ def cut_into_steps(reasoning: str) -> list[str]:
     """Lines and sentences, which join up to the text again. A heading stays with what it announces."""
     ends = [found.end() for found in BREAK.finditer(reasoning.rstrip()) if found[1] is not None]
     cuts = [end for start, end in pairwise([0, *ends]) if _can_end_a_step(reasoning[start:end])]
+    cuts = cuts[:: len(cuts) // MAX_STEPS + 1]
     return [reasoning[start:end] for start, end in pairwise([0, *cuts, len(reasoning)])] if reasoning.strip() else []
 
 

@@ -108,6 +108,10 @@ class TreeTask(Task, ABC, Generic[State]):
         """The call of a tool that the last step made."""
         return None
 
+    def _deferred(self, state: State) -> Sequence[Any]:
+        """The calls of deferred tools on the way to the state."""
+        return ()
+
     def moves(self, state: State) -> Iterable[str]:
         """Every step worth trying, in the generator's place."""
         raise NotImplementedError

@@ -305,6 +305,7 @@ class Tree:
 
 def observe(task: TreeTask, thought: Thought) -> None:
     thought.action, thought.observation = task.action(thought.state), task.observation(thought.state)
+    thought.deferred = task._deferred(thought.state)
 
 
 def lists_moves(task: TreeTask, settings: TreeSettings) -> bool:

@@ -1,26 +1,18 @@
 """Which answers are equal, for votes and for the default metric. `docs/methods.md` lists the rules."""
 
-import json
 import re
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from enum import Enum
 from functools import cached_property
-from string import ascii_uppercase
 from typing import Any
 
 from pydantic import BaseModel
 
-from dspy_thoughts.lm.reading import NUMBER
+from dspy_thoughts.parsing.context import Context
+from dspy_thoughts.parsing.markup import strip_markup
+from dspy_thoughts.parsing.options import Option
 from dspy_thoughts.search.tasks import Task, Values, defines
-from dspy_thoughts.selection.gist import Gist, Value, gist_of
-
-LISTED_OPTION = re.compile(r"^ *\(?([A-Z])[.)] +(.+)", re.MULTILINE)
-# A number with what it counts, such as "16 glasses".
-COUNTED = re.compile(rf"({NUMBER.pattern})[ -](?!(?:and|or|to)\b)([a-z]{{2,}})")
-# Inputs that hold a problem's options as a list, with no letters.
-OPTION_INPUTS = ("choices", "options")
-SHORTEST_SENTENCE = 6
+from dspy_thoughts.selection.normalize import Normalized, normalize
 
 
 class Equality:
@@ -28,9 +20,7 @@ class Equality:
 
     def __init__(self, task: Task, inputs: Values) -> None:
         self._task, self._inputs, self._by_task = task, inputs, defines(task, "answer_key")
-        listed = [pair for name, value in inputs.items() for pair in _options_in(name, value)]
-        is_one_list = 1 < len(listed) == len(dict(listed))
-        self._options = {letter: gist_of(text) for letter, text in listed if is_one_list}
+        self._context = Context(inputs)
 
     def key(self, outputs: Values) -> Any:
         """What `same` compares, or None for an answer that abstains."""
@@ -59,46 +49,37 @@ class Equality:
             return (tuple if isinstance(value, Set) else list)(map(self._key, value))
         if value is None:
             return None
-        return self._as_option(self._without_givens(gist_of(str(value))))
-
-    def _without_givens(self, gist: Gist) -> Gist:
-        """A sentence may repeat quantities from the problem beside the one number that is its answer."""
-        if gist.value or len(gist.text.split()) < SHORTEST_SENTENCE:
-            return gist
-        rest = COUNTED.sub(lambda found: found[2] if found.groups() in self._givens else found[0], gist.text)
-        value = gist_of(rest).value
-        return gist._replace(value=value, is_long=False) if value else gist
+        return self._as_option(normalize(str(value), self._context))
 
     @cached_property
-    def _givens(self) -> set[tuple[str, ...]]:
-        return {pair for text in self._inputs.values() if isinstance(text, str) for pair in COUNTED.findall(text)}
+    def _options(self) -> dict[str, Normalized]:
+        return {letter: normalize(text, self._context) for letter, text in self._context.options.items()}
 
-    def _as_option(self, gist: Gist) -> Gist:
+    def _as_option(self, answer: Normalized) -> Normalized:
         """An answer that gives the text of just one of the problem's options stands for its letter."""
-        options = self._options.items()
-        exact = [letter for letter, option in options if option.normal_form == gist.normal_form]
-        # "E. coli" is an option's text, and not the letter E.
-        if gist.value and gist.value.core in self._options and not (exact and any(gist.value.details)):
-            return gist
-        letters = exact or [letter for letter, option in options if option.matches(gist)]
-        return gist._replace(value=Value(letters[0]), is_long=False) if len(letters) == 1 else gist
+        if isinstance(answer.value, Option) and answer.value.letter in self._options:
+            return answer
+        letters = [letter for letter, option in self._options.items() if option.form == answer.form]
+        letters = letters or [letter for letter, option in self._options.items() if option.matches(answer)]
+        return answer._replace(value=Option(letters[0]), is_long=False) if len(letters) == 1 else answer
 
 
-def _options_in(name: str, value: Any) -> list[tuple[str, str]]:
-    """Each option's letter and text."""
-    if name in OPTION_INPUTS:
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value) if isinstance(value, str) else value
-        if isinstance(value, list):
-            texts = list(map(str, value))
-            letters, own = ascii_uppercase[: len(texts)], LISTED_OPTION.findall("\n".join(texts))
-            return own if [letter for letter, _ in own] == list(letters) else list(zip(letters, texts, strict=False))
-    return LISTED_OPTION.findall(value) if isinstance(value, str) else []
+def is_near_miss(gold: Any, reply: Any) -> bool:
+    """Return whether a reply that is not equal to the gold answer contains it, or is contained in it."""
+    if gold is None or reply is None or isinstance(reply, int | float | list | set | dict):
+        return False
+    shorter, longer = sorted(map(_bare_words, (gold, reply)), key=len)
+    return bool(shorter) and f" {shorter} " in f" {longer} "
+
+
+def _bare_words(answer: Any) -> str:
+    text = strip_markup(str(answer)).casefold().replace(",", "")
+    return " ".join(re.findall(r"\d+(?:\.\d+)?|\w+", text))
 
 
 def _same(a: Any, b: Any) -> bool:
     """Of two keys. A list keeps its order, and a tuple stands for a set."""
-    if isinstance(a, Gist) or isinstance(b, Gist):
+    if isinstance(a, Normalized) or isinstance(b, Normalized):
         return type(a) is type(b) and a.matches(b)
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[name], b[name]) for name in a)
@@ -112,4 +93,4 @@ def _same(a: Any, b: Any) -> bool:
 def _is_long(key: Any) -> bool:
     if isinstance(key, dict | list):
         return any(map(_is_long, key.values() if isinstance(key, dict) else key))
-    return isinstance(key, Gist) and key.is_long
+    return isinstance(key, Normalized) and key.is_long

@@ -42,14 +42,25 @@ class Poll:
     def is_free_text(self, answers: Sequence[Thought]) -> bool:
         """Whether the answers are all too long for a majority to be hoped for."""
         self._place(answers)
-        return bool(answers) and all(self._equality.is_free_text(self._keys[answer]) for answer in answers)
+        return bool(answers) and all(self._is_long(answer) and not answer.deferred for answer in answers)
+
+    def _is_long(self, answer: Thought) -> bool:
+        return self._equality.is_free_text(self._keys[answer])
+
+    def _agree(self, a: Thought, b: Thought) -> bool:
+        """Answers that would act differently differ. Beside the same actions, long texts are passed over."""
+        if list(map(str, a.deferred)) != list(map(str, b.deferred)):
+            return False
+        if a.deferred and self._is_long(a) and self._is_long(b):
+            return True
+        return self._equality.same_vote(self._keys[a], self._keys[b])
 
     def _place(self, answers: Iterable[Thought]) -> None:
         for answer in (answer for answer in answers if answer not in self._keys):
             self._keys[answer] = key = self._equality.key(answer.outputs)
             if key is not None:
                 # Equality is not transitive: 5 equals both 5 km and 5 miles. So a group's first answer speaks for it.
-                equal = (first for first in self._firsts if self._equality.same_vote(key, self._keys[first]))
+                equal = (first for first in self._firsts if self._agree(answer, first))
                 self._group_of[answer] = first = next(equal, answer)
                 self._firsts += [answer] * (first is answer)
 

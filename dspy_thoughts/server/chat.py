@@ -16,7 +16,7 @@ from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.wording import value_text
 
-FACTS = {"answered", "stop_reason", "complaint", "note", "calls", "tokens", "cost", "calls_by_model"}
+FACTS = {"answered", "calibrated", "stop_reason", "complaint", "note", "calls", "tokens", "cost", "calls_by_model"}
 
 
 class TextPart(BaseModel):

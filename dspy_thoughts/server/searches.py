@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import uuid
 
 import dspy
 from dspy.utils.exceptions import LMError
 from fastapi import HTTPException, Request
 
+from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
@@ -22,6 +24,7 @@ CLIENT_LEFT = 499
 class Searches:
     def __init__(self, program: SearchModule, at_once: int, waiting: int) -> None:
         self._program, self._permits, self._most = program, asyncio.Semaphore(at_once), at_once + waiting
+        self._cache_scope = uuid.uuid4().hex
         self._admitted: set[asyncio.Task[dspy.Prediction]] = set()
 
     def start(
@@ -35,25 +38,28 @@ class Searches:
             raise HTTPException(400, str(error)) from None
         if len(self._admitted) >= self._most:
             raise HTTPException(429, f"{self._most} searches are running or waiting. Try again shortly.")
-        self._admitted.add(task := asyncio.create_task(self._run(request, self._within(caps, max_tokens), inputs)))
+        task = asyncio.create_task(self._run(request, self._within(caps), inputs | self._options(max_tokens)))
+        self._admitted.add(task)
         task.add_done_callback(self._admitted.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # A stream may never look.
         return task
 
-    def _within(self, caps: Budget, max_tokens: int | None) -> SearchModule:
-        """The program, with those of the request's limits that are lower than its own."""
-        program, lm = self._program, self._program.default_lm()
-        longest = program.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
-        own, asked = dict(program.budget, max_tokens=longest), dict(caps, max_tokens=max_tokens)
-        lower = {
-            name: most for name, most in asked.items() if most is not None and (own[name] is None or most < own[name])
-        }
-        return program.replace(**lower) if lower else program
+    def _within(self, caps: Budget) -> SearchModule:
+        """The program, with those of the request's caps that are lower than its own."""
+        own = dict(self._program.budget)
+        lower = {name: cap for name, cap in caps if cap is not None and (own[name] is None or cap < own[name])}
+        return self._program.replace(**lower) if lower else self._program
+
+    def _options(self, max_tokens: int | None) -> Values:
+        """A lower `max_tokens` is an option of the call. As a setting, it would void the calibration."""
+        lm = self._program.default_lm()
+        longest = self._program.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
+        return {"config": {"max_tokens": max_tokens}} if max_tokens and max_tokens < longest else {}
 
     async def _run(self, request: Request, program: SearchModule, inputs: Values) -> dspy.Prediction:
         async def search() -> dspy.Prediction:
             async with self._permits:
-                with dspy.context(trace=None, disable_history=True):
+                with dspy.context(trace=None, disable_history=True), cache.scope(self._cache_scope):
                     return await program.acall(**inputs)
 
         searching, leaving = asyncio.create_task(search()), asyncio.create_task(_until_gone(request))

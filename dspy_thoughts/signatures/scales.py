@@ -104,6 +104,11 @@ def yes_probability(tokens: Sequence[TokenLogprob]) -> float | None:
     return yes / (yes + no) if yes + no > 0 else None
 
 
+def opens_with_verdict(text: str) -> bool:
+    """Return whether a reply that was cut off had given its verdict. Any other Yes or No in it may be thinking."""
+    return bool(re.match(r"\W*(?:(?:promising|verdict|rating)\W*)?(?:yes|no|sure|likely|impossible|\d+)\b", text, re.I))
+
+
 def uncertainty(tokens: Sequence[TokenLogprob]) -> float:
     """1 - exp(-mean token entropy): 0 for a model that never wavered, and 0.5 for a coin toss at every token."""
     entropies = []

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar
 
 import dspy
 
-from dspy_thoughts.lm.reading import Fenced
+from dspy_thoughts.parsing.blocks import Fenced
 from dspy_thoughts.search.tasks import GraphTask, Values
 from dspy_thoughts.tasks.sandbox import run_in_child_process
 
@@ -88,7 +88,9 @@ class Code(GraphTask):
 
 def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
     """Each call in the last function's docstring that has a literal result, as a doctest or as in `f(1) == 2`."""
-    name = re.escape([*["?"], *re.findall(r"^def (\w+)", stub, re.MULTILINE)][-1])
+    defined = re.findall(r"^def (\w+)", stub, re.MULTILINE)
+    named_in_prose = re.findall(r"\b([A-Za-z_]\w*)\(", stub)
+    name = re.escape([*defined[-1:], *named_in_prose, "?"][0])
     pairs = re.findall(rf"(\b{name}\(.*\))\s*#?\s*(?:==>|==|=>|->|➞|=|should return|returns)\s*(.+)", stub)
     with suppress(ValueError):
         lines = re.sub(r"""\s*("{3}|'{3})\s*\Z""", "", stub)
@@ -102,8 +104,16 @@ def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _whole(stub: str, code: str) -> str:
-    """The stub comes first, for its imports and helpers."""
-    return f"{stub}\n{code}"
+    """The stub comes first, for its imports and helpers, unless it is prose."""
+    whole = f"{stub}\n{code}"
+    if not re.search(r"^(?:def|class|import|from) ", stub, re.MULTILINE):
+        return code
+    # A stub may end at a function's first line, which is no statement until it has a body.
+    for program in whole, f"{stub}\n    pass\n{code}":
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            ast.parse(program)
+            return program
+    return code
 
 
 @lru_cache(maxsize=1024)

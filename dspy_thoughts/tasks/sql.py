@@ -1,8 +1,8 @@
 """Answer a question about a SQLite database with a query."""
 
+import re
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 
 import dspy
 
-from dspy_thoughts.lm.reading import Fenced
+from dspy_thoughts.parsing.blocks import Fenced
 from dspy_thoughts.search.tasks import GraphTask, Values
 
 SECONDS, MOST_ROWS, MOST_BYTES = 5.0, 10_000, 10_000_000
@@ -54,7 +54,7 @@ class Sql(GraphTask):
             if not (cursor := connection.execute(query)).description:
                 raise sqlite3.Error("it is no SELECT statement")
             for row in cursor:
-                rows.append(tuple(round(value, 6) if isinstance(value, float) else value for value in row))
+                rows.append(tuple(map(_rounded, row)))
                 if len(rows) > MOST_ROWS or (size := size + len(str(row))) > MOST_BYTES:
                     raise sqlite3.Error(f"its result is over {MOST_ROWS:,} rows or {MOST_BYTES:,} characters")
             return rows
@@ -67,18 +67,27 @@ class Sql(GraphTask):
         return None
 
     def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
-        """The rows that it gives, in any order."""
-        try:
-            return frozenset(Counter(self.rows(outputs["sql"] or "")).items())
-        except sqlite3.Error:
+        """Its rows, in order if it asks for one. With no rows, as many wrong queries give, it abstains."""
+        rows = self._rows_or_none(outputs["sql"])
+        if not rows or all(value is None for row in rows for value in row):
             return None
+        return tuple(rows if _is_ordered(outputs["sql"]) else sorted(rows, key=repr))
 
     def metric(self, example: Any, pred: Any) -> float:
-        """Whether it gives the same rows as the gold query."""
-        if (gold := self.answer_key({}, {"sql": example.sql})) is None:
+        """Whether it gives the same rows as the gold query, and in the same order if that asks for one."""
+        gold, rows = self._rows_or_none(example.sql), self._rows_or_none(pred.sql)
+        if gold is None:
             why = self.check({}, {"sql": example.sql})
             raise ValueError(f"A gold query does not run. {why} Name its database, as in sql:FILE.")
-        return float(self.answer_key({}, {"sql": pred.sql}) == gold)
+        if rows is None or _is_ordered(example.sql):
+            return float(rows == gold)
+        return float(sorted(rows, key=repr) == sorted(gold, key=repr))
+
+    def _rows_or_none(self, query: str | None) -> list[tuple[Any, ...]] | None:
+        try:
+            return self.rows(query or "")
+        except sqlite3.Error:
+            return None
 
     def _signature(self) -> Any:
         with closing(self.connect()) as connection:
@@ -86,3 +95,21 @@ class Sql(GraphTask):
             if not (tables := [" ".join(sql.split()) for (sql,) in connection.execute(query)]):
                 raise sqlite3.Error("it has no table")
         return WriteQuery.with_instructions("\n".join([INSTRUCTION, *tables]))
+
+
+def _rounded(value: Any) -> Any:
+    """Keep 12 significant digits, since sums in another order differ beyond those."""
+    if not isinstance(value, float):
+        return value
+    value = float(f"{value:.12g}")
+    return int(value) if value.is_integer() else value
+
+
+def _is_ordered(query: str) -> bool:
+    """Return whether the query itself has an ORDER BY, and not just a subquery, a window or a text in it."""
+    depth = 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|--.*|/\*[\s\S]*?\*/|[()]|\border\s+by\b""", query.lower()):
+        depth += (token == "(") - (token == ")")
+        if not depth and token.startswith("order"):
+            return True
+    return False

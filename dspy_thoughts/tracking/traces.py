@@ -10,7 +10,7 @@ from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.runtime.client import CALL
+from dspy_thoughts.runtime.binding import CALL
 from dspy_thoughts.search.record import Search
 from dspy_thoughts.search.views.page import MOST_CHARACTERS
 from dspy_thoughts.search.views.wording import value_text

@@ -13,6 +13,7 @@ import uvicorn
 from dspy.lm15 import AuthError
 
 import dspy_thoughts as dt
+from dspy_thoughts.scoring.calibration import Calibration, vote_fingerprint
 from dspy_thoughts.server.app import create_app
 from players import adds_up
 from scripted import build
@@ -70,6 +71,16 @@ def test_a_plain_and_a_streamed_reply_have_the_answer_usage_and_confidence(url):
 
 def test_a_request_can_lower_its_caps_and_cannot_raise_them(url):
     assert [ask(url, "1 + 2", extra_body={"budget": {"calls": n}}).search["calls"] for n in (1, 99)] == [1, 4]
+
+
+def test_a_lower_max_tokens_keeps_the_calibration():
+    tree = build(dt.TreeOfThoughts, SUM, adds_up(0))
+    tree.tuning.confidence = Calibration(fingerprint=vote_fingerprint(tree, tree.lm), overall=(0, 0))
+    with serving(tree) as url:
+        reply = ask(url, "1 + 2", max_tokens=50)
+    assert (reply.confidence, reply.search["calibrated"]) == (0.5, True)
+    assert {call.config.max_tokens for call in tree.lm.engine.calls} == {50}
+    assert not tree.replace(lead=3)(question="1 + 2").search.calibrated
 
 
 def test_the_typed_route_checks_its_inputs(url):

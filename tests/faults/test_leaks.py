@@ -204,8 +204,9 @@ def test_a_file_may_set_sampling_options_and_a_plain_model(saved):
     program.load_state(state)
     assert (program.generator.config, program.generator.lm.model) == ({"top_p": 0.9}, "openai/x")
     state["generator"]["lm"]["azure_endpoint"] = "http://127.0.0.1:9"
-    with pytest.raises(ValueError, match="has the option 'azure_endpoint'"):
-        program.load_state(state)
+    program.load_state(state)
+    with pytest.raises(dspy.LMError, match="address is not saved"):
+        program(question="1 + 2")
 
 
 @pytest.mark.parametrize("variable", ["HOSTED_VLLM_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"])

@@ -59,7 +59,7 @@ def test_a_frozen_searchs_model_is_not_logged_with_its_pipeline():
     pipeline, tree = dspy.Module(), TreeOfThoughts(SUM)
     tree.evaluator.set_lm(dspy.LM("openai/x", extra_headers={"x-key": CANARY}))
     pipeline.solver = tree.frozen()
-    assert CANARY in str(pipeline.dump_state()) and CANARY not in str(without_models(pipeline).dump_state())
+    assert CANARY not in str(pipeline.dump_state()) + str(without_models(pipeline).dump_state())
 
 
 def test_a_url_loses_its_password_and_query():
@@ -98,6 +98,10 @@ def test_an_address_in_a_file_is_never_used(tmp_path):
         state = json.loads(path.read_text())
         state["generator"]["lm"] = {"model": "hosted_vllm/x", "api_base": server.url}
         state["tuning"]["model"] = {"model": f"huggingface/{server.url}", "api_base": server.url}
+        path.write_text(json.dumps(state))
+        with pytest.raises(ValueError, match="address is not saved"):
+            load(path)
+        state["generator"]["lm"] = None
         path.write_text(json.dumps(state))
         with pytest.raises(ValueError, match="holds an address"):
             load(path)(question="1 + 2")

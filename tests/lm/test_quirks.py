@@ -55,6 +55,11 @@ def sglang(message):
     )
 
 
+def upstream(raw):
+    """OpenRouter's "Errors and Debugging" page."""
+    return Fault(400, body={"error": {"code": 400, "message": "Provider returned error", "metadata": {"raw": raw}}})
+
+
 def replying(*replies):
     """A server that gives these in turn, and then the last again."""
 
@@ -99,6 +104,15 @@ def test_a_limit_on_tokens_a_minute_is_waited_out_for_as_long_as_it_asks(model, 
         ("openrouter/a/b", Fault(403, body={"error": {"code": 403, "message": "Input was flagged"}}), None, "refused"),
         (CLAUDE, claude_error(400, "invalid_request_error", "prompt is too long: 9 > 8"), claude(), "too_long"),
         ("hosted_vllm/x", sglang("The input is longer than the model's context length"), None, "too_long"),
+        ("openrouter/a/b", upstream('{"error": {"message": "prompt is too long: 9 > 8"}}'), None, "too_long"),
+        (
+            CLAUDE,
+            claude_error(400, "invalid_request_error", "Output blocked by content filtering policy"),
+            claude(),
+            "refused",
+        ),
+        ("hosted_vllm/x", Fault(500, "Failed to parse input at pos 12: <tool"), None, "unparseable"),
+        ("hosted_vllm/x", Fault(500, "The output does not match the expected format"), None, "unparseable"),
     ],
 )
 def test_one_blocked_or_overlong_prompt_costs_one_thought(model, bad, good, kind):
@@ -117,6 +131,19 @@ def test_one_blocked_or_overlong_prompt_costs_one_thought(model, bad, good, kind
 def test_any_other_error_ends_the_run_with_its_message(fault, error, message):
     with replying(fault) as server, pytest.raises(error, match=message):
         Direct(SUM, lm=lm_on(server, "hosted_vllm/x"))(question="1 + 2")
+
+
+def test_an_error_that_openrouter_passes_on_gives_its_cause():
+    with replying(upstream("No such tool")) as server, pytest.raises(LMInvalidRequestError, match="No such tool"):
+        Direct(SUM, lm=lm_on(server, "openrouter/a/b"))(question="1 + 2")
+
+
+@pytest.mark.parametrize(("model", "finish"), [("openrouter/a/b", "error"), ("hosted_vllm/x", "abort")])
+def test_a_failure_within_a_200_is_sent_again(model, finish):
+    choice = {"index": 0, "message": {"role": "assistant", "content": "<answer>4</answer>"}, "finish_reason": finish}
+    with replying(Fault(200, body={"choices": [choice]}), None) as server:
+        pred = Direct(SUM, lm=lm_on(server, model))(question="1 + 2")
+    assert (pred.answer, pred.search.retries) == (3, 1)
 
 
 def test_a_403_on_logprobs_leads_to_verdicts():

@@ -10,6 +10,7 @@ from dspy.lm15 import Message
 from dspy_thoughts import BestOfN, CompactAdapter, Direct, SelfConsistency, evaluate
 from dspy_thoughts.lm.continuing import INSTRUCTION
 from players import adds_up
+from scripted import CutOff
 from server import Fault, Server
 
 SUM = "question -> answer: int"
@@ -118,6 +119,29 @@ def test_a_verdict_is_not_read_from_the_thinking():
     assert {round(thought.score, 6) for thought in search.graph.thoughts if thought.score is not None} == {0.9}
 
 
+@pytest.mark.parametrize(
+    ("whole", "options", "score"),
+    [("</think>\nsure", {}, 1), ("</think>\nsure", {"max_tokens": 64}, None), (" at all.", {}, None)],
+)
+def test_a_judge_that_is_cut_off_while_it_thinks_gets_room_and_is_not_read_until_then(whole, options, score):
+    def script(call):
+        thinking = "Hm, this looks impossible, no doubt"
+        if call.role != "evaluator":
+            return f"Answer: {call.config.seed}"
+        return CutOff(thinking) if server.requests[-1]["max_tokens"] <= 64 else thinking + whole
+
+    with Server(script) as server:
+        best = BestOfN(SUM, lm=server.lm(**options), adapter="compact", scoring="verdict", samples=2, concurrency=1)
+        answers = best(question="?").search.graph.thoughts[1:]
+    assert [None if answer.unjudged else answer.score for answer in answers] == [score] * 2
+
+
+def test_thinking_is_switched_by_granites_key_too():
+    with Server(adds_up(0)) as server:
+        Direct(SUM, lm=server.lm(), adapter="compact", thinking=True)(question="1 + 2")
+    assert server.requests[0]["chat_template_kwargs"]["thinking"]
+
+
 def continued(lm):
     program = Direct("question -> answer", lm=lm, adapter="compact")
     program.generator.update_config(reply_start="One, two,")
@@ -130,7 +154,7 @@ def test_a_server_goes_on_from_the_start_of_a_reply(reply):
         assert continued(server.lm()) == "One, two, three."
     [body] = server.requests
     assert body["messages"][-1] == {"role": "assistant", "content": "One, two,"}
-    assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
+    assert (body["continue_final_message"], body["add_generation_prompt"], thinks(body)) == (True, False, False)
 
 
 def test_an_adapters_own_last_turn_is_sent_as_it_is():

@@ -85,11 +85,20 @@ def test_without_a_lead_self_consistency_draws_every_sample_and_with_one_a_graph
     assert graph(question="?").search.calls == 2
 
 
+def test_a_reply_of_thousands_of_lines_takes_room_in_proportion():
+    reply = "Reasoning: " + "One more.\n" * 6000 + "Answer: 3"
+    pred = build(TreeOfThoughts, "question -> answer: int", lambda call: reply, samples=1)(question="?")
+    assert pred.answer == 3 and pred.reasoning.count("One more.") == 6000
+    assert sum(len(thought.state.steps) for thought in pred.search.graph.thoughts) < 25_000
+
+
 def test_the_votes_and_the_confidence_are_in_the_result():
     pred = sampling([1, 2, 2, 2])(question="?")
     assert votes(pred) == [(2, 3), (1, 1)] and pred.search.confidence == pytest.approx(4 / 6)
     assert pred.search.graph[pred.search.votes[1].thoughts[0]].reason == "lost the vote"
-    assert "votes 3 to 1, confidence 0.67" in str(pred.search) and json.loads(pred.search.to_json())["votes"]
+    assert (
+        "votes 3 to 1, uncalibrated confidence 0.67" in str(pred.search) and json.loads(pred.search.to_json())["votes"]
+    )
 
 
 def test_at_a_cap_the_vote_so_far_stands():

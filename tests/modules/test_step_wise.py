@@ -48,7 +48,7 @@ def test_finished_leaves_vote():
     tree = stepping(
         {"none": ["Answer: 7", "Answer: 8 pens", "**Answer:** 8"]}, lambda step: 0.8 if "7" in step else 0.7
     )
-    pred = tree(question="?")
+    pred = tree(question="How many pens?")
     assert pred.answer == 8 and [len(vote.thoughts) for vote in pred.search.votes] == [2, 1]
 
 

@@ -21,7 +21,7 @@ def observation(tool, step, **settings):
     def script(call):
         return "Answer: done" if "Observation:" in call.text or call.role == "answerer" else step
 
-    tree = build(dt.TreeOfThoughts, "question -> answer", script, tools=[tool], samples=1, **settings)
+    tree = build(dt.TreeOfThoughts, "question -> answer", script, tools=[dt.read_only(tool)], samples=1, **settings)
     return tree(question="?").search.graph[1].observation
 
 
@@ -29,7 +29,7 @@ def observation(tool, step, **settings):
     "settings", [*({"strategy": s} for s in sorted(BUILT_IN)), {"strategy": "mcts", "reflect": True}]
 )
 def test_every_strategy_works_on_actions(settings):
-    pred = build(dt.TreeOfThoughts, SUM, calculates(), tools=[add], **settings)(question="1 + 2 + 3")
+    pred = build(dt.TreeOfThoughts, SUM, calculates(), tools=[dt.read_only(add)], **settings)(question="1 + 2 + 3")
     acted = [pred.search.graph[id] for id in pred.search.path if pred.search.graph[id].action]
     assert pred.answer == 6
     assert [(one.action.arguments, one.observation) for one in acted] == [
@@ -39,7 +39,7 @@ def test_every_strategy_works_on_actions(settings):
 
 
 def test_the_evaluator_and_the_views_show_observations():
-    tree = build(dt.TreeOfThoughts, SUM, calculates(0.5), tools=[add], strategy="beam", branching=9)
+    tree = build(dt.TreeOfThoughts, SUM, calculates(0.5), tools=[dt.read_only(add)], strategy="beam", branching=9)
     search = tree(question="1000 + 234 + 3").search
     judged = [call.text.partition("Candidate:")[2] for call in tree.lm.engine.calls if call.role == "evaluator"]
     assert any("Observation: 1234" in text for text in judged) and "1234" in str(search)
@@ -59,7 +59,7 @@ def test_distinct_calls_run_at_once_and_equal_ones_once(is_async):
     def script(call):
         return {"evaluator": 0.5, "answerer": "done"}.get(call.role) or f'look_up(key="{call.rng.choice("ab")}")'
 
-    tools = [dspy.Tool(look_up_later if is_async else look_up, name="look_up")]
+    tools = [dt.read_only(dspy.Tool(look_up_later if is_async else look_up, name="look_up"))]
     tree = build(
         dt.TreeOfThoughts, "question -> answer", script, tools=tools, strategy="beam", branching=12, max_depth=1
     )
@@ -102,7 +102,9 @@ def test_a_tool_ends_at_the_runs_deadline():
     async def add(a: int, b: int):
         await asyncio.sleep(600)
 
-    tree = build(dt.TreeOfThoughts, SUM, calculates(), tools=[add], strategy="beam", budget=dt.Budget(seconds=0.5))
+    tree = build(
+        dt.TreeOfThoughts, SUM, calculates(), tools=[dt.read_only(add)], strategy="beam", budget=dt.Budget(seconds=0.5)
+    )
     assert tree(question="1 + 2").search.stop_reason == "max_seconds"
 
 
@@ -135,7 +137,7 @@ def test_a_deferred_tool_runs_only_on_the_winning_path_and_never_in_a_tuning(str
 
 @pytest.mark.parametrize("strategy", ["chains", "beam"])
 def test_a_tree_with_tools_is_tuned_beside_react_and_saved_and_loaded(strategy, workdir, tmp_path):
-    student = build(dt.TreeOfThoughts, SUM, calculates(0.6, 0), tools=[add], strategy=strategy)
+    student = build(dt.TreeOfThoughts, SUM, calculates(0.6, 0), tools=[dt.read_only(add)], strategy=strategy)
     tuned = dt.ThoughtTuner(trials=2, candidates=1, demos=2, rollouts=3).compile(student, trainset=sums(40))
     test = tuned.report.test
     assert list(test) == ["ReAct", "tuned ReAct", "untuned", "tuned"]
@@ -143,9 +145,9 @@ def test_a_tree_with_tools_is_tuned_beside_react_and_saved_and_loaded(strategy, 
     compiled = tuned.report.program(tuned.report.trials[1])
     assert compiled.generator.demos
     compiled.save(file := tmp_path / "agent.json")
-    assert dt.load(file, tools=[add], lm=student.lm)(question="1 + 2 + 3").answer == 6
+    assert dt.load(file, tools=[dt.read_only(add)], lm=student.lm)(question="1 + 2 + 3").answer == 6
     tuned.report.program("tuned ReAct").save(react := tmp_path / "react.json")
-    loaded = dt.load(react, tools=[add], lm=student.lm)
+    loaded = dt.load(react, tools=[dt.read_only(add)], lm=student.lm)
     assert loaded(question="1 + 2 + 3").answer == 6 and loaded.generator.max_iters == 8
     with pytest.raises(ValueError, match=r"its tools are add\(a, b\)"):
         dt.load(file)

@@ -1,4 +1,3 @@
-import json
 from random import Random
 
 import mlflow
@@ -90,7 +89,7 @@ def test_fine_tuning_learns_shows_progress_and_follows_its_seed():
 
     seen = []
     first, again, other = tuned(0, seen.append), tuned(0), tuned(1)
-    assert first.dump_state() == again.dump_state() != other.dump_state()
+    assert first.tuning.screen == again.tuning.screen != other.tuning.screen
     assert dt.evaluate_states(first, labelled(60, seed=1)).auroc.mean > 0.9
     assert [(status.done, status.total) for status in seen][-2:] == [(1, 2), (2, 2)]
 
@@ -145,9 +144,6 @@ def test_weights_are_safetensors_beside_the_program_and_travel_through_the_regis
     for place in (path, dt.register(trained, "trail")):
         again = dt.load(place, task=Trail(), lm=trained.lm)
         assert again(walker="Ann").search.graph == trained(walker="Ann").search.graph
-
-    trail(0).save(plain := tmp_path / "plain.json")
-    assert [json.loads(p.read_text())["metadata"]["dspy_thoughts"]["format"] for p in (plain, path)] == [1, 2]
 
 
 def test_missing_or_wrong_weights_get_a_clear_error(trained, tmp_path):

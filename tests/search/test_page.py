@@ -6,7 +6,6 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-
 pytestmark = pytest.mark.slow
 
 

@@ -1,4 +1,5 @@
 from enum import Enum
+from functools import partial
 
 import dspy
 import pytest
@@ -27,10 +28,12 @@ def matches(gold, reply, question="Why?"):
         ("9 * 2 = 18\n#### 18", "18"),
         ("She has 5 + 1 = 6.\n#### 1,080", 1080),
         *(("1080", reply) for reply in ["$1,080", "1080.", "**1080**", r"\boxed{1080}", "1080 eggs", "1080.0"]),
-        ("95", "It will take Billy 95 minutes."),
-        ("18", "Janet makes $18 every day at the farmers' market."),
-        ("Each top cost $5.", "5 dollars"),
-        ("1080 beetles", "So 1080 beetles are eaten each day."),
+        *(("12", reply) for reply in ["x = 12", "5 + 7 = 12", "The answer is **12**.", "It is $12$.", "1 dozen"]),
+        (r"\sqrt{7}", "sqrt(7)"),
+        ("B", "(B) P(A) rises"),
+        ("上海", "上海。"),
+        ("5 MB", "5.0 MB"),
+        ("1/2", r"So we halve the side, and what is left of the square is $\boxed{\frac12}$."),
         ("3000000", "3 million"),
         ("-4", "\N{MINUS SIGN}4"),
         ("9 (apples)", "9"),
@@ -44,7 +47,6 @@ def matches(gold, reply, question="Why?"):
         ("The Beatles", "beatles."),
         *((text, text.lower()) for text in ["Apollo 11", "COVID-19", "NOT_ENOUGH_INFO", "E. coli", "Rock 'n' Roll"]),
         *((text, text.replace(" ", "")) for text in ["[1, 2]", "(1, 2)", "x = 5", "6 - 5i", "3, 5, 7"]),
-        ("110", "Ralph did not hit 110 tennis balls."),
         ("18", "18 cm^2"),
         (r"90^\circ", "90 degrees"),
         ("Paris", "The answer is Paris."),
@@ -90,10 +92,105 @@ def test_answers_that_differ_only_in_form_are_equal(gold, reply):
         ("print(A)", "print(a)"),
         ([1, 2], [2, 1]),
         ("none", None),
+        *(("18", reply) for reply in ["It cannot be 18", r"It cannot be \boxed{18}", "x != 18", "2x = 18", "18!"]),
+        *(("5", reply) for reply in ["under 5", "nicht 5", "5bn", "5m", "5 cents", r"nicht \boxed{5}", "5+", "5th"]),
+        *(("B", reply) for reply in ["Anything except (B)", "B+", "Vitamin B", "(B), or maybe C"]),
+        ("3", "3 Millionen"),
+        ("$5", "5 cents"),
+        ("12 in", "12 cm"),
+        ("5 Mb", "5 MB"),
+        ("5 mW", "5 MW"),
+        ("0.5", "0.5%"),
+        ("500", "($500)"),
+        ("AB", "AB-"),
+        ("007", "7"),
+        ("E11.9", "E1.19"),
+        ("v1.2.3", "v12.3"),
+        ("192.168.1.10", "192.168.11.0"),
+        ("10/10", "11/11"),
+        ("x = 5", "y = 5"),
+        ("total - tax", "total / tax"),
+        ("git branch -d x", "git branch -D x"),
+        ("rm -rf /tmp", "rm -rf / tmp"),
+        (r"2.5 \times 10^{-18}", r"9 \times 10^{-27}"),
+        (r"4\pi r", r"4\pi R"),
+        (r"\frac{r}{R}", r"\frac{R}{r}"),
+        (r"\frac13", "0.3333333333"),
+        (r"\sqrt{2} cm", r"\sqrt{2} km"),
+        ("(a) 4 m, (b) 9 s", "(a) 7 m, (b) 2 s"),
+        ("(a) 4 m", "(a) 7 m"),
     ],
 )
 def test_answers_that_say_something_else_are_not(gold, reply):
     assert matches(gold, reply) == matches(reply, gold) == 0
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "reply", "score"),
+    [
+        ("How long will it take Billy?", "95", "It will take Billy 95 minutes.", 1),
+        ("How many hours will it take Billy?", "95", "It will take Billy 95 minutes.", 0),
+        ("A run is 5000 meters. How many km is that?", "5", "5 km", 1),
+        ("A run is 5000 meters. How many km is that?", "5", "5 meters", 0),
+        ("What does Janet make a day at the market?", "18", "Janet makes $18 every day at the market.", 1),
+        ("What did each top cost?", "Each top cost $5.", "5 dollars", 1),
+        ("How many beetles are eaten a day?", "1080 beetles", "So 1080 beetles are eaten each day.", 1),
+        ("What percentage is left?", "25", "25%", 1),
+        ("It is 20% off. What is the price?", "40", "40%", 0),
+        ("How many dozen eggs?", "7", "7 dozen", 1),
+        ("How many more has Al than Bob?", "5", "He has 5 more than Bob.", 1),
+        ("Al has more than Bob. How many has he?", "5", "He has more than 5.", 0),
+        ("How many children under 12 cannot come?", "5", "under 5", 0),
+        ("Es sind nicht viele. Wie viele sind es?", "5", "Es sind nicht 5", 0),
+        ("Es gibt 2 Millionen Autos. Wie viele Busse?", "3", "3 Millionen", 0),
+        ("Es gibt 2 Millionen Autos. Wie viele Busse?", "3", "3 Busse", 1),
+        ("Did Alice or Bob win, and how?", "Alice: 5 points", "Bob: 5 points", 0),
+        ("What is x + x?", "2", "2x", 0),
+        (OPTIONS, "(B)", "(B) 12/11/1937", 0),
+        (OPTIONS, "(B)", "The day is (B) 12/25/1937.", 1),
+    ],
+)
+def test_the_problems_own_words_and_units_may_be_repeated(question, gold, reply, score):
+    assert matches(gold, reply, question) == matches(reply, gold, question) == score
+
+
+FORMS = ["{}", "**{}**", r"\boxed{{{}}}", "The answer is {}.", "It is {}", "x = {}"]
+PARTS = {
+    "sign": ["", "-"],
+    "digits": ["5", "50", "51", "15", "5.1", "0.5", "1,500", "1,005", "5.000001"],
+    "scale": ["", " million", " billion", " thousand", "k", "bn", " Millionen"],
+    "unit": [" km", " m", " miles", " kg", " MB", " Mb", "%", " cents", " dollars", " apples", " eggs"],
+}
+
+
+@settings(max_examples=400)
+@given(st.data(), st.sampled_from(list(PARTS)), st.sampled_from(FORMS), st.sampled_from(FORMS))
+def test_another_digit_sign_scale_or_unit_is_another_answer(data, changed, form, other_form):
+    parts = {name: data.draw(st.sampled_from(values)) for name, values in PARTS.items()}
+    other = parts | {changed: data.draw(st.sampled_from([part for part in PARTS[changed] if part != parts[changed]]))}
+    question = data.draw(st.sampled_from(["Why?", f"How many of the {' '.join(PARTS['unit'] + PARTS['scale'])}?"]))
+    assert not matches(form.format("".join(parts.values())), other_form.format("".join(other.values())), question)
+
+
+@settings(max_examples=100)
+@given(
+    st.permutations(["+", "-", "*", "/", "<", "=", "%"]),
+    st.sampled_from(["total {} tax", "x{}y", "7 {} 3", "7{}3", r"\sqrt{{7}} {} 3", "f(a) {} 2"]),
+)
+def test_another_operator_is_another_answer(operators, form):
+    assert not matches(form.format(operators[0]), form.format(operators[1]))
+
+
+@pytest.mark.parametrize("gold", [["Holland", "Netherlands"], '["Holland", "Netherlands"]'])
+def test_any_of_several_gold_answers_scores(gold):
+    program = in_turn(ChainOfThought, [f"Answer: {name}" for name in ("the Netherlands", "Holland", "Belgium")])
+    assert evaluate(program, [{"question": str(n), "answer": gold} for n in range(3)]).scores == [1, 1, 0]
+
+
+def test_an_evaluation_counts_its_near_misses_and_shows_one():
+    program = in_turn(ChainOfThought, ["Answer: 18 wombats", "Answer: 19", "Answer: 18"])
+    found = evaluate(program, [{"question": str(n), "answer": "18"} for n in range(3)])
+    assert "1 of the 2 zeros were near misses, such as '18 wombats' for the gold answer '18'" in str(found)
 
 
 def test_an_options_text_stands_for_its_letter():
@@ -185,7 +282,24 @@ def test_a_number_is_read_as_models_write_it(adapter):
 def test_a_number_is_never_taken_from_the_middle_of_another(adapter):
     readings = {"\N{EN DASH}5": -5, r"\frac{1}{2}": 0.5, "18 cm^2": 18}
     readings |= dict.fromkeys(["10k", "3 1/2", "not 18", "18 to 20", r"2\sqrt{3}", "5²"])
+    readings |= dict.fromkeys(["I cannot answer: error 404", "8万元", "0,125", "5%", "1e999", "nan"])
+    readings |= {"2 dozen": 24, "35元": 35}
     assert {text: replying(adapter, text, "q -> answer: float")(q="?").answer for text in readings} == readings
+
+
+@each_adapter
+@pytest.mark.parametrize("kind", ["int", "list[int]", "dict[str, int]"])
+@pytest.mark.parametrize("text", ["9" * 5000, "{" * 40_000], ids=["digits", "brackets"])
+def test_a_huge_value_is_one_bad_reply(adapter, kind, text):
+    found = evaluate(replying(adapter, text, f"q -> answer: {kind}"), [{"q": "?"}], lambda example, pred: 0)
+    assert found.bad_replies == 1
+
+
+@each_adapter
+def test_a_choice_is_not_picked_out_of_prose(adapter):
+    readings = {"The mood is good.": "good", "bad, since it rains": "bad"} | dict.fromkeys(["not good", "good or bad"])
+    program = partial(replying, adapter, signature="q -> answer: Literal['good', 'bad']")
+    assert {text: program(text)(q="What is the mood?").answer for text in readings} == readings
 
 
 @each_adapter

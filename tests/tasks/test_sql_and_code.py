@@ -41,9 +41,37 @@ def test_an_error_feeds_a_repair_and_equal_results_are_one_answer(database):
         fixed = f"SELECT name FROM pets ORDER BY age {next(orders)}" if "no such column" in call.text else None
         return f"Reasoning: Pets.\nSql: {fixed or 'SELECT nom FROM pets'}"
 
-    orders = iter(["ASC", "DESC"])
+    orders = iter(["ASC", "+ 1"])
     search = build(dt.TreeOfThoughts, Sql(database), script)(question="Which pets?").search
     assert [vote.votes for vote in search.votes] == [2] and search.calls_by_role == {"generator": 2, "refiner": 2}
+
+
+@pytest.mark.parametrize(
+    ("gold", "reply", "score"),
+    [
+        ("SELECT name FROM pets ORDER BY age DESC", "SELECT name FROM pets ORDER BY age ASC", 0),
+        ("SELECT name FROM pets", "SELECT name FROM pets ORDER BY age DESC", 1),
+        ("SELECT * FROM (SELECT name FROM pets ORDER BY age)", "SELECT name FROM pets ORDER BY age DESC", 1),
+        ("SELECT 1e-7", "SELECT 4e-7", 0),
+        ("SELECT 0.1 + 0.2, 2", "SELECT 0.3, 2.0", 1),
+    ],
+)
+def test_order_counts_where_the_gold_query_asks_for_it_and_so_do_small_numbers(gold, reply, score, database):
+    assert Sql(database).metric(dspy.Example(sql=gold), dspy.Prediction(sql=reply)) == score
+
+
+def test_queries_with_no_rows_abstain_and_opposite_orders_are_rivals(database):
+    endings = iter(["WHERE age > 9", "WHERE name = 'Bo'", "ORDER BY age", "ORDER BY age DESC"])
+    tree = build(dt.TreeOfThoughts, Sql(database), lambda call: f"Sql: SELECT name FROM pets {next(endings)}")
+    pred = tree.replace(samples=4, concurrency=1)(question="Which pets?")
+    assert pred.sql.endswith("ORDER BY age") and [vote.votes for vote in pred.search.votes] == [1, 1]
+
+
+@pytest.mark.parametrize("stub", ["Write double(n), so that double(2) == 4", "def double(n):", "double"])
+def test_a_problem_with_no_whole_stub_scores_right_code(stub):
+    task, code = Code(run_code=True), "def double(n):\n    return 2 * n"
+    assert task.metric(dspy.Example(stub=stub, test="assert double(7) == 14"), dspy.Prediction(code=code)) == 1
+    assert task.score({"stub": stub}, {"code": code}) == 1
 
 
 def test_the_shops_gold_queries_run_and_join():

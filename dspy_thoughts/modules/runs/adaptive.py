@@ -184,7 +184,7 @@ class AdaptiveRun:
         if reply.fault:
             answer.status, answer.reason = "bad_reply", reply.fault
             return None
-        answer.outputs, answer.problem = outputs, goal.thought.id
+        answer.outputs, answer.problem, answer.deferred = outputs, goal.thought.id, reply.deferred
         if goal is self._root:
             answer.text = str(reply.outputs.get("reasoning") or show(outputs))
         else:

@@ -9,7 +9,7 @@ from operator import and_
 from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.runtime.asks import Reply
-from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
+from dspy_thoughts.search.record import Action, Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.steps import cut_into_steps
 from dspy_thoughts.search.tasks import GraphTask, Task, Values, call_each
 from dspy_thoughts.selection.votes import Group, Poll
@@ -33,7 +33,13 @@ class Answers:
         return self._graph.add(operation, parents, inputs=inputs, text=show(inputs))
 
     def add(
-        self, operation: Operation, problem: Thought, parents: list[Thought], outputs: Values, reasoning: str = ""
+        self,
+        operation: Operation,
+        problem: Thought,
+        parents: list[Thought],
+        outputs: Values,
+        reasoning: str = "",
+        deferred: Sequence[Action] = (),
     ) -> tuple[Thought, Thought]:
         """Record an answer. Returns it and the answer that stands for it, which is an earlier one if they are equal."""
         answer = self._graph.add(
@@ -42,9 +48,11 @@ class Answers:
             inputs=problem.inputs,
             outputs=outputs,
             problem=problem.id,
+            deferred=deferred,
             text=f"{reasoning}\n{show(outputs)}".strip(),
         )
-        first = self._distinct[problem].setdefault(json.dumps(serialize_for_json(outputs), sort_keys=True), answer)
+        key = json.dumps([serialize_for_json(outputs), list(map(str, deferred))], sort_keys=True)
+        first = self._distinct[problem].setdefault(key, answer)
         self.times_given[first] = self.times_given.get(first, 0) + 1
         if first is answer:
             answer.complaint = self._complaint(answer, parents)
@@ -130,6 +138,12 @@ class Answers:
         if lost := list(reduce(and_, losses).elements()) if losses else []:
             self._lossy[answer] = self._sources[answer][0]
         return lost
+
+
+def inherited_calls(parents: Sequence[Thought]) -> list[Action]:
+    """Return the deferred calls of the answers that another is made from. Of rivals, only the first one's."""
+    firsts = {parent.problem: parent for parent in reversed(parents)}
+    return [action for parent in reversed(firsts.values()) for action in parent.deferred]
 
 
 def ranked(answers: Sequence[Thought]) -> list[Thought]:

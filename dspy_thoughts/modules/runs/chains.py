@@ -152,7 +152,10 @@ class ChainRun:
             path.append(known or self._add("generate" if path[1:] else operation, path[-1], text, state))
         twin = self._children.get((path[-1], last := answer_step(outputs)))
         reply.charge(leaf := self._add("generate" if path[1:] else operation, path[-1], last))
-        if twin and twin.outputs:
+        # A refiner rewrites the answer alone, and a module is run again.
+        is_rewritten = draft and not self._program.searches_a_module
+        leaf.deferred = [*(draft.deferred if draft and is_rewritten else leaf.deferred), *reply.deferred]
+        if twin and twin.outputs and twin.deferred == leaf.deferred:
             leaf.status, leaf.same_as = "merged", twin.id
         leaf.outputs, self._refinements[leaf] = outputs, self._refinements[draft] + 1 if draft else 0
         self._chains.append(Chain(reply, texts, path[1:], leaf, forked_at))
@@ -228,7 +231,7 @@ class ChainRun:
         trace = [call for thought in path if thought in chains for call in chains[thought].reply.trace]
         by_code = {"score"} if self._checked else set()
         found = Outcome(best.leaf.outputs, path, "".join(best.texts), solved, by_code, trace, complaint, groups, note)
-        return found._replace(reply=best.reply)
+        return found._replace(reply=best.reply, deferred=best.leaf.deferred)
 
 
 def question_on(rules: StepByStep, inputs: Values, graph: ThoughtGraph, thought: Thought) -> Values:

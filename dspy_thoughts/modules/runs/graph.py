@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from dspy_thoughts.modules.runs.answers import Answers, ranked
+from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
@@ -239,7 +239,7 @@ class GraphRun:
         return self._add_by_code("aggregate", whole, parts, outputs)
 
     def _add_by_code(self, operation: Operation, problem: Thought, parents: list[Thought], outputs: Values) -> Thought:
-        _, answer = self._answers.add(operation, problem, parents, outputs)
+        _, answer = self._answers.add(operation, problem, parents, outputs, deferred=inherited_calls(parents))
         self._check()
         return answer
 
@@ -272,7 +272,9 @@ class GraphRun:
             self._failed[failed.id] = job.problem.id
             return None
         reasoning = "" if "reasoning" in outputs else str(reply.outputs.get("reasoning") or "")
-        answer, first = self._answers.add(job.operation, job.problem, job.parents, outputs, reasoning)
+        is_rerun = job.operation == "refine" and self._program.searches_a_module
+        deferred = [*([] if is_rerun else inherited_calls(job.parents)), *reply.deferred]
+        answer, first = self._answers.add(job.operation, job.problem, job.parents, outputs, reasoning, deferred)
         reply.charge(answer)
         self.made_by[answer] = reply
         return first

@@ -9,7 +9,7 @@ import dspy
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import vote_fingerprint
-from dspy_thoughts.search.record import Search, StopReason, Thought, ThoughtGraph, Vote
+from dspy_thoughts.search.record import Action, Search, StopReason, Thought, ThoughtGraph, Vote
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import Group, agreement
 
@@ -30,28 +30,38 @@ class Outcome(NamedTuple):
     """The setting that cut the path short."""
     reply: Reply | None = None
     """The one that gave the outputs, where they are a single reply's."""
+    deferred: Sequence[Action] = ()
+    """The calls of deferred tools that go with the answer."""
 
 
 def prediction_of(
     program: Any, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome
 ) -> dspy.Prediction:
     outputs = {name: outcome.outputs.get(name) for name in program.signature.output_fields}
-    search = _record(inputs, graph, client, outcome, _confidence(program, outcome, client.lm))
+    search = _record(inputs, graph, client, outcome, *_confidence(program, outcome, client.lm))
     others = outcome.reply.outputs if program.searches_a_module and outcome.reply else {}
     return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
 
 
-def _confidence(program: Any, outcome: Outcome, lm: dspy.BaseLM | None) -> float | None:
-    if outcome.solved or not (outcome.votes and outcome.outputs):
-        return 1.0 if outcome.solved else None
+def _confidence(program: Any, outcome: Outcome, lm: dspy.BaseLM | None) -> tuple[float | None, bool]:
+    """Return the confidence, and whether it is a probability."""
+    if outcome.solved:
+        return 1.0, True
+    if not (outcome.votes and outcome.outputs):
+        return None, False
     raw, calibration = agreement(outcome.votes), program.tuning.confidence
     if calibration and calibration.fingerprint == vote_fingerprint(program, lm):
-        return calibration.probability(raw, 0)
-    return raw
+        return calibration.probability(raw, 0), True
+    return raw, False
 
 
 def _record(
-    inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome, confidence: float | None
+    inputs: Values,
+    graph: ThoughtGraph,
+    client: ModelClient,
+    outcome: Outcome,
+    confidence: float | None,
+    calibrated: bool,
 ) -> Search:
     ledger = client.ledger
     ending: StopReason = outcome.limit or ("completed" if outcome.outputs else "no_answer")
@@ -68,6 +78,8 @@ def _record(
             for answers, votes in outcome.votes
         ],
         confidence=confidence,
+        calibrated=calibrated,
+        actions=[Action(tool=action.tool, arguments=action.arguments) for action in outcome.deferred],
         note=outcome.note,
         calls=ledger.counted.calls,
         tokens=ledger.counted.tokens,

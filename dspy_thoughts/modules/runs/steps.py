@@ -31,7 +31,7 @@ def search_by_steps(program: Any, task: TreeTask, inputs: Values, client: ModelC
         thought.state_text = None if thought.state is None else str(thought.state)
     best, votes = _best_leaf(program, tree, inputs)
     path = graph.lineage(best)
-    trace = [call for thought in path if thought in asked.made_by for call in asked.made_by[thought].trace]
+    replies = [asked.made_by[thought] for thought in path if thought in asked.made_by]
     steps = [observed(thought.text, thought.observation) for thought in path[1:]]
     if defines(task, "answer"):
         outputs = {} if tree.has_no_legal_step else program.as_outputs(task.answer(best.state))
@@ -39,10 +39,13 @@ def search_by_steps(program: Any, task: TreeTask, inputs: Values, client: ModelC
         reply = client.ask_last(program.answer_ask(program.answerer, inputs, best.state))
         outputs = client.answer_in(reply, program.signature)
         reply.charge(best)
-        trace += reply.trace
+        replies.append(reply)
         if outputs and (rest := reply.outputs.get("reasoning")) and rest not in map(str, outputs.values()):
             steps.append(rest)
-    outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace, votes=votes)
+    trace = [call for reply in replies for call in reply.trace]
+    deferred = [*best.deferred, *(action for reply in replies for action in reply.deferred)]
+    outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace)
+    outcome = outcome._replace(votes=votes, deferred=deferred)
     if outputs and tree.provable and not tree.solution:
         return outcome._replace(note="the task did not confirm it as a solution")
     if not outputs or not program.is_cut(best.state):

@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.lm.compact import as_lines
-from dspy_thoughts.lm.reading import lines_in
+from dspy_thoughts.parsing.blocks import lines_in
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.loop import run_sync

@@ -14,9 +14,7 @@ from dspy_thoughts.modules.saving.files import write_whole
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
-# The newest that is read. A program is written in the oldest that holds it: 2 for weights, and 3 for a user's module,
-# tools or several models.
-FORMAT = 3
+FORMAT = 4
 
 
 class Manifest(BaseModel):
@@ -28,7 +26,6 @@ class Manifest(BaseModel):
     signature: SignatureSpec
     roles: dict[str, list[str]]
     """Each predictor's field names. DSPy's own state goes by position."""
-    role_models: dict[str, ModelName]
     searched: str | None = Field(None, exclude_if=lambda name: not name)
     """The class of the user's module."""
     tools: dict[str, list[str]] = Field({}, exclude_if=lambda tools: not tools)
@@ -38,15 +35,14 @@ class Manifest(BaseModel):
 
     @classmethod
     def of(cls, program: Any) -> "Manifest":
-        roles, has_weights = dict(program.named_predictors()), program.tuning.screen and program.tuning.screen.weights
+        roles = dict(program.named_predictors())
         agent = program.generator if isinstance(getattr(program, "generator", None), LimitedReAct) else None
         return cls(
-            format=3 if program.searches_a_module or program.tools or program.models else 2 if has_weights else 1,
+            format=FORMAT,
             module=class_name(type(program)),
             task=None if type(program.task) is Task else class_name(type(program.task)),
             signature=SignatureSpec.of(program.signature),
             roles={name: list(role.signature.fields) for name, role in roles.items()},
-            role_models={name: ModelName.of(role.lm) for name, role in roles.items() if role.lm},
             searched=class_name(type(program.generator)) if program.searches_a_module else None,
             tools={tool.name: list(tool.args) for tool in (agent.given_tools if agent else program.tools)},
             react=agent.limits if agent else {},
@@ -76,9 +72,8 @@ def weights_files(program: Any) -> dict[str, bytes]:
 def program_json(program: Any) -> bytes:
     """A search's file."""
     bare = program.deepcopy()
-    bare.set_lm(None)  # DSPy would save a pinned model's headers and address.
-    if lm := program.lm or (None if program.tuning.model or program.models else dspy.settings.lm):
-        bare.tuning.model = ModelName.of(lm)
+    if not (program.tuning.model or program.models) and dspy.settings.lm:
+        bare.tuning.model = ModelName.of(dspy.settings.lm)
     if (screen := bare.tuning.screen) and screen.weights:
         apart = screen.weights.model_copy(update={"safetensors": None})
         bare.tuning.screen = screen.model_copy(update={"weights": apart})

@@ -1,19 +1,21 @@
-"""What a file may set on a role. DSPy makes an attribute of every key that it finds, request options included."""
+"""Save and load a role's predictors, by an allow-list.
 
+DSPy would write a model's headers and address, leave out the `config`, and make an attribute of any key that it reads.
+"""
+
+import copy
 import warnings
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import dspy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dspy_thoughts.lm.names import SamplingOptions
+from dspy_thoughts.lm.names import ModelName, SamplingOptions
+from dspy_thoughts.modules.saving.migrations import is_dspy_model, upgrade_model
 from dspy_thoughts.search.settings import first_fault
 
-# What DSPy writes for a pinned model besides its sampling options, and what it leaves out on loading.
-MODEL_KEYS = {"model", "model_type", "cache", "num_retries", "engine", "async_engine", "use_developer_role", "timeout"}
-MODEL_KEYS |= {"_dspy_lm_class", "finetuning_model", "launch_kwargs", "train_kwargs", "prompt_cache"}
-MODEL_KEYS |= {"api_base", "base_url", "model_list"}
+GUARDED = ("dump_state", "load_state")
 
 
 class SavedSignature(BaseModel):
@@ -30,37 +32,60 @@ class SavedPrompt(BaseModel):
     train: list[Any] = []
 
 
-def with_configs(program: dspy.Module, state: dict[str, Any]) -> dict[str, Any]:
-    """The state with each role's sampling options, which DSPy loads but does not save."""
-    for name, role in program.named_predictors():
-        if config := SamplingOptions.among(role.config):
-            state[name]["config"] = config
-        if left_out := [key for key, value in role.config.items() if key not in config and value is not None]:
-            warnings.warn(f"The {name}'s {', '.join(left_out)} cannot be saved. Set it after loading.", stacklevel=1)
+def guard(predictor: dspy.Predict, name: str) -> None:
+    """Put these rules on the predictor itself, since a pipeline saves and loads it without asking the search."""
+    predictor.dump_state = partial(_dump, predictor, name)
+    predictor.load_state = partial(_load, predictor, name)
+
+
+def _dump(predictor: dspy.Predict, name: str, json_mode: bool = True) -> dict[str, Any]:
+    state = _prompt_of(predictor, json_mode)
+    state["lm"] = predictor.lm and ModelName.of(predictor.lm).model_dump(mode="json")
+    if config := SamplingOptions.among(predictor.config):
+        state["config"] = config
+    if left_out := [key for key, value in predictor.config.items() if key not in config and value is not None]:
+        warnings.warn(f"The {name}'s {', '.join(left_out)} cannot be saved. Set it after loading.", stacklevel=1)
     return state
 
 
-def check_roles(program: dspy.Module, state: Mapping[str, Any]) -> None:
+def _load(
+    predictor: dspy.Predict, name: str, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False
+) -> dspy.Predict:
+    load, model, current = partial(type(predictor).load_state, predictor), state.get("lm"), predictor.lm
+    if not allow_unsafe_lm_state:
+        _check(predictor, name, state)
+    elif is_dspy_model(model):
+        return load(state, allow_unsafe_lm_state=True)
+    try:
+        saved = model and ModelName.model_validate(upgrade_model(model))
+    except ValidationError as error:
+        raise ValueError(f"its {name} has a bad model: {first_fault(error)}") from None
+    load(state | {"lm": None})
+    predictor.lm = saved.restore(current) if saved else current
+    return predictor
+
+
+def _prompt_of(predictor: dspy.Predict, json_mode: bool = True) -> dict[str, Any]:
+    bare = copy.copy(predictor)
+    bare.lm = None
+    return type(predictor).dump_state(bare, json_mode)
+
+
+def _check(predictor: dspy.Predict, name: str, state: dict[str, Any]) -> None:
     """Refuse a state that would set more on a predictor than its prompt and a fixed list of options."""
-    for name, role in program.named_predictors():
-        part, own = state[name], role.deepcopy()
-        own.lm = None
-        if unknown := sorted(part.keys() - own.dump_state().keys() - {"fields", "config"}):
-            raise ValueError(f"its {name} has the key {unknown[0]!r}, which a file may not set.")
-        try:
-            SavedPrompt.model_validate(part)
-        except ValidationError as error:
-            raise ValueError(f"its {name} is damaged: {first_fault(error)}") from None
-        model = part.get("lm") or {}
-        if "://" in str(model.get("model")):
-            raise ValueError(f"the name of its {name}'s model holds an address, which is never used.")
-        for options in part.get("config", {}), {key: model[key] for key in model.keys() - MODEL_KEYS}:
-            try:
-                SamplingOptions.model_validate(options)
-            except ValidationError as error:
-                if (fault := error.errors()[0])["type"] != "extra_forbidden":
-                    raise ValueError(f"its {name} has a bad option: {first_fault(error)}") from None
-                raise ValueError(
-                    f"its {name} has the option {fault['loc'][0]!r}, and a file may set only these: "
-                    f"{', '.join(SamplingOptions.model_fields)}."
-                ) from None
+    if unknown := sorted(state.keys() - _prompt_of(predictor).keys() - {"fields", "config"}):
+        raise ValueError(f"its {name} has the key {unknown[0]!r}, which a file may not set.")
+    try:
+        SavedPrompt.model_validate(state)
+    except ValidationError as error:
+        raise ValueError(f"its {name} is damaged: {first_fault(error)}") from None
+    try:
+        SamplingOptions.model_validate(state.get("config", {}))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] != "extra_forbidden":
+            raise ValueError(f"its {name} has a bad option: {first_fault(error)}") from None
+        raise ValueError(
+            f"its {name} has the option {fault['loc'][0]!r}, and a file may set only these: "
+            f"{', '.join(SamplingOptions.model_fields)}."
+        ) from None

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-import dspy
 import numpy as np
 from numpy.typing import NDArray
 
 from dspy_thoughts.lm.dspy_internals import Responses
-from dspy_thoughts.optimize.budget.direct_calls import DirectCalls
 from dspy_thoughts.optimize.store import FIGURES, Store
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.deferral import dry_run
 from dspy_thoughts.runtime.ledger import CapReached, Ledger, limits_of
 from dspy_thoughts.runtime.loop import wait
 from dspy_thoughts.search.budget import Budget, Spend
@@ -64,10 +63,9 @@ class TuningBudget:
         self._limits.append(spent + allowed)
         # A moment less, so that of two stages that end together it is the inner one whose time is up.
         ledger = Ledger([*self._limits[-1][:3], max(0, min(allowed[3], parent.seconds_left()) - 1e-3)], parent, self)
-        callbacks = [callback for callback in dspy.settings.callbacks if not isinstance(callback, DirectCalls)]
         try:
             client = ModelClient(Settings(concurrency=MOST_CONCURRENCY), ledger)
-            with client.open(), dspy.context(callbacks=[*callbacks, DirectCalls(ledger)]):
+            with client.open(), dry_run():
                 yield
         except CapReached:
             self.cut_short.append(stage)

@@ -153,7 +153,11 @@ class GraphRollouts:
         return {} if any(value is None for value in outputs.values()) else outputs
 
     def _gold(self) -> Values:
-        return {} if self._case.target.path else self._outputs(dict(self._case.example.items()))
+        gold = {} if self._case.target.path else self._outputs(dict(self._case.example.items()))
+        fields = self._program.signature.output_fields
+        # Of several acceptable answers, the first.
+        several = [name for name in gold if fields[name].annotation in (str, int, float) and type(gold[name]) is list]
+        return gold | {name: gold[name][0] for name in several}
 
     def _facts(self, role: str, contest: Contest) -> Values:
         id = self._case.problem_id

@@ -32,6 +32,7 @@ def parts(report: "Report") -> Iterator[RenderableType]:
     if "tuned" in report.test:
         yield methods_table(report.test, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
         yield Text("\n".join(verdicts(report)))
+        yield from (Text(as_text(fault)) for fault in report.test["tuned"].faults)
         if (error := (tuned := report.test["tuned"]).confident_error) is not None:
             yield Text(f"Its error is {error:.2f} on its more confident half, and {1 - tuned.score.mean:.2f} on all.")
     if causes := Counter(loss.cause for loss in report.losses):
