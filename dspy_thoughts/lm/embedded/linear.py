@@ -112,14 +112,19 @@ def as_matrix_product(levels: torch.Tensor, scales: torch.Tensor, bias: torch.Te
 @cache
 def fastest_int8_kernel() -> Int8Kernel:
     """The kernels compute the same integers, and which is faster depends on the CPU."""
-    size = 2048
-
-    def seconds(kernel: Int8Kernel) -> float:
-        multiply = kernel(torch.ones(size, size, dtype=torch.int8), torch.ones(size), torch.ones(size))
-        steps = [partial(multiply, torch.ones(rows, size, dtype=torch.uint8)) for rows in (1, 8, 27, TYPICAL_ROWS)]
-        return sum(min(timeit.repeat(step, number=1, repeat=8)) for step in steps)
-
-    return min((as_convolution, as_matrix_product), key=seconds)
+    size, kernels = 2048, (as_convolution, as_matrix_product)
+    weights = torch.ones(size, size, dtype=torch.int8), torch.ones(size), torch.ones(size)
+    products = [kernel(*weights) for kernel in kernels]
+    inputs = [torch.ones(rows, size, dtype=torch.uint8) for rows in (1, 8, 27, TYPICAL_ROWS)]
+    best = torch.full((len(kernels), len(inputs)), torch.inf)
+    for repeat in range(8):
+        seconds = [[timeit.timeit(partial(product, x), number=1) for x in inputs] for product in products]
+        best = best.minimum(torch.tensor(seconds))
+        totals = best.sum(1)
+        # The first calls also compile. After those, a kernel that is far behind would only hold up the loading.
+        if repeat and totals.max() > 20 * totals.min():
+            break
+    return kernels[int(totals.argmin())]
 
 
 PRODUCTS: dict[str, Callable[[torch.Tensor], Product]] = {"float32": float32, "bfloat16": bfloat16, "int8": int8}

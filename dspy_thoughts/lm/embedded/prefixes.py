@@ -20,12 +20,13 @@ class PrefixTree:
 
     def __init__(self, capacity: int) -> None:
         self.root = Node(token=-1, slot=-1, parent=None)
-        self._free = list(reversed(range(capacity)))
+        self._capacity = capacity
+        self._used = 0
         self._idle: OrderedDict[Node, None] = OrderedDict()
 
     @property
     def available(self) -> int:
-        return len(self._free) + len(self._idle)
+        return self._capacity - self._used + len(self._idle)
 
     def held(self, tokens: list[int]) -> int:
         """How many leading tokens are held already, and so would take no further slot."""
@@ -38,7 +39,7 @@ class PrefixTree:
     def acquire(self, parent: Node, token: int) -> Node:
         """Hold the node for `token` after `parent`, giving it a slot if it is new."""
         if token not in parent.children:
-            parent.children[token] = Node(token, self._free.pop() if self._free else self._evict(), parent)
+            parent.children[token] = Node(token, self._take_slot(), parent)
         node = parent.children[token]
         node.users += 1
         self._idle.pop(node, None)
@@ -51,7 +52,10 @@ class PrefixTree:
             if not node.users:
                 self._idle[node] = None
 
-    def _evict(self) -> int:
+    def _take_slot(self) -> int:
+        if self._used < self._capacity:
+            self._used += 1
+            return self._used - 1
         node, _ = self._idle.popitem(last=False)
         assert node.parent is not None
         del node.parent.children[node.token]
