@@ -40,8 +40,11 @@ class _Weights:
 
         try:
             return chat_model(self.name, self.cache_tokens, self.precision)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"Cannot load the local model {self.name!r}: {str(error).splitlines()[0]}") from error
+        except Exception as error:  # An architecture that transformers cannot build may raise anything.
+            cause = str(error).strip().partition("\n")[0]
+            if not isinstance(error, OSError | ValueError):
+                cause = f"{type(error).__name__}: {cause}"
+            raise ValueError(f"Cannot load the local model {self.name!r}: {cause}") from error
 
     def dump_state(self) -> dict[str, Any]:
         return asdict(self)

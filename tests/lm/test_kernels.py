@@ -62,27 +62,33 @@ def test_fused_layers_each_give_their_own_output_for_any_input(precision):
             assert error(found, layers[index](given_input)) < 0.03
 
 
+@pytest.mark.parametrize(("window", "softcap", "width"), [(99, None, 8), (3, None, 8), (99, 0.5, 8), (5, None, 4)])
 @given(
     st.lists(st.tuples(st.lists(st.integers(0, 1), max_size=30), st.integers(1, 9)), min_size=1, max_size=6),
     st.sampled_from([0, 200, 10**6]),
     st.booleans(),
 )
-def test_attention_in_parts_is_attention_over_each_rows_ancestors(texts, block_cost, as_on_a_gpu):
+def test_attention_in_parts_is_attention_over_each_rows_ancestors(
+    window, softcap, width, texts, block_cost, as_on_a_gpu
+):
     slots, sequences = {}, []
     for n, (shared, rows) in enumerate(sorted(texts)):
         tokens = [*shared, *[2 + n] * rows]
         path = np.array(
             [slots.setdefault(tuple(tokens[: end + 1]), 7 * len(slots) % 256) for end in range(len(tokens))]
         )
-        sequences.append([path[: end + 1] for end in range(len(shared), len(tokens))])
+        sequences.append([path[: end + 1][-window:] for end in range(len(shared), len(tokens))])
     rows = [own for sequence in sequences for own in sequence]
-    query, (keys, values) = torch.randn(len(rows), 6, 8), torch.randn(2, 256, 2, 8)
+    query, keys, values = torch.randn(len(rows), 6, 8), torch.randn(256, 2, 8), torch.randn(256, 2, width)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "BLOCK_COST", block_cost)
         layout = attention.Layout(sequences, torch.device("cpu"), in_parts=not as_on_a_gpu)
-    for found, own, seen in zip(layout.attend(query, keys, values, 0.3), query, rows, strict=True):
+    for found, own, seen in zip(layout.attend(query, keys, values, 0.3, softcap), query, rows, strict=True):
         key, value = (store[seen].repeat_interleave(3, 1) for store in (keys, values))
-        exact = torch.einsum("hs,shd->hd", (torch.einsum("hd,shd->hs", own, key) * 0.3).softmax(-1), value)
+        scores = torch.einsum("hd,shd->hs", own, key) * 0.3
+        if softcap:
+            scores = softcap * torch.tanh(scores / softcap)
+        exact = torch.einsum("hs,shd->hd", scores.softmax(-1), value)
         assert torch.allclose(found, exact, atol=1e-5)
 
 

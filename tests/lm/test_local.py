@@ -30,6 +30,16 @@ def lm():
     return local_lm(MODEL, precision="float32", cache=False)
 
 
+@pytest.fixture(scope="module")
+def small(lm):
+    """It shares the weights that `lm` has loaded and checked, which saves seconds."""
+    model = lm.engine.load().batcher.model
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dspy_thoughts.lm.embedded.chat.load_model", lambda *_: model)
+        patch.setattr("dspy_thoughts.lm.embedded.chat.use_engine", lambda *_: None)
+        return local_lm(MODEL, precision="float32", cache=False, cache_tokens=80)
+
+
 def request(lm, question, **config):
     return Request(lm.model, (Message.user(question),), SYSTEM, config=Config(**{"max_tokens": 8} | config))
 
@@ -66,21 +76,19 @@ def test_concurrent_requests_share_steps_and_compute_their_prefix_once(lm):
     assert batcher.tokens_computed - tokens < sum(response.usage.total_tokens for response in responses) / 2
 
 
-def test_a_cache_too_small_for_all_requests_changes_no_reply(lm):
-    small = local_lm(MODEL, precision="float32", cache=False, cache_tokens=80)
+def test_a_cache_too_small_for_all_requests_changes_no_reply(lm, small):
     requests = [request(lm, question) for question in QUESTIONS]
     assert [r.text for r in together(small, requests)] == [r.text for r in together(lm, requests)]
     with pytest.raises(dspy.ContextWindowExceededError, match="holds 80"):
         small(request(lm, "word " * 80))
 
 
-def test_replies_that_outgrow_the_cache_take_turns_and_lose_nothing(lm, monkeypatch):
+def test_replies_that_outgrow_the_cache_take_turns_and_lose_nothing(lm, small, monkeypatch):
     monkeypatch.setattr("dspy_thoughts.lm.embedded.batcher.HEADROOM", 1)
-    small = local_lm(MODEL, precision="float32", cache=False, cache_tokens=96)
     requests = [request(lm, f"Tell story {n}.", max_tokens=24, temperature=0.7, seed=n) for n in range(4)]
     before, responses = small.engine.load().batcher.steps, together(small, requests)
     assert [r.text for r in responses] == [r.text for r in together(lm, requests)]
-    assert sum(r.usage.output_tokens for r in responses) + responses[0].usage.input_tokens > 96
+    assert sum(r.usage.output_tokens for r in responses) + responses[0].usage.input_tokens > 80
     assert small.engine.load().batcher.steps - before < sum(r.usage.output_tokens for r in responses)
     assert all(r.usage.cache_read_tokens < r.usage.input_tokens for r in responses)
 

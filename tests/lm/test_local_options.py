@@ -9,7 +9,6 @@ import pytest
 import torch
 import transformers
 from dspy.lm15 import Config, Message, Request, ThinkingPart
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dspy_thoughts import BestOfN, Budget, Direct, load, local_lm
 from dspy_thoughts.data.splits import Splits
@@ -28,13 +27,8 @@ TEMPLATE = (
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, alphabet = tmp_path_factory.mktemp("tiny"), sorted(pre_tokenizers.ByteLevel.alphabet())
-    bytewise = Tokenizer(models.BPE({letter: n for n, letter in enumerate(alphabet)}, []))
-    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=bytewise, eos_token="<end>", chat_template=TEMPLATE
-    )
+def folder(tmp_path_factory, make_tokenizer):
+    folder, tokenizer = tmp_path_factory.mktemp("tiny"), make_tokenizer(TEMPLATE)
     tokenizer.add_tokens(["<think>", "</think>"])
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}

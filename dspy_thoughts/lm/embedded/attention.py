@@ -12,12 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import transformers
 from numpy.typing import NDArray
 from torch.nn import functional
-from transformers import Cache
 
-NAME = "thoughts_packed"
 # In units of one row attending to one slot of a block, as measured on a CPU: to make a block, to copy a slot out for
 # it, and for a row to read a slot in place.
 BLOCK_COST, COPY_COST, IN_PLACE_COST = 3000, 8, 5
@@ -29,24 +26,6 @@ Slots = NDArray[np.int64]
 # torch warns once that these are in beta. A filter would be lost where this is imported within `catch_warnings`.
 with warnings.catch_warnings(action="ignore"):
     torch.zeros(1, 1).to_sparse_csr()
-
-
-class SlotCache(Cache):
-    """Stores a step's keys and values at the slots `write`, and hands attention the whole store."""
-
-    write: torch.Tensor
-
-    def __init__(self, capacity: int) -> None:
-        super().__init__(layers=[])
-        self._capacity = capacity
-        self._stores: dict[int, list[torch.Tensor]] = {}
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *_: Any, **__: Any) -> Any:
-        if layer_idx not in self._stores:
-            self._stores[layer_idx] = [new.new_empty(self._capacity, *new[0, :, 0].shape) for new in (keys, values)]
-        for store, new in zip(self._stores[layer_idx], (keys, values), strict=True):
-            store[self.write] = new[0].transpose(0, 1)
-        return tuple(self._stores[layer_idx])
 
 
 class Block(NamedTuple):
@@ -67,6 +46,23 @@ class Block(NamedTuple):
         key, value = (store.index_select(0, self.slots).transpose(0, 1)[None] for store in (keys, values))
         mask = None if self.mask is None else self.mask.repeat_interleave(own.shape[2], 0)
         return own.flatten(1, 2)[None], key, value, mask
+
+    def attend(
+        self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, softcap: float | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the rows' attention within this block, and the logarithm of its softmax's denominator."""
+        own, key, value, mask = self.operands(query, keys, values)
+        # The fused kernel has no cap, and takes keys and values of one width.
+        if softcap or key.shape != value.shape:
+            scores = _capped(own.float() @ key.float().mT * scale, softcap)
+            if mask is not None:
+                scores += mask
+            output, total = scores.softmax(-1).to(value.dtype) @ value, scores.logsumexp(-1)
+        else:
+            output, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+                own, key, value, attn_mask=mask, scale=scale
+            )
+        return self.unstacked(output), self.unstacked(total)
 
     def unstacked(self, result: torch.Tensor) -> torch.Tensor:
         return result[0].unflatten(1, (self.rows.stop - self.rows.start, -1)).transpose(0, 1).flatten(1, 2)
@@ -93,7 +89,7 @@ class Sparse(NamedTuple):
 
 
 class Layout:
-    """Who attends to what in one step, worked out once for all layers.
+    """Who attends to what in one step, worked out once for all layers that have the same mask.
 
     Args:
         sequences: For each sequence, in prefix order, and for each of its rows, the slots that the row sees.
@@ -102,10 +98,10 @@ class Layout:
 
     def __init__(self, sequences: Sequence[list[Slots]], device: torch.device, in_parts: bool) -> None:
         rows = [slots for own in sequences for slots in own]
-        slots = np.unique(np.concatenate([own[-1] for own in sequences]))
-        seen = np.zeros((len(rows), slots[-1] + 1), dtype=bool)
+        seen = np.zeros((len(rows), max(own.max() for own in rows) + 1), dtype=bool)
         for row, own in zip(seen, rows, strict=True):
             row[own] = True
+        slots = np.flatnonzero(seen.any(0))
         seen, self._in_parts = seen[:, slots], in_parts
         if not in_parts:
             self._blocks = [Block.of(slice(0, len(rows)), slots, seen, device)]
@@ -124,8 +120,12 @@ class Layout:
                 seen[members, columns] = False
         self._sparse = cache(partial(Sparse.of, [slots[row] for row in seen], len(self._blocks)))
 
-    def attend(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        """Each tensor is by row or slot, then head."""
+    def attend(
+        self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, softcap: float | None = None
+    ) -> torch.Tensor:
+        """Compute attention. Each tensor is by row or slot, then head. No score exceeds `softcap`, if there is one."""
+        if not self._in_parts and softcap:
+            return self._blocks[0].attend(query, keys, values, scale, softcap)[0]
         if not self._in_parts:
             own, key, value, mask = self._blocks[0].operands(query, keys, values)
             seen = None if mask is None else mask == 0
@@ -133,14 +133,10 @@ class Layout:
             return self._blocks[0].unstacked(whole)
         (pattern, scores, places), parts = self._sparse(query.shape[1], keys.shape[1], len(keys)), []
         for n, block in enumerate(self._blocks, 1):
-            *operands, mask = block.operands(query, keys, values)
-            part, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-                *operands, attn_mask=mask, scale=scale
-            )
-            parts.append(block.unstacked(part))
-            scores[block.rows, :, -n] = block.unstacked(total)
+            part, scores[block.rows, :, -n] = block.attend(query, keys, values, scale, softcap)
+            parts.append(part)
         products = torch.sparse.sampled_addmm(pattern, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0, alpha=scale)
-        scores.view(-1).index_copy_(0, places, products.values())
+        scores.view(-1).index_copy_(0, places, _capped(products.values(), softcap))
         weights = scores.softmax(-1)
         output = functional.embedding_bag(
             pattern.col_indices(),
@@ -154,17 +150,5 @@ class Layout:
         return output
 
 
-def packed_attention(
-    module: Any,
-    query: torch.Tensor,
-    keys: torch.Tensor,
-    values: torch.Tensor,
-    _: Any,
-    layout: Layout,
-    scaling: float | None = None,
-    **__: Any,
-) -> tuple[torch.Tensor, None]:
-    return layout.attend(query[0].transpose(0, 1), keys, values, scaling or query.shape[-1] ** -0.5)[None], None
-
-
-transformers.AttentionInterface.register(NAME, packed_attention)
+def _capped(scores: torch.Tensor, softcap: float | None) -> torch.Tensor:
+    return (scores / softcap).tanh_().mul_(softcap) if softcap else scores

@@ -9,16 +9,17 @@ request would have drawn, so guessing changes no reply.
 """
 
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
 
-from dspy_thoughts.lm.embedded.attention import Layout, SlotCache
 from dspy_thoughts.lm.embedded.prefixes import Node, PrefixTree
 from dspy_thoughts.lm.embedded.sequence import Sequence
+from dspy_thoughts.lm.embedded.step import SlotCache, Step
+from dspy_thoughts.lm.embedded.threads import limiter, worker
 
 MAX_SEQUENCES = 64
 STEP_TOKENS = 256
@@ -27,9 +28,6 @@ CHEAP_ROWS = 8
 # The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
 HEADROOM = 64
 
-# All models load and compute on this one thread. Each thread that runs torch gets OpenMP threads of its own, and once
-# those outnumber the cores they sleep between operations, and every step is slower.
-worker = ThreadPoolExecutor(1, thread_name_prefix="thoughts-engine")
 _batchers: list["Batcher"] = []
 
 
@@ -66,6 +64,7 @@ class Batcher:
         self._admit()
         try:
             if self._live:
+                limiter.adjust()
                 self._step()
         except Exception as error:
             for sequence in self._live:
@@ -142,27 +141,15 @@ class Batcher:
             if sequence.finished.set_running_or_notify_cancel():
                 sequence.finished.set_result(reason)
 
-    @torch.inference_mode()
     def _forward(self, rows: dict[Node, tuple[Sequence, int]], wanted: list[Node]) -> dict[Node, torch.Tensor]:
         """Compute the nodes in `rows`, and return the logits after each of `wanted`."""
-        device, by_sequence = self.model.device, []
+        by_sequence = []
         for sequence, own in groupby(rows.values(), key=lambda row: row[0]):
             slots = np.array([node.slot for node in sequence.path])
             by_sequence.append([slots[: position + 1] for _, position in own])
-
-        def tensor(values: Any) -> torch.Tensor:
-            return torch.as_tensor(values, dtype=torch.long, device=device)
-
         row_of = {node: row for row, node in enumerate(rows)}
-        self._cache.write = tensor([node.slot for node in rows])
         self.steps += 1
         self.tokens_computed += len(rows)
-        output = self.model(
-            input_ids=tensor([[node.token for node in rows]]),
-            position_ids=tensor([[position for _, position in rows.values()]]),
-            attention_mask=torch.empty(1, 1, 0, 0, device=device),  # The layout takes its place.
-            cache=self._cache,
-            layout=Layout(by_sequence, device, in_parts=device.type == "cpu"),
-            logits_to_keep=tensor([row_of[node] for node in wanted] or [0]),
-        )
-        return dict(zip(wanted, output.logits[0].float().cpu(), strict=False))
+        step = Step(self.model, self._cache, by_sequence)
+        logits = step.run([node.token for node in rows], [row_of[node] for node in wanted] or [0])
+        return dict(zip(wanted, logits, strict=False))

@@ -8,10 +8,13 @@ from typing import Any
 import transformers
 from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, ThinkingPart, Usage
 
-from dspy_thoughts.lm.embedded.batcher import Batcher, worker
+from dspy_thoughts.lm.embedded.batcher import Batcher
+from dspy_thoughts.lm.embedded.check import SLOTS, use_engine
 from dspy_thoughts.lm.embedded.memory import free_bytes
 from dspy_thoughts.lm.embedded.sequence import Sequence
+from dspy_thoughts.lm.embedded.step import SlotCache
 from dspy_thoughts.lm.embedded.template import ChatTemplate
+from dspy_thoughts.lm.embedded.threads import worker
 from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model, weights_size
 
 CACHE_BYTES = 3_000_000_000
@@ -32,14 +35,18 @@ class ChatModel:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
         if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise ValueError(f"it has {', '.join(sorted(other))} layers, and only attention layers can share a cache")
-        cache_tokens = _cache_that_fits(config, precision, cache_tokens)
-        # Within its window, sliding attention is full attention, which is all that the batcher's mask expresses.
-        window = getattr(config, "sliding_window", None) or cache_tokens
-        self.context = min(config.max_position_embeddings, window, cache_tokens)
-        model = worker.submit(load_model, name, precision).result()
+        weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
+        # By an estimate first, so that a model that is too large is refused before its weights are fetched.
+        _cache_that_fits(precision, weights, free, _estimate_token_bytes(config, precision), cache_tokens)
+        model, probe = worker.submit(load_model, name, precision).result(), SlotCache(SLOTS)
+        worker.submit(use_engine, model, probe, dtype_for(precision)).result()
+        capacity = _cache_that_fits(precision, weights, free, probe.bytes_per_token, cache_tokens)
+        self.context = min([capacity, *_position_limits(config)])
         ends = model.generation_config.eos_token_id
-        self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self.batcher = Batcher(model, cache_tokens)
+        ends = ends if isinstance(ends, list) else [ends]
+        ends = [self.tokenizer.eos_token_id, self.template.end_of_turn, *ends]
+        self._ends = {token for token in ends if token is not None}
+        self.batcher = Batcher(model, capacity)
 
     def complete(self, request: Request) -> Response:
         sequence = self._start(request)
@@ -77,12 +84,32 @@ def _response(request: Request, sequence: Sequence, reason: str) -> Response:
     )
 
 
-def _cache_that_fits(config: Any, precision: str, asked: int | None) -> int:
-    """The cache's size in tokens. Refuses a model that leaves no room for one, before its weights are fetched."""
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    each = 2 * config.num_hidden_layers * heads * width * dtype_for(precision).itemsize
-    weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
+def _position_limits(config: Any) -> list[int]:
+    """List the lengths that a text may not exceed.
+
+    Past its original length, LongRoPE gives all of a text's tokens other frequencies, so no cached key would hold.
+    """
+    rope = getattr(config, "rope_parameters", None) or {}
+    by_layer_type = [own for own in rope.values() if isinstance(own, dict)]
+    limits = [getattr(config, "max_position_embeddings", None)]
+    for own in by_layer_type or [rope]:
+        if own.get("rope_type") == "longrope":
+            limits.append(own["original_max_position_embeddings"])
+    return [limit for limit in limits if limit]
+
+
+def _estimate_token_bytes(config: Any, precision: str) -> int:
+    """Estimate the size of one token's keys and values."""
+    numbers = 0
+    for layer in config.per_layer_config:
+        width = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+        heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+        numbers += 2 * heads * width
+    return numbers * dtype_for(precision).itemsize
+
+
+def _cache_that_fits(precision: str, weights: int, free: int, each: int, asked: int | None) -> int:
+    """Return the cache's size in tokens, of `each` bytes. Refuses a model that leaves no room for one."""
     least = asked or LEAST_CACHE_TOKENS
     if (needed := weights + least * each) > free:
         raise ValueError(

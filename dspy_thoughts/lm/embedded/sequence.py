@@ -10,13 +10,15 @@ from dspy.lm15 import Request, TokenLogprob, TopLogprob
 from dspy_thoughts.lm.embedded.prefixes import Node
 from dspy_thoughts.lm.embedded.sampling import Sampler
 from dspy_thoughts.lm.embedded.template import Prompt
-from dspy_thoughts.lm.thinking import CLOSE, CLOSING, OPEN, allowance
+from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
 
 LONGEST_MATCH = 16
 # How many right guesses in a row earn one that is not free.
 STREAK_A_GUESS = 3
 # In tokens, of the tag that opens thinking and any space before it.
 LONGEST_OPENING = 4
+# Follows the tokens of a choice, and stands for any token that ends a turn.
+END = -1
 
 
 class Sequence:
@@ -36,7 +38,7 @@ class Sequence:
         self._text: str | None = None
         # The replies still allowed, if the request lists any, each with the tokens that it has yet to write.
         self._choices: dict[str, list[int]] = {
-            choice: [*tokenizer.encode(choice, add_special_tokens=False), tokenizer.eos_token_id]
+            choice: [*tokenizer.encode(choice, add_special_tokens=False), END]
             for choice in (config.extensions or {}).get("choices") or []
         }
         self._max_tokens = min(config.max_tokens or context, max(map(len, self._choices.values()), default=context))
@@ -45,7 +47,13 @@ class Sequence:
         # In a context too short for both, the reply keeps up to half of what is left.
         room = context - len(self.tokens)
         self._allowance = min(allowance(request) or 0, max(room - self._max_tokens, room // 2))
-        self._closing = tokenizer.encode(CLOSING, add_special_tokens=False)
+        self._closing = tokenizer.encode(prompt.closing, add_special_tokens=False)
+        opening = prompt.closing.partition(CLOSE)[2]
+        # The token that completes the closing tag may run on into the reply's opening. This has the rest, by its start.
+        self._rest_of_opening = {
+            opening[:n]: tokenizer.encode(opening[n:], add_special_tokens=False) for n in range(len(opening))
+        }
+        self._stops = [*config.stop, *prompt.stop]
         self._forced: list[int] = []
         self._streak = 0
 
@@ -84,14 +92,21 @@ class Sequence:
         if not self._forced:
             has_room = len(self.tokens) - self.prompt_length + len(self._closing) < self._allowance
             token = self._sample(logits) if has_room else None
-            self._forced = self._closing.copy() if token is None or token in self._ends else [token]
+            if token is None or token in self._ends:
+                self._forced = self._closing.copy()
+            else:
+                self._forced = [token, *self._after(token)]
         self.tokens.append(self._forced.pop(0))
         self.reply_start = len(self.tokens)
-        # The line break after the tag is the thinking's too, since a choice must be the reply's first token.
-        tail = self._tokenizer.decode(self.tokens[self.prompt_length :][-len(self._closing) - 2 :])
-        if not self._forced and tail.endswith(CLOSE):
-            self._forced = self._closing[-1:]
-        self._in_thought = bool(self._forced) or CLOSE not in tail
+        self._in_thought = bool(self._forced) or CLOSE not in self._end_of_thought()
+
+    def _after(self, token: int) -> list[int]:
+        """Return the reply's opening, if `token` closes the thinking. A choice must be the first token after that."""
+        _, closed, written = self._end_of_thought(token).partition(CLOSE)
+        return self._rest_of_opening.get(written, []) if closed else []
+
+    def _end_of_thought(self, *more: int) -> str:
+        return self._tokenizer.decode([*self.tokens[self.prompt_length :], *more][-len(self._closing) - 2 :])
 
     def _reply(self, logits: torch.Tensor) -> str | None:
         may_think, allowed = self.reply_start == self.prompt_length and not self._is_continued, self._allowed()
@@ -105,12 +120,13 @@ class Sequence:
             return None
         if self._config.logprobs is not None and token not in self._ends:
             self.logprobs.append(self._logprob(logits.log_softmax(-1), token, self._config.logprobs))
-        self._choices = {choice: rest[1:] for choice, rest in self._choices.items() if rest[0] == token}
+        taken = END if token in self._ends else token
+        self._choices = {choice: rest[1:] for choice, rest in self._choices.items() if rest[0] in (token, taken)}
         if len(self._choices) == 1:
             [self._text] = self._choices
             return "stop"
-        text = self.text if self._config.stop else ""
-        if stops := [text.index(stop) for stop in self._config.stop if stop in text]:
+        text = self.text if self._stops else ""
+        if stops := [text.index(stop) for stop in self._stops if stop in text]:
             self._text = text[: min(stops)]
         return "stop" if stops or token in self._ends else None
 
@@ -138,7 +154,10 @@ class Sequence:
         return length, start
 
     def _allowed(self) -> list[int]:
-        return list(dict.fromkeys(rest[0] for rest in self._choices.values()))
+        allowed: list[int] = []
+        for following, *_ in self._choices.values():
+            allowed += sorted(self._ends) if following == END else [following]
+        return list(dict.fromkeys(allowed))
 
     def _decode(self, tokens: list[int]) -> str:
         return self._tokenizer.decode([token for token in tokens if token not in self._ends], skip_special_tokens=True)

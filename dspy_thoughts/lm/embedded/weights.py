@@ -1,13 +1,15 @@
 """Load a causal language model at a precision, on the fastest device that has it."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
-from dspy_thoughts.lm.embedded import attention, memory
+from dspy_thoughts.lm.embedded import memory
 from dspy_thoughts.lm.embedded.linear import FusedLinear, PackedLinear, has_bfloat16, has_int8
+from dspy_thoughts.lm.embedded.threads import limiter
 
 # By transformers' names, the layers of one block that read the same input.
 SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
@@ -39,7 +41,7 @@ def weights_size(config: Any, precision: str) -> int:
         return total * dtype_for(precision).itemsize
     stored = (config.dtype or torch.float32).itemsize
     linear = sum(layer.weight.numel() for layer in model.modules() if type(layer) is torch.nn.Linear)
-    embedding = model.get_input_embeddings().weight.numel()
+    embedding = sum(table.weight.numel() for table in _embedding_tables(model))
     others = max(0, total - linear - embedding)
     each = {"int8": 1, "bfloat16": 2, "float32": stored if has_int8() else 4}[precision]
     return linear * each + embedding * stored + others * 4
@@ -48,7 +50,7 @@ def weights_size(config: Any, precision: str) -> int:
 def load_model(name: str, precision: str) -> Any:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype="auto", attn_implementation=attention.NAME, use_safetensors=True, trust_remote_code=False
+        name, dtype="auto", use_safetensors=True, trust_remote_code=False
     ).eval()
     if (device := device_for(precision)).type != "cpu":
         # Buffers hold the rotary frequencies, which 16 bits would spoil.
@@ -56,13 +58,26 @@ def load_model(name: str, precision: str) -> Any:
             weight.data = weight.data.to(device, dtype_for(precision))
         return model.to(device)
     _pack_linear_layers(model, precision)
-    embedding = model.get_input_embeddings()
-    stays_narrow = type(embedding) is torch.nn.Embedding  # A plain look-up loses nothing by it.
+    tables = _embedding_tables(model)
+    for table in tables:
+        table.forward = partial(_look_up, table)
+    narrow = {table.weight for table in tables}
     for weight in model.parameters():
-        dtype = weight.dtype if stays_narrow and weight is embedding.weight else torch.float32
-        weight.data = weight.data.to(dtype, copy=True)
-    embedding.register_forward_hook(lambda _, __, output: output.float())
+        weight.data = weight.data.to(weight.dtype if weight in narrow else torch.float32, copy=True)
     return model
+
+
+def _embedding_tables(model: Any) -> list[Any]:
+    """Find the embeddings that are a look-up, with a scale or without, and so lose nothing by staying in 16 bits."""
+    tables = [module for module in model.modules() if hasattr(module, "scalar_embed_scale")]
+    if type(model.get_input_embeddings()) is torch.nn.Embedding:
+        tables.append(model.get_input_embeddings())
+    return tables
+
+
+def _look_up(table: Any, tokens: torch.Tensor) -> torch.Tensor:
+    # Gemma's own look-up would round its scale to the weights' 16 bits.
+    return torch.nn.functional.embedding(tokens, table.weight).float() * getattr(table, "scalar_embed_scale", 1.0)
 
 
 def _pack_linear_layers(model: Any, precision: str) -> None:
@@ -74,6 +89,7 @@ def _pack_linear_layers(model: Any, precision: str) -> None:
             block, _, name = path.rpartition(".")
             fusions.setdefault((block, SAME_INPUT.get(name, name)), []).append(path)
     for paths in fusions.values():
+        limiter.adjust()
         layers = [model.get_submodule(path) for path in paths]
         fused = FusedLinear(layers, precision)
         for index, (path, layer) in enumerate(zip(paths, layers, strict=True)):
