@@ -109,6 +109,21 @@ def test_pickled_programs_open_whole():
         assert pipeline.agent(question="1 + 2 + 3").answer == 6
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a pickle holds the bytecode of one version of Python")
+def test_a_search_that_was_pickled_as_its_json_state_opens_whole():
+    stored = json.loads((FORMATS / "program-4.json").read_text())
+    del stored["metadata"]
+    program = dspy.load(FORMATS / "pickle-4", allow_pickle=True)
+    assert holds(json.loads(json.dumps(program.dump_state())), stored)
+
+
+def test_a_program_opens_whole_with_its_roles_models_and_options():
+    stored, program = json.loads((FORMATS / "program-4.json").read_text()), dt.load(FORMATS / "program-4.json")
+    assert stored.pop("metadata")["dspy_thoughts"]["format"] == 4
+    assert holds(json.loads(json.dumps(program.dump_state())), stored)
+    assert (program.evaluator.lm.kwargs["temperature"], program.answerer.config) == (0.3, {"max_tokens": 50})
+
+
 def test_a_pipelines_file_opens_whole():
     pipeline = dspy.Module()
     pipeline.chains = dt.TreeOfThoughts("question -> answer: int")
