@@ -141,8 +141,10 @@ class FusedLinear:
         self._outputs: dict[int, torch.Tensor] = {}
 
     def output(self, index: int, x: torch.Tensor) -> torch.Tensor:
+        if len(self._widths) == 1:
+            return self._product(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         if x is not self._input or index not in self._outputs:
-            self._outputs = dict(enumerate(self._product(x.flatten(0, -2)).split(self._widths, 1)))
+            self._outputs = dict(enumerate(self._product(x.flatten(0, -2)).split_with_sizes(self._widths, 1)))
         output = self._outputs.pop(index)
         self._input = x if self._outputs else None
         return output.unflatten(0, x.shape[:-1])
