@@ -92,6 +92,12 @@ def test_longrope_is_exact_up_to_its_original_length_and_stops_there(make_model)
         lm(ask(lm, QUESTIONS[2]))
 
 
+def test_llama_4_stops_where_it_would_scale_queries_by_their_index(make_model):
+    sizes = {"head_dim": 16, "intermediate_size_mlp": 64, "num_local_experts": 2}
+    folder = make_model("llama4_text", layer_types=["full_attention"] * 2, floor_scale=300, **sizes)
+    assert local_lm(folder, precision="float32").engine.load().context == 300
+
+
 def test_the_cache_is_sized_by_what_attention_stores(make_model, monkeypatch):
     monkeypatch.setattr(chat, "CACHE_BYTES", 100_000_000)
     lm = local_lm(make_model("deepseek_v3", **ARCHITECTURES["deepseek_v3"]), precision="float32")

@@ -85,16 +85,17 @@ def _response(request: Request, sequence: Sequence, reason: str) -> Response:
 
 
 def _position_limits(config: Any) -> list[int]:
-    """List the lengths that a text may not exceed.
-
-    Past its original length, LongRoPE gives all of a text's tokens other frequencies, so no cached key would hold.
-    """
+    """List the lengths that a text may not exceed."""
     rope = getattr(config, "rope_parameters", None) or {}
     by_layer_type = [own for own in rope.values() if isinstance(own, dict)]
     limits = [getattr(config, "max_position_embeddings", None)]
     for own in by_layer_type or [rope]:
+        # Past this length LongRoPE gives all of a text's tokens other frequencies, so no cached key would hold.
         if own.get("rope_type") == "longrope":
             limits.append(own["original_max_position_embeddings"])
+    # Past this one Llama 4 scales a query by its index in the row, which in a packed row is not its position.
+    if getattr(config, "attn_temperature_tuning", False):
+        limits.append(config.floor_scale)
     return [limit for limit in limits if limit]
 
 
