@@ -4,11 +4,19 @@ BIN := .venv/bin
 # Bytecode is written as modules are first imported, which takes a fraction of compiling all that is installed.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-llama test-package test-oldest lint papers rivals llama install
+.PHONY: demo results test test-slow test-llama test-package test-oldest lint papers rivals llama install
 
 demo: install
-	$(BIN)/thoughts optimize keywords --trials 4 --candidates 4 --demos 6 --test 16 --set max_tokens=128 \
-		--val 6 --rollouts 2 --space samples=1 --space rounds=0 --out demo.json
+	$(BIN)/thoughts optimize examples/make_24.py:Make24 --model local/HuggingFaceTB/SmolLM2-135M-Instruct --demos 4 \
+		--candidates 2 --teleprompter evaluator=labeled+finetune --trials 4 --space branching=3,6,12 --space beam_width=1,2 \
+		--set strategy=beam --set temperature=0.8 --set threshold=none --set band=0 --set near_cut=0 \
+		--train 200 --val 12 --test 24 --no-baselines --out demo.json
+	$(BIN)/thoughts solve demo.json --task examples/make_24.py:Make24 3 5 9
+
+# Rebuilds the tables of docs/results.md from benchmarks/recordings, with no model. DATA holds the public files.
+DATA ?= ../shared/data
+results: rivals
+	$(BIN)/python benchmarks/results.py $(DATA)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -21,7 +21,7 @@ from rich.console import Console
 
 import dspy_thoughts as dt
 from dspy_thoughts.eval.tables import table
-from dspy_thoughts.lm.embedded import threads
+from dspy_thoughts.lm import threads
 from dspy_thoughts.lm.embedded.prefixes import PrefixTree
 
 REPLIES, MAX_TOKENS = 4, 12

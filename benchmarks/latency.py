@@ -93,7 +93,7 @@ def main(papers: Path = HERE.parent / ".venv-papers/bin/python", as_json: bool =
     multiprocessing.Process(target=serve, args=(other_end,), daemon=True).start()
     url = pipe.recv()
     shared = {"lm": dspy.LM("hosted_vllm/simulated", api_base=url, cache=False, seed=0), "adapter": "compact"}
-    beam = TreeOfThoughts(Game24(), branching=PROPOSALS, beam_width=5, max_depth=LEVELS, **shared)
+    beam = TreeOfThoughts(Game24(), branching=PROPOSALS, max_asks=1, beam_width=5, max_depth=LEVELS, **shared)
     graph = GraphOfThoughts(Sorting(), max_depth=3, samples=SAMPLES, use_merge=False, **shared)
     cases = {
         "beam": (beam, {"numbers": PUZZLE}, chain_of_beam, ["tot", url, PUZZLE]),

@@ -112,7 +112,7 @@ def recorded(file):
     puzzles = [dspy.Example(numbers=puzzle["steps"][0]["x"]).with_inputs("numbers") for puzzle in recording]
     lm = dspy.LM("replayed/gpt-4", engine=Replay(recording), cache=False)
     settings = {"lm": lm, "adapter": "compact", "scoring": "logprob", "branching": EVERY_PROPOSAL, "eager": False}
-    return puzzles, TreeOfThoughts(ByPuzzle(), beam_width=5, **settings).replace(calls=1000)
+    return puzzles, TreeOfThoughts(ByPuzzle(), beam_width=5, max_asks=1, **settings).replace(calls=1000)
 
 
 def main(file: Path, trials: int = 20, as_json: bool = typer.Option(False, "--json")):

@@ -13,9 +13,9 @@ from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.modules.migrations import upgrade_model, upgrade_program
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
-from dspy_thoughts.modules.saving.migrations import upgrade_model, upgrade_program
 from dspy_thoughts.modules.targets import as_task
 from dspy_thoughts.search.settings import TreeSettings, first_fault
 from dspy_thoughts.search.tasks import Task

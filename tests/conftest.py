@@ -41,6 +41,13 @@ def _untracked(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_default_training(request, monkeypatch):
+    """It downloads an encoder, so only the tests marked `real_model` have it."""
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.setattr("dspy_thoughts.optimize.training.defaults.has_torch", lambda: False)
+
+
+@pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
     monkeypatch.setattr("dspy_thoughts.lm.retries.FIRST_PAUSE", 0.02)
 

@@ -22,7 +22,7 @@ from scripted import scripted
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 COMMANDS = typer.main.get_command(app).commands
-MARKS = {"training": pytest.mark.real_model, "mlflow": pytest.mark.tracked}
+MARKS = {"training": pytest.mark.real_model, "mlflow": [pytest.mark.tracked, pytest.mark.slow]}
 ROWS = "question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30))
 
 
@@ -48,6 +48,7 @@ def test_a_pages_examples_run(page, workdir, monkeypatch):
         assert (names.get("tuned") or names["tot"])(question="1 + 2").search.calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "file"), [(0, "rag.py"), (1, "calculator.py")])
 def test_a_recipe_searches_tunes_saves_loads_and_serves_in_ten_lines(place, file, workdir, monkeypatch, capsys):
     own, recipe, *_, sandboxed = blocks("own-code", "python")[2 * place :]

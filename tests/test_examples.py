@@ -1,3 +1,4 @@
+import gzip
 import importlib
 import re
 import runpy
@@ -7,13 +8,16 @@ import pytest
 import typer
 
 import floor
+import recording
 import strategies
 import tool_calls
-from dspy_thoughts import TreeOfThoughts, invent_examples
+from dspy_thoughts import Direct, ThoughtTuner, TreeOfThoughts, invent_examples
 from dspy_thoughts.cli import resolve
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.tasks import Game24
 from players import plays_24
-from scripted import build, scripted
+from scripted import Engine, build, scripted
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 BENCHMARKS = EXAMPLES.with_name("benchmarks")
@@ -25,6 +29,44 @@ def test_the_word_ladder_keeps_to_its_rules():
         TreeOfThoughts, ladder, lambda call: 0.5 if call.role == "evaluator" else "warm\nward\ncard\ncord\ncolt"
     )
     assert tot(first="cold", goal="warm").ladder == ["cold", "cord", "card", "ward", "warm"]
+
+
+def test_blocksworld_is_tuned_on_rollouts_alone_and_its_test_goals_are_its_own(workdir):
+    task = runpy.run_path(EXAMPLES / "blocksworld.py")["Blocksworld"]
+    problems = split(invent_examples(task, 40))
+    assert not {example.goal for example in problems.test} & {example.goal for example in problems.train}
+    wide = TreeOfThoughts(task, scoring="random", beam_width=None, lm=scripted(lambda call: 0.5))
+    for example in problems.test[:3]:
+        assert len(wide(**example.inputs()).plan) == example.limit
+    tree = build(TreeOfThoughts, task, lambda call: call.rng.random())
+    tuner = ThoughtTuner(trials=2, candidates=1, baselines=False, ablations=False)
+    tuned = tuner.compile(tree, trainset=problems.train[:4], valset=problems.val[:2], testset=problems.test[:2])
+    assert tuned.report.roles["evaluator"].sources.keys() == {"rollouts"}
+
+
+def test_a_recording_resumes_replays_with_no_model_and_holds_no_prompt(tmp_path, monkeypatch):
+    engine = Engine(lambda call: "Answer: 3", True, 0)
+
+    class Model:
+        async def acomplete(self, request):
+            return engine.complete(request)
+
+    monkeypatch.setattr(recording, "FOLDER", tmp_path)
+    monkeypatch.setattr("dspy_thoughts.lm.local._Weights.load", lambda _: Model())
+    monkeypatch.setattr("dspy_thoughts.lm.local._require_extra", lambda: None)
+
+    def ask(question, record):
+        with recording.recording("sums", record):
+            return Direct("question -> answer: int", lm=make_lm(recording.SMOL_135M))(question=question).answer
+
+    assert [ask("a secret sum", True), ask("a secret sum", True), ask("a secret sum", False)] == [3, 3, 3]
+    assert len(engine.calls) == 1 and b"secret" not in gzip.decompress((tmp_path / "sums.jsonl.gz").read_bytes())
+    with pytest.raises(Exception, match="lacks a reply"):
+        ask("another sum", False)
+
+
+def test_the_recordings_stay_small():
+    assert sum(file.stat().st_size for file in recording.FOLDER.iterdir()) < 25_000_000
 
 
 def test_a_strategy_is_named_by_its_file_and_this_one_is_cheap_when_greed_works():

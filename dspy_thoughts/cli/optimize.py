@@ -57,7 +57,9 @@ def optimize(
         int | None,
         Option(help="In how many orders a vote's trials replay its samples. By default 3, or 1 with --budget."),
     ] = None,
-    baselines: Annotated[bool, Option(help="Tune and test chain of thought and self-consistency too.")] = True,
+    baselines: Annotated[bool, Option(help="Tune and test one chain, a vote and a rival at equal cost too.")] = True,
+    ablations: Annotated[bool, Option(help="Test again with each role's tuning undone, and with no evaluator.")] = True,
+    train: Annotated[int | None, Option(min=2, help="Use N training problems. By default, all.")] = None,
     val: Annotated[int | None, Option(min=2, help=f"Use N validation problems. By default, up to {VAL}.")] = None,
     test: Annotated[int | None, Option(min=2, help=f"Use N test problems. By default, up to {TEST}.")] = None,
     own_task: o.OwnTask = None,
@@ -100,7 +102,7 @@ def optimize(
         with tempfile.TemporaryDirectory() as folder:
             target = task or _student_of(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        parts = resolve.splits(student, data, columns, seed, {"val": val, "test": test})
+        parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states)
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
@@ -119,6 +121,7 @@ def optimize(
             pareto=pareto,
             orders=orders,
             baselines=baselines,
+            ablations=ablations,
             judge=resolve.side_model(judge_model, api_base) if judge_model else None,
             storage=storage or f"sqlite:///{DEFAULT_STORAGE}",
             study=study,
@@ -130,7 +133,7 @@ def optimize(
         )
         resolve.connect(student, model, role_models, api_base, prices)
         given: dict[str, Any] = {
-            "trainset": parts.train,
+            "trainset": parts.train[:train],
             "valset": parts.val[:val],
             "testset": parts.test[:test],
             "states": None,

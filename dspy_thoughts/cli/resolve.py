@@ -15,6 +15,7 @@ from dspy_thoughts.cli.options import INVENTED
 from dspy_thoughts.cli.output import errors
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import invent_examples, problem_id, read_examples
+from dspy_thoughts.data.given_states import problems_in_traces
 from dspy_thoughts.data.hub import name_and_config
 from dspy_thoughts.data.splits import SHARES, Splits, split
 from dspy_thoughts.eval.metrics import Metric, exact_match
@@ -174,14 +175,23 @@ def problems(
 
 
 def splits(
-    program: SearchModule, data: str | None, columns: list[str] | None, seed: int, sizes: dict[str, int | None]
+    program: SearchModule,
+    data: str | None,
+    columns: list[str] | None,
+    seed: int,
+    sizes: dict[str, int | None],
+    states: str | None = None,
 ) -> Splits:
-    """With as many problems in a split as `sizes` asks for, if the task can make them."""
-    parts = split(problems(program, data, columns, seed, None, INVENTED))
+    """With as many problems in a split as `sizes` asks for, if the task can make them.
+
+    With no `data`, traces that hold their problems and answers serve.
+    """
+    traced = problems_in_traces(states, program) if states and not data else []
+    parts = split(traced or problems(program, data, columns, seed, None, INVENTED))
     parts.check_size()
     for name, size in sizes.items():
         own = getattr(parts, name)
-        if size and len(own) < size and not data:
+        if size and len(own) < size and not (data or traced):
             known, enough = set(map(problem_id, own)), INVENTED + 2 * size * sum(SHARES.values()) // SHARES[name]
             more = problems(program, None, None, seed, name, enough)
             own += [example for example in more if problem_id(example) not in known]

@@ -8,7 +8,7 @@ import dspy
 from pydantic import ValidationError
 
 from dspy_thoughts.data.cells import FieldType
-from dspy_thoughts.data.examples import digest
+from dspy_thoughts.data.examples import digest, to_examples
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.states import FORMAT, OWN_SOURCES, LabelledState
 from dspy_thoughts.data.tables import is_empty, plain_name
@@ -26,6 +26,8 @@ from dspy_thoughts.signatures.tree import generator_inputs, sample_signature, va
 PROBLEM_COLUMNS = ("input", "question", "problem")
 # The first wrong step, as BIG-Bench Mistake and ProcessBench name it.
 MISTAKE_COLUMNS = ("mistake_index", "label")
+# The right answer. Beside one of these, a column named `answer` is the trace's own, which may be wrong.
+GOLD_COLUMNS = ("target", "gold", "gold_answer", "ground_truth")
 _STEPS, _INDEX, _OBJECT = FieldType(list[str]), FieldType(int), FieldType(dict[str, Any])
 _LABEL = FieldType(float)
 
@@ -52,6 +54,20 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
     if not states:
         raise ValueError(f"{name} holds no states.")
     return list(states.values())
+
+
+def problems_in_traces(path: str | Path, search: SearchModule) -> list[dspy.Example]:
+    """Return the problems of a file of traces with their right answers, or none if its rows lack either."""
+    outputs, rows = list(search.signature.output_fields), []
+    for as_read in read_rows(path):
+        row = {plain_name(column): cell for column, cell in as_read.items()}
+        gold = {name: row.get(plain_name(name)) for name in outputs}
+        if len(outputs) == 1:
+            gold = {outputs[0]: next((row[column] for column in GOLD_COLUMNS if column in row), gold[outputs[0]])}
+        if "steps" not in row or any(map(is_empty, gold.values())):
+            return []
+        rows.append(_problem(row, search) | gold)
+    return to_examples(rows, search.task, str(path)) if rows else []
 
 
 def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledState:

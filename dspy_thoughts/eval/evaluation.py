@@ -48,6 +48,8 @@ class Result(DefaultsForNewFields, BaseModel):
     confidence: float | None = None
     """The search's, where the program ran just one."""
     bad_replies: int = 0
+    too_long: int = 0
+    """How many of those were prompts that the model's context could not hold."""
     by_code: list[str] = []
     metric_error: str | None = None
     """What the metric raised, which made the score 0."""

@@ -13,6 +13,7 @@ import dspy
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.runtime.loop import on_users_loop, wait
 from dspy_thoughts.search.tasks import Task, defines
 from dspy_thoughts.selection.equality import Equality, is_near_miss
@@ -24,6 +25,11 @@ Metric = Callable[..., Any]
 def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
     """1 if every output that the example has is equal to the prediction's, as answers are in a vote."""
     return _match(Task(), example, pred)
+
+
+def is_solved(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
+    """1 if the task's `solved` confirmed the path."""
+    return float(pred.search.stop_reason == "solved")
 
 
 def _match(task: Task, example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
@@ -63,9 +69,11 @@ def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequenc
         return metric or exact_match
     task = program.task
     default = partial(_match, task) if defines(task, "answer_key") else exact_match
-    metric = metric or (task.metric if defines(task, "metric") or task.headline else default)
     outputs = list(signature_of(task).output_fields)
     bare = [example for example in examples if not any(name in example for name in outputs)]
+    if bare and isinstance(program, TreeOfThoughts) and defines(task, "solved"):
+        default = is_solved
+    metric = metric or (task.metric if defines(task, "metric") or task.headline else default)
     if bare and (is_default(metric) or _reads_outputs(task, metric, bare[0], outputs)):
         first = repr(next(iter(bare[0].inputs().values()), ""))[:60]
         raise ValueError(

@@ -82,6 +82,7 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
         "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
+        "too_long": sum(search.bad_replies.get("too_long", 0) for search in searches),
         "by_code": sorted({job for search in searches for job in search.by_code}),
     }
 

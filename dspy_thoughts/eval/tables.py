@@ -43,9 +43,13 @@ def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    grid = Table(*columns, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        grid.add_row(*(Text(as_text(_cell(value))) for value in row))
+    """A column with nothing in it is left out."""
+    cells = [list(map(_cell, row)) for row in rows]
+    used = [n for n in range(len(columns)) if any(row[n] not in ("-", "") for row in cells)]
+    names = [columns[n] for n in used]
+    grid = Table(*names, title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in cells:
+        grid.add_row(*(Text(as_text(row[n])) for n in used))
     return grid
 
 

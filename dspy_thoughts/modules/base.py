@@ -14,11 +14,11 @@ from pydantic import ValidationError
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.copying import copy_of, deep_copy_attributes, shared_by_copies
 from dspy_thoughts.modules.frozen import Frozen
+from dspy_thoughts.modules.migrations import upgrade_program
 from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.modules.runs.deferred import settle_deferred
 from dspy_thoughts.modules.runs.outcome import Outcome, prediction_of
 from dspy_thoughts.modules.saving.manifest import write_program
-from dspy_thoughts.modules.saving.migrations import upgrade_program
 from dspy_thoughts.modules.saving.pickling import pickled_state, unpickle
 from dspy_thoughts.modules.saving.roles import guard
 from dspy_thoughts.modules.targets import as_module, as_task, task_of_module

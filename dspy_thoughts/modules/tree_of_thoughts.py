@@ -12,14 +12,15 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.chains import ChainRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.runs.steps import search_by_steps
-from dspy_thoughts.modules.tunable import LEADS, SAMPLES, TEMPERATURES, Axes, Labelling
+from dspy_thoughts.modules.tunable import LEADS, SAMPLES, TEMPERATURES, Axes, Labelling, around
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.tools import Toolbox, as_tools
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.actions import ToolSteps
-from dspy_thoughts.search.bounds import ANSWERING, chain_calls, sample_calls, tree_calls
+from dspy_thoughts.search.bounds import ANSWERING, chain_calls, tree_calls
+from dspy_thoughts.search.branching import first_asks, steps_per_ask
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import (
     AB_MCTS,
@@ -50,8 +51,8 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
 
     Given a signature, in the place of `dspy.ChainOfThought`, it samples whole chains until one answer is `lead` votes
     ahead: the strategy `chains`. Given a `TreeTask` or a step-wise setting, it goes a step at a time, and an `answerer`
-    reads the best path. That `strategy` is `beam`, `widening`, `dfs`, `best_first`, `mcts`, or one of your own from
-    `register_strategy`. With `ab_mcts`, it decides at each turn between a new answer and a refinement.
+    reads the best path. That `strategy` is `beam`, `widening`, `dfs`, `best_first`, `mcts`, `paths`, or one of your
+    own from `register_strategy`. With `ab_mcts`, it decides at each turn between a new answer and a refinement.
 
     Args:
         tools: Functions or `dspy.Tool`s, sync or async, each wrapped in `read_only` or `deferred`. A step calls one.
@@ -171,12 +172,13 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             forks = [False] if self.tools or self.searches_a_module else [False, True]
             axes |= {"samples": SAMPLES, "lead": LEADS, "forks": forks, "use_evaluator": []}
         if not lists_moves(self.rules, settings):
-            axes["branching"] = range(2, 6)
-            axes |= {"temperature": TEMPERATURES} if settings.generation == "sample" else {}
+            axes["branching"] = around(settings.branching, 2, 3 if settings.generation == "propose" else 2)
+            axes["temperature"] = TEMPERATURES
         if not (isinstance(self.task, TreeTask) or self.tools):  # A task's rules, or its tools, say how deep it is.
             axes["max_depth"] = range(max(2, settings.max_depth - 1), settings.max_depth + 3)
         if settings.strategy in BUILT_IN:
-            axes |= {"beam_width": range(1, 6), "order": ["value", "proposal"], "max_expansions": range(4, 17, 4)}
+            axes["beam_width"] = around(settings.beam_width or settings.branching, 1, 2)
+            axes |= {"order": ["value", "proposal"], "max_expansions": range(4, 17, 4)}
             axes |= {"iterations": range(4, 17, 4), "exploration": [0.25, 0.5, 0.75, 1.0]}
             axes |= {"try_last": [False, True]} if defines(self.rules, "solved") else {}
         if by_value:
@@ -196,7 +198,7 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
         settings = self.settings
         if settings.whole_chains:
             return self.replace(samples=1)
-        one = {"branching": 1} if settings.generation == "sample" else {}
+        one = {"branching": 1} if settings.generation == "sample" else {"branching": steps_per_ask(settings)}
         return self.replace(**one, strategy="dfs", order="proposal", max_expansions=settings.max_depth, threshold=None)
 
     def for_labelling(self, role: str, by_oracle: bool) -> Self:
@@ -223,8 +225,11 @@ class TreeOfThoughts(SearchModule[TreeSettings]):
             return None if self.searches_a_module else chain_calls(self.settings) + steps
         if lists_moves(self.rules, self.settings):
             return None
-        again = sample_calls(self.settings) if isinstance(self.task, TreeTask) else 0  # After only illegal first steps
-        return tree_calls(self.settings) + again + (0 if defines(self.rules, "answer") else ANSWERING)
+        settings, screen = self.settings, self.tuning.screen
+        again = first_asks(settings) if isinstance(self.task, TreeTask) else 0  # After only illegal first steps
+        if screen and screen.weights and not (settings.band or settings.near_cut) and settings.evaluation == "value":
+            settings = settings.model_copy(update={"scoring": "random"})  # Values cost no call.
+        return tree_calls(settings, self.rules) + again + (0 if defines(self.rules, "answer") else ANSWERING)
 
     def doubts(self, inputs: Values) -> list[str]:
         shallow = "With max_depth=1 there is nothing to search: it picks one first step. Raise it, or use BestOfN."

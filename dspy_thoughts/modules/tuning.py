@@ -8,6 +8,7 @@ import dspy
 from dspy.predict.parameter import Parameter
 
 from dspy_thoughts.lm.names import ModelName, for_each_model
+from dspy_thoughts.modules.migrations import upgrade_settings
 from dspy_thoughts.scoring.calibration import Calibration
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.search.budget import Budget
@@ -52,7 +53,7 @@ class Tuning(Parameter, Generic[S]):
         return name.restore(next((lm for lm in self.models if lm.model == name.model), None))
 
     def load_state(self, state: dict[str, Any]) -> None:
-        settings = self.settings.of(state["settings"])
+        settings = self.settings.of(upgrade_settings(state["settings"]))
         for name in STRUCTURAL:
             if (saved := getattr(settings, name, None)) != getattr(self.settings, name, None):
                 raise ValueError(f"The saved search has {name}={saved!r}. Construct this one with that setting too.")

@@ -26,8 +26,10 @@ from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.settings import THINKING
 
 DIRECT, CHAIN, ONE_RUN, REACT, VOTE = "direct", "chain of thought", "one run", "ReAct", "tuned self-consistency"
+EQUAL_VOTE, EQUAL_PATHS = "vote at equal cost", "paths at equal cost"
 NO_CASCADE = "tuned, with no cascade"
-NAMES = (DIRECT, VOTE, *(tuned + name for name in (CHAIN, ONE_RUN, REACT) for tuned in ("", "tuned ")))
+SINGLE_RUNS = [tuned + name for name in (CHAIN, ONE_RUN, REACT) for tuned in ("", "tuned ")]
+NAMES = (DIRECT, *SINGLE_RUNS, VOTE, EQUAL_VOTE, EQUAL_PATHS)
 SAMPLES = (3, 5, 9)
 # A demo holds a whole chain of thought, so a few are as long as many of a search's.
 DEMOS, CANDIDATES = 4, 3
@@ -42,20 +44,18 @@ class Baselines(BaseModel):
     roles: dict[str, CompiledRole] = {}
     validated: dict[str, Evaluation] = {}
 
-    def programs(self, student: dspy.Module) -> dict[str, dspy.Module]:
-        return {name: self.program(student, name) for name in names_for(student)}
-
     def program(self, student: dspy.Module, name: str) -> dspy.Module:
         if name == VOTE:
             return in_place_of_searches(student, SelfConsistency, self.prompts, samples=self.samples)
         prompts = self.prompts if name.startswith("tuned") else None
         return in_place_of_searches(student, Direct if name == DIRECT else ChainOfThought, prompts)
 
-    def as_trials(self) -> list[Trial]:
-        return [
-            Trial(number=-n, point={}, pruned=False, evaluation=evaluation, baseline=name)
-            for n, (name, evaluation) in enumerate(self.validated.items(), 1)
-        ]
+
+def as_trials(validated: Mapping[str, Evaluation]) -> list[Trial]:
+    return [
+        Trial(number=-n, point={}, pruned=False, evaluation=evaluation, baseline=name)
+        for n, (name, evaluation) in enumerate(validated.items(), 1)
+    ]
 
 
 def one_run_of(student: dspy.Module) -> str:
@@ -78,20 +78,22 @@ def expected_costs(student: dspy.Module, one_run: Amount) -> dict[str, Amount]:
 def in_place_of_searches(
     student: dspy.Module, method: type[SearchModule], prompts: dict[str, Prompt] | None = None, **settings: Any
 ) -> dspy.Module:
-    replaced = {}
-    searches: dict[str, Any] = searches_in(student)
-    for path, search in searches.items():
-        generator = getattr(search, "generator", search)
-        options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings
-        searched = generator if search.searches_a_module else search.task
-        if search.tools:
-            searched = LimitedReAct(search.signature, search.tools, search.settings)
-        if search.tools or search.searches_a_module:
-            options["signature"] = search.task
-        replaced[path] = method(searched, lm=model_of(generator, search.default_lm()), **options)
-        if prompt := (prompts or {}).get(path):
-            replaced[path] = with_prompt(replaced[path], "generator", prompt)
+    searches, prompts = searches_in(student), prompts or {}
+    replaced = {path: in_place_of(search, method, prompts.get(path), **settings) for path, search in searches.items()}
     return with_searches(student, replaced)
+
+
+def in_place_of(search: Any, method: type[SearchModule], prompt: Prompt | None, **settings: Any) -> SearchModule:
+    """Build a simpler method with the search's task, model, tools or module."""
+    generator = getattr(search, "generator", search)
+    options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings
+    searched = generator if search.searches_a_module else search.task
+    if search.tools:
+        searched = LimitedReAct(search.signature, search.tools, search.settings)
+    if search.tools or search.searches_a_module:
+        options["signature"] = search.task
+    simpler = method(searched, lm=model_of(generator, search.default_lm()), **options)
+    return with_prompt(simpler, "generator", prompt) if prompt else simpler
 
 
 def tune_baselines(

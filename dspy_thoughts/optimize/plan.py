@@ -8,14 +8,18 @@ import dspy
 
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.lm.models import price_of
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
 from dspy_thoughts.optimize.prompts.compiler import Recipe
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
-from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
+from dspy_thoughts.optimize.training.defaults import can_train, is_labelled_cheaply
+from dspy_thoughts.optimize.training.trainer import MIN_STATES, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
 if TYPE_CHECKING:
@@ -36,14 +40,30 @@ class Plan:
     reporter: Reporter
     cheap: EvaluatorTrainer | dspy.BaseLM | None
     traces: int
+    ablations: bool
     earlier: "EarlierRun | None" = None
 
+    @property
+    def has_chain_baselines(self) -> bool:
+        """Only a path can be confirmed by the task's `solved`, so with no other metric a chain cannot be scored."""
+        return self.baselines and self.labeller.scorer.metric is not is_solved
+
     def cascades(self) -> list[str]:
-        """The paths of the searches that are to get a cheap evaluator: those whose evaluator values candidates."""
-        fields = {
-            path: getattr(s.roles().get("evaluator"), "fields", ()) for path, s in searches_in(self.student).items()
-        }
-        return [path for path in fields if self.cheap and "candidate" in fields[path]]
+        """Return the paths of the searches that may get a cheap evaluator: those whose evaluator values candidates."""
+        paths = []
+        for path, search in searches_in(self.student).items():
+            evaluator = search.roles().get("evaluator")
+            if evaluator and "candidate" in evaluator.fields and (self.cheap or self._may_train(path, search)):
+                paths.append(path)
+        return paths
+
+    def _may_train(self, path: str, search: SearchModule) -> bool:
+        """Return whether the user has left the evaluator to the tuner, and its labels could be enough."""
+        is_chosen = self.recipe.teleprompters.get("evaluator") or self.why_not(path, "evaluator")
+        has_labels = (
+            is_labelled_cheaply(SearchPath(self.student, path), self.labeller) or len(self.states) >= MIN_STATES
+        )
+        return has_labels and not is_chosen and can_train(search)
 
     def roles(self) -> list[tuple[str, str]]:
         """Those to compile, in order, each after its search's path."""

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dspy
 
 from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.running import Run, Visit, client_for, do_all, run_many, run_one
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches
@@ -62,6 +63,12 @@ class Case:
         if (key := digest(answer)) not in self._scores:
             self._scores[key] = self.scorer.score(self.target.program, self.example, self._run(outputs)).score
         return self._scores[key]
+
+    def score_path(self, state: Any, outputs: Values) -> float:
+        """Score the end of a tree's path."""
+        if self.scorer.metric is is_solved:
+            return float(self.visit.search.rules.solved(state))
+        return self.score(outputs)
 
     def feedback(self, outputs: Values, role: str) -> str:
         pred = self._run(outputs).pred if self._answer_in(outputs) else None

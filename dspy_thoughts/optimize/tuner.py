@@ -20,6 +20,7 @@ from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.copying import Program
 from dspy_thoughts.modules.pipelines import models_in, searches_in, with_searches
+from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.earlier import EarlierRun
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
@@ -28,11 +29,11 @@ from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.report.run_logger import RunLogger
+from dspy_thoughts.optimize.stages import run_stages
 from dspy_thoughts.optimize.study.default_space import asks_for_steps
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
 from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
-from dspy_thoughts.optimize.tuning_run import TuningRun
 from dspy_thoughts.search.budget import Budget
 
 ORDERS = 3
@@ -47,7 +48,8 @@ class ThoughtTuner(Teleprompter):
         budget: A cap on all that the tuning really sends. A part is kept for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
-            The evaluator also takes an `EvaluatorTrainer`, or its method: `head` or `finetune`.
+            The evaluator also takes an `EvaluatorTrainer`, or its method. By default one is tried where labels are
+            plenty and the `train` extra is installed.
         teacher: A stronger model, to play the rollouts, bootstrap demos and write instructions.
         cheap_lm: A smaller model that values states first, and passes on only those that it is unsure of.
         demos: How many a compiled prompt has. By default 8, or 4 where they are long.
@@ -60,7 +62,8 @@ class ThoughtTuner(Teleprompter):
         orders: In how many orders a vote's trials replay its samples. More cost more, and tell trials apart better.
             By default 3, or 1 under a cap, where more could leave the compiled prompts no trial.
         pareto: Search for the front of score and cost, and not for the best score alone.
-        baselines: Whether to tune and test chain of thought and self-consistency too.
+        baselines: Whether to tune and test the simple methods too: one chain, a vote, and a rival at equal cost.
+        ablations: Whether to test the tuned program again with each role's tuning undone, and with no evaluator.
         judge: The model for a metric that asks one. By default, the student's.
         storage: An Optuna database URL. With one, a tuning resumes, and workers join it.
         study: Its name in the storage. By default, one made from the task, data, models and options.
@@ -94,6 +97,7 @@ class ThoughtTuner(Teleprompter):
         pareto: bool = False,
         orders: int | None = None,
         baselines: bool = True,
+        ablations: bool = True,
         judge: dspy.BaseLM | None = None,
         storage: str | None = None,
         study: str | None = None,
@@ -122,7 +126,8 @@ class ThoughtTuner(Teleprompter):
         self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
         self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
-        self.budget, self.baselines, self.orders = budget or Budget(), baselines, orders
+        self.budget, self.orders = budget or Budget(), orders
+        self.baselines, self.ablations = baselines, ablations
         orders = orders or (ORDERS if self.budget == Budget() else 1)
         self.goal, self.space = Goal(trials, token_limit, pareto, seed, orders), space or {}
         self.storage, self.study, self.heartbeat, self.experiment = storage, study, heartbeat, experiment
@@ -157,7 +162,7 @@ class ThoughtTuner(Teleprompter):
                 run_logger = RunLogger(self.experiment, plan, store)
                 scope = store.once("cache scope", str, lambda: uuid.uuid4().hex)
                 with run_logger.run, cache.scope(scope):
-                    return TuningRun(plan, store, run_logger).run()
+                    return run_stages(TuningContext(plan, store, run_logger))
 
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
@@ -214,6 +219,7 @@ class ThoughtTuner(Teleprompter):
             reporter,
             self.cheap,
             self.traces,
+            self.ablations,
         )
         if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")

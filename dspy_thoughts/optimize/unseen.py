@@ -12,6 +12,7 @@ from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.study.choice import MOST_UNSEEN
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class UnseenProblems:
         if None in learnt:
             return []
         seen = {id for problems in learnt for id in problems or ()}
-        if any(search.tuning.screen for search in searches_in(space.program(trial.point)).values()):
-            train = train[getattr(self.plan.cheap, "problems", 0) :]
+        screens = [search.tuning.screen for search in searches_in(space.program(trial.point)).values()]
+        if any(screen and screen.weights for screen in screens):
+            train = train[getattr(self.plan.cheap, "problems", EvaluatorTrainer.problems) :]
         return [example for example in train if problem_id(example) not in seen][:MOST_UNSEEN]
 
     def gaps(self, trial: Trial) -> list[float]:

@@ -45,8 +45,10 @@ class Judge:
     ) -> None:
         """With `unreadable=None`, a thought on which no verdict can be read is left with no score."""
         self._unreadable = unreadable
-        self._client, self._evaluator, calibration = client, evaluator, tuning.calibration
-        self._screen = screen = tuning.screen if client.settings.band < 1 else None
+        self._client, self._evaluator = client, evaluator
+        is_random = client.settings.scoring == "random"
+        calibration = None if is_random else tuning.calibration
+        self._screen = screen = None if is_random or client.settings.band == 1 else tuning.screen
         self.stale = bool(calibration and calibration.fingerprint != fingerprint(evaluator, client.settings, client.lm))
         if screen and screen.calibration:
             self.stale |= screen.calibration.fingerprint != screen.fingerprint(evaluator, client.settings)

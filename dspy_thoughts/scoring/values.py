@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
+from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import dspy
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.secrets import scrubbed
-from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
+from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply, content_key
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.batches import batch_ask, batches, can_batch, read_batch
 from dspy_thoughts.search.choice import Bounds
@@ -55,6 +56,8 @@ def value(
     """With `undecided`, half of the samples come first, and the rest only where it says that they can matter."""
     if not questions:
         return []
+    if client.settings.scoring == "random":
+        return [Valuation(Random(content_key(question)).random(), [], None) for question in questions]
     known = _known_scale(client, evaluator)
     scale, probed = (known, []) if known else _probe(client, evaluator, questions[0])
     samples, tallies = _samples(client, scale), [_Tally() for _ in questions]
@@ -151,7 +154,7 @@ def _samples(client: ModelClient, scale: Scale) -> int:
 
 def _known_scale(client: ModelClient, evaluator: dspy.Module) -> Scale | None:
     if client.settings.scoring != "auto":
-        return client.settings.scoring
+        return None if client.settings.scoring == "random" else client.settings.scoring
     lm = model_of(evaluator, client.lm)
     gives = True if lm is None or is_local(lm) else provider_of(lm).gives_logprobs
     return None if gives is None else "logprob" if gives else "verdict"

@@ -1,6 +1,8 @@
 """The most calls that a search can make, from its settings alone."""
 
-from dspy_thoughts.search.settings import AdaptiveSettings, Settings, TreeSettings
+from dspy_thoughts.search.branching import max_asks
+from dspy_thoughts.search.settings import PATHS, AdaptiveSettings, Settings, TreeSettings
+from dspy_thoughts.search.tasks import TreeTask
 
 # Trees are counted up to this size. No budget comes near it.
 VAST = 10**12
@@ -12,7 +14,7 @@ VALUED_STEPS = 4
 
 def valuing_calls(settings: Settings, candidates: int) -> int:
     """One call more where the run may have to find out that its model gives no log-probabilities."""
-    samples = 1 if settings.scoring == "logprob" else settings.value_samples
+    samples = {"logprob": 1, "random": 0}.get(settings.scoring, settings.value_samples)
     return candidates * samples + bool(candidates and settings.scoring == "auto")
 
 
@@ -22,15 +24,10 @@ def chain_calls(settings: TreeSettings) -> int:
     return settings.samples + valuing_calls(settings, settings.samples * valued if settings.samples > 1 else 0)
 
 
-def sample_calls(settings: TreeSettings) -> int:
-    """To expand one thought."""
-    return settings.branching if settings.generation == "sample" else 1
-
-
-def tree_calls(settings: TreeSettings) -> int:
+def tree_calls(settings: TreeSettings, task: TreeTask) -> int:
     """It holds for any strategy, since a `Tree` expands and values each thought once. The answering call is extra."""
     expansions = _expansions(settings)
-    generating = expansions * sample_calls(settings)
+    generating = expansions * (1 if settings.strategy == PATHS else max_asks(settings, task))
     reflecting = expansions - 1 if settings.reflect else 0
     if settings.evaluation == "value":
         return generating + reflecting + valuing_calls(settings, expansions * settings.branching)
@@ -39,6 +36,8 @@ def tree_calls(settings: TreeSettings) -> int:
 
 
 def _expansions(settings: TreeSettings) -> int:
+    if settings.strategy == PATHS:
+        return settings.iterations * settings.max_depth
     widest = (settings.beam_width if settings.strategy == "beam" else None) or VAST
     most = settings.max_expansions or VAST
     if settings.strategy == "mcts":

@@ -20,7 +20,8 @@ MOST_CONCURRENCY = 1024
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
 CHAINS, AB_MCTS = WHOLE_ANSWERS = "chains", "ab_mcts"
 STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
-BUILT_IN = frozenset({*WHOLE_ANSWERS, *STEP_WISE})
+PATHS = "paths"
+BUILT_IN = frozenset({*WHOLE_ANSWERS, *STEP_WISE, PATHS})
 STRATEGIES: dict[str, Any] = {}
 """The step-wise strategies' functions by name, as the package `strategies` and users register them."""
 
@@ -35,7 +36,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    scoring: Literal["auto", "logprob", "verdict", "rating"] = "auto"
+    scoring: Literal["auto", "logprob", "verdict", "rating", "random"] = "auto"
     value_samples: Size = 1
     value_batch: Size = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.8
@@ -69,6 +70,7 @@ class Settings(BaseModel):
 class TreeSettings(Settings):
     strategy: str = "beam"
     branching: Size = 3
+    max_asks: Size = 8
     beam_width: PositiveInt | None = 2
     max_depth: Size = 4
     threshold: Probability | None = None

@@ -1,10 +1,12 @@
 """A growing tree of thoughts: the few operations that every strategy is written in."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from dspy_thoughts.search.branching import first_asks, further_asks
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
@@ -30,8 +32,8 @@ Preview = Callable[[Thought, list[Proposal]], list[Thought]]
 class Roles(Protocol):
     """The model's side of a tree search."""
 
-    def propose(self, parents: Sequence[Thought], preview: "Preview | None" = None) -> list[list[Proposal]]:
-        """Next steps for each parent, most promising first. What `preview` returns for them may be valued at once."""
+    def propose(self, samples: Mapping[Thought, range], preview: "Preview | None" = None) -> list[list[Proposal]]:
+        """Next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
         """Other next steps, in the light of why these were illegal."""
@@ -73,6 +75,9 @@ class Tree:
         self.out_of_expansions = False
         self._roles, self._unknown = roles, UNKNOWN if isinstance(task, StepByStep) else 0.0
         self._children: dict[Thought, list[Thought]] = {}
+        self._asked: Counter[Thought] = Counter()
+        self._found: defaultdict[Thought, set[Hashable]] = defaultdict(set)
+        """The keys of the states that each thought's legal steps lead to."""
         self._stepped: dict[tuple[int, str], Any] = {}
         self._last_vote: set[Thought] = set()
         self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
@@ -114,16 +119,18 @@ class Tree:
             moves = [[Proposal(move) for move in self.task.moves(parent.state)] for parent in parents]
             children = self._grow_all(parents, "move", moves)
         else:
-            proposed = self._roles.propose(parents, self._preview(to_keep) if to_keep else None)
-            children = self._grow_all(parents, "generate", list(map(self._surest_first, proposed)))
-            if parents == [self.root] and (rejected := self._rejected_starts()):
-                self._roles.check_budget()
-                again = self._surest_first(self._roles.propose_again(self.root, rejected))
-                children = self._grow_all(parents, "generate", [again])
-        if self.solution:
-            raise Finished
+            children = self._fill_branching(parents, self._preview(to_keep) if to_keep else None)
+        return self._checked(children)
+
+    def resample(self, parent: Thought) -> list[Thought]:
+        """Ask for next steps once more, and return the standing children that they lead to. Listed moves give none."""
+        if lists_moves(self.task, self.settings):
+            self.expand([parent])
+            return []
         self._roles.check_budget()
-        return children
+        known = len(self._children.get(parent, []))
+        self._generate({parent: 1}, limit=None)
+        return self._checked([child for child in self._children[parent][known:] if child.status == "open"])
 
     def children(self, parent: Thought) -> list[Thought]:
         """Its children that still stand, with those that another parent of the same depth reached first."""
@@ -185,6 +192,37 @@ class Tree:
         standing = [thought for thought in self.graph.thoughts[1:] if thought.status == "open"]
         deepest = max((thought.depth for thought in standing), default=0)
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
+
+    def _checked(self, children: list[Thought]) -> list[Thought]:
+        if self.solution:
+            raise Finished
+        self._roles.check_budget()
+        return children
+
+    def _fill_branching(self, parents: list[Thought], preview: Preview | None) -> list[Thought]:
+        """Ask until each parent has `branching` distinct legal steps, or a round of fresh samples adds none."""
+        settings = self.settings
+        children = self._generate(dict.fromkeys(parents, first_asks(settings)), settings.branching, preview)
+        if parents == [self.root] and (rejected := self._rejected_starts()):
+            self._roles.check_budget()
+            again = self._surest_first(self._roles.propose_again(self.root, rejected))
+            children = self._grow_all(parents, "generate", [again], settings.branching)
+            self._asked[self.root] += first_asks(settings)
+        while parents and not self.solution:
+            self._roles.check_budget()
+            found = {parent: len(self._found[parent]) for parent in parents}
+            asks = {parent: further_asks(settings, self.task, self._asked[parent], found[parent]) for parent in parents}
+            children += self._generate({parent: count for parent, count in asks.items() if count}, settings.branching)
+            parents = [parent for parent in parents if len(self._found[parent]) > found[parent]]
+        return children
+
+    def _generate(
+        self, asks: Mapping[Thought, int], limit: int | None, preview: Preview | None = None
+    ) -> list[Thought]:
+        samples = {parent: range(self._asked[parent], self._asked[parent] + count) for parent, count in asks.items()}
+        self._asked.update(asks)
+        proposed = self._roles.propose(samples, preview)
+        return self._grow_all(list(asks), "generate", list(map(self._surest_first, proposed)), limit)
 
     def _rejected_starts(self) -> list[Thought]:
         return [t for t in self.graph.thoughts if t.status == "illegal"] if self.has_no_legal_step else []
@@ -250,11 +288,10 @@ class Tree:
     def _surest_first(self, proposals: list[Proposal]) -> list[Proposal]:
         return sorted(proposals, key=lambda proposal: -self.task.confidence(proposal.text))
 
-    def _grow_all(self, parents: list[Thought], operation: Operation, proposed: list[list[Proposal]]) -> list[Thought]:
-        limit, each = (
-            None if operation == "move" else self.settings.branching,
-            list(zip(parents, proposed, strict=True)),
-        )
+    def _grow_all(
+        self, parents: list[Thought], operation: Operation, proposed: list[list[Proposal]], limit: int | None = None
+    ) -> list[Thought]:
+        each = list(zip(parents, proposed, strict=True))
         if hasattr(self.task.step, "each"):  # It is async, so the steps that are sure to be taken go together.
             steps = list({(p, one.text): None for p, own in each for one in own[:limit] if not one.fault})
             states = call_each(self.task.step, [(parent.state, text) for parent, text in steps])
@@ -267,9 +304,10 @@ class Tree:
         self, parent: Thought, operation: Operation, proposals: list[Proposal], limit: int | None
     ) -> list[Thought]:
         children: list[Thought] = []
-        reached = self._children[parent] = []
+        reached = self._children.setdefault(parent, [])
+        earlier = len({child for child in reached if child.parents == [parent.id] and child.status == "open"})
         for proposal in proposals:
-            if len(children) == limit:
+            if earlier + len(children) == limit:
                 break
             child = self.graph.add(operation, [parent], text=proposal.text)
             self._roles.credit(child, proposal)
@@ -283,6 +321,7 @@ class Tree:
                 continue
             observe(self.task, child)
             key = self.task.key(child.state)
+            self._found[parent].add(key)
             # A state met again nearer the root has more steps left, so it is not the same search.
             if (twin := self._seen.get(key)) and twin.depth <= child.depth:
                 child.status, child.same_as = "merged", twin.id

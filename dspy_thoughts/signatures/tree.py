@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.search.actions import observed
+from dspy_thoughts.search.branching import steps_per_ask
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
@@ -120,7 +121,7 @@ def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: Tree
     if settings.reflect:
         inputs["lessons"] = lessons
     if settings.generation == "propose":
-        inputs["alternatives"] = settings.branching
+        inputs["alternatives"] = steps_per_ask(settings)
     return inputs
 
 

@@ -46,6 +46,7 @@ class Crosswords(TreeTask[Board]):
         "strategy": "dfs",
         "order": "proposal",
         "generation": "propose",
+        "max_asks": 1,
         "max_depth": len(SLOTS),
         "max_expansions": 100,
         "threshold": 0.2,

@@ -46,7 +46,7 @@ class Game24(TreeTask[Numbers]):
     """Game of 24: combine all the numbers with + - * / to make exactly 24, using each once."""
 
     signature = Puzzle
-    thought = "one operation on two of the numbers, such as 3 * 5 = 15"
+    thought = "one operation on two of the numbers, such as 3 * 5"
     self_contained = True
     settings: ClassVar[Mapping[str, Any]] = {
         "generation": "propose",
@@ -65,7 +65,7 @@ class Game24(TreeTask[Numbers]):
         return Numbers(left=tuple(left), made=tuple(map(str, left)))
 
     def step(self, state: Numbers, thought: str) -> Numbers:
-        """The result is worked out here, so a slip in the model's arithmetic does not matter."""
+        """The result is worked out here. A model need not write it, which would nearly double its tokens."""
         if not (found := STEP.match(thought.strip().translate(SPELLINGS))):
             raise IllegalThought("not one operation on two numbers")
         rest = list(zip(state.left, state.made, strict=True))
@@ -141,7 +141,7 @@ def _moves(left: tuple[Fraction, ...], negative: bool = False) -> Iterator[tuple
         a, b, rest = left[i], left[j], [number for k, number in enumerate(left) if k not in (i, j)]
         for x, symbol, y in ((a, "+", b), (b, "-", a), (a, "*", b), (b, "/", a), (a, "/", b), (a, "-", b)):
             if (symbol != "/" or y) and ((result := OPERATIONS[symbol](x, y)) >= 0 or negative):
-                yield f"{x} {symbol} {y} = {result}", result, rest
+                yield f"{x} {symbol} {y}", result, rest
 
 
 def _take(numbers: list[tuple[Fraction, str]], text: str) -> tuple[Fraction, str]:

@@ -49,7 +49,7 @@ def thoughts(monkeypatch):
 
 def test_solve_shows_the_reasoning_the_answer_and_what_code_did(thoughts):
     lines = thoughts("solve game24 4 6 --model 24 --set use_moves=true").stdout.splitlines()
-    assert lines[:3] == ["4 * 6 = 24", "", "answer: 4 * 6"]
+    assert lines[:3] == ["4 * 6", "", "answer: 4 * 6"]
     assert lines[3].startswith("(solved, 0 calls") and lines[3].endswith("by code: moves)")
 
 

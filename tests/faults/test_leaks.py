@@ -117,7 +117,7 @@ def test_a_marker_in_the_data_stays_text_for_a_prompt_writer(name, marker):
     texts = {"inputs": {"question": marker}, "outputs": {"answer": f"not {marker}"}}
     states = [LabelledState(problem_id=str(n), role="generator", label=1, **texts) for n in range(4)]
     with Server(writes_prompts(lambda call: "?")) as server:
-        run_stock(name, search, search.generator, states, states, demos=2, teacher=server.lm())
+        run_stock(name, search, search.generator, states, states, demos=2, teacher=server.lm(), faults=[])
     assert "a.txt" in json.dumps(server.requests) and not attachments(server)
 
 

@@ -38,6 +38,7 @@ def test_no_error_holds_a_key_even_if_the_server_quotes_it(monkeypatch, caplog):
     assert len(server.requests) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.tracked
 def test_nothing_that_a_tuning_writes_holds_a_key(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)

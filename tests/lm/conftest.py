@@ -18,6 +18,13 @@ SIZES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _small_caches(request, monkeypatch):
+    """A model stays loaded, and gigabytes of address space for each would keep the process from forking."""
+    if "make_model" in request.fixturenames:
+        monkeypatch.setattr("dspy_thoughts.lm.embedded.chat.CACHE_BYTES", 10_000_000)
+
+
 @pytest.fixture(scope="session")
 def make_tokenizer():
     """Makes a tokenizer with a token for each byte, then `<end>` as its EOS, and then any special tokens."""

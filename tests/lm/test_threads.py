@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from dspy_thoughts import local_lm
-from dspy_thoughts.lm.embedded import threads
+from dspy_thoughts.lm import threads
 
 
 def on_new_thread(work):

@@ -138,9 +138,11 @@ def test_a_deferred_tool_runs_only_on_the_winning_path_and_never_in_a_tuning(str
 @pytest.mark.parametrize("strategy", ["chains", "beam"])
 def test_a_tree_with_tools_is_tuned_beside_react_and_saved_and_loaded(strategy, workdir, tmp_path):
     student = build(dt.TreeOfThoughts, SUM, calculates(0.6, 0), tools=[dt.read_only(add)], strategy=strategy)
-    tuned = dt.ThoughtTuner(trials=2, candidates=1, demos=2, rollouts=3).compile(student, trainset=sums(40))
+    tuned = dt.ThoughtTuner(trials=2, candidates=1, demos=2, rollouts=3, ablations=False).compile(
+        student, trainset=sums(24)
+    )
     test = tuned.report.test
-    assert list(test) == ["ReAct", "tuned ReAct", "untuned", "tuned"]
+    assert [name for name in test if name != "vote at equal cost"] == ["ReAct", "tuned ReAct", "untuned", "tuned"]
     assert test["ReAct"].score.mean < test["tuned ReAct"].score.mean == 1
     compiled = tuned.report.program(tuned.report.trials[1])
     assert compiled.generator.demos

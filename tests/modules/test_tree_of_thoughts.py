@@ -109,7 +109,7 @@ def test_equal_states_from_different_parents_are_merged_and_valued_once():
 
 
 def test_a_list_that_is_cut_off_loses_only_its_last_step():
-    pred = spell(speller(CutOff("a\nb\nc"), {"c": 1, "b": 0.5}))(length=1)
+    pred = spell(speller(CutOff("a\nb\nc"), {"c": 1, "b": 0.5}), max_asks=1)(length=1)
     assert (pred.word, pred.search.bad_replies) == ("b", {"cut_off": 1})
 
 
@@ -206,7 +206,7 @@ def test_in_xml_a_list_is_read_with_or_without_its_item_tags(steps):
 
 
 def test_an_empty_field_is_counted_as_an_empty_reply():
-    tot = spell(lambda call: "<step> </step>", generation="sample").replace(adapter="xml")
+    tot = spell(lambda call: "<step> </step>", generation="sample", max_asks=1).replace(adapter="xml")
     assert tot(length=1).search.bad_replies == {"empty": 3}
 
 
@@ -243,5 +243,5 @@ def test_after_only_illegal_first_steps_it_asks_again_with_the_reason(mended, sp
         return mended if "ab (one letter at a time)" in call.text else "ab"
 
     with pytest.warns(match="max_depth=1"):
-        pred = build(TreeOfThoughts, Spelling(), script, max_depth=1)(word="a")
+        pred = build(TreeOfThoughts, Spelling(), script, max_depth=1, max_asks=1)(word="a")
     assert (pred.spelt, pred.search.stop_reason, pred.search.calls) == (spelt, stop_reason, 6)

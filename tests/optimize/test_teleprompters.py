@@ -22,7 +22,9 @@ LISTS = invent_examples(Sorting(), 12)
 def compiled(choice, search, role, problems=LISTS, **options):
     labeller = Labeller(Scorer(search.task.metric), Policy(2, None), use_oracle=True)
     states = labeller.label(SearchPath(search, ""), role, problems).states[:16]
-    return run_stock(choice, search, getattr(search, role), states[::2], states[1::2], **{"demos": 3, **options})
+    return run_stock(
+        choice, search, getattr(search, role), states[::2], states[1::2], **{"demos": 3, "faults": []} | options
+    )
 
 
 @pytest.mark.parametrize("name", ["labeled", "bootstrap", "random-search"])
@@ -83,7 +85,8 @@ def test_a_teacher_bootstraps_for_a_role_that_has_its_own_model():
 
 def test_a_prompt_writer_that_cannot_be_understood_changes_nothing():
     graph = build(GraphOfThoughts, Sorting(), sorts(0.5))
-    role = compiled("copro", graph, "generator", teacher=scripted(lambda call: " "))
+    role = compiled("copro", graph, "generator", teacher=scripted(lambda call: " "), faults=(faults := []))
+    assert "COPRO could not read" in faults[0]
     assert role.signature.instructions == graph.generator.signature.instructions
 
 

@@ -108,6 +108,29 @@ def test_the_tuner_trains_in_rounds_on_rollouts_logs_the_curve_and_says_when_it_
     assert [point.value for point in curve] == [step["val_auroc"] for step in cascade.curve]
 
 
+def tuned_by_default(error):
+    tuner = dt.ThoughtTuner(trials=2, candidates=1, baselines=False)
+    return tuner.compile(trail(error), trainset=WALKERS[:24], valset=WALKERS[24:30], testset=WALKERS[30:])
+
+
+def test_where_labels_are_free_an_evaluator_is_trained_unasked_and_measured(monkeypatch):
+    monkeypatch.setattr("dspy_thoughts.optimize.training.trainer.MIN_STATES", 50)
+    report = (tuned := tuned_by_default(0.5)).report
+    role = report.roles["evaluator"]
+    assert tuned.tuning.screen.weights and role.trained and role.after > 0.9 > role.before and not role.note
+    assert report.ablations["no evaluator"].is_clear and not report.program("evaluator").tuning.screen
+
+
+def test_with_no_model_to_download_the_default_tuner_goes_on_and_says_so(monkeypatch):
+    def offline(*_, **__):
+        raise OSError("We couldn't connect to the hub.")
+
+    monkeypatch.setattr("dspy_thoughts.optimize.training.trainer.MIN_STATES", 50)
+    monkeypatch.setattr("transformers.AutoTokenizer.from_pretrained", offline)
+    tuned = tuned_by_default(0)
+    assert not tuned.tuning.screen and "couldn't connect" in tuned.report.cascades[""].note
+
+
 def test_the_prompted_evaluator_is_kept_where_training_does_not_beat_it():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(rounds=1, **SMALL)}, **QUICK)
     tuned = tuner.compile(trail(0), trainset=WALKERS)
@@ -162,7 +185,7 @@ def test_missing_or_wrong_weights_get_a_clear_error(trained, tmp_path):
 
 
 def test_what_cannot_be_trained_is_refused():
-    with pytest.raises(ValueError, match="needs good and bad states"):
+    with pytest.raises(ValueError, match="needs enough good and bad states"):
         dt.EvaluatorTrainer().compile(trail(0), trainset=labelled(20)[::5])
     with pytest.raises(ValueError, match="Only the evaluator can be trained"):
         dt.ThoughtTuner(teleprompter={"generator": "head"})

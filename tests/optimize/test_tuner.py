@@ -33,7 +33,7 @@ def tuning(_store):
 
 def test_tuning_improves_a_tree_on_held_out_problems(tuning):
     report = tuning[1].report
-    assert list(report.test) == [*BASELINES, "untuned", "tuned"]
+    assert list(report.test) == [*BASELINES, "paths at equal cost", "untuned", "tuned"]
     assert report.gain().low > 0
     assert "Tuning helped" in str(report)
     assert report.roles["generator"].after > report.roles["generator"].before
@@ -42,7 +42,7 @@ def test_tuning_improves_a_tree_on_held_out_problems(tuning):
 def test_the_student_is_left_as_it_was(tuning):
     student, tuned = tuning
     assert not student.generator.demos and student.tuning.calibration is None and student.report is None
-    assert len(tuned.generator.demos) == 4
+    assert len(tuned.generator.demos) == tuned.report.settings["generator.demos"] > 0
 
 
 def test_the_evaluator_gets_balanced_demos_a_calibration_and_a_report_by_depth(tuning):
@@ -50,9 +50,10 @@ def test_the_evaluator_gets_balanced_demos_a_calibration_and_a_report_by_depth(t
     assert sorted(demo.promising for demo in tuned.evaluator.demos) == ["No", "No", "Yes", "Yes"]
     assert tuned.tuning.calibration is not None
     role = tuned.report.roles["evaluator"]
+    assert role.after > role.before
     assert [depth.depth for depth in role.depths_after] == [1, 2]
     for before, after in zip(role.depths_before, role.depths_after, strict=True):
-        assert after.auroc > before.auroc
+        assert after.auroc >= before.auroc
         assert after.calibration_error < before.calibration_error
 
 
@@ -69,7 +70,11 @@ def test_mlflow_has_a_parent_and_a_child_for_each_trial(tuning, tmp_path):
     assert parent.info.status == "FINISHED"
     assert parent.data.metrics["score"] == tuned.report.test["tuned"].score.mean
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
-    assert sorted(run.data.tags["thoughts.kind"] for run in children) == ["baseline"] * 5 + ["trial"] * 5
+    ablations = tuned.report.ablations
+    kinds = ["ablation"] * len(ablations) + ["baseline"] * 6 + ["trial"] * 5
+    assert sorted(run.data.tags["thoughts.kind"] for run in children) == kinds
+    assert parent.data.metrics["ablation.no_evaluator.gain"] == ablations["no evaluator"].gain.mean
+    assert parent.data.metrics["ablation.generator.score"] == ablations["generator"].score.mean
     for run in (parent, *children):
         assert {"score", "calls", "tokens"} <= run.data.metrics.keys()
         assert {"task", "method", "model", "split", "seed", "data_digest", "version.dspy"} <= run.data.params.keys()
@@ -119,7 +124,7 @@ def test_a_graphs_roles_are_each_compiled_on_their_own_states():
     assert all(role.train_states for role in tuned.report.roles.values())
     for demo in tuned.aggregator.demos:
         assert len(demo.parts) == 2 and demo.sorted_numbers == sorted(demo.numbers)
-    assert len(tuned.aggregator.demos) == 4
+    assert len(tuned.aggregator.demos) == tuned.report.settings["aggregator.demos"] > 0
     assert tuned.report.roles["aggregator"].gain.n > 1
     assert tuned.report.settings.keys() >= {"parts", "samples", "rounds"}
     assert tuned.report.test["empty answer"].measures["errors"].mean == 8

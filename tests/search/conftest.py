@@ -22,7 +22,7 @@ def says(text):
 
 
 SEARCHES = {
-    "game": (TreeOfThoughts, Game24(), plays_24(0.2), {"beam_width": 12}, "4 5 6 10"),
+    "game": (TreeOfThoughts, Game24(), plays_24(0.2), {"beam_width": 12, "max_asks": 1}, "4 5 6 10"),
     "capped": (TreeOfThoughts, Game24(), plays_24(0.2), {"calls": 12}, "4 5 6 10"),
     "unsolvable": (TreeOfThoughts, Game24(), plays_24(), {}, "1 1 1 2"),
     "unjudged": (TreeOfThoughts, Game24(), doubts, {}, "4 5 6 10"),

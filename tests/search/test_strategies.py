@@ -42,7 +42,7 @@ def walker(doors, values, task=None, **settings):
             return values.get(call.text, 0.1)
         return doors.get(call.field("State"), "WALL").replace(", ", "\n")
 
-    defaults = {"generation": "propose", "concurrency": 1, "max_depth": 6, "budget": Budget()}
+    defaults = {"generation": "propose", "max_asks": 1, "concurrency": 1, "max_depth": 6, "budget": Budget()}
     return build(TreeOfThoughts, task or Maze(), script, **defaults | settings)
 
 

@@ -8,6 +8,7 @@ A step also checks guesses at each request's next tokens. A guess is kept only i
 request would have drawn, so guessing changes no reply.
 """
 
+import threading
 from collections import deque
 from concurrent.futures import Future
 from itertools import groupby
@@ -19,7 +20,7 @@ import torch
 from dspy_thoughts.lm.embedded.prefixes import Node, PrefixTree
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.step import SlotCache, Step
-from dspy_thoughts.lm.embedded.threads import limiter, worker
+from dspy_thoughts.lm.threads import limiter, worker
 
 MAX_SEQUENCES = 64
 STEP_TOKENS = 256
@@ -27,8 +28,6 @@ STEP_TOKENS = 256
 CHEAP_ROWS = 8
 # The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
 HEADROOM = 64
-
-_batchers: list["Batcher"] = []
 
 
 class Batcher:
@@ -43,19 +42,26 @@ class Batcher:
         self._cache = SlotCache(capacity)
         self._waiting: deque[Sequence] = deque()
         self._live: list[Sequence] = []
-        _batchers.append(self)
+        self._scheduling = threading.Lock()
+        self._is_scheduled = False
 
     def submit(self, sequence: Sequence) -> Future[str]:
         """Complete the sequence, unless the future of its finish reason is cancelled."""
         self._waiting.append(sequence)
-        worker.submit(self._drain)
+        self._schedule()
         return sequence.finished
 
-    @staticmethod
-    def _drain() -> None:
-        while busy := [batcher for batcher in _batchers if batcher._waiting or batcher._live]:
-            for batcher in busy:
-                batcher._take_turn()
+    def _schedule(self) -> None:
+        with self._scheduling:
+            if not self._is_scheduled and (self._waiting or self._live):
+                self._is_scheduled = True
+                worker.submit(self._run)
+
+    def _run(self) -> None:
+        """Take one step and queue the next, so that other models on the worker get their turns."""
+        self._take_turn()
+        self._is_scheduled = False
+        self._schedule()
 
     def _take_turn(self) -> None:
         for sequence in [sequence for sequence in self._live if sequence.finished.cancelled()]:

@@ -14,8 +14,8 @@ from dspy_thoughts.lm.embedded.memory import free_bytes
 from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.step import SlotCache
 from dspy_thoughts.lm.embedded.template import ChatTemplate
-from dspy_thoughts.lm.embedded.threads import worker
 from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model, weights_size
+from dspy_thoughts.lm.threads import worker
 
 CACHE_BYTES = 3_000_000_000
 LEAST_CACHE_TOKENS = 8192

@@ -9,7 +9,7 @@ import transformers
 
 from dspy_thoughts.lm.embedded import memory
 from dspy_thoughts.lm.embedded.linear import FusedLinear, PackedLinear, has_bfloat16, has_int8
-from dspy_thoughts.lm.embedded.threads import limiter
+from dspy_thoughts.lm.threads import limiter
 
 # By transformers' names, the layers of one block that read the same input.
 SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}

@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from dspy_thoughts.lm.learned.network import Network
 
 
+def has_torch() -> bool:
+    return all(map(find_spec, ("torch", "transformers", "safetensors", "cachetools", "psutil")))
+
+
 def require_torch() -> None:
-    if not all(map(find_spec, ("torch", "transformers", "safetensors", "cachetools"))):
+    if not has_torch():
         raise ImportError('A trained evaluator needs the [train] extra: run pip install ".[train]" in a clone.')
 
 
@@ -21,5 +25,6 @@ def load_network(weights: Weights) -> "Network":
         raise ValueError(f"The trained evaluator's weights are in {weights.file_name}. Use dspy_thoughts.load.")
     require_torch()
     from dspy_thoughts.lm.learned.network import Network
+    from dspy_thoughts.lm.threads import on_worker
 
-    return Network.load(weights)
+    return on_worker(Network.load, weights)

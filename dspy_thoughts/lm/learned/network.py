@@ -12,7 +12,8 @@ import transformers
 from cachetools import LRUCache
 from dspy.adapters.utils import serialize_for_json
 
-from dspy_thoughts.lm.learned.weights import Shape, Weights
+from dspy_thoughts.lm.learned.weights import ModelUnavailable, Shape, Weights
+from dspy_thoughts.lm.threads import on_worker
 
 # A longer text loses its start, since the candidate stands last.
 MOST_TOKENS = 256
@@ -74,22 +75,21 @@ class Network(torch.nn.Module):
         parts = torch.stack([mask, mask * (spans[..., 1] > starts)], 1).to(hidden.dtype)
         return (parts @ hidden / parts.sum(2, keepdim=True).clamp(min=1)).flatten(1)
 
-    @torch.no_grad()
     def all_features(self, texts: Sequence[Text]) -> torch.Tensor:
         """In batches of like length, which need little padding."""
         order = torch.tensor(sorted(range(len(texts)), key=lambda n: sum(map(len, texts[n]))))
-        found = [self.features([texts[n] for n in batch.tolist()]) for batch in order.split(BATCH)]
-        return torch.cat(found)[order.argsort()]
+        read = torch.no_grad()(self.features)
+        found = [on_worker(read, [texts[n] for n in batch.tolist()]) for batch in order.split(BATCH)]
+        return on_worker(lambda: torch.cat(found)[order.argsort()])
 
     def forward(self, texts: Sequence[Text]) -> torch.Tensor:
         return self.head(self.features(texts))[:, 0]
 
-    @torch.no_grad()
     def log_odds(self, texts: Sequence[Text]) -> torch.Tensor:
-        return self.head(self.all_features(texts))[:, 0].cpu()
+        return on_worker(self.head, self.all_features(texts)).detach()[:, 0].cpu()
 
     def values(self, questions: Sequence[Mapping[str, Any]]) -> list[float]:
-        """From 0 to 1. One thread computes at a time, since torch has its own, and a text is read only once."""
+        """From 0 to 1. A text is read only once."""
         texts = list(map(Text.of, questions))
         with self._lock:
             found = {text: self._known[text] for text in texts if text in self._known}
@@ -115,7 +115,8 @@ def _pretrained(shape: Shape) -> tuple[Any, Any]:
         options = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False}
         body = transformers.AutoModel.from_pretrained(shape.base, config=config, **options)
     except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot load the pretrained model {shape.base!r}: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0]
+        raise ModelUnavailable(f"Cannot load the pretrained model {shape.base!r}: {cause}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     body.pooler = None

@@ -7,6 +7,10 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 
+class ModelUnavailable(ValueError):
+    """The pretrained model cannot be downloaded or read."""
+
+
 class Shape(BaseModel):
     model_config = ConfigDict(frozen=True)
 

@@ -1,6 +1,6 @@
 """The model's side of one tree search: puts the tree's questions to the roles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from dspy_thoughts.runtime.user_code import Blocking
 from dspy_thoughts.scoring.ballots import vote
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.actions import observed
-from dspy_thoughts.search.bounds import sample_calls
+from dspy_thoughts.search.branching import first_asks
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.steps import StepByStep
@@ -34,21 +34,17 @@ class TreeRoles:
         self._judge = Judge(
             client, program.evaluator, program.tuning, None if isinstance(self._task, StepByStep) else 0
         )
-        self._samples = sample_calls(self._settings)
         self._charged: set[int] = set()
         self._failure: Thought | None = None
         self._lessons: list[str] = []
         self.made_by: dict[Thought, Reply] = {}
 
-    def propose(self, parents: Sequence[Thought], preview: Preview | None = None) -> list[list[Proposal]]:
-        if parents and self._failure:
+    def propose(self, samples: Mapping[Thought, range], preview: Preview | None = None) -> list[list[Proposal]]:
+        if samples and self._failure:
             self._learn_from(self._failure)
-        samples, config = self._samples, self._program.step_config()
-        asks = [
-            Ask("generator", self._program.generator, self._inputs(parent), sample, config)
-            for parent in parents
-            for sample in range(samples)
-        ]
+        config = self._program.step_config()
+        jobs = [(parent, sample) for parent, numbers in samples.items() for sample in numbers]
+        asks = [Ask("generator", self._program.generator, self._inputs(parent), n, config) for parent, n in jobs]
         asked: set[bytes] = set()
 
         def questions(parent: Thought, reply: Reply) -> list[Values]:
@@ -56,19 +52,20 @@ class TreeRoles:
             return [self._question(child) for child in children]
 
         async def prefetch(position: int, reply: Reply) -> list[Ask]:
-            work = partial(questions, parents[position // samples], reply)
+            work = partial(questions, jobs[position][0], reply)
             return self._judge.certain_asks(await run_sync(work, may_block=may_block(self._task)), asked)
 
-        most = len(asks) + len(parents) * self._settings.branching
+        most = len(asks) + len(samples) * self._settings.branching
         early = preview and len(asks) > 1 and self._is_eager() and self._client.ledger.surely_fits(most)
-        each = iter(self._ask_for_steps(asks, prefetch if early else None))
-        return [[step for _ in range(samples) for step in proposals(next(each), self._task, p.state)] for p in parents]
+        found: dict[Thought, list[Proposal]] = {parent: [] for parent in samples}
+        for (parent, _), reply in zip(jobs, self._ask_for_steps(asks, prefetch if early else None), strict=True):
+            found[parent] += proposals(reply, self._task, parent.state)
+        return list(found.values())
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
-        generator, inputs, samples = self._program.generator, self._inputs(parent), self._samples
-        if (
-            type(generator) is dspy.Predict
-        ):  # A user's own module has no field for the reasons, and just samples afresh.
+        generator, inputs, samples = self._program.generator, self._inputs(parent), first_asks(self._settings)
+        # A user's own module has no field for the reasons, and just samples afresh.
+        if type(generator) is dspy.Predict:
             generator = partial(generator, signature=with_rejected(generator.signature))
             inputs[REJECTED] = "\n".join(dict.fromkeys(f"{step.text} ({step.reason})" for step in rejected))
         replies = self._ask_for_steps([Ask("generator", generator, inputs, samples + n) for n in range(samples)])
@@ -83,7 +80,7 @@ class TreeRoles:
                 reply.charge(thought)
 
     def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
-        if self._settings.evaluation == "vote":
+        if self._settings.evaluation == "vote" and self._settings.scoring != "random":
             ballot = partial(vote_inputs, self._task, self._problem)
             vote(self._client, self._program.evaluator, rivals, self._settings.ballot_size, ballot, choice)
         else:

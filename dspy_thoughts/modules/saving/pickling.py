@@ -7,8 +7,8 @@ import dspy
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName, SamplingOptions, UnconnectedLM
+from dspy_thoughts.modules.migrations import upgrade_pickle
 from dspy_thoughts.modules.saving.manifest import FORMAT
-from dspy_thoughts.modules.saving.migrations import upgrade_pickle
 from dspy_thoughts.modules.saving.roles import GUARDED
 from dspy_thoughts.modules.tuning import Tuning
 from dspy_thoughts.search.budget import Budget

@@ -12,7 +12,7 @@ import dspy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dspy_thoughts.lm.names import ModelName, SamplingOptions
-from dspy_thoughts.modules.saving.migrations import is_dspy_model, upgrade_model
+from dspy_thoughts.modules.migrations import is_dspy_model, upgrade_model
 from dspy_thoughts.search.settings import first_fault
 
 GUARDED = ("dump_state", "load_state")

@@ -8,6 +8,8 @@ from dspy_thoughts.eval.evaluation import Result
 from dspy_thoughts.optimize.budget.tuning_budget import Amount, TuningBudget
 
 MARGIN = 1.2
+# The share of its calls that a rival or an ablation has to send. The other methods have paid for the rest.
+SENT_SHARE = 0.5
 # A test that would take more of the cap than this is run on fewer problems, so that there is something to test.
 MOST = 2 / 3
 # How long a test takes cannot be told from calls that came from a cache.
@@ -23,15 +25,17 @@ def cost_of(results: Sequence[Result], summary: Callable[..., Amount] = np.mean)
 
 
 class Reserve:
-    def __init__(self, budget: TuningBudget, problems: int) -> None:
-        self._budget, self._problems = budget, problems
+    def __init__(self, budget: TuningBudget, problems: int, tuned_runs: int = 1) -> None:
+        """`tuned_runs` is how many times the test costs what the tuned program does, with its rival and ablations."""
+        self._budget, self._problems, self._tuned_runs = budget, problems, tuned_runs
         self.costs: dict[str, Amount] = {}
         """What each method of the test is expected to cost on one problem."""
 
     def amount(self, tuned: Amount | None = None) -> Amount:
         """With `tuned`, enough too if a program of that cost should turn out the best."""
         costs = self.costs | ({} if tuned is None else {"tuned": np.maximum(self.costs.get("tuned", 0), tuned)})
-        kept = np.minimum(MARGIN * self._problems * sum(costs.values()) + self._budget.largest, MOST * self._budget.cap)
+        each = sum(costs.values()) + (self._tuned_runs - 1) * SENT_SHARE * costs.get("tuned", 0)
+        kept = np.minimum(MARGIN * self._problems * each + self._budget.largest, MOST * self._budget.cap)
         kept[3] = SECONDS_KEPT * np.nan_to_num(self._budget.cap[3], posinf=0)
         return kept
 

@@ -15,15 +15,19 @@ from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_cha
 from dspy_thoughts.optimize.labels.graph_oracle import label_graph
 from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
 from dspy_thoughts.optimize.labels.module_runs import label_module
+from dspy_thoughts.optimize.labels.move_rollouts import MoveRollouts
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
 from dspy_thoughts.optimize.labels.run_rollouts import label_runs
 from dspy_thoughts.optimize.labels.tree_oracle import label_tree
 from dspy_thoughts.optimize.labels.tree_rollouts import TreeRollouts
 from dspy_thoughts.optimize.search_path import Case, SearchPath
+from dspy_thoughts.search.tasks import defines
 
 # Each role's states come from a search that uses the roles before it.
 ROLE_ORDER = ("planner", "generator", "answerer", "aggregator", "refiner", "evaluator")
 PROBLEMS_AT_ONCE = 8
+# Where all problems are wanted, a model that batches its requests is kept busy.
+LARGE_BATCH = 32
 # After this many problems on which the rollouts all fail, or all win, more are unlikely to differ.
 PATIENCE = 24
 
@@ -49,6 +53,14 @@ class Labeller:
         is_users = role == "generator" and target.search.searches_a_module  # An oracle knows no predictor's fields.
         return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_users
 
+    def is_free(self, target: SearchPath) -> bool:
+        """Return whether code can list a tree's states and label them, with no model."""
+        task = target.search.task
+        if target.search.labelling != "steps" or not defines(task, "moves"):
+            return False
+        scores_for_free = not target.path and not self.scorer.asks_a_judge(target.program)
+        return self.by_oracle(target, "evaluator") or (defines(task, "answer") and scores_for_free)
+
     def batches(
         self,
         target: SearchPath,
@@ -65,7 +77,7 @@ class Labeller:
         found = Labels([])
         # An evaluator's labels take a whole search and a bisection each, so it looks sooner whether there are enough.
         fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
-        step = 2 if capped else fewest
+        step = 2 if capped else fewest if enough else LARGE_BATCH
         for start in range(0, len(examples), step):
             self.scorer.progress(stage, start, len(examples))
             batch = self.label(target, role, examples[start : start + step])
@@ -97,6 +109,8 @@ class Labeller:
                 return label_chains(search, role, case)
             case "steps", True:
                 return Labels(label_tree(search, role, case.example, graph))
+            case "steps", False if self.is_free(case.target) and not search.has_job("generator"):
+                return MoveRollouts(search, case, self.policy).label()
             case "steps", False:
                 return TreeRollouts(search, case, self.policy).label(role)
             case "parts", True:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from dspy_thoughts.data.states import LabelledState
+from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.playouts import Playout, Playouts, legal_children
@@ -15,13 +16,11 @@ from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer,
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.search.branching import steps_per_ask
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.search.tree import lists_moves
 from dspy_thoughts.signatures.tree import generator_inputs
-
-# How many times more rollouts a state gets where code lists the moves, answers and scores.
-FREE_FACTOR = 64
 
 
 class TreeRollouts:
@@ -30,7 +29,6 @@ class TreeRollouts:
     def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
         self._tree, self._task, self._case, self._policy = tree, tree.rules, case, policy
         self._listed = lists_moves(self._task, tree.settings)
-        self._free = self._listed and defines(self._task, "answer") and case.scores_for_free
         self._graph = ThoughtGraph()
         self._root = self._graph.add("start", [], state=case.visit.pred.search.graph[0].state)
         self._children: defaultdict[Thought, dict[Any, Thought]] = defaultdict(dict)
@@ -40,25 +38,22 @@ class TreeRollouts:
         self._top = 0.0
 
     def label(self, role: str) -> Labels:
-        searched, count = self._take_search(), self._policy.rollouts
-        if self._free:
-            for thought in reversed(searched):  # Deepest first, since a win below settles all above it.
-                self._roll_out(thought, count * FREE_FACTOR)
-        else:
-            # Half at first, and on to twice the number only while none has won.
-            searched_paths, half = len(self._scores[self._root]), -(-count // 2)
-            for more in (half, count, 2 * count):
-                if more == half or not self._top:
-                    self._roll_out(self._root, searched_paths + more)
+        self._take_search()
+        # Half at first, and on to twice the number only while none has won.
+        count = self._policy.rollouts
+        searched_paths, half = len(self._scores[self._root]), -(-count // 2)
+        for more in (half, count, 2 * count):
+            if more == half or not self._top:
+                self._roll_out(self._root, searched_paths + more)
         won = self._wins(self._root)
         lost = len(self._scores[self._root]) - won
         # With no path that wins, a bad step cannot be told from a weak generator.
-        if not won and not self._free:
+        if not won:
             return Labels([], won, lost)
-        states = self._values(searched) if role == "evaluator" else self._steps() if role == "generator" else None
-        return Labels(list(self._answers() if states is None else states), won, lost)
+        states = {"evaluator": self._values, "generator": self._steps}.get(role, self._answers)()
+        return Labels(list(states), won, lost)
 
-    def _take_search(self) -> list[Thought]:
+    def _take_search(self) -> None:
         """Copy the searched thoughts, and score the paths among them that are finished."""
         search, own = self._case.visit.pred.search, {0: self._root}
         for thought in search.graph.thoughts[1:]:
@@ -72,7 +67,6 @@ class TreeRollouts:
             answers = self._playouts(client).answered([Playout(leaf.state) for leaf in leaves])
         for leaf, playout in zip(leaves, answers, strict=True):
             self._record(leaf, [playout])
-        return [thought for thought in own.values() if needs_evaluator(self._tree, thought)]
 
     def _roll_out(self, thought: Thought, count: int) -> None:
         """Bring the paths through a thought up to `count`."""
@@ -82,17 +76,18 @@ class TreeRollouts:
         self._samples[thought] = samples.stop
         with client_for(self._tree).open() as client:
             playouts, rng = self._playouts(client), Random(f"{thought.state} {samples.start}")
-            paths = islice(playouts.by_moves(thought.state, thought.depth, rng), missing)
-            if self._free:
-                while 1 not in self._scores[thought] and (path := next(paths, None)):
-                    self._record(thought, playouts.answered([path]))
-            elif self._listed:
+            if self._listed:
+                paths = islice(playouts.by_moves(thought.state, thought.depth, rng), missing)
                 self._record(thought, playouts.answered(list(paths)))
             else:
                 self._record(thought, playouts.by_model(thought.state, thought.depth, samples))
 
     def _record(self, start: Thought, playouts: list[Playout]) -> None:
-        for playout, score in zip(playouts, self._case.scores([p.outputs for p in playouts]), strict=True):
+        if self._case.scorer.metric is is_solved:
+            scores = [self._case.score_path(playout.state, playout.outputs) for playout in playouts]
+        else:
+            scores = self._case.scores([playout.outputs for playout in playouts])
+        for playout, score in zip(playouts, scores, strict=True):
             end = start
             for step, others in zip(playout.steps, playout.passed_over or [[]] * len(playout.steps), strict=True):
                 for other, state in legal_children(self._task, end.state, others).items():
@@ -104,12 +99,12 @@ class TreeRollouts:
             for thought in self._graph.lineage(end):
                 self._scores[thought].append(score)
 
-    def _values(self, searched: list[Thought]) -> Iterator[LabelledState]:
+    def _values(self) -> Iterator[LabelledState]:
         # The search's own failures have the lowest numbers. They are the ones that the evaluator has to prevent.
-        if not self._free and (failed := [end for end in self._ends if not self._label(end)]):
+        if failed := [end for end in self._ends if not self._label(end)]:
             self._bisect(self._graph.lineage(min(failed, key=lambda end: end.id)))
-        met = searched if self._free else [t for t in self._graph.thoughts if needs_evaluator(self._tree, t)]
-        labels = {t: {"label": self._label(t), **self._evidence(t)} for t in met if self._free or self._is_settled(t)}
+        met = [t for t in self._graph.thoughts if needs_evaluator(self._tree, t)]
+        labels = {t: {"label": self._label(t), **self._evidence(t)} for t in met if self._is_settled(t)}
         return evaluator_states(self._tree, self._case.visit.inputs, self._case.problem_id, self._graph, labels)
 
     def _bisect(self, path: list[Thought]) -> None:
@@ -129,7 +124,7 @@ class TreeRollouts:
             inputs, steps = generator_inputs(self._task, problem, parent.state, settings), [child.text]
             if settings.generation == "propose":
                 rivals = sorted(self._children[parent].values(), key=lambda rival: -self._wins(rival))
-                steps = list(dict.fromkeys([*steps, *(rival.text for rival in rivals)]))[: settings.branching]
+                steps = list(dict.fromkeys([*steps, *(rival.text for rival in rivals)]))[: steps_per_ask(settings)]
                 inputs["alternatives"] = len(steps)
             outputs = {"steps": steps} if settings.generation == "propose" else {"step": child.text}
             grade = partial(grade_steps, self._task, parent.state, len(steps), partial(self._can_win, parent))
@@ -163,7 +158,7 @@ class TreeRollouts:
 
     def _label(self, thought: Thought) -> float:
         """How much of the problem's chance of a win is left. All, if a win is proved and no lucky guess."""
-        if not (wins := self._wins(thought)) or self._free or defines(self._task, "solved"):
+        if not (wins := self._wins(thought)) or defines(self._task, "solved"):
             return float(bool(wins))
         at_start = self._wins(self._root) / len(self._scores[self._root])
         return round(min(1.0, wins / len(self._scores[thought]) / at_start), 3)

@@ -53,6 +53,8 @@ class CompiledRole(BaseModel):
     answer_ranking: Estimate | None = None
     """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
     cut_short: bool = False
+    faults: list[str] = []
+    """What went wrong within its teleprompters."""
     states: list[LabelledState] = []
     """Those that it was trained on, for a later tuning to start from."""
 
@@ -138,9 +140,9 @@ class RoleCompiler:
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
             train, val = hold_out(train, val)
-        prompts = [Prompt.of(UNTUNED, getattr(target.search, name))]
+        prompts, faults = [Prompt.of(UNTUNED, getattr(target.search, name))], list[str]()
         with self.budget.share(f"Compiling the {name}", 0.6):
-            for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng):
+            for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng, faults):
                 prompts += [prompt] * all(prompt.wordings != known.wordings for known in prompts)
         limit = VALUE_TRIED_STATES if train[0].is_value else TRIED_STATES
         halving = SuccessiveHalving(self.objective(target, name, val, "val", limit, rng), prompts)
@@ -164,6 +166,7 @@ class RoleCompiler:
             on_problems=not val,
             answer_ranking=ranking,
             states=train,
+            faults=faults,
         )
 
     def _candidates(
@@ -174,6 +177,7 @@ class RoleCompiler:
         val: list[LabelledState],
         earlier: list[Prompt],
         rng: Random,
+        faults: list[str],
     ) -> Iterator[Prompt]:
         """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
 
@@ -186,7 +190,7 @@ class RoleCompiler:
         def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> Prompt:
             self.labeller.scorer.progress(f"Compiling the {within(target.path, name)}", 0, 1)
             states = _own_first(train, size, rng), balanced(val, size, rng)
-            found = run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher)
+            found = run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher, faults=faults)
             return Prompt.of(label, found, states[0] if choice == "labeled" and start is role else train)
 
         yield from (prompt.model_copy(update={"calibrations": []}) for prompt in earlier)

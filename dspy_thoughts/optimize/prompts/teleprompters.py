@@ -15,6 +15,7 @@ from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.optimize.prompts.reflections import failed_reflections
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.values import model_of, value
@@ -87,8 +88,9 @@ def run_stock(
     *,
     demos: int,
     teacher: dspy.BaseLM | None,
+    faults: list[str],
 ) -> dspy.Module:
-    """The role as compiled. The user's teleprompter is left as it was."""
+    """Return the compiled role, and add any failure to `faults`. The user's teleprompter is left as it was."""
     lm = model_of(role, search.default_lm())
     stock: Any = STOCK[choice](demos, teacher or lm) if isinstance(choice, str) else copy.copy(choice)
     states = {digest(state.inputs): state for state in (*val, *train)}
@@ -124,12 +126,13 @@ def run_stock(
         options |= {"num_trials": 2 * (stock.num_candidates or 1), "minibatch": False}
     # A prompt writer's replies are not held to the search's `max_tokens`.
     writers = Settings(adapter=search.settings.adapter, concurrency=search.settings.concurrency)
-    with ModelClient(writers, lm=lm).open() as client:
+    with ModelClient(writers, lm=lm).open() as client, failed_reflections(faults):
         try:
             return stock.compile(Role(role, search.settings, train[0], search.default_lm()), **options).role
         except AdapterParseError:
             client.ledger.raise_failure()
-            return role  # Its prompt writer could not be understood, so it has nothing to offer.
+            faults.append(f"{type(stock).__name__} could not read its prompt writer's reply, and changed nothing.")
+            return role
 
 
 def grade(state: LabelledState, reply: Values) -> Grade:

@@ -11,6 +11,7 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
 from dspy_thoughts.eval.evaluator import Valued, reliability, report_by_depth
 from dspy_thoughts.eval.intervals import paired_gain
+from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.progress import counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, is_timed
 from dspy_thoughts.modules.base import SearchModule
@@ -20,6 +21,7 @@ from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt
 from dspy_thoughts.optimize.report.report import RoleReport
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.scoring.judge import Judge
 
 # A role is measured on at most this many states, from searches that stop once they have this many of each label.
 MEASURED_STATES = 200
@@ -64,6 +66,8 @@ def compare_methods(
 
 def _empty_answer(student: dspy.Module, test: Sequence[dspy.Example], scorer: Scorer) -> dict[str, Evaluation]:
     if not test or not isinstance(student, SearchModule) or scorer.asks_a_judge(student):
+        return {}
+    if scorer.metric is is_solved:
         return {}
     kinds = {name: get_origin(field.annotation) for name, field in student.signature.output_fields.items()}
     if not all(kind in (list, set, dict) for kind in kinds.values()):
@@ -111,18 +115,29 @@ def measure_role(
     items = [item for group in objective.groups for item in group]
     compiler.labeller.scorer.progress(f"Testing the {name}", 0, 1)
     prompts = [Prompt.of("before", getattr(student, name)), Prompt.of("after", getattr(tuned, name))]
-    before, after = (objective.run(prompt, items) for prompt in prompts)
+    before = objective.run(prompts[0], items)
+    after = _by_cascade(tuned, items) if report.trained else objective.run(prompts[1], items)
     report.test_states, report.before, report.after = len(items), objective.score(before), objective.score(after)
-    report.shared_states = sum(state.key in role.train_keys for state in items) if states else 0
+    trained_on = set(role.train_keys)
+    report.shared_states = sum(state.key in trained_on for state in items) if states else 0
     if states and states[0].is_value:
-        before, after = _calibrated(student, before), _calibrated(tuned, after)
+        before = _calibrated(student, before)
+        after = after if report.trained else _calibrated(tuned, after)
         report.reliability = {"before": reliability(before), "after": reliability(after)}
         report.depths_before = report_by_depth(before, *student.pruning())
         report.depths_after = report_by_depth(after, *tuned.pruning())
     else:
         report.gain = paired_gain(*([score for _, score in tried] for tried in (after, before)))
-    if report.prompt == UNTUNED and (rival := next((p for p in role.finalists if p.name != UNTUNED), None)):
+    rival = next((prompt for prompt in role.finalists if prompt.name != UNTUNED), None)
+    if rival and report.prompt == UNTUNED and not report.trained:
         report.passed_over = objective.score(objective.run(rival, items))
+
+
+def _by_cascade(tuned: SearchModule, states: Sequence[LabelledState]) -> list[Valued]:
+    with client_for(tuned).open() as client:
+        judge = Judge(client, tuned.evaluator, tuned.tuning)
+        values = judge.values([state.inputs for state in states], [state.depth for state in states])
+    return list(zip(states, values, strict=True))
 
 
 def _calibrated(program: SearchModule, valued: list[Valued]) -> list[Valued]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import Any, Self
 
 import dspy
@@ -14,21 +15,28 @@ from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
 from dspy_thoughts.optimize.report import text as report_text
+from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
-from dspy_thoughts.optimize.study.trials import Trial, best_trial, eligible, expense, pareto_front
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
 from dspy_thoughts.optimize.training.screening import CascadeReport
 from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.views.text import plain_text
 
 # Standard errors, for a two-sided test at 5% with a power of 80%.
 POWER = 2.8
+# A rival that cost less than this share of what the search did was not given as much.
+EQUAL_COST = 0.8
+# A rival whose prompt was too long on more than this share of the problems is no fair one.
+MAX_OVERFLOWS = 0.1
 
 
-class RoleReport(BaseModel):
+class RoleReport(DefaultsForNewFields, BaseModel):
     """One role: what changed in its prompt, and how it does by itself on the test problems."""
 
     prompt: str
+    trained: bool = False
+    """Whether a trained evaluator stands before the prompt. The states and figures are then its own."""
     note: str | None = None
     """Why the role was not compiled, or not measured."""
     instructions: tuple[str, ...]
@@ -65,6 +73,8 @@ class Report(DefaultsForNewFields, BaseModel):
 
     test: dict[str, Evaluation]
     """By method: the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
+    ablations: dict[str, Ablation] = {}
+    """By role, the test with its tuning undone. `settings` has the student's own, and `no evaluator` random values."""
     roles: dict[str, RoleReport]
     settings: dict[str, Any]
     """The tuned values of the settings and models that the study varied."""
@@ -89,6 +99,9 @@ class Report(DefaultsForNewFields, BaseModel):
     """By search, which is "" for a lone one, its cheap evaluator."""
     baselines: list[Trial] = []
     """On the validation problems."""
+    samples: dict[str, int] = {}
+    """How many samples or paths each baseline that takes several has."""
+    baselines_cut_short: bool = False
     evidence: Evidence | None = None
     """What decided between the untuned program and the best trial."""
     recommended: str = ""
@@ -116,9 +129,11 @@ class Report(DefaultsForNewFields, BaseModel):
     @property
     def detectable_gain(self) -> float | None:
         """The least true gain over the untuned program that a test of this size would show four times in five."""
-        if "tuned" not in self.test or "untuned" not in self.test:
-            return None
-        scores = self.test["tuned"].scores, self.test["untuned"].scores
+        return self.least_detectable("untuned") if {"tuned", "untuned"} <= self.test.keys() else None
+
+    def least_detectable(self, over: str) -> float:
+        """The least true gain over that method that a test of this size would show four times in five."""
+        scores = self.test["tuned"].scores, self.test[over].scores
         return POWER * standard_error(np.subtract(*scores), max(1, *scores[0], *scores[1]))
 
     def gain(self, over: str = "untuned") -> Estimate:
@@ -135,6 +150,21 @@ class Report(DefaultsForNewFields, BaseModel):
         tested = sorted(self.test.keys() & set(NAMES), key=lambda name: (expense(self.test[name]), name))
         return max(tested, key=lambda name: self.test[name].score.mean, default=None)
 
+    def rival_handicap(self) -> str | None:
+        """Why a win over the baselines would not show that search helps."""
+        tested = [self.test[name] for name in NAMES if name in self.test]
+        if self.baselines_cut_short:
+            return "the cap cut its tuning short"
+        fitting = [one for one in tested if fmean(result.too_long > 0 for result in one.results) <= MAX_OVERFLOWS]
+        if not fitting:
+            return "its prompts did not fit the model's context"
+        tuned = self.test["tuned"]
+        # More tokens are no use to paths of listed moves, or to a method that has solved every problem.
+        needs_no_more = any("moves" in one.by_code or one.score.mean == 1 for one in fitting)
+        if tuned.tokens and not needs_no_more and max(cost_ratio(one, tuned) for one in fitting) < EQUAL_COST:
+            return "no simple method was run at the search's cost"
+        return None
+
     def repaid_after(self) -> int | None:
         """After how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
         if NO_CASCADE not in self.test or "tuned" not in self.test:
@@ -147,7 +177,7 @@ class Report(DefaultsForNewFields, BaseModel):
         return math.ceil(cost / saving) if saving > 0 else None
 
     def program(self, which: str | Trial) -> Any:
-        """A method of the test table, by its name, or a trial's program. No call is made."""
+        """A method of the test table or an ablation, by its name, or a trial's program. No call is made."""
         return self._build(which)
 
     def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:

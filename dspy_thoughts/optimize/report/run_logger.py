@@ -1,4 +1,4 @@
-"""What a tuning writes to MLflow: a parent run, and a child for each trial and each method of the test."""
+"""What a tuning writes to MLflow: a parent run, and a child for each trial, method of the test and ablation."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -94,6 +94,9 @@ class RunLogger:
             for name in (name for name in report.test if name not in ("tuned", "empty answer")):
                 with run.child(name) as child:
                     logbook.log(child, "baseline", report.program(name), report.test[name], self._on("test"))
+            for name, ablation in report.ablations.items():
+                with run.child(f"ablation {name}") as child:
+                    logbook.log(child, "ablation", report.program(name), ablation.evaluation, self._on("test"))
         return self._id_of(run), run.name
 
     def _begin(self) -> Run:
@@ -120,4 +123,6 @@ def _metrics(report: Report) -> dict[str, float | None]:
     found = {f"tuning.{name}": value for name, value in spent.items()}
     for name, role in report.roles.items():
         found |= {f"{name}.before": role.before, f"{name}.after": role.after}
+    for name, ablation in report.ablations.items():
+        found |= {f"ablation.{name}.score": ablation.score.mean, f"ablation.{name}.gain": ablation.gain.mean}
     return found | ({"gain": report.gain().mean} if "tuned" in report.test else {})

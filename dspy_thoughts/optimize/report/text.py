@@ -9,6 +9,8 @@ from rich.text import Text
 
 from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
+from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
+from dspy_thoughts.optimize.study.trials import cost_ratio
 from dspy_thoughts.search.views.text import as_text
 
 if TYPE_CHECKING:
@@ -18,29 +20,33 @@ FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
 
 
 def parts(report: "Report") -> Iterator[RenderableType]:
-    yield _roles_table(report)
+    if "tuned" in report.test:
+        tuned = report.test["tuned"]
+        yield Text("\n".join(conclusion(report)) + "\n", style="bold")
+        methods = {_with_samples(report, name): evaluation for name, evaluation in report.test.items()}
+        yield methods_table(methods, f"Held-out problems (n={tuned.score.n}), with 95% intervals")
+        yield from (Text(as_text(fault)) for fault in tuned.faults)
+        if (error := tuned.confident_error) is not None:
+            yield Text(f"Its error is {error:.2f} on its more confident half, and {1 - tuned.score.mean:.2f} on all.")
+    else:
+        yield Text("The tuned program was not tested.\n", style="bold")
+    if report.ablations:
+        yield _ablations_table(report)
+    if any(role.train_states for role in report.roles.values()):
+        yield _roles_table(report)
     for name, role in report.roles.items():
         yield from (Text(as_text(line)) for line in _role_notes(name, role))
         if role.depths_after:
             yield _depths_table(name, role)
-    settings = [(name, value) for name, value in report.settings.items() if value or "models." not in name]
-    yield Text("Settings: " + (", ".join(f"{name}={value}" for name, value in settings) or "as given"))
+    yield from (Text(as_text(line)) for line in _cascade_notes(report))
     if len(report.front) > 1:
         front = {trial.name: trial.evaluation for trial in report.front}
         yield methods_table(front, "Best score for each cost, on the validation problems")
-    yield from map(Text, _choice(report))
-    if "tuned" in report.test:
-        yield methods_table(report.test, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
-        yield Text("\n".join(verdicts(report)))
-        yield from (Text(as_text(fault)) for fault in report.test["tuned"].faults)
-        if (error := (tuned := report.test["tuned"]).confident_error) is not None:
-            yield Text(f"Its error is {error:.2f} on its more confident half, and {1 - tuned.score.mean:.2f} on all.")
+    yield from map(Text, _selection(report))
     if causes := Counter(loss.cause for loss in report.losses):
-        yield Text(
-            "Where it failed, the answer was: " + ", ".join(f"{cause} ({n})" for cause, n in causes.most_common())
-        )
-    yield from map(Text, _cascade_notes(report))
-    yield from map(Text, report.notes)
+        counts = ", ".join(f"{cause} ({count})" for cause, count in causes.most_common())
+        yield Text(f"Where it failed, the answer was: {counts}")
+    yield from (Text(as_text(note)) for note in report.notes)
     dollars = f", ${report.sent_dollars:.2f}" if report.sent_dollars else ""
     yield Text(
         f"Tuning took {report.seconds / 60:.1f} minutes and sent {report.sent_calls:,} calls ({report.sent_tokens:,} "
@@ -48,31 +54,64 @@ def parts(report: "Report") -> Iterator[RenderableType]:
     )
 
 
-def verdicts(report: "Report") -> Iterator[str]:
-    for subject, name in (("Tuning", "untuned"), ("Search", report.rival())):
-        if name:
-            gain, finding = report.gain(name), FINDINGS[report.finding(name)]
-            few = not report.finding(name) and (gain.low or 0) * (gain.high or 0) > 0
-            doubt = ", of which too few differ to be sure" if few else ""
-            yield f"{subject} {finding}: {gain:+.2f} against {name}, paired on {gain.n} problems{doubt}."
-    if report.detectable_gain and not report.finding():
-        yield f"A test of this size is likely to miss a gain of less than {report.detectable_gain:.2f}."
-
-
-def _choice(report: "Report") -> Iterator[str]:
-    if found := report.evidence:
-        verdict = (
-            f"Trial {found.trial} is chosen. It" if found.holds else f"The untuned program stands. Trial {found.trial}"
-        )
-        yield (
-            f"{verdict} gains {found.gain:+.2f} on {found.problems} problems, allowing for luck, and at least "
-            f"{found.low:+.2f} with 95% confidence. It had to be above {found.needed + 0:+.2f}"
-            + (", as it is cheaper." if found.needed else ".")
-        )
+def conclusion(report: "Report") -> Iterator[str]:
+    tuned, rival = report.test["tuned"], report.rival()
+    cost = f"${tuned.cost:.4f}" if tuned.cost else f"{tuned.tokens:,.0f} tokens"
+    yield f"The tuned program scores {tuned.score.mean:.2f} on {tuned.score.n} held-out problems, for {cost} each."
+    yield _comparison(report, "Tuning", "untuned")
+    if rival and report.finding(rival) > 0 and (handicap := report.rival_handicap()):
+        yield f"Whether search helped is not known. The rival could not run fairly: {handicap}."
+    elif rival:
+        yield _comparison(report, "Search", rival)
+    gains = {name: ablation.gain.mean for name, ablation in report.ablations.items() if ablation.is_clear}
+    if helped := [f"{_part(name)} ({gain:+.2f})" for name, gain in gains.items() if gain > 0]:
+        yield f"What clearly helped: {', '.join(helped)}."
     if report.recommended != "tuned":
-        rival = next((trial.evaluation for trial in report.baselines if trial.name == report.recommended), None)
-        figures = rival and f", which scores {rival.score.mean:.2f} in validation for {rival.tokens:,.0f} tokens"
-        yield f"Recommended: {report.recommended}{figures or ''}. These problems do not show that search pays."
+        found = next((trial.evaluation for trial in report.baselines if trial.name == report.recommended), None)
+        figures = f", which scores {found.score.mean:.2f} in validation for {found.tokens:,.0f} tokens" if found else ""
+        yield f"Recommended: {report.recommended}{figures}. These problems do not show that search pays."
+
+
+def _comparison(report: "Report", subject: str, name: str) -> str:
+    gain, finding, other = report.gain(name), report.finding(name), report.test[name]
+    line = f"{subject} {FINDINGS[finding]}: {gain:+.2f} against {name}"
+    if other.tokens:
+        line += f", at {cost_ratio(report.test['tuned'], other):.1f} times its cost"
+    if finding:
+        return f"{line}."
+    if (gain.low or 0) * (gain.high or 0) > 0:
+        line += ", and too few problems differ to be sure"
+    return f"{line}. This test is likely to miss a gain of less than {report.least_detectable(name):.2f}."
+
+
+def _with_samples(report: "Report", name: str) -> str:
+    return f"{name} ({report.samples[name]})" if name in report.samples else name
+
+
+def _part(name: str) -> str:
+    return {NO_EVALUATOR: "having an evaluator", SETTINGS: "the tuned settings"}.get(name, f"the tuned {name}")
+
+
+def _ablations_table(report: "Report") -> RenderableType:
+    rows, tested = [], report.test["tuned"].score.n
+    for name, ablation in report.ablations.items():
+        label = "random values for the evaluator" if name == NO_EVALUATOR else f"the untuned {name}"
+        problems = ablation.score.n if ablation.score.n < tested else None
+        rows.append([label, ablation.score, f"{ablation.gain:+.2f}", f"{ablation.evaluation.tokens:,.0f}", problems])
+    columns = ["tuned program with", "score", "tuned less this", "tokens", "problems"]
+    return table("Ablations, on the held-out problems", columns, rows)
+
+
+def _selection(report: "Report") -> Iterator[str]:
+    if found := report.evidence:
+        figures = f"{found.gain:+.2f} over the untuned program (95% lower bound {found.low:+.2f}, n={found.problems})"
+        allowance = f" As it is cheaper, the bound had to exceed {found.needed:+.2f}." if found.needed else ""
+        if found.holds:
+            yield f"Selected trial {found.trial}: {figures}.{allowance}"
+        else:
+            yield f"Kept the untuned program. Trial {found.trial} gains {figures}.{allowance}"
+    settings = [f"{name}={value}" for name, value in report.settings.items() if value or "models." not in name]
+    yield f"Settings: {', '.join(settings) or 'as given'}"
 
 
 def _cascade_notes(report: "Report") -> Iterator[str]:
@@ -117,15 +156,16 @@ def _roles_table(report: "Report") -> RenderableType:
     rows = [
         [
             name,
-            role.prompt,
-            "same" if len(set(role.instructions)) == 1 else "new",
-            role.demos,
-            ", ".join(f"{count} by {source}" for source, count in role.sources.items()) or None,
+            "trained" if role.trained else role.prompt,
+            None if len(set(role.instructions)) == 1 else "new",
+            None if role.trained else role.demos,
+            ", ".join(f"{count:,} by {source}" for source, count in role.sources.items()) or None,
             f"{role.test_states} {'problems' if role.on_problems else 'states'}" if role.test_states else None,
             (role.before, role.after),
             role.gain,
         ]
         for name, role in report.roles.items()
+        if role.train_states
     ]
     columns = ["role", "prompt", "instructions", "demos", "train states", "tested on", "score", "gain"]
     return table("Roles, before -> after, on held-out problems", columns, rows)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from dspy_thoughts.optimize.study.trials import Trial, best_trial, eligible, expense
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible
 
 # Standard errors for one-sided bounds of 95% and 99%.
 SURE, SURER = 1.645, 2.326
@@ -75,17 +75,13 @@ def choose(
 
 
 def recommend(chosen: Trial | None, baselines: Sequence[Trial], token_limit: float | None) -> str:
-    """A baseline's name, if it is the pick of those that validate no worse than the chosen search, and else `tuned`."""
-    own = eligible([chosen] if chosen else [], token_limit)
-    least = own[0].evaluation.score.mean - 1e-9 if own else 0
-    rivals = [trial for trial in eligible(baselines, token_limit) if trial.evaluation.score.mean >= least]
-    best = best_trial(own + rivals) if chosen else None
+    """Return `tuned`, or the name of a baseline that validates as well, within one standard error, for less."""
+    best = best_trial(eligible([chosen, *baselines], token_limit)) if chosen else None
     return (best and best.baseline) or "tuned"
 
 
 def _saves(trial: Trial, untuned: Trial) -> bool:
-    (dollars, tokens), (its_dollars, its_tokens) = expense(trial.evaluation), expense(untuned.evaluation)
-    return (dollars / its_dollars if dollars and its_dollars else tokens / (its_tokens or 1)) <= 1 - SAVING
+    return cost_ratio(trial.evaluation, untuned.evaluation) <= 1 - SAVING
 
 
 def _luck(gaps: Sequence[np.ndarray]) -> float:

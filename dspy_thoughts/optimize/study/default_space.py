@@ -10,6 +10,7 @@ from dspy_thoughts.search.settings import (
     BUILT_IN,
     CHAIN_SETTINGS,
     CHAINS,
+    PATHS,
     STEP_SETTINGS,
     STEP_WISE,
     WHOLE_ANSWERS,
@@ -24,7 +25,7 @@ STRATEGIES_OF = {
     "order": ["dfs"],
     "try_last": ["dfs"],
     "sure": ["dfs", "widening"],
-    "iterations": ["mcts"],
+    "iterations": ["mcts", PATHS],
     "exploration": ["mcts"],
     "simulation": ["mcts"],
 }
@@ -53,9 +54,16 @@ FIRST_FOR_CHAINS: list[Axes] = [
 MODEL_SLOTS = ("models.1", "models.2", "models.3")
 
 
-def first_changes(search: SearchModule) -> list[Axes]:
+def first_changes(search: SearchModule, axes: Axes) -> list[Axes]:
     """The values to try before the sampler takes over: for each trial, the first of each list that the space has."""
-    return FIRST_FOR_CHAINS if search.settings.whole_chains else [CHEAPEST]
+    fewer_demos = {name: values[1:] for name, values in axes.items() if name.endswith(".demos")}
+    if search.settings.whole_chains:
+        return [*FIRST_FOR_CHAINS, fewer_demos]
+    if search.labelling != "steps":
+        return [CHEAPEST, fewer_demos]
+    # A small model's usual failure is a good step that it never proposes.
+    widest = {"branching": sorted(axes.get("branching", []), reverse=True)}
+    return [CHEAPEST, widest, widest | fewer_demos]
 
 
 def turn_of(names: Sequence[str]) -> dict[str, list[str | None]]:
@@ -66,7 +74,7 @@ def turn_of(names: Sequence[str]) -> dict[str, list[str | None]]:
 def needs_new_replies(name: str, search: SearchModule) -> bool:
     """Whether a trial with a new value of it can use few of the replies that are paid for."""
     reshapes = search.settings.whole_chains and name in ("strategy", "forks", "branching", "max_depth")
-    return reshapes or name == "temperature" or name.endswith(".prompt")
+    return reshapes or name == "temperature" or name.endswith((".prompt", ".demos"))
 
 
 def asks_for_steps(chosen: Axes) -> bool:

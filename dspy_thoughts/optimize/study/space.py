@@ -96,6 +96,10 @@ class Space:
     def add_prompts(self, path: str, role: str, finalists: Sequence[Prompt]) -> None:
         self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
         self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
+        # An evaluator is calibrated with all of its demos.
+        if role != "evaluator" and (most := max(prompt.demos for prompt in finalists)) > 1:
+            counts = self._axes[path].pop(f"{role}.demos", None)
+            self._axes[path][f"{role}.demos"] = counts or list(dict.fromkeys([most, most // 2, -(-most // 4)]))
 
     def offer_evaluator(self, path: str) -> None:
         """Let the study have the evaluator weigh the votes of whole chains, unless the user has decided that."""
@@ -110,7 +114,9 @@ class Space:
             axes["evaluator.prompt"] = axes["evaluator.prompt"][:1]
 
     def prompt(self, path: str, role: str, point: Point) -> Prompt | None:
-        return self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
+        prompt = self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
+        count = point.get(within(path, f"{role}.demos"))
+        return prompt.with_demos(count) if prompt and count is not None else prompt
 
     def point(self, choose: Callable[[str, list[Any]], Any]) -> Point:
         """Ask for each value that can make a difference, given those chosen before it."""
@@ -118,13 +124,15 @@ class Space:
         for path, axes in self._axes.items():
             settings = self._searches[path].settings.model_dump()
             for name, values in axes.items():
+                if name.endswith(".demos") and not self._has_demos(path, name.removesuffix(".demos"), point):
+                    continue
                 if matters(name, settings, within(path, name) in self._chosen) or len(values) == 1:
                     point[within(path, name)] = settings[name] = choose(within(path, name), values)
         return point
 
     def first_points(self) -> list[Point]:
         """Those worth a trial before any is drawn by chance, after the nearest."""
-        changes = zip_longest(*map(first_changes, self._searches.values()), fillvalue={})
+        changes = zip_longest(*map(first_changes, self._searches.values(), self._axes.values()), fillvalue={})
         points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
         return points[:1] + [point for point in points[1:] if point != self.nearest()]
 
@@ -171,8 +179,8 @@ class Space:
                 wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
         return self.point(lambda name, _: wanted[name])
 
-    def program(self, point: Point) -> dspy.Module:
-        """The student at a point. The empty point is the student as it came."""
+    def program(self, point: Point, screened: bool = False) -> dspy.Module:
+        """The student at a point. The empty point is the student as it came or, if `screened`, with its cascades."""
         built = {}
         for path, student in self._searches.items():
             own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
@@ -192,7 +200,7 @@ class Space:
                     and type(student.generator) is dspy.Predict
                 ):
                     search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
-            if point and path in self._screenings:
+            if (point or screened) and path in self._screenings:
                 search.tuning.screen, calibration = self._screenings[path]
                 if calibration and calibration.fingerprint == fingerprint(
                     search.evaluator, search.settings, search.default_lm()
@@ -202,6 +210,10 @@ class Space:
                 search.tuning.screen = None
             built[path] = search
         return with_searches(self.student, built)
+
+    def _has_demos(self, path: str, role: str, point: Point) -> bool:
+        prompt = self.prompt(path, role, point)
+        return bool(prompt and prompt.name != UNTUNED and prompt.demos)
 
     def _models_of(self, path: str) -> list[Any]:
         return list(dict.fromkeys(map(self._name, self._searches[path].models)))
@@ -225,9 +237,15 @@ class Space:
                         f"{name} changes a role's fields, so one study cannot vary it. Tune once for each."
                     )
             return list(dict.fromkeys(values))
-        if role not in search.roles() or kind not in ("lm", "prompt"):
+        if role not in search.roles() or kind not in ("lm", "prompt", "demos"):
             roles = ", ".join(search.roles())
-            raise ValueError(f"space[{name!r}] is neither a setting, nor ROLE.lm or ROLE.prompt for one of: {roles}.")
+            raise ValueError(
+                f"space[{name!r}] is neither a setting, nor ROLE.lm, ROLE.prompt or ROLE.demos for one of: {roles}."
+            )
+        if kind == "demos":
+            if role == "evaluator" or not all(type(count) is int and count >= 0 for count in values):
+                raise ValueError(f"space[{name!r}] takes whole numbers, for a role other than the evaluator.")
+            return list(dict.fromkeys(values))
         if kind == "prompt":
             if list(values) != [UNTUNED]:
                 raise ValueError(

@@ -31,6 +31,8 @@ from dspy_thoughts.search.settings import CHAINS
 
 # Trials that have to be there before TPE takes over from chance. The first three are set points.
 STARTUP_TRIALS = 3
+# After which of the set points the sampler has a turn, so that it has one in a short study too.
+SAMPLER_AFTER = (0, 1)
 # After this many, the study varies only what the replies that it has paid for can answer.
 RECORDING_TRIALS = 10
 # The fewest problems between one look at the pruner, and at the cap, and the next.
@@ -112,7 +114,6 @@ class Study:
         directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
         where: dict[str, Any] = {"study_name": self._name, "storage": self._store.optuna}
         study = optuna.create_study(**where, directions=directions, load_if_exists=True)
-        study.set_user_attr("ranges", True)
         study.enqueue_trial({}, user_attrs={"untuned": True})
         first, *others = list(map(self._space.nearest_to, self._earlier)) or [self._space.nearest()]
         study.enqueue_trial(as_params(first), user_attrs={"whole": True})
@@ -122,7 +123,7 @@ class Study:
             return True
         for place, point in enumerate(self._space.first_points()):
             study.enqueue_trial(as_params(point), user_attrs={"set": True})
-            if place < 2:  # The sampler's turn, so that it has one in a short study too.
+            if place in SAMPLER_AFTER:
                 study.enqueue_trial({})
         return True
 
@@ -148,14 +149,16 @@ class Study:
             held = self._store.once(f"held/{self._prefix}", Point, self._best_paid_for)
         else:  # Steps cost ten times what chains do, so they are not drawn by chance while chains are ahead.
             held = {name: value for name, value in self._best_paid_for().items() if value == CHAINS}
-        has_ranges = self._study.user_attrs.get("ranges")
+        # Optuna holds a study to the choices that a setting first had, whatever the space is now.
+        trials = self._study.get_trials(deepcopy=False)
+        choices = {name: getattr(kind, "choices", None) for t in trials for name, kind in t.distributions.items()}
 
         def choose(name: str, values: list[Any]) -> Any:
-            if name in held or has_ranges:
-                return held[name] if name in held else suggest(trial, name, values)
-            # A study that was begun with choices alone goes on with those that it has.
-            known = (t.distributions[name] for t in self._study.get_trials(deepcopy=False) if name in t.distributions)
-            return trial.suggest_categorical(name, getattr(next(known, None), "choices", values))
+            if name in held:
+                return held[name]
+            if known := choices.get(name):
+                return trial.suggest_categorical(name, known)
+            return suggest(trial, name, values)
 
         return choose
 

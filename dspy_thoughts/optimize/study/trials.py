@@ -35,6 +35,13 @@ def expense(evaluation: Evaluation) -> tuple[float, float]:
     return evaluation.cost or 0.0, evaluation.tokens
 
 
+def cost_ratio(one: Evaluation, other: Evaluation) -> float:
+    """Return one's cost over the other's, in dollars where both are known, and else in tokens."""
+    if one.cost and other.cost:
+        return one.cost / other.cost
+    return one.tokens / (other.tokens or 1)
+
+
 def eligible(trials: Sequence[Trial], token_limit: float | None = None) -> list[Trial]:
     finished = [trial for trial in trials if trial.in_space and not trial.pruned]
     return [trial for trial in finished if token_limit is None or trial.evaluation.tokens <= token_limit]

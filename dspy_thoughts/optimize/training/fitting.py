@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from random import Random
 from statistics import fmean
 
@@ -17,7 +18,8 @@ from sklearn.preprocessing import StandardScaler
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluator import auroc
 from dspy_thoughts.lm.learned.network import Network, Text
-from dspy_thoughts.lm.learned.weights import Shape
+from dspy_thoughts.lm.learned.weights import Shape, Weights
+from dspy_thoughts.lm.threads import on_worker
 
 BATCH, BATCHES_A_BUCKET = 32, 16
 # Of the head's penalty, from strong to weak.
@@ -43,10 +45,14 @@ class Fitter:
     def network_for(self, states: Sequence[LabelledState]) -> Network:
         if not self._network:
             prefix, suffix = _shared_words([Text.of(state.inputs).candidate for state in states])
-            self._network = Network(Shape(base=self._base, layers=self._layers, prefix=prefix, suffix=suffix))
+            shape = Shape(base=self._base, layers=self._layers, prefix=prefix, suffix=suffix)
+            self._network = on_worker(Network, shape)
             for parameter in self._network.head.parameters():
                 torch.nn.init.zeros_(parameter)
         return self._network
+
+    def weights(self) -> Weights:
+        return on_worker(self.network_for([]).weights)
 
     def fit_head(
         self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str]
@@ -87,19 +93,24 @@ class Fitter:
         rate = rate or RATE_OF_ONE_LAYER / network.body.config.num_hidden_layers
         optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], rate, fused=True)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 2, steps * epochs)
+
+        def step(batch: list[int]) -> float:
+            labels = torch.tensor([train[n].label for n in batch], device=network.device)
+            log_odds = network([texts[n] for n in batch])
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, labels)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            return loss.item()
+
         best = _Best(network)
         best.offer(_judged(val, network.log_odds(_texts(val))))
         for epoch in range(epochs):
             losses = []
             for batch in self._batches(texts, weights, steps):
-                labels = torch.tensor([train[n].label for n in batch], device=network.device)
-                log_odds = network([texts[n] for n in batch])
-                (loss := torch.nn.functional.binary_cross_entropy_with_logits(log_odds, labels)).backward()
-                torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-                optimizer.step()
-                schedule.step()
-                optimizer.zero_grad()
-                losses.append(loss.item())
+                losses.append(on_worker(step, batch))
                 if time.monotonic() > deadline:
                     break
             point = _judged(val, network.log_odds(_texts(val)))
@@ -126,10 +137,10 @@ class _Best:
         self.age += 1
         if (mark := (point["val_auroc"], -point["val_loss"])) > self._mark:
             trained = {name: p.detach() for name, p in self._network.named_parameters() if p.requires_grad}
-            self._mark, self._state, self.age = mark, copy.deepcopy(trained), 0
+            self._mark, self._state, self.age = mark, on_worker(copy.deepcopy, trained), 0
 
     def restore(self) -> None:
-        self._network.load_state_dict(self._state, strict=False)
+        on_worker(partial(self._network.load_state_dict, strict=False), self._state)
 
 
 def _judged(val: Sequence[LabelledState], log_odds: torch.Tensor) -> Point:

@@ -1,8 +1,10 @@
 """A tuning's stage for a cascade: make the cheap evaluator, set it against the prompted one, and calibrate both."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import dspy
@@ -13,17 +15,17 @@ from dspy_thoughts.eval.evaluator import Valued, rival_ranking
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.states import raw_values
 from dspy_thoughts.lm.learned.loading import load_network
+from dspy_thoughts.lm.learned.weights import ModelUnavailable
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.collect import overruled
 from dspy_thoughts.optimize.labels.sampling import hold_out, thinned
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.compiler import VALUE_TRIED_STATES, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.optimize.training.trainer import NEEDS_BOTH, EvaluatorTrainer, Training, distinct
+from dspy_thoughts.optimize.training.trainer import NEEDS_BOTH, PAID_PROBLEMS, EvaluatorTrainer, Training, distinct
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
-from dspy_thoughts.scoring.values import Valuation
-from dspy_thoughts.search.tasks import Values
 
 # Of the stage's part of a cap. The rest pays the prompted evaluator on the validation states.
 LABELLING_SHARE = 0.8
@@ -52,21 +54,30 @@ class Screening(BaseModel):
     screen: CheapEvaluator | None = None
     calibration: Calibration | None = None
     """The prompted evaluator's, on the same states."""
+    train_keys: list[str] = []
+    sources: dict[str, int] = {}
 
 
-class Chance(CheapEvaluator):
-    """Steers the first round's searches, which so meet states of every kind and cost no evaluator's call."""
-
-    def values(self, client: ModelClient, evaluator: dspy.Module, questions: Sequence[Values]) -> list[Valuation]:
-        return [Valuation(Random(repr(question)).random(), [], None) for question in questions]
-
-
-def make_screen(cheap: EvaluatorTrainer | dspy.BaseLM, target: SearchPath, compiler: RoleCompiler) -> Screening:
+def make_screen(
+    cheap: EvaluatorTrainer | dspy.BaseLM,
+    target: SearchPath,
+    compiler: RoleCompiler,
+    known: Sequence[LabelledState],
+    required: bool,
+) -> Screening:
+    """`known` are training states that are labelled already. Unless it is `required`, a missing model is only noted."""
     budget, search, report = compiler.budget, target.search, CascadeReport()
     found, spent, start = Screening(report=report), budget.spent(), time.monotonic()
+    val: list[LabelledState] = []
     if isinstance(cheap, EvaluatorTrainer):
-        with budget.share("Training the evaluator", LABELLING_SHARE):
-            found.screen, val = train_in_rounds(cheap, target, compiler, report)
+        try:
+            with budget.share("Training the evaluator", LABELLING_SHARE):
+                val = train_in_rounds(cheap, target, compiler, known, found)
+        except ModelUnavailable as error:
+            if required:
+                raise
+            report.note = f"no evaluator could be trained ({error})"
+            return found
     else:
         given = compiler.given_for(target, "evaluator")["val"]
         found.screen = CheapEvaluator().on(cheap)
@@ -101,31 +112,53 @@ def _compare(
 
 
 def train_in_rounds(
-    trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCompiler, report: CascadeReport
-) -> tuple[CheapEvaluator | None, list[LabelledState]]:
-    """Each round searches with the evaluator so far, labels what it meets, and trains on all that is known."""
-    data, given = compiler.data, compiler.given_for(target, "evaluator")
-    compiler = replace(compiler, data=data._replace(train=data.train[: trainer.problems]))
+    trainer: EvaluatorTrainer,
+    target: SearchPath,
+    compiler: RoleCompiler,
+    labelled: Sequence[LabelledState],
+    found: Screening,
+) -> list[LabelledState]:
+    """Search with the evaluator so far, label the states, and train on all that is known. Returns validation states."""
+    given, report = compiler.given_for(target, "evaluator"), found.report
     training = Training(trainer, compiler.labeller.scorer.progress)
-    screen: CheapEvaluator | None = None
-    known: dict[str, list[LabelledState]] = {"train": [], "val": []}
-    for done in range(max(trainer.rounds, 1)):
-        search = target.search.replace(band=0, near_cut=0)
-        search.tuning.screen = screen or Chance()
+    known = {"train": list(labelled), "val": []}
+    for rounds_left in range(max(trainer.rounds, 1), 0, -1):
         met: dict[str, list[LabelledState]] = {"train": [], "val": []}
-        for split, part in (("val", 0.3), ("train", 1)) if trainer.rounds else ():
-            met[split] = compiler.labels(
-                target.holding(search), "evaluator", split, None, part / (trainer.rounds - done)
-            ).states
-            known[split] = list({(s.problem_id, s.key): s for s in known[split] + met[split]}.values())
-        wrong = _misjudged(screen, met["train"])
-        report.misjudged += [len(wrong)] * bool(screen)
+        for search, problems in _searches(trainer, target, compiler, found.screen, is_last=rounds_left == 1):
+            data = compiler.data._replace(train=compiler.data.train[:problems], val=compiler.data.val[:problems])
+            label = partial(replace(compiler, data=data).labels, target.holding(search), "evaluator")
+            met["val"] += label("val", None, 0.3 / rounds_left).states
+            met["train"] += label("train", None, 1 / rounds_left).states
+        for split, states in met.items():
+            known[split] = list({(state.problem_id, state.key): state for state in known[split] + states}.values())
+        wrong = _misjudged(found.screen, met["train"])
+        if found.screen:
+            report.misjudged.append(len(wrong))
         train, val = (overruled(known[split], given[split]) for split in known)
         if len({state.wins for state in val}) < 2:
             train, val = hold_out(train, val)
-        screen, report.train_states = training.fit(train, val, wrong) or screen, len(distinct(train))
-    report.curve = training.curve
-    return screen, val
+        found.screen = training.fit(train, val, wrong) or found.screen
+    learnt = distinct(train)
+    found.train_keys, found.sources = [state.key for state in learnt], Counter(state.source for state in learnt)
+    report.train_states, report.curve = len(learnt), training.curve
+    return val
+
+
+def _searches(
+    trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCompiler, screen: CheapEvaluator | None, is_last: bool
+) -> list[tuple[SearchModule, int]]:
+    """Return a round's searches, each with its number of problems. Random values steer until there is an evaluator.
+
+    Listed moves give labels for nothing. The model proposes other states too, so the last round adds some of those.
+    """
+    if not trainer.rounds:
+        return []
+    search = target.search.replace(band=0, near_cut=0, **{} if screen else {"scoring": "random"})
+    search.tuning.screen = screen
+    if not (compiler.labeller.is_free(target) and search.has_job("generator")):
+        return [(search, trainer.problems)]
+    paid = [(search, min(trainer.problems, PAID_PROBLEMS))] if is_last else []
+    return [(search.replace(use_moves=True), trainer.problems), *paid]
 
 
 def _misjudged(screen: CheapEvaluator | None, states: list[LabelledState]) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from dspy.teleprompt import Teleprompter
 
@@ -16,10 +16,17 @@ from dspy_thoughts.optimize.labels.sampling import hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 
+if TYPE_CHECKING:
+    from dspy_thoughts.optimize.training.fitting import Fitter
+
 Search = TypeVar("Search", bound=SearchModule)
 
-METHODS = ("head", "finetune")
+METHODS = ("head", "finetune", "auto")
 FINETUNED_LAYERS = 2
+# The fewest distinct states on which `auto` fits a head, and on which it fine-tunes.
+MIN_STATES, MIN_FINETUNE_STATES = 200, 5000
+# Where labels are free but proposals are not, the search with the model's proposals runs on this many problems.
+PAID_PROBLEMS = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class EvaluatorTrainer(Teleprompter):
 
     Args:
         method: `head` fits a linear head on a frozen encoder, in seconds. `finetune` trains its layers too.
+            `auto` fine-tunes if there are 5,000 distinct states, and fits a head if there are 200.
         model: A hub id or folder of any encoder or causal language model, with safetensors weights.
         layers: How many of the model's first layers to keep. By default `head` keeps all, and `finetune` two, which
             learn most in a given time on a CPU.
@@ -42,7 +50,7 @@ class EvaluatorTrainer(Teleprompter):
         tuner = ThoughtTuner(teleprompter={"evaluator": EvaluatorTrainer("finetune", rounds=3)})
     """
 
-    method: Literal["head", "finetune"] = "head"
+    method: Literal["head", "finetune", "auto"] = "head"
     _: KW_ONLY
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     layers: int | None = None
@@ -55,7 +63,7 @@ class EvaluatorTrainer(Teleprompter):
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise ValueError(f"method is head or finetune, not {self.method!r}.")
+            raise ValueError(f"method is head, finetune or auto, not {self.method!r}.")
         sizes = self.layers, self.problems, self.epochs, self.learning_rate, self.minutes
         if any(size is not None and size <= 0 for size in sizes) or self.rounds < 0:
             raise ValueError(
@@ -79,18 +87,16 @@ class EvaluatorTrainer(Teleprompter):
         return trained
 
 
-NEEDS_BOTH = "training needs good and bad states, from several problems"
+NEEDS_BOTH = "training needs enough good and bad states, from several problems"
 
 
 class Training:
     """One evaluator in the making, over any number of rounds."""
 
     def __init__(self, trainer: EvaluatorTrainer, progress: Progress) -> None:
-        from dspy_thoughts.optimize.training.fitting import Fitter
-
         self._trainer, self._progress, self._round = trainer, progress, 0
-        layers = trainer.layers or (FINETUNED_LAYERS if trainer.method == "finetune" else None)
-        self._fitter = Fitter(trainer.model, layers, trainer.seed, self._note)
+        self._fitter: Fitter | None = None
+        self._method = trainer.method
         self.curve: list[dict[str, float]] = []
 
     def fit(
@@ -100,17 +106,29 @@ class Training:
         train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
         if any(len({state.wins for state in states}) < 2 for states in (train, val)):
             return None
-        trainer, learnt, self._round = self._trainer, distinct(train), self._round + 1
+        trainer, learnt = self._trainer, distinct(train)
+        if self._method == "auto" and len(learnt) < MIN_STATES:
+            return None
+        self._round += 1
         self._progress(self._stage, 0, 1)
-        if trainer.method == "head":
+        self._fitter = self._fitter or self._new_fitter(len(learnt))
+        if self._method == "head":
             self._fitter.fit_head(learnt, distinct(val), misjudged)
         else:
             seconds = 60 * trainer.minutes / max(trainer.rounds, 1)
             limits: dict[str, Any] = {"epochs": trainer.epochs, "rate": trainer.learning_rate, "seconds": seconds}
             self._fitter.fine_tune(learnt, distinct(val), misjudged, **limits)
-        weights = self._fitter.network_for(learnt).weights()
+        weights = self._fitter.weights()
         valued = list(zip(val, load_network(weights).values([state.inputs for state in val]), strict=True))
         return CheapEvaluator(weights=weights, calibration=calibrate(valued, weights.checksum[:16]))
+
+    def _new_fitter(self, states: int) -> "Fitter":
+        from dspy_thoughts.optimize.training.fitting import Fitter
+
+        if self._method == "auto":
+            self._method = "finetune" if states >= MIN_FINETUNE_STATES else "head"
+        layers = self._trainer.layers or (FINETUNED_LAYERS if self._method == "finetune" else None)
+        return Fitter(self._trainer.model, layers, self._trainer.seed, self._note)
 
     @property
     def _stage(self) -> str:

@@ -7,6 +7,7 @@ from dspy_thoughts.search.strategies.beam import beam_search
 from dspy_thoughts.search.strategies.best_first import best_first_search
 from dspy_thoughts.search.strategies.depth_first import depth_first_search
 from dspy_thoughts.search.strategies.monte_carlo import monte_carlo_tree_search
+from dspy_thoughts.search.strategies.paths import independent_paths
 from dspy_thoughts.search.strategies.widening import widening_search
 from dspy_thoughts.search.tree import Tree
 
@@ -18,6 +19,7 @@ STRATEGIES |= {
     "dfs": depth_first_search,
     "best_first": best_first_search,
     "mcts": monte_carlo_tree_search,
+    "paths": independent_paths,
 }
 
 

@@ -19,6 +19,11 @@ def upgrade_program(state: dict[str, Any]) -> dict[str, Any]:
     return state | {name: state[name] | {"lm": model} for name, model in pinned.items()}
 
 
+def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """A tree with no `max_asks` was tuned on one round of proposals."""
+    return {"max_asks": 1} | settings if "branching" in settings else settings
+
+
 def is_dspy_model(model: Any) -> bool:
     """Return whether a role's model is in DSPy's form, as it was in a pipeline's file."""
     return isinstance(model, dict) and "own_server" not in model
@@ -35,7 +40,9 @@ def upgrade_model(model: Any) -> Any:
 
 def upgrade_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     """A search was pickled as its attributes. Any tool that was not deferred was called on every branch."""
-    attributes["tuning"].lm = attributes.pop("lm")
+    tuning = attributes["tuning"]
+    tuning.lm = attributes.pop("lm")
+    tuning.settings = tuning.settings.model_copy(update=upgrade_settings(vars(tuning.settings)))
     if "tools" in attributes:
         attributes["tools"] = tuple(map(_marked, attributes["tools"]))
     for role in [value for value in attributes.values() if isinstance(value, dspy.Module)]:

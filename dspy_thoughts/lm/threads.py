@@ -1,4 +1,4 @@
-"""The engine's worker thread, which keeps torch's threads to the cores that other processes leave free.
+"""The one thread that runs torch, which keeps torch's threads to the cores that other processes leave free.
 
 They wait for each other after each of a step's thousands of operations. When one has lost its core to another
 process, each wait lasts until the scheduler gives it back, so two threads can be many times slower than one.
@@ -7,11 +7,14 @@ process, each wait lasts until the scheduler gives it back, so two threads can b
 import math
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import torch
+
+T = TypeVar("T")
 
 # In seconds. The system counts CPU time in hundredths, so a shorter interval would be mostly noise.
 INTERVAL = 0.25
@@ -72,3 +75,13 @@ def _set_own_threads(count: int) -> None:
 # those outnumber the cores they sleep between operations, and every step is slower.
 worker = ThreadPoolExecutor(1, thread_name_prefix="thoughts-engine")
 limiter = ThreadLimiter()
+
+
+def on_worker(work: Callable[..., T], *arguments: Any) -> T:
+    """Do a short piece of work on the worker, between two of the engine's steps."""
+
+    def run() -> T:
+        limiter.adjust()
+        return work(*arguments)
+
+    return worker.submit(run).result()

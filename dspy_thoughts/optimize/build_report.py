@@ -1,0 +1,268 @@
+"""Test the selected program beside its rivals, and put the report together."""
+
+from collections.abc import Iterator, Mapping
+
+import dspy
+import numpy as np
+
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.eval.running import is_timed, run_many
+from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.optimize.baselines import EQUAL_VOTE, NO_CASCADE, VOTE, as_trials, names_for, one_run_of
+from dspy_thoughts.optimize.budget.reserve import cost_of
+from dspy_thoughts.optimize.context import TuningContext
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole
+from dspy_thoughts.optimize.prompts.prompt import same_fields
+from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
+from dspy_thoughts.optimize.report.held_out import compare_methods, describe_role, measure_role
+from dspy_thoughts.optimize.report.losses import Loss, find_losses
+from dspy_thoughts.optimize.report.report import Report, RoleReport
+from dspy_thoughts.optimize.rival import CostMatch, rival_name, rival_program
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.store import FIGURES
+from dspy_thoughts.optimize.study.choice import recommend
+from dspy_thoughts.optimize.study.trials import Trial, best_trial
+from dspy_thoughts.optimize.training.screening import CascadeReport
+from dspy_thoughts.tracking.traces import trace_searches
+
+MAX_LOSSES = 100
+# A smaller share of the cap that is left over is not worth a note.
+NOTABLE_REST = 0.1
+
+Samples = Mapping[str, int]
+"""By the name of a baseline, how many samples or paths it has."""
+
+
+def build_report(context: TuningContext) -> Report:
+    plan, budget, point = context.plan, context.budget, context.choice.point
+    tuned, best = context.program(point), context.trial_at(point)
+    samples, validated = _match_cost(context, tuned, best)
+    baselines = as_trials(validated)
+    recommended = recommend(best, baselines, plan.goal.token_limit)
+
+    test = compare_methods(_methods(context, samples), plan.data.test, context.scorer, budget, context.reserve)
+    tested, rival = test.get("tuned"), rival_name(tuned)
+    if tested and rival in test:
+        samples[rival], test[rival] = _top_up(context, tested, samples[rival], test[rival])
+    called = roles_called(tested) if tested else set()
+    losses = _look_back(context, tuned, tested) if tested else []
+    ablations, missing = _ablations(context, tested) if tested and plan.ablations else ({}, [])
+    roles = {
+        within(path, name): _role_report(context, SearchPath(tuned, path), name, name in called)
+        for path, search in searches_in(tuned).items()
+        for name in search.roles()
+        if name in searches_in(plan.student)[path].roles()
+    }
+    account = context.store.account()
+    return Report(
+        test=test,
+        ablations=ablations,
+        roles=roles,
+        settings={name: value for name, value in point.items() if not name.endswith(".prompt")},
+        trials=context.trials,
+        baselines=baselines,
+        samples=samples,
+        baselines_cut_short=context.baselines.cut_short,
+        evidence=context.choice.evidence,
+        recommended=recommended,
+        best_trial=best.number if best else None,
+        problems={name: len(examples) for name, examples in plan.data._asdict().items()},
+        notes=[*_cap_notes(context, tested, missing), *_other_notes(context, best)],
+        calls=round(account["counted_calls"]),
+        tokens=round(account["counted_tokens"]),
+        sent_calls=round(account["calls"]),
+        sent_tokens=round(account["tokens"]),
+        sent_dollars=account["dollars"] if plan.is_priced else None,
+        seconds=budget.spent()[3],
+        study=context.store.study,
+        losses=losses,
+        cascades=_cascades(context, tuned),
+    )
+
+
+def build_program(context: TuningContext, samples: Samples, which: str | Trial) -> dspy.Module:
+    """Build a trial's program, a method of the test or an ablation."""
+    if isinstance(which, Trial) and not which.baseline:
+        return context.program(which.point)
+    name = which.baseline if isinstance(which, Trial) else which
+    programs = _methods(context, samples)
+    if name not in programs:
+        programs |= ablated_programs(context.space, context.choice.point)
+    if name not in programs:
+        raise ValueError(f"There is no method {name!r}. Choose from: {', '.join(programs)}.")
+    return context.with_model_names(programs[name])
+
+
+def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]:
+    plan, space, point = context.plan, context.space, context.choice.point
+    tuned = context.program(point)
+    methods: dict[str, dspy.Module] = {}
+    baselines = context.baselines.model_copy(update={"samples": samples.get(VOTE, context.baselines.samples)})
+    if plan.has_chain_baselines:
+        methods |= {name: baselines.program(plan.student, name) for name in names_for(plan.student)}
+    if (rival := rival_name(tuned)) in samples:
+        methods[rival] = _rival(context, tuned, samples[rival])
+    methods["untuned"] = space.program({})
+    screened = [path for path, search in searches_in(tuned).items() if search.tuning.screen]
+    if screened and plan.cheap:
+        methods[NO_CASCADE] = space.program(point | {within(path, "band"): 1.0 for path in screened})
+    return methods | {"tuned": tuned}
+
+
+def _rival(context: TuningContext, tuned: dspy.Module, samples: int) -> dspy.Module:
+    return rival_program(context.plan.student, tuned, context.baselines.prompts, samples)
+
+
+def _match_cost(
+    context: TuningContext, tuned: dspy.Module, best: Trial | None
+) -> tuple[dict[str, int], dict[str, Evaluation]]:
+    """Size the rival to the selected trial's cost. Returns the baselines' samples and validation results."""
+    plan, name = context.plan, rival_name(tuned)
+    validated = dict(context.baselines.validated)
+    samples = {VOTE: context.baselines.samples} if plan.has_chain_baselines and VOTE in names_for(plan.student) else {}
+    if not (plan.baselines and best):
+        return samples, validated
+
+    def validate(size: int) -> Evaluation:
+        context.scorer.progress(f"Validating: {name}", 0, 1)
+        return Evaluation.of(context.replay.results(_rival(context, tuned, size), plan.data.val))
+
+    match = CostMatch(best.evaluation, validated.get(f"tuned {one_run_of(plan.student)}"))
+    cost = cost_of(best.evaluation.results)
+    with context.budget.share("Matching the search's cost", keep=context.reserve.amount(cost)):
+        match.run(validate)
+    if name == EQUAL_VOTE and VOTE in validated:
+        # A vote between the small ones and the search's cost may be the best buy.
+        votes = {size: found for size, found in match.results.items() if size > 2} | {samples[VOTE]: validated[VOTE]}
+        trials = [Trial(number=size, point={}, pruned=False, evaluation=found) for size, found in votes.items()]
+        pick = best_trial(trials) or trials[-1]
+        samples[VOTE], validated[VOTE] = pick.number, pick.evaluation
+    if name != EQUAL_VOTE or match.samples not in (1, samples.get(VOTE)):
+        samples[name] = match.samples
+        context.reserve.costs[name] = cost
+        if match.samples in match.results:
+            validated[name] = match.results[match.samples]
+    return samples, validated
+
+
+def _top_up(context: TuningContext, tested: Evaluation, samples: int, rival: Evaluation) -> tuple[int, Evaluation]:
+    """Give the rival more samples if it came out cheaper in the test. This goes by cost alone, and never by score."""
+    tuned, problems = context.program(context.choice.point), context.plan.data.test[: tested.score.n]
+    match = CostMatch(tested, None)
+
+    def evaluate(size: int) -> Evaluation:
+        if size == samples:
+            return rival
+        return context.scorer.evaluate(_rival(context, tuned, size), problems, f"Testing: {rival_name(tuned)}")
+
+    with context.budget.share("The test"):
+        match.run(evaluate, samples)
+    return max(match.results.items(), key=lambda pair: pair[0], default=(samples, rival))
+
+
+def _ablations(context: TuningContext, tested: Evaluation) -> tuple[dict[str, Ablation], list[str]]:
+    """Return the ablations, and the names of those that the cap left out."""
+    programs = ablated_programs(context.space, context.choice.point, roles_called(tested))
+    ablations = run_ablations(programs, context.plan.data.test, tested, context.scorer, context.budget)
+    return ablations, [name for name in programs if name not in ablations]
+
+
+def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -> list[Loss]:
+    """Run test problems again, from the replies that are kept, for their traces and for where they were lost."""
+    plan, losses = context.plan, []
+    examples = plan.data.test[: tested.score.n]
+    # With partial credit, a problem is neither won nor lost.
+    is_right_or_wrong = set(tested.scores) <= {0, max(1, *tested.scores)}
+    failed = [example for example, score in zip(examples, tested.scores, strict=True) if not score]
+    with context.budget.share("Looking back"):
+        # Asked first, so that a store which has gone down costs the traces and not the result.
+        if plan.traces and context.run_logger.run.params():
+            with trace_searches(context.run_logger.experiment):
+                run_many(tuned, examples[: plan.traces])
+        if failed and is_right_or_wrong and not is_timed(tuned):
+            for path in searches_in(tuned):
+                losses += find_losses(SearchPath(tuned, path), failed[:MAX_LOSSES], context.scorer)
+    return losses
+
+
+def _role_report(context: TuningContext, target: SearchPath, name: str, is_called: bool) -> RoleReport:
+    student, budget = searches_in(context.plan.student)[target.path], context.budget
+    role = context.roles.get((target.path, name)) or CompiledRole(note=context.plan.why_not(target.path, name))
+    screen, screening = target.search.tuning.screen, context.screenings.get(target.path)
+    is_trained = bool(name == "evaluator" and screen and screen.weights and screening)
+    if is_trained and screening:
+        learnt = {"train_keys": screening.train_keys, "sources": screening.sources, "note": None, "on_problems": False}
+        role = role.model_copy(update=learnt)
+    prompt = context.space.prompt(target.path, name, context.choice.point)
+    report = describe_role(student, target.search, name, role, prompt)
+    report.trained = is_trained
+    if not (role.finalists or is_trained):
+        return report
+    if not is_called:
+        report.note = "the tuned program never called it in the test"
+    elif not same_fields(student, target.search, name):
+        report.note = "the tuned strategy goes step by step, with demos cut from the compiled chains"
+    else:
+        cuts = len(budget.cut_short)
+        with budget.share(f"Testing the {name}"):
+            measure_role(report, context.compiler, student, target, name, role)
+        if report.after is None and len(budget.cut_short) > cuts:
+            report.note = "the cap left no room for that"
+    return report
+
+
+def _cascades(context: TuningContext, tuned: dspy.Module) -> dict[str, CascadeReport]:
+    reports = {path: screening.report for path, screening in context.screenings.items()}
+    for path, report in reports.items():
+        if not (report.note or searches_in(tuned)[path].tuning.screen):
+            report.note = "the study found no band at which the cascade does as well"
+    return reports
+
+
+def _cap_notes(context: TuningContext, tested: Evaluation | None, missing_ablations: list[str]) -> Iterator[str]:
+    plan, trials = context.plan, len(context.trials)
+    cut = [f"the {within(*key)}" for key, role in context.roles.items() if role.cut_short]
+    if context.baselines.cut_short:
+        cut.append("the baselines")
+    if cut:
+        yield f"The cap cut short the tuning of {', '.join(cut)}."
+    if trials < plan.goal.trials:
+        why = "The cap ended the study" if context.study_was_capped else "The study found no new point to try"
+        yield f"{why} after {trials} of {plan.goal.trials} trials. This is the best program so far."
+    if context.study_was_capped and trials < 2 and any(role.finalists for role in context.roles.values()):
+        yield "No compiled prompt had a whole trial. Raise the cap, or use fewer validation problems."
+    if (count := tested.score.n if tested else 0) < len(plan.data.test):
+        yield f"The cap paid for {count} of the {len(plan.data.test)} test problems."
+    if missing_ablations:
+        yield f"The cap left no room for the ablations of: {', '.join(missing_ablations)}."
+    if (cut or context.study_was_capped) and (rest := _unspent(context)):
+        yield (
+            f"Of the cap, {rest} are unspent. They were held back for checking the best trial and for the test, at an "
+            "estimate made before either ran. Fewer test problems would leave the study more."
+        )
+
+
+def _unspent(context: TuningContext) -> str | None:
+    """Describe what is left of the tightest cap, if that is much."""
+    cap, left = context.budget.cap, context.budget.left()
+    shares = {n: left[n] / cap[n] for n in np.flatnonzero(np.isfinite(cap) & (cap > 0))}
+    tightest = min(shares, key=shares.__getitem__, default=None)
+    if tightest is None or shares[tightest] < NOTABLE_REST:
+        return None
+    unit = (*FIGURES, "seconds")[tightest]
+    return f"{left[tightest]:,.{2 if unit == 'dollars' else 0}f} {unit}"
+
+
+def _other_notes(context: TuningContext, best: Trial | None) -> Iterator[str]:
+    plan, limit = context.plan, context.plan.goal.token_limit
+    for key, role in context.roles.items():
+        yield from (f"In compiling the {within(*key)}, {fault}" for fault in role.faults)
+    chains = {within(path, "generator") for path, s in searches_in(plan.student).items() if s.labelling == "chains"}
+    if steps := sum(state.role in chains and "state" in state.inputs for state in plan.states):
+        yield f"{steps} of your states teach single steps, which only a step-wise student learns from."
+    if (errors := context.scorer.errors).count:
+        yield f"The metric raised on {errors.count} predictions, which scored 0. One was {errors.first}."
+    if limit is not None and not (best and not best.pruned and best.evaluation.tokens <= limit):
+        yield f"No trial kept within {limit:,} tokens a problem. This is the cheapest."
+    if earlier := sum(bool(report.test) for report in context.store.all("report/", Report)):
+        yield f"This study's test problems have been used {earlier + 1} times, as it was extended."

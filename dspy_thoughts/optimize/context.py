@@ -1,0 +1,92 @@
+"""The state that the stages of an optimization share, in one worker."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dspy
+
+from dspy_thoughts.data.examples import digest
+from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.pipelines import searches_in
+from dspy_thoughts.optimize.baselines import Baselines
+from dspy_thoughts.optimize.budget.reserve import Reserve
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.prompts.calibrate import calibrate_confidence
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
+from dspy_thoughts.optimize.report.run_logger import RunLogger
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.study.choice import Choice
+from dspy_thoughts.optimize.study.replay import Replay
+from dspy_thoughts.optimize.study.space import Point
+from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.optimize.training.screening import Screening
+from dspy_thoughts.scoring.calibration import vote_fingerprint
+
+
+class TuningContext:
+    def __init__(self, plan: Plan, store: Store, run_logger: RunLogger) -> None:
+        self.plan, self.store, self.run_logger = plan, store, run_logger
+        self.space, self.scorer = plan.space, plan.labeller.scorer
+        self.budget = TuningBudget(plan.budget, store)
+        self.reserve = Reserve(self.budget, len(plan.data.test), tuned_runs=1 + plan.baselines + plan.ablations)
+        self.replay = Replay(self.scorer, plan.goal.orders)
+        earlier_roles = {}
+        if plan.earlier:
+            self.budget.replies.update(plan.earlier.replies())
+            earlier_roles = plan.earlier.roles_for(plan.student)
+        self.compiler = RoleCompiler(plan.recipe, plan.labeller, self.budget, plan.data, plan.states, earlier_roles)
+        plan.reporter.spent = lambda: self.budget.spent().tolist()
+
+        self.called_roles: list[str] = []
+        """Those that the student called while its cost was measured."""
+        self.compiled = plan.student
+        """The student with each role's best prompt."""
+        self.roles: dict[tuple[str, str], CompiledRole] = {}
+        """By the search's path and the role's name."""
+        self.screenings: dict[str, Screening] = {}
+        self.baselines = Baselines()
+        self.trials: list[Trial] = []
+        self.study_was_capped = False
+        self.choice = Choice(point={})
+
+    def checkpoint(self, name: str, kind: Any, work: Callable[[], Any]) -> Any:
+        """Return a stage's stored result, or do the work. One that a cap cut short is done again under a higher cap."""
+        cap, entry = self.budget.cap.tolist(), tuple[list[float], bool, kind]
+        stored = self.store.all(f"{name}/", entry)
+        stored.sort(key=lambda found: (found[1], [-limit for limit in found[0]]))
+        for old_cap, was_cut, result in stored:
+            if not was_cut or all(old >= new for old, new in zip(old_cap, cap, strict=True)):
+                return result
+
+        def run() -> Any:
+            cuts = len(self.budget.cut_short)
+            result = work()
+            return cap, len(self.budget.cut_short) > cuts, result
+
+        return self.store.once(f"{name}/{digest(self.plan.budget)}", entry, run)[2]
+
+    def key(self, point: Point | None) -> str:
+        """Identify a result by the prompts, trials and cap that led to it."""
+        return digest([self.space.edition, point, len(self.trials), self.plan.budget])
+
+    def trial_at(self, point: Point) -> Trial | None:
+        return next((trial for trial in self.trials if trial.point == point), None)
+
+    def program(self, point: Point, trial: Trial | None = None) -> dspy.Module:
+        """Build the program at a point, with its confidence calibrated on that trial's validation problems."""
+        program = self.space.program(point)
+        trial = trial or self.trial_at(point)
+        results = trial.evaluation.results if trial else []
+        search, *others = searches_in(program).values()
+        if results and not others and hasattr(search, "generator") and all(result.score <= 1 for result in results):
+            fingerprint = vote_fingerprint(search, search.default_lm())
+            search.tuning.confidence = calibrate_confidence(results, fingerprint)
+        return self.with_model_names(program)
+
+    def with_model_names(self, program: dspy.Module) -> dspy.Module:
+        """Have each search remember its model, which serves when no other is configured."""
+        for path, search in searches_in(program).items():
+            lm = search.lm or searches_in(self.plan.student)[path].default_lm()
+            search.tuning.model = lm and ModelName.of(lm)
+        return program

@@ -1,0 +1,66 @@
+"""Label a tree's states by random rollouts of listed moves, where code answers and scores. None costs a call."""
+
+from collections.abc import Hashable
+from random import Random
+from typing import Any
+
+from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.optimize.labels.playouts import legal_children
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
+from dspy_thoughts.optimize.labels.tree_states import evaluator_states, needs_evaluator
+from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.search.record import Thought
+
+# How many times more rollouts a state gets than where they are paid for.
+FREE_FACTOR = 64
+
+
+class MoveRollouts:
+    """One problem's rollouts. They backtrack, and never enter a state again whose every ending is known."""
+
+    def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
+        self._tree, self._task, self._case = tree, tree.rules, case
+        self._limit = policy.rollouts * FREE_FACTOR
+        self._rng = Random(case.problem_id)
+        self._settled: dict[tuple[Hashable, int], float] = {}
+        """The best score that a state at a depth can lead to."""
+        self._endings: list[float] = []
+
+    def label(self) -> Labels:
+        graph = self._case.visit.pred.search.graph
+        met = [thought for thought in graph.thoughts if needs_evaluator(self._tree, thought)]
+        # Deepest first, since what is settled below shortens the rollouts above.
+        best: dict[Thought, float] = {}
+        counts: dict[Thought, int] = {}
+        for thought in sorted(met, key=lambda thought: -thought.depth):
+            before = len(self._endings)
+            best[thought] = self._roll_out(thought.state, thought.depth, before + self._limit)
+            counts[thought] = max(1, len(self._endings) - before)
+        top = max(self._endings, default=0)
+        labels = {}
+        for thought in met:
+            won = int(is_win(best[thought], top))
+            labels[thought] = {"label": won, "source": "rollouts", "rollouts": counts[thought], "won": won}
+        states = evaluator_states(self._tree, self._case.visit.inputs, self._case.problem_id, graph, labels)
+        won = sum(is_win(score, top) for score in self._endings)
+        return Labels(list(states), won, len(self._endings) - won)
+
+    def _roll_out(self, state: Any, depth: int, limit: int) -> float:
+        """Return the best score found from the state, by the time that `limit` paths have ended in all."""
+        task, key = self._task, (self._task.key(state), depth)
+        if key in self._settled:
+            return self._settled[key]
+        is_leaf = depth >= self._tree.settings.max_depth or task.done(state) or task.solved(state)
+        children = [] if is_leaf else list(legal_children(task, state, list(task.moves(state))).values())
+        best = 0.0
+        if not children:
+            best = self._case.score_path(state, self._tree.as_outputs(task.answer(state)))
+            self._endings.append(best)
+        for child in self._rng.sample(children, len(children)):
+            best = max(best, self._roll_out(child, depth + 1, limit))
+            if best == 1:
+                break
+            if len(self._endings) >= limit:
+                return best
+        self._settled[key] = best
+        return best

@@ -1,0 +1,174 @@
+"""The stages of an optimization. Each is done once, by whichever worker comes to it first."""
+
+from functools import partial
+
+import dspy
+import numpy as np
+
+from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.modules.chain_of_thought import ChainOfThought
+from dspy_thoughts.modules.pipelines import within
+from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place_of_searches, tune_baselines
+from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
+from dspy_thoughts.optimize.build_report import build_program, build_report
+from dspy_thoughts.optimize.context import TuningContext
+from dspy_thoughts.optimize.first_look import check_something_scores
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole
+from dspy_thoughts.optimize.prompts.prompt import with_prompt
+from dspy_thoughts.optimize.report.artifacts import Learnt
+from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.study.choice import Choice, choose
+from dspy_thoughts.optimize.study.study import Study
+from dspy_thoughts.optimize.study.trials import Trial, best_trial
+from dspy_thoughts.optimize.training.defaults import default_trainer
+from dspy_thoughts.optimize.training.screening import Screening, make_screen
+from dspy_thoughts.optimize.unseen import UnseenProblems
+
+PILOT_PROBLEMS = 3
+# Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
+PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
+# A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.
+IDLE_ROLE_WEIGHT = 0.1
+
+
+def run_stages(context: TuningContext) -> dspy.Module:
+    """Return the tuned program, with its report."""
+    for stage in estimate_costs, sanity_check, compile_roles, compile_baselines, run_study, select_program:
+        stage(context)
+    return test_and_log(context)
+
+
+def estimate_costs(context: TuningContext) -> None:
+    """Under a cap, measure the cost per problem, so that enough is kept for the test."""
+    if not context.budget.is_capped:
+        return
+    kind = tuple[list[list[float]], list[str]]
+    (untuned, chain), context.called_roles = context.checkpoint("pilot", kind, partial(_pilot, context))
+    context.reserve.costs = {"untuned": np.array(untuned), "tuned": untuned * WITH_DEMOS}
+    if context.plan.has_chain_baselines:
+        context.reserve.costs |= expected_costs(context.plan.student, np.array(chain))
+
+
+def _pilot(context: TuningContext) -> tuple[list[list[float]], list[str]]:
+    """Return the highest cost per problem of the student and of a chain of thought, and the roles that are called."""
+    plan, called = context.plan, set[str]()
+    costs = [np.nan_to_num(context.budget.cap, posinf=0) * [1, 1, 1, 0], np.zeros(4)]
+    programs = [plan.student]
+    if plan.has_chain_baselines:
+        programs.append(in_place_of_searches(plan.student, ChainOfThought))
+    with context.budget.share("Measuring costs", PILOT_SHARE):
+        for index, program in enumerate(programs):
+            evaluation = context.scorer.evaluate(program, plan.data.val[:PILOT_PROBLEMS], "Measuring costs")
+            costs[index] = cost_of(evaluation.results, np.max)
+            called.update(role for result in evaluation.results for role in result.calls_by_role)
+    return [cost.tolist() for cost in costs], sorted(called)
+
+
+def sanity_check(context: TuningContext) -> None:
+    if context.store.count("role/") or context.store.count("study/"):
+        return
+    with context.budget.share("A first look", PILOT_SHARE, keep=context.reserve.amount()):
+        check_something_scores(context.plan)
+
+
+def compile_roles(context: TuningContext) -> None:
+    """Compile each role's prompt with the roles before it in place, and then train the evaluators."""
+    roles, paths = context.plan.roles(), context.plan.cascades()
+    weights = [1 if name in context.called_roles else IDLE_ROLE_WEIGHT for _, name in roles] + [1] * len(paths)
+    jobs = [partial(_compile_role, context, *role) for role in roles]
+    jobs += [partial(_train_evaluator, context, path) for path in paths]
+    with context.budget.share("Compiling", ROLES_SHARE, keep=context.reserve.amount()):
+        for done, job in enumerate(jobs):
+            with context.budget.share("Compiling", weights[done] / sum(weights[done:])):
+                job()
+
+
+def _compile_role(context: TuningContext, path: str, name: str) -> None:
+    target = SearchPath(context.compiled, path)
+    work = partial(context.compiler.compile, target, name, context.space.ways_to_value(path))
+    role = context.roles[path, name] = context.checkpoint(f"role/{within(path, name)}", CompiledRole, work)
+    if role.answer_ranking and (role.answer_ranking.low or 0) > 0.5:
+        context.space.offer_evaluator(path)
+    if role.finalists:
+        context.space.add_prompts(path, name, role.finalists)
+        context.compiled = target.holding(with_prompt(target.search, name, role.finalists[0])).program
+
+
+def _train_evaluator(context: TuningContext, path: str) -> None:
+    target, cheap = SearchPath(context.compiled, path), context.plan.cheap
+    known = context.roles.get((path, "evaluator"), CompiledRole()).states
+    # A study that has trials keeps the evaluators that they were run with.
+    is_begun = context.store.count("study/") and not context.store.count("cascade/")
+    chosen = cheap or (None if is_begun else default_trainer(target, context.compiler, known))
+    if not chosen:
+        return
+    work = partial(make_screen, chosen, target, context.compiler, known, required=bool(cheap))
+    found = context.screenings[path] = context.checkpoint(f"cascade/{path}", Screening, work)
+    if screen := found.screen:
+        context.space.add_screen(path, screen if screen.weights else screen.on(cheap), found.calibration)
+        if screen.weights:  # It ranked rivals better than the prompted one.
+            context.space.offer_evaluator(path)
+
+
+def compile_baselines(context: TuningContext) -> None:
+    plan = context.plan
+    if not plan.has_chain_baselines:
+        return
+    earlier = plan.earlier.learnt.baselines if plan.earlier else {}
+    work = partial(tune_baselines, plan.student, context.compiler, context.replay, earlier)
+    with context.budget.share("Tuning the baselines", BASELINES_SHARE, keep=context.reserve.amount()):
+        context.baselines = context.checkpoint("baselines", Baselines, work)
+    context.reserve.costs |= {name: np.array(cost) for name, cost in context.baselines.costs.items()}
+
+
+def run_study(context: TuningContext) -> None:
+    plan = context.plan
+
+    def log_trial(trial: Trial) -> None:
+        if not trial.pruned:
+            plan.reporter.best = max(plan.reporter.best or 0, trial.evaluation.score.mean)
+        context.run_logger.trial(trial, context.program(trial.point, trial))
+
+    study = Study(
+        plan.goal,
+        context.space,
+        plan.data.val,
+        context.scorer,
+        context.replay,
+        context.store,
+        context.budget,
+        context.reserve,
+        log_trial,
+        plan.earlier.points() if plan.earlier else [],
+    )
+    context.trials, context.study_was_capped = study.run(digest(plan.budget))
+
+
+def select_program(context: TuningContext) -> None:
+    context.choice = context.store.once(f"choice/{context.key(None)}", Choice, partial(_select, context))
+
+
+def _select(context: TuningContext) -> Choice:
+    space, limit = context.space, context.plan.goal.token_limit
+    best = best_trial(context.trials, limit)
+    for point in [*([best.point] if best else []), space.nearest()]:
+        if context.store.count(f"report/{context.key(point)}"):  # The first release chose it, and that result stands.
+            return Choice(point=point)
+    unseen = UnseenProblems(context.plan, context.replay, context.budget, context.reserve)
+    choice = choose(context.trials, limit, lambda trial: len(unseen.of(trial)), unseen.gaps)
+    return choice or Choice(point={} if space.holds_student else space.nearest())
+
+
+def test_and_log(context: TuningContext) -> dspy.Module:
+    plan, point = context.plan, context.choice.point
+    tuned, key = context.program(point), context.key(point)
+    report = tuned.report = context.store.once(f"report/{key}", Report, partial(build_report, context))
+    report._build = partial(build_program, context, report.samples)
+    learnt = Learnt(
+        roles={within(*name): role for name, role in context.roles.items() if role.finalists},
+        baselines=context.baselines.roles,
+        train=sorted({*map(problem_id, plan.data.train), *(plan.earlier.learnt.train if plan.earlier else ())}),
+    )
+    context.run_logger.result(key, tuned, point, report, learnt, context.budget.replies)
+    return tuned
