@@ -8,8 +8,10 @@ that a test puzzle can reach. `results.py` then scores them all.
 """
 
 import csv
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, permutations
 from pathlib import Path
 from typing import Literal
 
@@ -17,24 +19,49 @@ import dspy
 import typer
 
 import dspy_thoughts as dt
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.labels.collect import Labeller
+from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
+from dspy_thoughts.optimize.prompts.compiler import Recipe, RoleCompiler
+from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.store import Store
+from dspy_thoughts.optimize.training.screening import CascadeReport, Screening, train_in_rounds
 from dspy_thoughts.tasks import Game24
-from dspy_thoughts.tasks.game24 import solvable
-from programs import keep_programs, run_command, scratch_folder
+from dspy_thoughts.tasks.game24 import OPERATIONS, Numbers, solvable
+from programs import keep_programs, load_program, path_of, run_command, scratch_folder
 from recording import SMOL_360M, recording
+from tables import methods_table
 
+GAME = Game24()
 COMMAND = (
     f"thoughts optimize game24 --data puzzles.csv --model {SMOL_360M} --set max_tokens=64 --set concurrency=64 "
     "--set strategy=beam --demos 4 --candidates 3 --trials 6 --val 32 --test 25"
 )
+METHODS = {
+    "chain of thought": "One chain",
+    "untuned": "The untuned tree",
+    "paths at equal cost": "Independent paths, with the tuned generator",
+    "no evaluator": "The tuned tree, with random values",
+    "unseen": "The tuned tree, trained on no state of these puzzles",
+    "tuned": "The tuned tree",
+}
+
+
+def scores(data: Path) -> str:
+    puzzles = held_out(data)
+    found = {title: dt.evaluate(load_program("game24", method), puzzles) for method, title in METHODS.items()}
+    return methods_table(found, against=METHODS["tuned"], score="Solved")
 
 
 def held_out(data: Path) -> list[dspy.Example]:
-    return [example for example in dt.read_examples(data / "tot/24.csv", Game24) if example.get("split") == "test"]
+    return [example for example in dt.read_examples(data / "tot/24.csv", GAME) if example.get("split") == "test"]
 
 
 def write_puzzles(data: Path) -> None:
     """List every solvable puzzle by code, so that no demo is a row of the public file. That only names the test."""
-    tested = {Game24().start(example.numbers).left for example in held_out(data)}
+    tested = {GAME.start(example.numbers).left for example in held_out(data)}
     with Path("puzzles.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["numbers", "split"])
@@ -43,11 +70,49 @@ def write_puzzles(data: Path) -> None:
                 writer.writerow([" ".join(map(str, numbers)), "test" if numbers in tested else ""])
 
 
+@dataclass(frozen=True)
+class LabellerWithout(Labeller):
+    barred: frozenset[str]
+
+    def label(self, target: SearchPath, role: str, examples: Sequence[dspy.Example]) -> Labels:
+        labels = super().label(target, role, examples)
+        return labels._replace(states=[own for own in labels.states if own.inputs["candidate"] not in self.barred])
+
+
+def children(states: Iterable[Numbers]) -> list[Numbers]:
+    """By every legal move, whatever its result."""
+    found = {}
+    for state in states:
+        for a, b in permutations(state.left, 2):
+            for symbol in OPERATIONS.keys() - ({"/"} if b == 0 else set()):
+                child = GAME.step(state, f"{a} {symbol} {b}")
+                found[child.left] = child
+    return list(found.values())
+
+
+def train_unseen(data: Path) -> None:
+    """The tuner's own rounds of training, on listed moves."""
+    first = children(GAME.start(example.numbers) for example in held_out(data))
+    barred = frozenset(map(GAME.question, first + children(first)))
+    labeller = LabellerWithout(Scorer(GAME.metric), Policy(1, None), True, barred)
+    problems = split(dt.read_examples("puzzles.csv", GAME))
+    compiler = RoleCompiler(Recipe({}, 0, 0, 0), labeller, TuningBudget(dt.Budget(), Store(None, "")), problems)
+    tree, found = load_program("game24"), Screening(report=CascadeReport())
+    target = SearchPath(tree.replace(use_moves=True), "")
+    train_in_rounds(dt.EvaluatorTrainer("finetune"), target, compiler, [], found)
+    print(f"Trained on {found.report.train_states:,} states, with {len(barred):,} kept out.")
+    tree.tuning.screen = found.screen
+    tree.save(path_of("game24", "unseen"))
+
+
 def main(step: Literal["tune", "unseen"], data: Path) -> None:
     data = data.resolve()
     with scratch_folder(), recording("game24", record=True):
         write_puzzles(data)
-        keep_programs("game24", run_command(COMMAND).report)
+        if step == "tune":
+            keep_programs("game24", run_command(COMMAND).report)
+        else:
+            train_unseen(data)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,10 @@ def path_of(name: str, method: str = "tuned") -> Path:
     return FOLDER / (f"{name}.json" if method == "tuned" else f"{name}.{slug(method)}.json")
 
 
+def load_program(name: str, method: str = "tuned", **options: Any) -> Any:
+    return dt.load(path_of(name, method), **options)
+
+
 def keep_programs(name: str, report: Any) -> None:
     """Save every method of the test, and every ablation."""
     for method in [*report.test, *report.ablations]:

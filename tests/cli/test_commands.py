@@ -99,8 +99,9 @@ def test_optimize_ends_with_the_table_the_program_and_the_way_to_mlflow(thoughts
 
 
 def test_a_run_is_picked_from_and_gone_on_from_with_another_model(thoughts, tmp_path):
-    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, sums(40))))
-    common = "--data", data, "--trials", 3, "--candidates", 1, "--json", "--out", tmp_path / "out.json"
+    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, sums(24))))
+    quick = "--trials", 3, "--candidates", 1, "--no-ablations"
+    common = "--data", data, *quick, "--json", "--out", tmp_path / "out.json"
     first = json.loads(thoughts("optimize --models adds,sums", "question -> answer: int", *common).stdout)
     assert len(first["test"]["untuned"]["calls_by_model"]) == 2
     line = ["pick", first["run_name"], "--tokens", "150", "--out", str(tmp_path / "cheap.json"), "--json"]

@@ -21,7 +21,7 @@ def test_tune_save_load_and_answer_on_a_real_model(workdir, tmp_path):
     options = (
         "--model local/HuggingFaceTB/SmolLM2-135M-Instruct --trials 2 --candidates 1 --demos 4 --set max_tokens=12"
     )
-    options += " --no-baselines"
+    options += " --no-baselines --no-ablations"
     tuning = CliRunner().invoke(
         app, ["optimize", "keywords", "--data", str(data), "--out", saved, "--json", *options.split()]
     )

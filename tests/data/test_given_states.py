@@ -92,6 +92,6 @@ def test_corrected_labels_reach_the_prompt_and_those_of_test_problems_do_not(wor
         for n, e in enumerate([*data.test, *data.train[:2]])
     ]
     states[0]["problem_id"] = problem_id(data.train[0])
-    tuner = ThoughtTuner(trials=2, demos=2, candidates=1, baselines=False)
+    tuner = ThoughtTuner(trials=2, demos=2, candidates=1, baselines=False, ablations=False)
     tuned = tuner.compile(student, trainset=sums(24), states=states)
     assert {demo.step for demo in tuned.generator.demos} == {f"Mine {len(data.test) + n}" for n in range(2)}

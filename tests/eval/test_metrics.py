@@ -84,7 +84,7 @@ def test_a_tuning_goes_on_past_a_metrics_errors_and_takes_any_scale(workdir):
         return 100 * (pred.answer == example.answer) / (numbers(example.question)[0] % 7 > 0)
 
     tree = build(TreeOfThoughts, SUM, adds_up(0.4, 0.0))
-    report = ThoughtTuner(percent, trials=3, baselines=False).compile(tree, trainset=sums(40)).report
+    report = ThoughtTuner(percent, trials=3, baselines=False, ablations=False).compile(tree, trainset=sums(40)).report
     score = report.test["tuned"].score
     assert 50 < score.low < score.mean < score.high and report.gain().high > 1
     assert any("The metric raised on" in note and "ZeroDivisionError" in note for note in report.notes)
@@ -105,7 +105,9 @@ def test_a_metrics_feedback_reaches_gepa(method, by_role, workdir):
         rows = [row | {"sorted_numbers": sorted(row["numbers"])} for row in rows]
     else:
         student, rows = build(TreeOfThoughts if method == "chains" else GraphOfThoughts, SUM, script), ROWS
-    tuner = ThoughtTuner(metric, trials=2, teleprompter={"generator": "gepa"}, candidates=1, baselines=False)
+    tuner = ThoughtTuner(
+        metric, trials=2, teleprompter={"generator": "gepa"}, candidates=1, baselines=False, ablations=False
+    )
     with dspy.context(adapter=CompactAdapter()):
         tuner.compile(student, trainset=rows)
     assert any("Mind the generator." in call.text for call in student.lm.engine.calls)

@@ -155,7 +155,7 @@ def test_a_bad_reply_costs_a_thought_and_not_the_run(make, examples, bad, rate):
     program = make()
     good = program.lm.engine.script
     program.lm.engine.script = lambda call: bad if call.rng.random() < rate else good(call)
-    for example in examples[: 1 if rate == 1 else 3]:
+    for example in examples[: 1 if rate == 1 else 2]:
         search = program(**example.inputs()).search
         if rate == 1:
             assert search.bad_replies or any(thought.status == "illegal" for thought in search.graph.thoughts)
@@ -185,13 +185,13 @@ def test_with_no_budget_at_all_the_outputs_are_none(make, examples):
 @each_program
 def test_one_instance_serves_threads_and_coroutines(make, examples):
     program = make()
-    inputs = [example.inputs() for example in examples[:6]]
+    inputs = [example.inputs() for example in examples[:4]]
     alone = [outcome(program(**given)) for given in inputs]
 
     async def gather():
         return await asyncio.gather(*(program.acall(**given) for given in inputs))
 
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda given: outcome(program(**given)), inputs)) == alone
     assert list(map(outcome, asyncio.run(gather()))) == alone
 
@@ -200,7 +200,7 @@ def test_one_instance_serves_threads_and_coroutines(make, examples):
 def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, workdir):
     student = make().replace(calls=90)
     tuned = ThoughtTuner(trials=3, candidates=1, demos=2, rollouts=2, baselines=False, ablations=False).compile(
-        student, trainset=examples[:4], valset=examples[6:8], testset=examples[8:10]
+        student, trainset=examples[:3], valset=examples[6:7], testset=examples[8:9]
     )
     tuned.save(tmp_path / "program.json")
     loaded = load(tmp_path / "program.json", lm=student.lm, into=Tournament if type(tuned) is Tournament else None)

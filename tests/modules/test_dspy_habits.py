@@ -282,6 +282,6 @@ def test_images_of_one_size_share_neither_replies_nor_a_split(server, workdir):
         dspy.Example(question="?", photo=image(n), answer=7).with_inputs("question", "photo") for n in range(30)
     ]
     assert all(parts := split(examples)) and sum(map(len, parts)) == 30
-    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)
     tuner.compile(dt.TreeOfThoughts(typed(photo=dspy.Image, answer=int)), trainset=examples)
     assert all(example.photo.url in json.dumps(server.requests) for example in [*parts.val, *parts.test])

@@ -34,6 +34,8 @@ def test_its_own_roles_and_space_are_tuned(workdir):
         return str(sum(numbers(call.field("Question"))) + (not call.demos and call.rng.random() < 0.5))
 
     student = build(DraftAndChoose, "question -> answer: int", script)
-    tuned = ThoughtTuner(trials=4, candidates=1, demos=2, baselines=False).compile(student, trainset=sums(40))
+    tuned = ThoughtTuner(trials=4, candidates=1, demos=2, baselines=False, ablations=False).compile(
+        student, trainset=sums(40)
+    )
     assert tuned.chooser.demos and tuned.report.test["tuned"].score.mean == 1
     assert {trial.point.get("samples") for trial in tuned.report.trials} & {2, 4}

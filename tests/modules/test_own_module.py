@@ -69,7 +69,7 @@ def test_a_refinement_runs_the_module_again_with_the_complaint():
 @pytest.mark.parametrize("method", [dt.SelfConsistency, dt.TreeOfThoughts])
 def test_a_module_is_tuned_beside_one_run_of_itself_and_saved_and_loaded(method, workdir, tmp_path):
     student = build(method, own := RAG(), rag(0.7, 0), signature=SUM)
-    tuned = dt.ThoughtTuner(trials=3, candidates=1).compile(student, trainset=sums(50))
+    tuned = dt.ThoughtTuner(trials=3, candidates=1, ablations=False).compile(student, trainset=sums(50))
     assert list(tuned.report.test) == ["one run", "tuned one run", "untuned", "tuned"]
     assert tuned.report.test["one run"].calls == 2
     assert all(predictor.demos for predictor in tuned.generator.predictors()) and not own.write_query.demos

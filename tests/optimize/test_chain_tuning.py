@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 
 def tune(script, rows=60, student=None, **options):
-    tuner = ThoughtTuner(**{"trials": 6, "candidates": 1, "demos": 2, "baselines": False, **options})
+    tuner = ThoughtTuner(**{"trials": 6, "candidates": 1, "demos": 2, "baselines": False, **options}, ablations=False)
     return tuner.compile(student or build(TreeOfThoughts, SUM, script), trainset=sums(rows))
 
 

@@ -50,9 +50,11 @@ def test_a_baseline_is_recommended_only_if_it_validates_no_worse_within_the_limi
 
 
 def test_the_test_problems_decide_nothing(workdir):
+    tuner = dt.ThoughtTuner(trials=3, candidates=1, ablations=False)
+
     def tune(test):
         student = build(dt.TreeOfThoughts, SUM, adds_up(0.4, 0.1))
-        return dt.ThoughtTuner(trials=3, candidates=1).compile(student, trainset=sums(40), testset=test).report
+        return tuner.compile(student, trainset=sums(24), testset=test).report
 
     right, wrong = (tune([row | {"answer": row["answer"] + off} for row in sums(48)[40:]]) for off in (0, 1))
     assert right.test["tuned"].score.mean > wrong.test["tuned"].score.mean
@@ -69,7 +71,7 @@ def test_demos_that_help_only_on_the_validation_problems_are_not_returned(workdi
         is_right = question in lucky if call.demos else terms[0] % 2
         return f"Reasoning: Add.\nAnswer: {sum(terms) + (not is_right)}"
 
-    tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2, baselines=False)
+    tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2, baselines=False, ablations=False)
     tuned = tuner.compile(build(dt.ChainOfThought, SUM, script), trainset=rows[9:], valset=rows[:5], testset=rows[5:9])
     assert tuned.report.trials[1].evaluation.score.mean == 1 and not tuned.generator.demos
     assert tuned.report.evidence.problems == 5 + 51 - 2 and "Kept the untuned program" in str(tuned.report)

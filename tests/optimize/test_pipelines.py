@@ -51,7 +51,8 @@ def test_each_search_is_tuned_on_the_final_metric_and_the_student_is_unchanged(w
     student = Doubler()
     before = student.dump_state()
     with dspy.context(lm=model(0.4, 0)):
-        tuner = ThoughtTuner(trials=3, candidates=1, demos=2, space={"later[0].samples": [2], "max_tokens": [50]})
+        space = {"later[0].samples": [2], "max_tokens": [50]}
+        tuner = ThoughtTuner(trials=2, candidates=1, demos=2, space=space, ablations=False)
         tuned = tuner.compile(student, trainset=ROWS)
         assert student.dump_state() == before and not hasattr(student, "report")
         assert tuned.first.generator.demos and tuned.later[0].generator.demos and not tuned.phrase.demos

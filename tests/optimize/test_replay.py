@@ -64,7 +64,7 @@ def test_a_greedy_first_sample_keeps_its_place():
 
 def test_numbers_are_ranges_and_later_trials_keep_to_what_is_recorded(workdir, tmp_path):
     storage = f"sqlite:///{tmp_path}/study.db"
-    tuner = dt.ThoughtTuner(trials=16, candidates=0, baselines=False, storage=storage, study="s")
+    tuner = dt.ThoughtTuner(trials=16, candidates=0, baselines=False, ablations=False, storage=storage, study="s")
     report = tuner.compile(build(dt.SelfConsistency, SUM, adds_up(0.3), lead=2), trainset=sums(30)).report
     kinds = optuna.load_study(study_name="s", storage=storage).trials[1].distributions
     assert kinds["samples"] == optuna.distributions.IntDistribution(1, 16) and kinds["temperature"].low == 0.6
@@ -85,7 +85,9 @@ def test_the_tuner_picks_the_models_for_dollars(workdir, tmp_path):
     for lm, price in zip(models, (1, 50, 2), strict=True):
         dt.set_price(lm.model, prompt=price, reply=price)
     student = dt.SelfConsistency(SUM, models=models, lead=2, adapter="compact")
-    tuned = dt.ThoughtTuner(trials=8, candidates=0, baselines=False).compile(student, trainset=sums(130))
+    tuned = dt.ThoughtTuner(trials=8, candidates=0, baselines=False, ablations=False).compile(
+        student, trainset=sums(130)
+    )
     assert set(tuned.models) == {cheap} and "by model" in " ".join(str(tuned.report).split())
     assert any(trial.point.get("models.2") == dear.model for trial in tuned.report.trials[2:])
     tuned.save(tmp_path / "tuned.json")

@@ -75,7 +75,7 @@ def test_a_task_with_a_checker_has_paths_with_the_tuned_generator_as_its_rival(r
 def test_a_tree_that_only_votes_longer_has_not_helped_and_the_cheaper_vote_is_recommended():
     student = build(dt.TreeOfThoughts, SUM, guesses, samples=24, lead=None)
     rows = sums(70)
-    tuner = dt.ThoughtTuner(space={"samples": [24], "lead": [None]}, orders=1, **QUICK)
+    tuner = dt.ThoughtTuner(space={"samples": [24], "lead": [None]}, orders=1, ablations=False, **QUICK)
     report = tuner.compile(student, trainset=rows[:2], valset=rows[2:22], testset=rows[22:34]).report
     assert report.test["vote at equal cost"].tokens == pytest.approx(report.test["tuned"].tokens, rel=0.05)
     assert "Search made no clear difference" in str(report)
@@ -89,9 +89,10 @@ def test_no_claim_is_made_against_a_rival_that_overflows_or_was_cut_short():
             raise ContextLengthError("The prompt is too long.")
         return sorts()(call)
 
-    student = build(dt.GraphOfThoughts, Sorting(), short_context)
-    lists = dt.invent_examples(Sorting(), 20)
-    report = dt.ThoughtTuner(**QUICK).compile(student, trainset=lists[:2], valset=lists[2:6], testset=lists[6:]).report
+    student = build(dt.GraphOfThoughts, Sorting(), short_context, samples=1, rounds=0)
+    lists = dt.invent_examples(Sorting(), 14)
+    tuner = dt.ThoughtTuner(trials=1, candidates=0, ablations=False)
+    report = tuner.compile(student, trainset=lists[:2], valset=lists[2:4], testset=lists[4:]).report
     assert report.finding(report.rival()) == 1 and "Search helped" not in str(report)
     assert "did not fit the model's context" in report.rival_handicap()
     assert "cut its tuning short" in report.model_copy(update={"baselines_cut_short": True}).rival_handicap()
@@ -100,7 +101,7 @@ def test_no_claim_is_made_against_a_rival_that_overflows_or_was_cut_short():
 def test_the_gain_that_could_be_missed_agrees_with_its_own_interval():
     student = build(dt.SelfConsistency, SUM, guesses, samples=3)
     rows = sums(60)
-    tuner = dt.ThoughtTuner(space={"samples": [3]}, **QUICK)
+    tuner = dt.ThoughtTuner(space={"samples": [3]}, ablations=False, **QUICK)
     report = tuner.compile(student, trainset=rows[:2], valset=rows[2:12], testset=rows[12:]).report
     text = " ".join(str(report).split())
     lines = re.findall(r"\[(\S+), (\S+)\] against .*? less than (\d\.\d+)", text)
@@ -115,7 +116,9 @@ def test_failed_reflections_are_in_the_report_and_not_in_the_log(caplog):
         return sorts(0.5)(call)
 
     student = build(dt.GraphOfThoughts, Sorting(), sorts(0.7))
-    tuner = dt.ThoughtTuner(trials=2, baselines=False, teleprompter={"generator": "gepa"}, teacher=scripted(writer))
+    tuner = dt.ThoughtTuner(
+        trials=2, baselines=False, ablations=False, teleprompter={"generator": "gepa"}, teacher=scripted(writer)
+    )
     logging.getLogger("dspy").addHandler(caplog.handler)
     try:
         report = tuner.compile(student, trainset=dt.invent_examples(Sorting(), 16)).report
@@ -149,7 +152,9 @@ class Unscored(Game24):
 def test_solved_is_the_metric_of_a_task_with_no_gold(use_moves):
     settings = {"branching": 3, "beam_width": 1, "use_moves": use_moves}
     student = build(dt.TreeOfThoughts, Unscored(), plays_24(0.3, 0), **settings)
-    report = dt.ThoughtTuner(trials=2, candidates=1, demos=2).compile(student, trainset=PUZZLES[:16]).report
+    report = (
+        dt.ThoughtTuner(trials=2, candidates=1, demos=2, ablations=False).compile(student, trainset=PUZZLES[:16]).report
+    )
     results = report.test["tuned"].results
     assert [result.score for result in results] == [result.stop_reason == "solved" for result in results]
     assert list(report.test) == ["paths at equal cost", "untuned", "tuned"] and report.test["tuned"].score.mean

@@ -33,7 +33,9 @@ def test_the_front_holds_no_trial_that_another_beats():
 
 
 def tune(student, problems=40, **options):
-    return ThoughtTuner(candidates=0, baselines=False, **options).compile(student, trainset=sums(problems))
+    return ThoughtTuner(candidates=0, baselines=False, ablations=False, **options).compile(
+        student, trainset=sums(problems)
+    )
 
 
 def votes():
@@ -84,7 +86,9 @@ def test_a_roles_model_is_chosen_and_its_evaluator_is_calibrated_for_it(workdir,
         "generator.prompt": ["untuned"],
         "answerer.prompt": ["untuned"],
     }
-    tuner = ThoughtTuner(trials=5, candidates=1, baselines=False, space=fixed | {"evaluator.lm": [weak, strong]})
+    tuner = ThoughtTuner(
+        trials=5, candidates=1, baselines=False, ablations=False, space=fixed | {"evaluator.lm": [weak, strong]}
+    )
     tuned = tuner.compile(student, trainset=sums(40))
     assert tuned.evaluator.lm is strong and tuned.report.settings["evaluator.lm"] == strong.model
     assert tuned.tuning.calibration and not [found for found in recwarn if "calibrated" in str(found.message)]

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.real_model]
 
 SAFE, DEADLY = ["meadow", "garden", "orchard", "village"], ["lava", "poison", "quicksand", "landmine"]
 SMALL = {"layers": 1, "problems": 12}
-QUICK = {"trials": 4, "candidates": 0, "baselines": False}
+QUICK = {"ablations": False, "trials": 4, "candidates": 0, "baselines": False}
 
 
 class Trail(dt.TreeTask):

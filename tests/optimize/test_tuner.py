@@ -120,7 +120,9 @@ def test_test_problems_are_not_touched_until_the_study_has_ended():
 
 def test_a_graphs_roles_are_each_compiled_on_their_own_states():
     student = build(GraphOfThoughts, Sorting(), sorts(0.6, 0.1), use_merge=False, use_score=False)
-    tuned = ThoughtTuner(baselines=False, trials=3, candidates=2, demos=4).compile(student, trainset=LISTS)
+    tuned = ThoughtTuner(baselines=False, ablations=False, trials=3, candidates=2, demos=4).compile(
+        student, trainset=LISTS
+    )
     assert all(role.train_states for role in tuned.report.roles.values())
     for demo in tuned.aggregator.demos:
         assert len(demo.parts) == 2 and demo.sorted_numbers == sorted(demo.numbers)
@@ -131,7 +133,7 @@ def test_a_graphs_roles_are_each_compiled_on_their_own_states():
 
 
 def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
-    tuned = ThoughtTuner(baselines=False, trials=2, candidates=1).compile(
+    tuned = ThoughtTuner(baselines=False, ablations=False, trials=2, candidates=1).compile(
         build(GraphOfThoughts, Sorting(), sorts(0.4, 0)), trainset=LISTS
     )
     assert "The aggregator stays untuned: code does its job" in str(tuned.report)
@@ -139,7 +141,7 @@ def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
 
 
 def test_demos_that_hurt_are_not_kept():
-    tuned = ThoughtTuner(baselines=False, trials=4, candidates=2).compile(
+    tuned = ThoughtTuner(baselines=False, ablations=False, trials=4, candidates=2).compile(
         build(GraphOfThoughts, Sorting(), sorts(0, 0.9)), trainset=LISTS
     )
     assert not tuned.generator.demos
@@ -150,7 +152,9 @@ def test_a_users_teleprompter_gets_the_roles_metric_and_the_role_keeps_its_model
     student = build(GraphOfThoughts, Sorting(), sorts(0.9))
     student.generator.set_lm(own := scripted(sorts(0.5, 0)))
     stock = dspy.BootstrapFewShot(metric_threshold=1, max_bootstrapped_demos=3, max_labeled_demos=0)
-    tuned = ThoughtTuner(baselines=False, trials=2, teleprompter={"generator": stock}).compile(student, trainset=LISTS)
+    tuned = ThoughtTuner(baselines=False, ablations=False, trials=2, teleprompter={"generator": stock}).compile(
+        student, trainset=LISTS
+    )
     assert tuned.report.roles["generator"].prompt == "BootstrapFewShot"
     assert [demo.sorted_numbers == sorted(demo.numbers) for demo in tuned.generator.demos] == [True] * 3
     assert tuned.generator.lm is own and stock.metric is None
@@ -218,7 +222,11 @@ def test_the_forecast_for_a_plan_of_the_users_is_a_ceiling_and_says_so():
 
 def test_where_demos_hurt_the_untuned_prompt_stays_and_the_report_shows_what_it_passed_over():
     student = build(GraphOfThoughts, Sorting(), sorts(0, 1), use_merge=False)
-    report = ThoughtTuner(baselines=False, trials=2, candidates=1, demos=2).compile(student, trainset=LISTS).report
+    report = (
+        ThoughtTuner(baselines=False, ablations=False, trials=2, candidates=1, demos=2)
+        .compile(student, trainset=LISTS)
+        .report
+    )
     role = report.roles["aggregator"]
     assert (role.prompt, role.before, role.after, role.passed_over) == ("untuned", 1, 1, 0.875)
     assert "Validation kept the untuned aggregator" in str(report)

@@ -89,7 +89,7 @@ def test_workers_share_prompts_trials_and_cap_and_a_dead_ones_trial_is_run_again
         options = (
             f"--data sums.jsonl --model hosted_vllm/adder --storage {storage} --study shared "
             f"--trials {trials} --budget calls={cap} --heartbeat 1 --candidates 1 --demos 2 --no-baselines --json "
-            "--set adapter=compact --set max_depth=3"
+            "--no-ablations --set adapter=compact --set max_depth=3"
         )
         workers = {}
         for name in models:
