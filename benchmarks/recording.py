@@ -24,6 +24,8 @@ from dspy_thoughts.lm import local
 from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.lm.learned.weights import Weights
 from dspy_thoughts.scoring import cascade
+from dspy_thoughts.scoring.evidence import Evidence
+from dspy_thoughts.scoring.linear import LinearEvaluator
 
 FOLDER = Path(__file__).with_name("recordings")
 # The precision is part of a model's name, and so of each key.
@@ -99,6 +101,21 @@ class RecordedModel:
             raise ContextLengthError(reply)
         return _unpacked(request, *reply)
 
+    def hidden_states(self, replies: list[Any]) -> list[Any]:
+        """These are too large to keep, so a probe's training needs the model. Its values are recorded."""
+        return self._load().hidden_states(replies)
+
+
+def recorded_probe(recording: Recording, probe: Callable[..., list[float]]) -> Callable[..., list[float]]:
+    def values(linear: LinearEvaluator, lm: dspy.BaseLM, evidence: Sequence[Evidence]) -> list[float]:
+        keys = [_key(linear.checksum, _request_key(own.request), own.text, own.start) for own in evidence]
+        new = {key: own for key, own in zip(keys, evidence, strict=True) if recording.lacks(key)}
+        for key, value in zip(new, probe(linear, lm, list(new.values())), strict=True):
+            recording.add(key, value)
+        return [recording[key] for key in keys]
+
+    return values
+
 
 class RecordedNetwork:
     """Stands in for a trained evaluator's network."""
@@ -129,6 +146,7 @@ def recording(name: str, record: bool = False) -> Iterator[None]:
         stack.callback(kept.flush)
         stack.enter_context(patch.object(local._Weights, "load", lambda own: RecordedModel(kept, partial(load, own))))
         stack.enter_context(patch.object(cascade, "load_network", partial(RecordedNetwork, kept, cascade.load_network)))
+        stack.enter_context(patch.object(LinearEvaluator, "probe", recorded_probe(kept, LinearEvaluator.probe)))
         stack.enter_context(patch.object(Weights, "read_from", read_if_kept))
         # A reply that DSPy's cache gave would never reach the recording.
         stack.enter_context(patch.object(dspy.cache, "enable_disk_cache", False))

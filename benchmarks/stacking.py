@@ -37,6 +37,10 @@ def scores(data: Path) -> str:
     return methods_table(found, against=METHODS["tuned"], score="Solved")
 
 
-if __name__ == "__main__":
+def main() -> None:
     with scratch_folder(), recording("stacking", record=True):
         keep_programs("stacking", run_command(COMMAND).report)
+
+
+if __name__ == "__main__":
+    main()

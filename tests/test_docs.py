@@ -39,13 +39,14 @@ def blocks(page, language):
     ],
 )
 def test_a_pages_examples_run(page, workdir, monkeypatch):
-    lm = scripted(reasons if page in ("methods", "architecture", "first-tuning") else adds_up(0.3))
+    lm = scripted(reasons if page in ("methods", "architecture", "first-tuning", "long-inputs") else adds_up(0.3))
     monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
     Path("mine.csv").write_text(ROWS)
     with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
         dt.TreeOfThoughts("question -> answer: int").save("tuned.json")
         exec("\n".join(blocks(page, "python")), names := {})
-        assert (names.get("tuned") or names["tot"])(question="1 + 2").search.calls
+        program = names.get("tuned") or names.get("tot")
+        assert (program(question="1 + 2") if program else names["pred"]).search.calls
 
 
 @pytest.mark.slow

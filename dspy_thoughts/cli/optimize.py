@@ -44,7 +44,7 @@ def optimize(
             "--teleprompter",
             metavar="[ROLE=]NAME",
             help="labeled, bootstrap, random-search, copro, mipro, simba or gepa; or several, as in labeled+gepa. "
-            "For the evaluator, head or finetune trains a small model.",
+            "For the evaluator, head, finetune, probe or signals trains a small model.",
         ),
     ] = None,
     demos: Annotated[int | None, Option(help="Demos in each compiled prompt. By default 8, or 4 long ones.")] = None,

@@ -63,7 +63,7 @@ def program_for(
     for_graph = (
         issubclass(task if isinstance(task, type) else type(task), GraphTask) and "strategy" not in task.settings
     )
-    kind = kind or METHODS["graph" if for_graph and not (tools or module) else "tree"]
+    kind = kind or METHODS["graph" if settings.get("split") or (for_graph and not (tools or module)) else "tree"]
     if tools and not issubclass(kind, METHODS["tree"]):
         raise ValueError("--tools goes with the tree. For another method, give a ReAct agent as --module.")
     program = kind(task, **given) if searched is None else kind(searched, signature=task, **given)

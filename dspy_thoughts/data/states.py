@@ -50,6 +50,8 @@ class LabelledState(BaseModel):
     """Judges another reply to the same inputs."""
     calls: list[Values] = Field(default=[], exclude=True, repr=False)
     """For a run of a user's module, the fields of each predictor's call."""
+    thought: Any = Field(default=None, exclude=True, repr=False)
+    """For the evaluator, the candidate as a search in this process met it."""
 
     @property
     def wins(self) -> bool:

@@ -69,11 +69,11 @@ def evaluate_states(
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
     with client_for(program).open() as client:
-        judge = Judge(client, program.evaluator, program.tuning)
+        judge = Judge(client, program)
         for start in range(0, len(chosen), STATES_AT_ONCE):
             Reporter(progress)("Valuing states", start, len(chosen))
             batch = chosen[start : start + STATES_AT_ONCE]
-            valued += zip(batch, judge.values([s.inputs for s in batch], [s.depth for s in batch]), strict=True)
+            valued += judged(judge, batch)
     return EvaluatorReport(
         problems=len(problems),
         states=len(chosen),
@@ -85,6 +85,11 @@ def evaluate_states(
         tokens=client.ledger.counted.tokens,
         bad_replies=client.bad_replies.total(),
     )
+
+
+def judged(judge: Judge, states: Sequence[LabelledState]) -> list[Valued]:
+    inputs, depths, thoughts = ([getattr(state, name) for state in states] for name in ("inputs", "depth", "thought"))
+    return list(zip(states, judge.values(inputs, depths, thoughts), strict=True))
 
 
 def raw_values(client: ModelClient, evaluator: dspy.Module, states: Sequence[LabelledState]) -> list[Valued]:

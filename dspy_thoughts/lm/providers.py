@@ -8,6 +8,7 @@ import dspy
 from dspy.lm15 import LM15Error
 from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.dspy_internals import speaks_chat
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS, ROOM_TO_REASON, Features
 from dspy_thoughts.lm.models import server_of
@@ -23,6 +24,7 @@ class Provider:
     def __init__(self, model: str) -> None:
         self.model, self.features = model, Features()
         self.breaker, self.rate = CircuitBreaker(), RateLimiter()
+        self.window = ContextWindow()
         self.gives_logprobs: bool | None = None
         self._takes_n: bool | None = None
         self._said: dict[str, object] = {}

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.copying import copy_of, deep_copy_attributes, shared_by_copies
+from dspy_thoughts.modules.field_split import too_long_message
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.migrations import upgrade_program
 from dspy_thoughts.modules.runs.answers import show
@@ -45,6 +46,10 @@ DEFAULT_BUDGET = Budget(calls=500)
 ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "concurrency", *THINKING)
 
 _warned: "WeakSet[SearchModule]" = WeakSet()
+
+
+def _is_same_prompt(one: Signature, other: Signature) -> bool:
+    return list(one.fields) == list(other.fields) and one.instructions == other.instructions
 
 
 class SearchModule(dspy.Module, Tunable, Generic[S]):
@@ -87,7 +92,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         own = self.task.settings
         if not self.suits(self.task):
             own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
-        chosen = self.settings_type.of(self.with_implied({**self.default_settings(), **own, **settings}, is_new=True))
+        chosen = self.settings_type.of(self.with_implied({**self.defaults, **own, **settings}, is_new=True))
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
         self.lm, self.models = lm, models
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
@@ -102,9 +107,6 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     def suits(self, task: Task) -> bool:
         """Whether the task's default settings were written for this method."""
         return bool(self.task_type and isinstance(task, self.task_type))
-
-    def default_settings(self) -> Mapping[str, Any]:
-        return self.defaults
 
     def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
         """The settings that are given, to a new module or as changes, and those that follow from them."""
@@ -229,7 +231,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         for name, signature in self.roles().items():
             if name == "generator" and self.searches_a_module:
                 continue
-            if name not in before or list(signature.fields) != list(before[name].fields):
+            if name not in before or not _is_same_prompt(signature, before[name]):
                 role: Any = getattr(self, name, None)
                 if type(role) is dspy.Predict:
                     role.signature, role.demos = signature, []  # In place, since DSPy may be about to load into it.
@@ -278,9 +280,15 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         graph, pending = ThoughtGraph(), pending_calls()
         with ModelClient(self.settings, self.budget, self.default_lm()).open() as client, dry_run():
             client.before_asking = announce = announcer(graph)
+            if (screen := self.tuning.screen) and screen.linear:
+                client.keeps_requests, client.wants_logprobs = True, screen.linear.logprobs
             outcome = settle_deferred(self.search(inputs, client, graph), client, pending)
+        # An evaluation or a tuning goes on, and counts these.
+        if not outcome.outputs and not client.outer and client.bad_replies.keys() == {"too_long"}:
+            raise ValueError(too_long_message(inputs, getattr(self.settings, "split", None)))
         for thought in graph.thoughts:
             thought.deferred = ()  # They hold the tools.
+            thought.evidence = thought.evidence if client.ledger.is_tuning else None
         if announce:
             announce()
         if (trace := dspy.settings.trace) is not None:

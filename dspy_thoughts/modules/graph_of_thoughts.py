@@ -1,35 +1,45 @@
 """Graph of Thoughts (Besta et al., 2024)."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.field_split import check_field, collects, rules_for
 from dspy_thoughts.modules.runs.answers import ranked
+from dspy_thoughts.modules.runs.fitting import truncated
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.runs.split import SplitRun
 from dspy_thoughts.modules.tunable import TEMPERATURES, Axes, Labelling
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.budget import OutOfBudget
+from dspy_thoughts.search.chunks import cut
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import GraphSettings
 from dspy_thoughts.search.tasks import GraphTask, Task, Values, defines
 from dspy_thoughts.signatures import graph as roles
 from dspy_thoughts.signatures.derive import Signature
 
+# The defaults with `split`: one call for each chunk, and no refining.
+MAP_AND_REDUCE = {"samples": 1, "rounds": 0, "reasoning": False, "parts": 8, "keep": 4}
+CHUNK_SIZES = [None, 4000, 1500]
+
 
 class GraphOfThoughts(SearchModule[GraphSettings]):
     """Answer a problem in parts, or several times over, and merge and refine the answers.
 
     It takes a signature, in the place of `dspy.ChainOfThought`, or a `GraphTask`. Its roles are `generator`,
-    `evaluator`, `aggregator` and `refiner`. For a graph of another shape, override `plan`.
+    `evaluator`, `aggregator` and `refiner`. With `split="FIELD"` it reads a long text or list in chunks. For a graph of
+    another shape, override `plan`.
 
     Example:
-        got = GraphOfThoughts("brief -> slogan", samples=4, keep=2, rounds=2)
-        print(got(brief="A bicycle that folds into a rucksack").slogan)
+        got = GraphOfThoughts("contract -> obligations: list[str]", split="contract")
+        print(got(contract="The tenant pays the rent monthly. The landlord mends the roof.").obligations)
     """
 
     settings_type = GraphSettings
@@ -38,6 +48,8 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
 
     def plan(self, run: GraphRun) -> list[Thought]:
         """Split to the leaves, answer them, and merge upward. Returns answers to `run.root`."""
+        if isinstance(run, SplitRun):
+            return run.solve()
         levels = [[run.root]]
         while len(levels) <= self.settings.max_depth and (parts := run.split(levels[-1])):
             levels.append(parts)
@@ -79,22 +91,35 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
 
     @property
     def rules(self) -> GraphTask:
+        if self.settings.split:
+            return rules_for(self.signature)
         return with_blocking_methods(self.task) if isinstance(self.task, GraphTask) else GraphTask()
 
     @property
     def takes_models(self) -> bool:
         return True
 
-    def default_settings(self) -> Mapping[str, Any]:
+    def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
+        for setting in ("split", "truncate"):
+            if given.get(setting):
+                check_field(self.signature, setting, given[setting])
+        if given.get("split") and (is_new or not self.settings.split):
+            if not self.task_type or isinstance(self.task, GraphTask):
+                raise ValueError("split= goes with GraphOfThoughts on a signature. A GraphTask has its own `split`.")
+            return {**MAP_AND_REDUCE, **given}
         # A task's parts are small enough to answer outright. A whole problem deserves a chain of thought.
-        return {"reasoning": not isinstance(self.task, GraphTask), **self.defaults}
+        return {"reasoning": not isinstance(self.task, GraphTask), **given} if is_new else dict(given)
 
     def role_signatures(self) -> dict[str, Signature]:
+        user: Any = self.signature
+        reasoning, field = self.settings.reasoning, self.settings.split
         makers = {
-            "generator": lambda: roles.generate_signature(self.signature, self.settings.reasoning),
-            "evaluator": lambda: roles.score_signature(self.signature),
-            "aggregator": lambda: roles.aggregate_signature(self.signature, self.settings.reasoning),
-            "refiner": lambda: roles.refine_signature(self.signature, self.settings.reasoning),
+            "generator": lambda: (
+                roles.chunk_signature(user, reasoning, field) if field else roles.generate_signature(user, reasoning)
+            ),
+            "evaluator": lambda: roles.score_signature(user),
+            "aggregator": lambda: roles.aggregate_signature(user, reasoning, field),
+            "refiner": lambda: roles.refine_signature(user, reasoning),
         }
         return {name: makers[name]() for name in self.role_names if not (name == "refiner" and self.searches_a_module)}
 
@@ -103,21 +128,35 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
 
     @property
     def labelling(self) -> Labelling:
-        return "parts"
+        return "chunks" if self.settings.split else "parts"
+
+    def has_job(self, role: str) -> bool:
+        if not self.settings.split:
+            return True
+        jobs = {"evaluator": not collects(self.signature, self.settings), "refiner": False}
+        return jobs.get(role, True)
 
     @property
     def has_oracle(self) -> bool:
         return defines(self.rules, "oracle")
 
     def tuning_space(self) -> Axes:
+        if self.settings.split:
+            ranking: Axes = {} if collects(self.signature, self.settings) else {"keep": [1, 2, 4]}
+            joining: Axes = {"use_merge": [True, False]} if defines(self.rules, "merge") else {}
+            return {"chunk_size": CHUNK_SIZES, **ranking, **joining, "parts": [4, 8, 16]}
         parts = {"parts": [2, 4]} if defines(self.task, "split") else {}
         work: Axes = {"samples": [1, 2, 3], "keep": [1, 2], "rounds": [0, 1, 2], "threshold": [0.5, 0.9]}
         return {**parts, **work, "temperature": TEMPERATURES} if self.task_type else {}
 
     def single_path(self) -> Self:
-        return self.replace(samples=1, keep=1, rounds=0)
+        return self.replace(samples=1, keep=self.settings.keep if self.settings.split else 1, rounds=0)
 
     def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        if self.settings.split:  # Labels come from the final answer, so no call is spent on ranking.
+            is_merging = role == "aggregator"
+            keep = max(2, self.settings.keep) if is_merging else 1
+            return self.replace(samples=1, rounds=0, scoring="random", keep=keep, use_merge=not is_merging)
         if role == "generator" and by_oracle:
             return self.replace(calls=0)  # Splitting takes no model.
         if role in ("generator", "answerer", "aggregator"):
@@ -129,11 +168,16 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         return self.settings.keep, None
 
     def typical_calls(self, inputs: Values, share: float) -> float:
+        if field := self.settings.split:
+            chunks = len(cut(inputs[field], self.settings.chunk_size)) if inputs else self.settings.parts
+            ranking = 0 if collects(self.signature, self.settings) else chunks * share
+            return chunks * self.settings.samples + ranking + math.ceil(chunks / self.settings.parts)
         return super().typical_calls(inputs, share if self.settings.rounds else 1)
 
     def most_calls(self, inputs: Values) -> int | None:
         built_in = all(method.__module__.startswith("dspy_thoughts.") for method in (self.plan, self.improve))
-        return self._planned_calls(inputs) if built_in else None
+        # Any chunk may be refused, and split again.
+        return self._planned_calls(inputs) if built_in and not (self.settings.split or self.settings.truncate) else None
 
     def _planned_calls(self, inputs: Values) -> int | None:
         settings = self.settings
@@ -146,13 +190,21 @@ class GraphOfThoughts(SearchModule[GraphSettings]):
         return answers + valuing_calls(settings, answers if answers > problems else 0)
 
     def _count_problems(self, inputs: Values, depth: int) -> tuple[int, int]:
-        """How many are leaves, and how many are split."""
+        """Return the number of leaves, and of merges."""
         pieces = self.rules.split(inputs, self.settings.parts) if depth else []
         counts = [self._count_problems(piece, depth - 1) for piece in pieces] if len(pieces) > 1 else []
-        return (sum(leaves for leaves, _ in counts), 1 + sum(wholes for _, wholes in counts)) if counts else (1, 0)
+        if not counts:
+            return 1, 0
+        merges, left = 0, len(counts)
+        while left > 1:
+            left = math.ceil(left / self.settings.parts)
+            merges += left
+        return sum(leaves for leaves, _ in counts), merges + sum(below for _, below in counts)
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
-        run = GraphRun(self, inputs, client, graph)
+        if self.settings.truncate:
+            inputs = truncated(self, inputs, client)
+        run = (SplitRun if self.settings.split else GraphRun)(self, inputs, client, graph)
         try:
             answers = self.plan(run)
         except OutOfBudget:

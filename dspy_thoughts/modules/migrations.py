@@ -42,7 +42,7 @@ def upgrade_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     """A search was pickled as its attributes. Any tool that was not deferred was called on every branch."""
     tuning = attributes["tuning"]
     tuning.lm = attributes.pop("lm")
-    tuning.settings = tuning.settings.model_copy(update=upgrade_settings(vars(tuning.settings)))
+    tuning.settings = tuning.settings.of(upgrade_settings(vars(tuning.settings)))
     if "tools" in attributes:
         attributes["tools"] = tuple(map(_marked, attributes["tools"]))
     for role in [value for value in attributes.values() if isinstance(value, dspy.Module)]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from dspy_thoughts.search.settings import LARGEST_SIZE
 
 Axes = Mapping[str, Sequence[Any]]
-Labelling = Literal["chains", "steps", "parts", "runs"]
+Labelling = Literal["chains", "steps", "parts", "chunks", "runs"]
 
 TEMPERATURES = [0.6, 0.8, 1.0]
 SAMPLES, LEADS = range(1, 17), range(2, 7)

@@ -17,7 +17,7 @@ from dspy_thoughts.search.settings import Settings
 S = TypeVar("S", bound=Settings)
 
 # These choose a role's fields, so they are fixed once the roles are built.
-STRUCTURAL = ("generation", "evaluation", "reasoning", "reflect")
+STRUCTURAL = ("generation", "evaluation", "reasoning", "reflect", "split")
 
 
 @dataclass

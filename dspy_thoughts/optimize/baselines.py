@@ -87,6 +87,8 @@ def in_place_of(search: Any, method: type[SearchModule], prompt: Prompt | None, 
     """Build a simpler method with the search's task, model, tools or module."""
     generator = getattr(search, "generator", search)
     options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings
+    if field := getattr(search.settings, "split", None):
+        options["truncate"] = field
     searched = generator if search.searches_a_module else search.task
     if search.tools:
         searched = LimitedReAct(search.signature, search.tools, search.settings)

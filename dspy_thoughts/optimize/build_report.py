@@ -189,7 +189,7 @@ def _role_report(context: TuningContext, target: SearchPath, name: str, is_calle
     student, budget = searches_in(context.plan.student)[target.path], context.budget
     role = context.roles.get((target.path, name)) or CompiledRole(note=context.plan.why_not(target.path, name))
     screen, screening = target.search.tuning.screen, context.screenings.get(target.path)
-    is_trained = bool(name == "evaluator" and screen and screen.weights and screening)
+    is_trained = bool(name == "evaluator" and screen and screen.is_trained and screening)
     if is_trained and screening:
         learnt = {"train_keys": screening.train_keys, "sources": screening.sources, "note": None, "on_problems": False}
         role = role.model_copy(update=learnt)

@@ -1,13 +1,16 @@
-"""Stop a tuning early when no method scores at all, which nearly always means that gold and reply differ in form."""
+"""Stop a tuning early if its input does not fit, or if no method scores, as when gold and reply differ in form."""
 
 from collections.abc import Sequence
 
 import dspy
 
 from dspy_thoughts.eval.evaluation import Result
+from dspy_thoughts.modules.field_split import too_long_message
+from dspy_thoughts.modules.runs.fitting import SAFE_PROMPT
 from dspy_thoughts.optimize.baselines import Baselines, names_for
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.search.chunks import length
 
 PROBLEMS, AT_ONCE = 12, 4
 
@@ -25,11 +28,24 @@ def check_something_scores(plan: Plan) -> None:
             results += plan.labeller.scorer.evaluate(program, examples[start : start + AT_ONCE], "A first look").results
             if any(result.score for result in results):
                 return
+    if all(result.too_long for result in results):
+        raise ValueError(too_long_message(examples[0].inputs().toDict(), None))
     raise ValueError(
         f"Every method scored 0 on the first {len(examples)} problems, so there is nothing to tune by. "
         f"{_side_by_side(examples, results)} Check the data and the metric. If the model is just too weak, give a "
         "teacher, or a metric with partial credit."
     )
+
+
+def check_input_fits(plan: Plan) -> None:
+    """Run the longest problem, if it is long enough to overflow some model."""
+    longest = max([*plan.data.val, *plan.data.train], key=lambda example: length(example.inputs().toDict()))
+    inputs = longest.inputs().toDict()
+    if length(inputs) < SAFE_PROMPT:
+        return
+    [result] = plan.labeller.scorer.evaluate(plan.student, [longest], "A first look").results
+    if result.too_long and not result.answered:
+        raise ValueError(too_long_message(inputs, getattr(getattr(plan.student, "settings", None), "split", None)))
 
 
 def _side_by_side(examples: Sequence[dspy.Example], results: Sequence[Result]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+import dspy
 from pydantic import BaseModel, computed_field
 from rich.console import RenderableType
 from rich.text import Text
@@ -21,7 +22,8 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import MOST_UNSEEN
 from dspy_thoughts.optimize.study.replay import can_replay
 from dspy_thoughts.optimize.study.study import RECORDING_TRIALS
-from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
+from dspy_thoughts.optimize.training.defaults import is_labelled_cheaply, linear_trainers
+from dspy_thoughts.optimize.training.trainer import LINEAR_METHODS, PAID_PROBLEMS, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.text import plain_text
@@ -33,6 +35,8 @@ COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
 TYPICAL = 0.35
 # The share of a trial's calls that it has to send, after pruning and shared replies. A vote's orders need more samples.
 SENT, SENT_IN_ORDERS = 0.4, 1.2
+# The share of a search's calls that its rival, or its ablations together, have to send.
+RIVAL_SHARE = 0.5
 # Passes over its states that a teleprompter makes, where it is more than a choice of demos.
 PASSES = 8
 
@@ -98,7 +102,7 @@ class _Sizes:
         self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
         self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
         self.reply = self.chain if getattr(search.settings, "reasoning", search.labelling == "chains") else STEP
-        is_graph = search.labelling == "parts"
+        is_graph = search.labelling in ("parts", "chunks")
         self.example = (self.problem / self.one_path if is_graph else self.problem + STEP) + self.reply
 
     def of_search(self, calls: float, demos: int = 0) -> Usage:
@@ -139,6 +143,10 @@ def forecast(plan: Plan) -> Forecast:
             tuning = [size.of_chains(labelled * rollouts), size.of_chains(val * (baselines.CANDIDATES + 6), few)]
             parts.setdefault("baselines", []).extend(tuning)
             tests += [size.of_chains(2 * test), size.of_chains(3 * test, few)]
+            # The rival at equal cost.
+            parts["baselines"].append(size.of_search(RIVAL_SHARE * (val + test) * size.calls, shown))
+        if plan.ablations:
+            tests.append(size.of_search(RIVAL_SHARE * test * size.calls, shown))
         parts.setdefault("study", []).extend(trials)
         # About every other tuning has a trial to check against the untuned program.
         parts.setdefault("choice", []).append(size.of_search(min(train, MOST_UNSEEN) * size.calls, shown // 2))
@@ -155,14 +163,14 @@ def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled
     """What a role's labels take, and the calls that it takes to try one of its prompts."""
     val, rollouts, labelling = len(plan.data.val), plan.labeller.policy.rollouts, target.search.labelling
     is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
-    is_cheap = by_oracle or labelling == "chains"
+    is_cheap = by_oracle or labelling in ("chains", "chunks")
     searched = labelled + val * (is_value and is_cheap)
     found = [size.of_search(searched * (size.one_path if role in ("generator", "answerer") else size.calls))]
     if labelling == "chains":  # Both roles are labelled by the same chains.
         found = [size.of_search(searched * rollouts, plan.recipe.demos * is_value)]
     elif not by_oracle and labelling == "steps":
         found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
-    elif not by_oracle and not is_value:
+    elif not by_oracle and not is_value and labelling != "chunks":
         found.append(size.of_search(searched * rollouts * size.one_path))
     if is_value:  # Where labels are dear, only a few validation problems get them.
         return found, min(VALUE_TRIED_STATES, (val if is_cheap else min(val, labelled)) * size.calls / 2)
@@ -174,10 +182,24 @@ def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[U
     """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
     train, val, _ = map(len, plan.data)
     compared = min(VALUE_TRIED_STATES, val * size.calls / 2)
-    if isinstance(plan.cheap, EvaluatorTrainer):
-        searched, share = plan.cheap.rounds * (min(train, plan.cheap.problems) + val), TYPICAL
-    else:
-        searched, share, compared = val, 1, 2 * compared
+    trainers = [plan.cheap] if isinstance(plan.cheap, EvaluatorTrainer) else []
+    is_free = plan.labeller.is_free(target)
+    if not (plan.cheap or is_labelled_cheaply(target, plan.labeller)):
+        trainers = linear_trainers(target.search, train)
+    if trainers and trainers[0].method in LINEAR_METHODS:
+        each = size.calls if target.search.labelling != "chains" else plan.labeller.policy.rollouts
+        # Signals ask the prompted evaluator too.
+        runs = [
+            (min(train, own.problems) + min(val, own.problems)) * (1.5 if own.method == "signals" else 1)
+            for own in trainers
+        ]
+        return [size.of_search(sum(runs) * each, demos)]
+    if isinstance(plan.cheap, dspy.BaseLM):
+        searched, share, compared = val, 1.0, 2 * compared
+    elif trainers and not is_free:
+        searched, share = trainers[0].rounds * (min(train, trainers[0].problems) + val), TYPICAL
+    else:  # Only a few problems are searched with the model's own proposals.
+        searched, share = min(train, PAID_PROBLEMS) + min(val, PAID_PROBLEMS), 1.0
     found = [size.of_search(compared, demos)]
     if not target.search.has_job("generator"):
         return found

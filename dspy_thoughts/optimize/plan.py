@@ -18,8 +18,8 @@ from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
-from dspy_thoughts.optimize.training.defaults import can_train, is_labelled_cheaply
-from dspy_thoughts.optimize.training.trainer import MIN_STATES, EvaluatorTrainer
+from dspy_thoughts.optimize.training.defaults import can_train, may_train
+from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
 if TYPE_CHECKING:
@@ -60,9 +60,8 @@ class Plan:
     def _may_train(self, path: str, search: SearchModule) -> bool:
         """Return whether the user has left the evaluator to the tuner, and its labels could be enough."""
         is_chosen = self.recipe.teleprompters.get("evaluator") or self.why_not(path, "evaluator")
-        has_labels = (
-            is_labelled_cheaply(SearchPath(self.student, path), self.labeller) or len(self.states) >= MIN_STATES
-        )
+        target = SearchPath(self.student, path)
+        has_labels = may_train(target, self.labeller, len(self.states), len(self.data.train))
         return has_labels and not is_chosen and can_train(search)
 
     def roles(self) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.build_report import build_program, build_report
 from dspy_thoughts.optimize.context import TuningContext
-from dspy_thoughts.optimize.first_look import check_something_scores
+from dspy_thoughts.optimize.first_look import check_input_fits, check_something_scores
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.prompts.prompt import with_prompt
 from dspy_thoughts.optimize.report.artifacts import Learnt
@@ -21,8 +21,8 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
-from dspy_thoughts.optimize.training.defaults import default_trainer
-from dspy_thoughts.optimize.training.screening import Screening, make_screen
+from dspy_thoughts.optimize.training.defaults import default_trainers
+from dspy_thoughts.optimize.training.screening import Screening, best_screen
 from dspy_thoughts.optimize.unseen import UnseenProblems
 
 PILOT_PROBLEMS = 3
@@ -69,6 +69,7 @@ def sanity_check(context: TuningContext) -> None:
     if context.store.count("role/") or context.store.count("study/"):
         return
     with context.budget.share("A first look", PILOT_SHARE, keep=context.reserve.amount()):
+        check_input_fits(context.plan)
         check_something_scores(context.plan)
 
 
@@ -100,14 +101,14 @@ def _train_evaluator(context: TuningContext, path: str) -> None:
     known = context.roles.get((path, "evaluator"), CompiledRole()).states
     # A study that has trials keeps the evaluators that they were run with.
     is_begun = context.store.count("study/") and not context.store.count("cascade/")
-    chosen = cheap or (None if is_begun else default_trainer(target, context.compiler, known))
+    chosen = [cheap] if cheap else [] if is_begun else default_trainers(target, context.compiler, known)
     if not chosen:
         return
-    work = partial(make_screen, chosen, target, context.compiler, known, required=bool(cheap))
+    work = partial(best_screen, chosen, target, context.compiler, known, required=bool(cheap))
     found = context.screenings[path] = context.checkpoint(f"cascade/{path}", Screening, work)
     if screen := found.screen:
-        context.space.add_screen(path, screen if screen.weights else screen.on(cheap), found.calibration)
-        if screen.weights:  # It ranked rivals better than the prompted one.
+        context.space.add_screen(path, screen if screen.is_trained else screen.on(cheap), found.calibration)
+        if screen.is_trained:  # It ranked rivals better than the prompted one.
             context.space.offer_evaluator(path)
 
 

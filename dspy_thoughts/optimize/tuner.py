@@ -34,6 +34,8 @@ from dspy_thoughts.optimize.study.default_space import asks_for_steps
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
 from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
+from dspy_thoughts.optimize.training.linear import can_probe
+from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
 ORDERS = 3
@@ -48,8 +50,8 @@ class ThoughtTuner(Teleprompter):
         budget: A cap on all that the tuning really sends. A part is kept for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
-            The evaluator also takes an `EvaluatorTrainer`, or its method. By default one is tried where labels are
-            plenty and the `train` extra is installed.
+            The evaluator also takes an `EvaluatorTrainer`, or its method. By default, those that the labels and
+            the model allow are tried, and validation picks.
         teacher: A stronger model, to play the rollouts, bootstrap demos and write instructions.
         cheap_lm: A smaller model that values states first, and passes on only those that it is unsure of.
         demos: How many a compiled prompt has. By default 8, or 4 where they are long.
@@ -225,6 +227,9 @@ class ThoughtTuner(Teleprompter):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
         if self.cheap and not plan.cascades():
             raise ValueError("A cheap evaluator needs a tree or graph that values its candidates one by one.")
+        is_probe = isinstance(self.cheap, EvaluatorTrainer) and self.cheap.method == "probe"
+        if is_probe and not all(can_probe(searches_in(student)[path]) for path in plan.cascades()):
+            raise ValueError("A probe reads the hidden states of one local model. For any other, use signals.")
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan

@@ -29,7 +29,7 @@ class UnseenProblems:
             return []
         seen = {id for problems in learnt for id in problems or ()}
         screens = [search.tuning.screen for search in searches_in(space.program(trial.point)).values()]
-        if any(screen and screen.weights for screen in screens):
+        if any(screen and screen.is_trained for screen in screens):
             train = train[getattr(self.plan.cheap, "problems", EvaluatorTrainer.problems) :]
         return [example for example in train if problem_id(example) not in seen][:MOST_UNSEEN]
 

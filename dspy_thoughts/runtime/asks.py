@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
-from dspy.lm15 import TokenLogprob
+from dspy.lm15 import Request, TokenLogprob
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.providers import Provider
@@ -33,6 +33,8 @@ class Ask:
     """In the place of the run's model."""
     feedback: str = ""
     """A further input for each predictor that the module calls."""
+    may_overflow: bool = False
+    """Whether the caller will cut an input that is too long and ask again, so that a refusal is no bad reply."""
 
     @property
     def key(self) -> bytes:
@@ -75,6 +77,8 @@ class Reply:
     text: str = ""
     provider: Provider | None = None
     """What was said, and by whom."""
+    request: Request | None = None
+    """What was sent, if the client keeps that."""
 
     def charge(self, thought: Thought) -> None:
         thought.calls += self.spend.calls

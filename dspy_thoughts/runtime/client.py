@@ -46,6 +46,7 @@ from dspy_thoughts.search.tasks import Values
 Prefetch = Callable[[int, Reply], Awaitable[Sequence[Ask]]]
 
 FEEDBACK = "earlier_attempt"
+LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 FAULTS = {"length": "cut_off", "content_filter": "refused"}
 
 _counting = threading.Lock()
@@ -84,6 +85,8 @@ class ModelClient:
         self.permits += parent.permits if parent else []
         self.bad_replies: Counter[str] = Counter()
         self.before_asking: Callable[[], None] | None = None
+        self.keeps_requests = self.wants_logprobs = False
+        """Of the generator's calls, for an evaluator that reads them."""
         self._chain: list[ModelClient] = [self, *(parent._chain if parent else [])]
         self._prefetched: dict[bytes, Reply] = {}
         self._bad_example: tuple[str, Reply] | None = None
@@ -131,8 +134,16 @@ class ModelClient:
             wait(partial(self._fill_in, replies, asks, prefetch), self)
         self.ledger.raise_failure()
         found = [reply or Reply(fault=NOT_SENT) for reply in replies]
-        self._count_faults(found)
+        self._count_faults(asks, found)
         return found
+
+    def ask_ahead(self, ask: Ask) -> Reply:
+        """Make a call now, and keep its reply for when it is asked."""
+        replies: list[Reply | None] = [None]
+        wait(partial(self._fill_in, replies, [ask], None), self)
+        self.ledger.raise_failure()
+        reply = self._prefetched[ask.key] = replies[0] or Reply(fault=NOT_SENT)
+        return reply
 
     def ask_last(self, ask: Ask) -> Reply:
         """Make the answering call, in the room that was kept for it. The whole run hangs on it, so it has two tries."""
@@ -145,9 +156,10 @@ class ModelClient:
         self.ledger.cap = cap or self.ledger.cap
         return reply
 
-    def _count_faults(self, replies: Sequence[Reply]) -> None:
-        for reply in replies:
-            if reply.fault and reply.fault not in (NOT_SENT, UNSUPPORTED):
+    def _count_faults(self, asks: Sequence[Ask], replies: Sequence[Reply]) -> None:
+        for ask, reply in zip(asks, replies, strict=True):
+            is_expected = reply.fault in (NOT_SENT, UNSUPPORTED) or (reply.fault == "too_long" and ask.may_overflow)
+            if reply.fault and not is_expected:
                 self.count_bad(reply.fault, reply)
 
     def count_bad(self, kind: str, reply: Reply) -> None:
@@ -259,7 +271,10 @@ class ClientAdapter:
 
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         settings, routed = self.client.settings, _RoutedLM(self, lm, "think" in signature.output_fields)
-        options = request_options(lm, settings, self.rollout, self.judging, signature, self.ask.config | lm_kwargs)
+        config = LOGPROBS if self.client.wants_logprobs and self.ask.role == "generator" else {}
+        options = request_options(
+            lm, settings, self.rollout, self.judging, signature, config | self.ask.config | lm_kwargs
+        )
         adapter = choose_adapter(settings, self.client.adapter, lm, signature)
         if self.ask.feedback and FEEDBACK not in signature.fields:
             signature, inputs = _with_feedback(signature), inputs | {FEEDBACK: self.ask.feedback}
@@ -306,6 +321,8 @@ class _RoutedLM:
     def __call__(self, request: Request, **options: Any) -> Response:
         reply, self.text = self._call.reply, None
         reply.provider = provider_of(self._lm)
+        if self._call.client.keeps_requests and self._call.ask.role == "generator":
+            reply.request = request
         response = wait(partial(self._call.sender.send, self._lm, request, options))
         response = reply_without_markers(response if self._has_think_field else with_thinking_apart(response))
         if start := start_of(request):

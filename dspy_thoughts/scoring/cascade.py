@@ -1,4 +1,4 @@
-"""The cheap evaluator of a cascade: trained weights, or the evaluator's own prompt on a smaller model."""
+"""The cheap evaluator of a cascade: a network, a linear model, or the evaluator's own prompt on a smaller model."""
 
 import threading
 from collections.abc import Sequence
@@ -15,9 +15,12 @@ from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.loop import wait
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
+from dspy_thoughts.scoring.linear import LinearEvaluator, Roles
 from dspy_thoughts.scoring.values import Valuation, value
 from dspy_thoughts.search.choice import Choice
+from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.tasks import Values
 
 TRAINED = "trained evaluator"
@@ -25,10 +28,11 @@ TRAINED = "trained evaluator"
 _loading = threading.Lock()
 
 
-class CheapEvaluator(BaseModel):
+class CheapEvaluator(DefaultsForNewFields, BaseModel):
     model_config = ConfigDict(frozen=True)
 
     weights: Weights | None = None
+    linear: LinearEvaluator | None = None
     model: ModelName | None = None
     calibration: Calibration | None = None
 
@@ -40,16 +44,30 @@ class CheapEvaluator(BaseModel):
         other._lm = lm
         return other
 
-    def fingerprint(self, evaluator: dspy.Module, settings: Settings) -> str:
-        return self.weights.checksum[:16] if self.weights else fingerprint(self._prompted(evaluator), settings, None)
+    @property
+    def checksum(self) -> str | None:
+        trained = self.weights or self.linear
+        return trained.checksum if trained else None
 
-    def values(self, client: ModelClient, evaluator: dspy.Module, questions: Sequence[Values]) -> list[Valuation]:
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.weights or self.linear)
+
+    def fingerprint(self, evaluator: dspy.Module, settings: Settings) -> str:
+        return self.checksum[:16] if self.checksum else fingerprint(self._prompted(evaluator), settings, None)
+
+    def values(
+        self, client: ModelClient, search: Roles, questions: Sequence[Values], thoughts: Sequence[Thought | None]
+    ) -> list[Valuation]:
         """As they come, before calibration."""
+        if self.is_trained:
+            wait(partial(client.ledger.note_free_calls, TRAINED, len(questions)))
+        if self.linear:
+            return self.linear.values(client, search, questions, thoughts)
         if not self.weights:
-            return value(client, self._prompted(evaluator), questions)
+            return value(client, self._prompted(search.evaluator), questions)
         with _loading:
             network = load_network(self.weights)
-        wait(partial(client.ledger.note_free_calls, TRAINED, len(questions)))
         return [Valuation(found, [], None) for found in network.values(questions)]
 
     def _prompted(self, evaluator: dspy.Module) -> dspy.Module:

@@ -3,9 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
-
-import dspy
+from typing import Any, Literal, NamedTuple
 
 from dspy_thoughts.runtime.asks import Ask, Reply, content_key
 from dspy_thoughts.runtime.client import ModelClient
@@ -15,11 +13,6 @@ from dspy_thoughts.scoring.values import Valuation, certain_asks, value
 from dspy_thoughts.search.choice import Bounds, Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
-
-
-class Tuned(Protocol):
-    calibration: Calibration | None
-    screen: CheapEvaluator | None
 
 
 class _Raw(NamedTuple):
@@ -40,15 +33,22 @@ def _scaled(calibration: Calibration | None, raw: float, depth: int) -> float:
 
 
 class Judge:
-    def __init__(
-        self, client: ModelClient, evaluator: dspy.Module, tuning: Tuned, unreadable: Literal[0] | None = 0
-    ) -> None:
+    def __init__(self, client: ModelClient, search: Any, unreadable: Literal[0] | None = 0) -> None:
         """With `unreadable=None`, a thought on which no verdict can be read is left with no score."""
         self._unreadable = unreadable
-        self._client, self._evaluator = client, evaluator
+        evaluator, tuning = getattr(search, "evaluator", None), search.tuning
+        self._client, self._search, self._evaluator = client, search, evaluator
         is_random = client.settings.scoring == "random"
         calibration = None if is_random else tuning.calibration
-        self._screen = screen = None if is_random or client.settings.band == 1 else tuning.screen
+        screen: CheapEvaluator | None = None if is_random or client.settings.band == 1 else tuning.screen
+        if screen and screen.linear and not screen.linear.suits(search, client.lm):
+            warnings.warn(
+                f"The trained evaluator ({screen.linear.method}) was fitted on another prompt or model, so the "
+                "prompted one serves in its place. Tune again to restore it.",
+                stacklevel=1,
+            )
+            screen = None
+        self._screen = screen
         self.stale = bool(calibration and calibration.fingerprint != fingerprint(evaluator, client.settings, client.lm))
         if screen and screen.calibration:
             self.stale |= screen.calibration.fingerprint != screen.fingerprint(evaluator, client.settings)
@@ -66,7 +66,8 @@ class Judge:
         keys = list(map(content_key, questions))
         places = sorted({key: n for n, key in reversed(list(enumerate(keys))) if key not in self._known}.values())
         choice = choice if len(places) == len(thoughts) else None
-        found = self._raw([questions[n] for n in places], [thoughts[n].depth for n in places], choice)
+        new = [thoughts[n] for n in places]
+        found = self._raw([questions[n] for n in places], [thought.depth for thought in new], new, choice)
         for index, raw in zip(places, found, strict=True):
             for reply in raw.found.replies:
                 reply.charge(thoughts[index])
@@ -80,13 +81,23 @@ class Judge:
             thought.score = known.at(thought.depth) if known and is_known else None
             thought.unjudged = known.found.unread if known else None
 
-    def values(self, questions: Sequence[Values], depths: Sequence[int]) -> list[float]:
-        return [raw.at(depth) for raw, depth in zip(self._raw(questions, depths, None), depths, strict=True)]
+    def values(
+        self, questions: Sequence[Values], depths: Sequence[int], thoughts: Sequence[Thought | None]
+    ) -> list[float]:
+        return [raw.at(depth) for raw, depth in zip(self._raw(questions, depths, thoughts, None), depths, strict=True)]
 
-    def _raw(self, questions: Sequence[Values], depths: Sequence[int], choice: Choice | None) -> list[_Raw]:
+    def _raw(
+        self,
+        questions: Sequence[Values],
+        depths: Sequence[int],
+        thoughts: Sequence[Thought | None],
+        choice: Choice | None,
+    ) -> list[_Raw]:
         if not (screen := self._screen) or not questions:
             return self._by_evaluator(questions, depths, choice)
-        found = [_Raw(cheap, screen.calibration) for cheap in screen.values(self._client, self._evaluator, questions)]
+        found = [
+            _Raw(cheap, screen.calibration) for cheap in screen.values(self._client, self._search, questions, thoughts)
+        ]
         scaled = [None if raw.found.fault else raw.at(depth) for raw, depth in zip(found, depths, strict=True)]
         passed = unsure(scaled, self._client.settings, choice)
         strong = self._by_evaluator([questions[n] for n in passed], [depths[n] for n in passed], None)

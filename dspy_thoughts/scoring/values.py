@@ -14,7 +14,7 @@ from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply, content_key
-from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.client import LOGPROBS, ModelClient
 from dspy_thoughts.scoring.batches import batch_ask, batches, can_batch, read_batch
 from dspy_thoughts.search.choice import Bounds
 from dspy_thoughts.search.tasks import Values
@@ -27,8 +27,6 @@ from dspy_thoughts.signatures.scales import (
     write_value,
     yes_probability,
 )
-
-LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
 
 class Valuation(NamedTuple):

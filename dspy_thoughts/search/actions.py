@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from dspy_thoughts.parsing.python import parse_python
 from dspy_thoughts.search.record import Action
 from dspy_thoughts.search.steps import ANSWER, StepByStep, Steps, stated_answer
 from dspy_thoughts.search.tasks import IllegalThought
@@ -124,7 +125,7 @@ class ToolSteps(StepByStep):
     def _action(self, tool: str, arguments: str) -> Action:
         # Models also write `name: value`.
         arguments = NAMED.sub(lambda found: f"{found[1]}=" if found[1] else found[0], arguments)
-        match ast.parse(f"tool({arguments}", mode="eval").body:
+        match parse_python(f"tool({arguments}", mode="eval").body:
             case ast.Call(func=ast.Name(), args=bare, keywords=named) if len(bare) <= len(self.tools.parameters[tool]):
                 nodes = dict(zip(self.tools.parameters[tool], bare, strict=False)) | {k.arg: k.value for k in named}
                 return Action(tool=tool, arguments={str(name): _literal(node) for name, node in nodes.items()})

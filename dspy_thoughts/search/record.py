@@ -30,6 +30,17 @@ class Action(DefaultsForNewFields, BaseModel):
         return f"{self.tool}({', '.join(f'{name}={value!r}' for name, value in sorted(self.arguments.items()))})"
 
 
+class Span(BaseModel):
+    """A slice of one input: characters of a text, or items of a list."""
+
+    field: str
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.field}[{self.start}:{self.end}]"
+
+
 class Thought(DefaultsForNewFields, BaseModel):
     """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
 
@@ -66,6 +77,12 @@ class Thought(DefaultsForNewFields, BaseModel):
     """In a graph, or at a leaf on a plain signature, the answer."""
     problem: int | None = None
     """In a graph, the id of the thought that poses the problem answered."""
+    span: Span | None = None
+    """With `split=`, the chunk that this thought poses."""
+    role_inputs: dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
+    """What roles get in the place of `inputs`, where those are too long to be sent whole."""
+    evidence: Any = Field(default=None, exclude=True, repr=False)
+    """The generator's call that wrote it, for a probe or for signals."""
 
     def __hash__(self) -> int:
         return self.id
@@ -173,6 +190,14 @@ class Search(DefaultsForNewFields, BaseModel):
     def conclusion(self) -> str:
         """Why this is the answer, or why there is none, in sentences."""
         return wording.conclusion(self)
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def sources(self) -> list[Span]:
+        """With `split=`, the chunks that the answer came from."""
+        answered = {self.graph[id].problem for id in self.path} - {None}
+        spans = [thought.span for thought in self.graph.thoughts if thought.span and thought.id in answered]
+        return sorted(spans, key=lambda span: span.start)
 
     def summary(self) -> str:
         """How it ended and what it cost, in a line."""

@@ -17,6 +17,7 @@ from pydantic import (
 from dspy_thoughts.search.limits import MOST_NESTING
 
 MOST_CONCURRENCY = 1024
+MIN_CHUNK_SIZE = 100
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
 CHAINS, AB_MCTS = WHOLE_ANSWERS = "chains", "ab_mcts"
 STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
@@ -131,6 +132,11 @@ class GraphSettings(Settings):
     aggregation: Literal["merge", "select", "vote"] = "merge"
     reasoning: bool = False
     use_merge: bool = True
+    # A long input
+    split: str | None = None
+    chunk_size: Annotated[int, Field(ge=MIN_CHUNK_SIZE)] | None = None
+    collect: bool | None = None
+    truncate: str | None = None
 
 
 class AdaptiveSettings(Settings):

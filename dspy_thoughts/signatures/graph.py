@@ -1,9 +1,11 @@
 """The roles of a graph search, and the inputs that fill them. Answers pass between roles as typed values."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Union
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Optional, Union, get_origin
 
 from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.parsing.fields import without_none
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
@@ -29,6 +31,25 @@ def generate_signature(user: Signature, reasoning: bool) -> Signature:
     return derive("Generator", user, "", inputs_of(user), answer_fields(user, reasoning))
 
 
+def is_collection(annotation: Any) -> bool:
+    kind = without_none(annotation)
+    return (get_origin(kind) or kind) in (list, set, dict)
+
+
+@lru_cache(maxsize=256)
+def chunk_signature(user: Any, reasoning: bool, field: str) -> Signature:
+    """The generator's, for one chunk of a field. Each output has a way to say that the chunk holds nothing."""
+    outputs = {}
+    for name, (kind, info) in answer_fields(user, reasoning).items():
+        outputs[name] = kind if kind is str or is_collection(kind) else Optional[kind], info  # noqa: UP045
+    is_listing = all(is_collection(info.annotation) for info in user.output_fields.values())
+    instruction = (
+        f"You see one part of the {field.replace('_', ' ')}. Use that part alone, and if it holds nothing relevant, "
+        f"{'list no items' if is_listing else 'answer None'}."
+    )
+    return derive("Generator", user, instruction, inputs_of(user), outputs)
+
+
 def score_signature(user: Signature) -> Signature:
     return derive(
         "Evaluator",
@@ -40,13 +61,13 @@ def score_signature(user: Signature) -> Signature:
     )
 
 
-def aggregate_signature(user: Signature, reasoning: bool) -> Signature:
+def aggregate_signature(user: Signature, reasoning: bool, split: str | None = None) -> Signature:
     answers = Annotated[list[answer_type(user)], Lines()]  # type: ignore[misc,valid-type]
     return derive(
         "Aggregator",
         user,
         "The parts are answers to pieces of the problem, or rival answers to all of it. Combine them into one answer.",
-        inputs_of(user),
+        {name: field for name, field in inputs_of(user).items() if name != split},
         {"parts": given(answers, "the answers to combine")},
         answer_fields(user, reasoning),
     )
@@ -63,13 +84,17 @@ def refine_signature(user: Signature, reasoning: bool) -> Signature:
     )
 
 
+def problem_inputs(thought: Thought) -> Values:
+    return thought.inputs if thought.role_inputs is None else thought.role_inputs
+
+
 def score_inputs(answer: Thought) -> Values:
-    return {**answer.inputs, "candidate": as_answer(answer)}
+    return {**problem_inputs(answer), "candidate": as_answer(answer)}
 
 
 def aggregate_inputs(problem: Thought, parts: Sequence[Thought]) -> Values:
-    return {**problem.inputs, "parts": [as_answer(part) for part in parts]}
+    return {**problem_inputs(problem), "parts": [as_answer(part) for part in parts]}
 
 
 def refine_inputs(draft: Thought, problem: Values | None = None) -> Values:
-    return {**(problem or draft.inputs), "draft": as_answer(draft), "complaint": draft.complaint or ""}
+    return {**(problem or problem_inputs(draft)), "draft": as_answer(draft), "complaint": draft.complaint or ""}

@@ -9,6 +9,7 @@ from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
 from dspy.signatures.signature import make_signature
 from pydantic import BaseModel
 
+from dspy_thoughts.parsing.python import parse_python
 from dspy_thoughts.signatures.derive import Signature
 
 BUILT_IN = {kind.__name__: kind for kind in (str, int, float, bool, list, dict, set, tuple)} | {"Any": Any}
@@ -71,7 +72,7 @@ def type_name(annotation: Any) -> str:
 
 def named_type(text: str) -> Any:
     try:
-        return _type(ast.parse(text, mode="eval").body)
+        return _type(parse_python(text, mode="eval").body)
     except (SyntaxError, TypeError, ValueError):
         raise ValueError(f"its type {text} is not a built-in one") from None
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar
 import dspy
 
 from dspy_thoughts.parsing.blocks import Fenced
+from dspy_thoughts.parsing.python import parse_python
 from dspy_thoughts.search.tasks import GraphTask, Values
 from dspy_thoughts.tasks.sandbox import run_in_child_process
 
@@ -97,7 +98,7 @@ def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
         pairs += [(found.source.strip(), found.want) for found in doctest.DocTestParser().get_examples(lines)]
     for call, result in dict.fromkeys(pairs):
         with suppress(SyntaxError, ValueError):
-            nodes = list(ast.walk(ast.parse(call, mode="eval")))
+            nodes = list(ast.walk(parse_python(call, mode="eval")))
             called = [node.func for node in nodes if isinstance(node, ast.Call)]
             if all(node in called for node in nodes if isinstance(node, ast.Name)):  # `f(abc)` means `f("abc")`.
                 yield call, repr(ast.literal_eval(result.strip().removesuffix(".")))
@@ -111,7 +112,7 @@ def _whole(stub: str, code: str) -> str:
     # A stub may end at a function's first line, which is no statement until it has a body.
     for program in whole, f"{stub}\n    pass\n{code}":
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            ast.parse(program)
+            parse_python(program)
             return program
     return code
 

@@ -3,7 +3,6 @@
 import ast
 import operator
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
@@ -14,6 +13,7 @@ from typing import Any, ClassVar
 import dspy
 from pydantic import BaseModel, ConfigDict
 
+from dspy_thoughts.parsing.python import parse_python
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values
 
 OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -21,8 +21,6 @@ SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 SPELLINGS = str.maketrans({"\N{MULTIPLICATION SIGN}": "*", "x": "*", "÷": "/", "\N{MINUS SIGN}": "-"})
 NUMBER = r"-?\d{1,12}(?:\.\d{1,20}|/[1-9]\d{0,11})?"
 STEP = re.compile(rf"\(?({NUMBER})\)?\s*([-+*/])\s*\(?({NUMBER})\)?\s*(?:=|\(|$)")
-# Python 3.11's `ast.parse` can fail when two threads are in it, and DSPy calls a metric from many.
-_parsing = threading.Lock()
 
 
 class Numbers(BaseModel):
@@ -106,8 +104,7 @@ class Game24(TreeTask[Numbers]):
         expression = str(pred.answer).translate(SPELLINGS).partition("=")[0].strip(" .`$")
         used: list[int] = []
         try:
-            with _parsing:
-                value = _evaluate(ast.parse(expression, mode="eval").body, used) if len(expression) < 200 else None
+            value = _evaluate(parse_python(expression, mode="eval").body, used) if len(expression) < 200 else None
         except (SyntaxError, ValueError, ZeroDivisionError):
             return 0.0
         return float(value == 24 and tuple(sorted(used)) == self.start(example.numbers).left)

@@ -74,6 +74,24 @@ def test_log_probabilities_are_those_of_transformers(make_model, model_type):
     assert largest_error(lm, folder, [ask(lm, question) for question in QUESTIONS]) < 1e-4
 
 
+@pytest.mark.parametrize("model_type", ["llama", "falcon", "gemma3"])
+def test_a_probes_features_are_transformers_hidden_states_whether_or_not_they_are_cached(make_model, model_type):
+    folder = make_model(model_type, **ARCHITECTURES[model_type])
+    lm = local_lm(folder, precision="float32", cache=False)
+    model, request = lm.engine.load(), ask(lm, QUESTIONS[1])
+    [fresh] = model.hidden_states([(request, "So 4.", 0)])
+    computed = model.batcher.tokens_computed
+    [cached] = model.hidden_states([(request, "So 4.", 0)])
+    assert model.batcher.tokens_computed == computed + 1
+
+    plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    prompt, reply = model.template.render(request).tokens, model.tokenizer.encode("So 4.")
+    with torch.inference_mode():
+        states = plain(torch.tensor([prompt + reply]), output_hidden_states=True).hidden_states[1][0]
+    expected = torch.cat([states[len(prompt) - 1], states[len(prompt) :].mean(0)]).tolist()
+    assert fresh.tolist() == pytest.approx(expected, abs=1e-3) and cached.tolist() == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
 @pytest.mark.parametrize("model_type", ["gemma2", "gemma3_text", "phi", "phi3"])
 def test_a_lower_precision_is_close_to_transformers(make_model, model_type, precision):
@@ -101,8 +119,8 @@ def test_llama_4_stops_where_it_would_scale_queries_by_their_index(make_model):
 def test_the_cache_is_sized_by_what_attention_stores(make_model, monkeypatch):
     monkeypatch.setattr(chat, "CACHE_BYTES", 100_000_000)
     lm = local_lm(make_model("deepseek_v3", **ARCHITECTURES["deepseek_v3"]), precision="float32")
-    layers, heads, key, value = 2, 4, 8 + 16, 12
-    assert lm.engine.load().batcher.capacity == 100_000_000 // (layers * heads * (key + value) * 4)
+    layers, heads, key, value, hidden = 2, 4, 8 + 16, 12, 96
+    assert lm.engine.load().batcher.capacity == 100_000_000 // ((layers * heads * (key + value) + hidden) * 4)
 
 
 def spoil(model):

@@ -200,7 +200,7 @@ def test_one_instance_serves_threads_and_coroutines(make, examples):
 def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, workdir):
     student = make().replace(calls=90)
     tuned = ThoughtTuner(trials=3, candidates=1, demos=2, rollouts=2, baselines=False, ablations=False).compile(
-        student, trainset=examples[:3], valset=examples[6:7], testset=examples[8:9]
+        student, trainset=examples[:3], valset=examples[6:8], testset=examples[8:10]
     )
     tuned.save(tmp_path / "program.json")
     loaded = load(tmp_path / "program.json", lm=student.lm, into=Tournament if type(tuned) is Tournament else None)

@@ -91,7 +91,7 @@ def test_no_claim_is_made_against_a_rival_that_overflows_or_was_cut_short():
 
     student = build(dt.GraphOfThoughts, Sorting(), short_context, samples=1, rounds=0)
     lists = dt.invent_examples(Sorting(), 14)
-    tuner = dt.ThoughtTuner(trials=1, candidates=0, ablations=False)
+    tuner = dt.ThoughtTuner(ablations=False, **QUICK)
     report = tuner.compile(student, trainset=lists[:2], valset=lists[2:4], testset=lists[4:]).report
     assert report.finding(report.rival()) == 1 and "Search helped" not in str(report)
     assert "did not fit the model's context" in report.rival_handicap()

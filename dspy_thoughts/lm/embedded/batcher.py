@@ -139,6 +139,8 @@ class Batcher:
         for node, guess in zip(nodes, [*nodes[1:], None], strict=True):
             if (reason := sequence.advance(logits[node])) or not guess or guess.token != sequence.tokens[-1]:
                 break
+        if reason:
+            sequence.finish(self._cache.hidden)
         kept = 0 if reason else len(sequence.tokens) - 1
         self._tree.release(sequence.path[kept:])
         del sequence.path[kept:]

@@ -5,14 +5,16 @@ import threading
 from functools import cache
 from typing import Any
 
+import numpy as np
 import transformers
 from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, ThinkingPart, Usage
 
 from dspy_thoughts.lm.embedded.batcher import Batcher
 from dspy_thoughts.lm.embedded.check import SLOTS, use_engine
 from dspy_thoughts.lm.embedded.memory import free_bytes
+from dspy_thoughts.lm.embedded.reading import Reading
 from dspy_thoughts.lm.embedded.sequence import Sequence
-from dspy_thoughts.lm.embedded.step import SlotCache
+from dspy_thoughts.lm.embedded.step import SlotCache, keep_hidden_states
 from dspy_thoughts.lm.embedded.template import ChatTemplate
 from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model, weights_size
 from dspy_thoughts.lm.threads import worker
@@ -39,6 +41,7 @@ class ChatModel:
         # By an estimate first, so that a model that is too large is refused before its weights are fetched.
         _cache_that_fits(precision, weights, free, _estimate_token_bytes(config, precision), cache_tokens)
         model, probe = worker.submit(load_model, name, precision).result(), SlotCache(SLOTS)
+        keep_hidden_states(model)
         worker.submit(use_engine, model, probe, dtype_for(precision)).result()
         capacity = _cache_that_fits(precision, weights, free, probe.bytes_per_token, cache_tokens)
         self.context = min([capacity, *_position_limits(config)])
@@ -56,6 +59,17 @@ class ChatModel:
         """Cancelling it takes the request out of the batch."""
         sequence = self._start(request)
         return _response(request, sequence, await asyncio.wrap_future(self.batcher.submit(sequence)))
+
+    def hidden_states(self, replies: list[tuple[Request, str, int]]) -> list[Any]:
+        """Return a probe's features for each request, its reply, and the place in that where a candidate starts."""
+        with self._encoding:
+            readings = [
+                Reading(self.template.render(request), request, self.context, self.tokenizer, text, start)
+                for request, text, start in replies
+            ]
+        for finished in [self.batcher.submit(reading) for reading in readings]:
+            finished.result()
+        return [np.array(reading.features, np.float32) for reading in readings]
 
     def _start(self, request: Request) -> Sequence:
         with self._encoding:

@@ -87,6 +87,9 @@ class Sequence:
         self._streak = self._streak + 1 if length and self.tokens[start] == self.tokens[-1] else 0
         return reason or ("length" if len(self.tokens) >= self.limit else None)
 
+    def finish(self, hidden: torch.Tensor | None) -> None:
+        """Called with each slot's hidden state, while the sequence still holds its slots."""
+
     def _think(self, logits: torch.Tensor) -> None:
         """Thinking that uses up its allowance, or would end the turn, is closed, so that a reply always follows."""
         if not self._forced:

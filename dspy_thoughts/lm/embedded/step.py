@@ -13,6 +13,8 @@ from transformers.masking_utils import causal_mask_function
 from dspy_thoughts.lm.embedded.attention import Layout, Slots
 
 NAME = "thoughts_packed"
+# As a share of the layers. Later ones say more about the next token than about the text.
+PROBE_DEPTH = 0.7
 OWN_MASK = "its attention has a mask or bias of its own, such as ALiBi"
 
 
@@ -22,10 +24,18 @@ class SlotCache:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._stores: list[list[torch.Tensor]] = []
+        self.hidden: torch.Tensor | None = None
+        """Each slot's hidden state at `PROBE_DEPTH`."""
 
     @property
     def bytes_per_token(self) -> int:
-        return sum(store[0].nbytes for stores in self._stores for store in stores)
+        hidden = 0 if self.hidden is None else self.hidden[0].nbytes
+        return hidden + sum(store[0].nbytes for stores in self._stores for store in stores)
+
+    def write_hidden(self, slots: torch.Tensor, states: torch.Tensor) -> None:
+        if self.hidden is None:
+            self.hidden = states.new_empty(self._capacity, states.shape[-1])
+        self.hidden[slots] = states
 
     def write(self, layer: int, slots: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> list[torch.Tensor]:
         """Store new keys and values, by row and then head, and return all that the layer has."""
@@ -86,6 +96,9 @@ class Step:
         self._layer += 1
         return stores
 
+    def store_hidden(self, states: torch.Tensor) -> None:
+        self._cache.write_hidden(self._slots, states.flatten(0, -2)[: len(self._slots)])
+
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.long, device=self._device)
 
@@ -109,6 +122,21 @@ class Mask:
 
 
 _current: ContextVar[Step] = ContextVar("step")
+
+
+def keep_hidden_states(model: Any) -> None:
+    """Have each step cache the output of the layer at `PROBE_DEPTH`."""
+
+    def keep(_layer: Any, _inputs: Any, output: Any) -> None:
+        if step := _current.get(None):
+            step.store_hidden(output[0] if isinstance(output, tuple) else output)
+
+    count = model.config.get_text_config().num_hidden_layers
+    stacks = [
+        own for own in model.get_decoder().modules() if isinstance(own, torch.nn.ModuleList) and len(own) == count
+    ]
+    if stacks:
+        stacks[0][max(0, round(PROBE_DEPTH * count) - 1)].register_forward_hook(keep)
 
 
 def _mask(mask_function: Callable[..., torch.Tensor], **_: Any) -> Mask:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import and_
+from typing import Any
 
 from dspy.adapters.utils import serialize_for_json
 
@@ -28,9 +29,18 @@ class Answers:
         self._sources: dict[Thought, list[list[Thought]]] = {}
         self._gaps: dict[Thought, int] = {}
         self._lossy: dict[Thought, list[Thought]] = {}
+        self._left_out: dict[Thought, Sequence[str]] = {}
+        self.not_needed: set[Thought] = set()
+        """Parts that a merge rightly goes without, since they hold nothing or were outranked."""
 
     def pose(self, operation: Operation, inputs: Values, parents: list[Thought]) -> Thought:
         return self._graph.add(operation, parents, inputs=inputs, text=show(inputs))
+
+    def leave_out(self, problem: Thought, names: Sequence[str]) -> None:
+        """Keep these inputs from the roles that work on a problem above its parts."""
+        if names:
+            self._left_out[problem] = names
+            problem.role_inputs = problem.inputs | {name: _stand_in(problem.inputs[name], []) for name in names}
 
     def add(
         self,
@@ -40,8 +50,12 @@ class Answers:
         outputs: Values,
         reasoning: str = "",
         deferred: Sequence[Action] = (),
+        covers: Sequence[Thought] = (),
     ) -> tuple[Thought, Thought]:
-        """Record an answer. Returns it and the answer that stands for it, which is an earlier one if they are equal."""
+        """Record an answer. Returns it and the answer that stands for it, which is an earlier one if they are equal.
+
+        `covers` are the answers to parts that went into it, where its parents are merges of those.
+        """
         answer = self._graph.add(
             operation,
             parents,
@@ -51,11 +65,16 @@ class Answers:
             deferred=deferred,
             text=f"{reasoning}\n{show(outputs)}".strip(),
         )
+        if operation == "refine":
+            answer.role_inputs = parents[0].role_inputs
+        elif names := self._left_out.get(problem):
+            findings = [show(parent.outputs) for parent in parents]
+            answer.role_inputs = problem.inputs | {name: _stand_in(problem.inputs[name], findings) for name in names}
         key = json.dumps([serialize_for_json(outputs), list(map(str, deferred))], sort_keys=True)
         first = self._distinct[problem].setdefault(key, answer)
         self.times_given[first] = self.times_given.get(first, 0) + 1
         if first is answer:
-            answer.complaint = self._complaint(answer, parents)
+            answer.complaint = self._complaint(answer, list(covers) or parents)
             self._unchecked.append(answer)
         else:
             answer.status, answer.same_as = "merged", first.id
@@ -120,7 +139,9 @@ class Answers:
         return self._gaps.get(answer, 0)
 
     def _size(self, problem: Thought) -> int:
-        return sum(map(self._size, self.parts.get(problem, []))) or 1
+        if parts := self.parts.get(problem):
+            return sum(map(self._size, parts))
+        return int(problem not in self.not_needed)
 
     def _lost(self, answer: Thought, parents: list[Thought]) -> list[str]:
         """What a model's merge lacks of all that its parts held, or of what its rivals agreed on."""
@@ -140,9 +161,18 @@ class Answers:
         return lost
 
 
+def _stand_in(value: Any, findings: list[str]) -> Any:
+    """What a role gets for a long input: its parts' answers if the type can hold them, and otherwise nothing."""
+    if isinstance(value, str):
+        return "\n".join(findings)
+    if isinstance(value, list | tuple):
+        return findings if all(isinstance(item, str) for item in value) else []
+    return type(value)() if isinstance(value, set | dict) else None
+
+
 def inherited_calls(parents: Sequence[Thought]) -> list[Action]:
     """Return the deferred calls of the answers that another is made from. Of rivals, only the first one's."""
-    firsts = {parent.problem: parent for parent in reversed(parents)}
+    firsts = {parent if parent.problem is None else parent.problem: parent for parent in reversed(parents)}
     return [action for parent in reversed(firsts.values()) for action in parent.deferred]
 
 

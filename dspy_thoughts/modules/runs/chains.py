@@ -17,6 +17,7 @@ from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, content_key
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
+from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
@@ -150,8 +151,10 @@ class ChainRun:
         for text, state in [(text.strip(), None) for text in texts] if acted is None else acted:
             known = self._children.get((path[-1], text))
             path.append(known or self._add("generate" if path[1:] else operation, path[-1], text, state))
+            path[-1].evidence = path[-1].evidence or Evidence.of(reply, text)
         twin = self._children.get((path[-1], last := answer_step(outputs)))
         reply.charge(leaf := self._add("generate" if path[1:] else operation, path[-1], last))
+        leaf.evidence = Evidence.of(reply)
         # A refiner rewrites the answer alone, and a module is run again.
         is_rewritten = draft and not self._program.searches_a_module
         leaf.deferred = [*(draft.deferred if draft and is_rewritten else leaf.deferred), *reply.deferred]
@@ -198,7 +201,7 @@ class ChainRun:
 
     @cached_property
     def _judge(self) -> Judge:
-        return Judge(self._client, self._program.evaluator, self._program.tuning, unreadable=None)
+        return Judge(self._client, self._program, unreadable=None)
 
     @cached_property
     def _trusts_evaluator(self) -> bool:

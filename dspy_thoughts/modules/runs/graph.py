@@ -7,26 +7,31 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked
+from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked, show
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.budget import OutOfBudget
+from dspy_thoughts.search.chunks import byte_size, length, pack
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
 from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
-from dspy_thoughts.signatures.graph import aggregate_inputs, score_inputs
+from dspy_thoughts.signatures.graph import aggregate_inputs, problem_inputs, score_inputs
 
 # What a checker's complaint leaves of the evaluator's value.
 COMPLAINT_FACTOR = 0.5
+# In characters. A longer input that has been split is read by the leaves alone.
+SHORT_INPUT = 2000
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     operation: Operation
     problem: Thought
     parents: list[Thought]
     inputs: Values
+    covers: Sequence[Thought] = ()
 
 
 class GraphRun:
@@ -42,11 +47,13 @@ class GraphRun:
         self._task: GraphTask = program.rules
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
         self._answers = Answers(program.task, self._task, graph, self.merges_by_code)
-        self._judge = Judge(client, getattr(program, "evaluator", None), program.tuning)
+        self._judge = Judge(client, program)
         self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
         self.root = self._answers.pose("start", inputs, [])
         self._branched = False
-        self._failed: dict[int, int] = {}
+        self._homes: dict[int, int] = {}
+        """By id, the problem of each thought that is no answer to it: a bad reply, or a merge of some of its parts."""
+        self._answer_signature = program.signature
         self.by_code: set[str] = set()
         self.proved: set[Thought] = set()
         self.made_by: dict[Thought, Reply] = {}
@@ -58,6 +65,7 @@ class GraphRun:
             pieces = self._task.split(problem.inputs, parts or self.settings.parts)
             if len(pieces) > 1:
                 self._answers.parts[problem] = [self._answers.pose("split", piece, [problem]) for piece in pieces]
+                self._answers.leave_out(problem, _long_split_fields(problem.inputs, pieces))
                 self._client.ledger.keep_room = not self.merges_by_code
         return [part for problem in problems for part in self.parts(problem)]
 
@@ -84,7 +92,7 @@ class GraphRun:
             return votes_to_settle(self._answers.count(problem, votes) if lead else [], lead, left)
 
         while places := [n for n, count in enumerate(map(wanted, problems, drawn)) for _ in range(count)]:
-            jobs = [_Job("generate", problems[n], [problems[n]], problems[n].inputs) for n in places]
+            jobs = [Job("generate", problems[n], [problems[n]], problems[n].inputs) for n in places]
             for n, answer in zip(places, self._work(jobs), strict=True):
                 drawn[n].append(answer)
         self._client.ledger.check()
@@ -94,6 +102,9 @@ class GraphRun:
         """Score those that have no score: by the task's `score` where it gives one, else by the evaluator."""
         self.score_by_code(answers)
         unscored = [answer for answer in dict.fromkeys(answers) if answer.score is None]
+        for answer in unscored:
+            if answer.evidence:
+                answer.evidence.votes = self._votes(answer)
         self._judge.score(unscored, [score_inputs(answer) for answer in unscored])
         for answer in unscored:
             if answer.complaint and answer.score:
@@ -165,7 +176,7 @@ class GraphRun:
                 for sample in range(samples or self.settings.samples):
                     # Later samples start from the runners-up, so that each kept answer gets its chance.
                     parents = [ranked(group)[sample % len(group)] for group in found] or groups[whole]
-                    jobs.append(_Job("aggregate", whole, parents, aggregate_inputs(whole, parents)))
+                    jobs.append(self._last_merge(whole, parents) if found else _merge_job(whole, parents))
         if jobs and jobs[0].problem is self.root:
             self._client.ledger.keep_room = False  # This is the call that it was kept for.
         return merged + _distinct(self._work(jobs))
@@ -173,7 +184,7 @@ class GraphRun:
     def refine(self, answers: Sequence[Thought]) -> list[Thought]:
         """Each answer's refinement, or the answer itself where the refinement scores worse."""
         drafts = list(dict.fromkeys(answers))
-        jobs = [_Job("refine", self._answers.problem(draft), [draft], draft.inputs) for draft in drafts]
+        jobs = [Job("refine", self._answers.problem(draft), [draft], problem_inputs(draft)) for draft in drafts]
         pairs = [(draft, new) for draft, new in zip(drafts, self._work(jobs), strict=True) if new and new is not draft]
         self.score([answer for pair in pairs for answer in pair])
         better = {draft: new for draft, new in pairs if ranked([new, draft])[0] is new}
@@ -197,7 +208,7 @@ class GraphRun:
         if not self._branched:
             return
         place: dict[int | None, int] = {problem.id: n for n, problem in enumerate(self._parts_first(self.root))}
-        self.graph.reorder(lambda thought: place.get(self._failed.get(thought.id, thought.problem), -1))
+        self.graph.reorder(lambda thought: place.get(self._homes.get(thought.id, thought.problem), -1))
 
     def _parts_first(self, problem: Thought) -> Iterator[Thought]:
         for part in self.parts(problem):
@@ -211,7 +222,7 @@ class GraphRun:
         found = self._answers.best_so_far(self.root, self._merge_by_code if self.merges_by_code else None)
         if not found or found[0].problem == self.root.id:
             return found[0] if found else None
-        job = _Job("aggregate", self.root, found, aggregate_inputs(self.root, found))
+        job = _merge_job(self.root, self._merge_groups(found, max_count=len(found))[0])
         answer = self._record(job, self._client.ask_last(self._ask(job)))
         self._check()
         return answer
@@ -233,6 +244,32 @@ class GraphRun:
                 chosen.append(self._answers.elect(weighted(votes) if by == "vote" else votes))
         return _keep([answer for group in groups for answer in group], chosen, f"lost the {by}")
 
+    def _votes(self, answer: Thought) -> int:
+        return self._answers.times_given[answer]
+
+    def _merge_groups(self, answers: Sequence[Thought], max_count: int) -> list[list[Thought]]:
+        return pack(answers, lambda answer: byte_size(answer.outputs), self._merge_room(), max_count, min_count=2)
+
+    def _merge_room(self) -> float:
+        """Return how many bytes of answers one merge may be sent."""
+        return math.inf
+
+    def _last_merge(self, whole: Thought, answers: list[Thought]) -> Job:
+        """Merge in rounds of `parts`, until one more merge will do. If a merge fails, its first answer goes on."""
+        covers = {answer: [answer] for answer in answers}
+        while len(groups := self._merge_groups(list(covers), self.settings.parts)) > 1:
+            jobs = [_merge_job(whole, group) for group in groups if len(group) > 1]
+            replies = self._client.ask([self._ask(job) for job in jobs])
+            merges = {job.parents[0]: self._record_partial(job, own) for job, own in zip(jobs, replies, strict=True)}
+            self._client.ledger.check()
+            before, covers = covers, {}
+            for first, *others in groups:
+                if merged := merges.get(first):
+                    covers[merged] = [answer for member in (first, *others) for answer in before[member]]
+                else:
+                    covers[first] = before[first]
+        return _merge_job(whole, list(covers))._replace(covers=[answer for own in covers.values() for answer in own])
+
     def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
         self.by_code.add("merge")
         outputs = self._task.merge(whole.inputs, [part.outputs for part in parts]) if parts[1:] else parts[0].outputs
@@ -247,14 +284,14 @@ class GraphRun:
         with suppress(OutOfBudget):  # An answer that there is no time to check is still the best so far.
             self._answers.check()
 
-    def _work(self, jobs: list[_Job]) -> list[Thought | None]:
+    def _work(self, jobs: list[Job]) -> list[Thought | None]:
         replies = self._client.ask([self._ask(job) for job in jobs])
         answers = [self._record(job, reply) for job, reply in zip(jobs, replies, strict=True)]
         self._check()
         self._client.ledger.check()
         return answers
 
-    def _ask(self, job: _Job) -> Ask:
+    def _ask(self, job: Job) -> Ask:
         sample = self._samples[key := (job.operation, tuple(job.parents))]
         self._samples[key] += 1
         if job.operation == "generate":
@@ -263,21 +300,47 @@ class GraphRun:
             return self._program.refine_ask(job.inputs, job.parents[0], sample)
         return Ask("aggregator", self._program.aggregator, job.inputs, sample)
 
-    def _record(self, job: _Job, reply: Reply) -> Thought | None:
+    def _read(self, job: Job, reply: Reply) -> Values:
+        """Return the reply's outputs. A bad reply has none, and is recorded."""
         if reply.fault == NOT_SENT:
-            return None
-        outputs = self._client.answer_in(reply, self._program.signature)
+            return {}
+        outputs = self._client.answer_in(reply, self._answer_signature)
         if reply.fault:
             reply.charge(failed := self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
-            self._failed[failed.id] = job.problem.id
+            self._homes[failed.id] = job.problem.id
+        return outputs
+
+    def _record_partial(self, job: Job, reply: Reply) -> Thought | None:
+        if not (outputs := self._read(job, reply)):
+            return None
+        deferred = [*(call for parent in job.parents for call in parent.deferred), *reply.deferred]
+        merged = self.graph.add("aggregate", job.parents, outputs=outputs, text=show(outputs), deferred=deferred)
+        reply.charge(merged)
+        self._homes[merged.id], self.made_by[merged] = job.problem.id, reply
+        return merged
+
+    def _record(self, job: Job, reply: Reply) -> Thought | None:
+        if not (outputs := self._read(job, reply)):
             return None
         reasoning = "" if "reasoning" in outputs else str(reply.outputs.get("reasoning") or "")
         is_rerun = job.operation == "refine" and self._program.searches_a_module
         deferred = [*([] if is_rerun else inherited_calls(job.parents)), *reply.deferred]
-        answer, first = self._answers.add(job.operation, job.problem, job.parents, outputs, reasoning, deferred)
+        answer, first = self._answers.add(
+            job.operation, job.problem, job.parents, outputs, reasoning, deferred, job.covers
+        )
+        answer.evidence = Evidence.of(reply)
         reply.charge(answer)
         self.made_by[answer] = reply
         return first
+
+
+def _merge_job(whole: Thought, answers: list[Thought]) -> Job:
+    return Job("aggregate", whole, answers, aggregate_inputs(whole, answers))
+
+
+def _long_split_fields(inputs: Values, pieces: list[Values]) -> list[str]:
+    split = [name for name, value in inputs.items() if any(piece.get(name) != value for piece in pieces)]
+    return [name for name in split if length(inputs[name]) > SHORT_INPUT]
 
 
 def _distinct(answers: Sequence[Thought | None]) -> list[Thought]:

@@ -13,6 +13,7 @@ from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.loop import run_sync
 from dspy_thoughts.runtime.user_code import Blocking
 from dspy_thoughts.scoring.ballots import vote
+from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.branching import first_asks
@@ -31,9 +32,7 @@ class TreeRoles:
     def __init__(self, program: Any, task: TreeTask, problem: Values, client: ModelClient, graph: ThoughtGraph) -> None:
         self._program, self._problem, self._client, self._graph = program, problem, client, graph
         self._task, self._settings = task, program.settings
-        self._judge = Judge(
-            client, program.evaluator, program.tuning, None if isinstance(self._task, StepByStep) else 0
-        )
+        self._judge = Judge(client, program, None if isinstance(self._task, StepByStep) else 0)
         self._charged: set[int] = set()
         self._failure: Thought | None = None
         self._lessons: list[str] = []
@@ -73,7 +72,7 @@ class TreeRoles:
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         if reply := proposal.call:
-            self.made_by[thought] = reply
+            self.made_by[thought], thought.evidence = reply, Evidence.of(reply, thought.text)
             # One reply may hold several steps. The first bears its cost.
             if id(reply) not in self._charged:
                 self._charged.add(id(reply))

@@ -65,4 +65,12 @@ def _steps(tree: TreeOfThoughts, case: Case, right: list[Thought], wrong: list[T
         if step.status != "merged":
             inputs = question_on(rules, case.visit.inputs, graph, step)
             group, rollouts = id + (ANSWERS if step.outputs else "/steps"), won[step] + lost[step]
-            yield row(inputs=inputs, label=label, depth=step.depth, group=group, rollouts=rollouts, won=won[step])
+            yield row(
+                inputs=inputs,
+                label=label,
+                depth=step.depth,
+                group=group,
+                rollouts=rollouts,
+                won=won[step],
+                thought=step,
+            )

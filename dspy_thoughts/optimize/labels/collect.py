@@ -12,6 +12,7 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_chains
+from dspy_thoughts.optimize.labels.chunks import ChunkLabeller
 from dspy_thoughts.optimize.labels.graph_oracle import label_graph
 from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
 from dspy_thoughts.optimize.labels.module_runs import label_module
@@ -107,6 +108,8 @@ class Labeller:
         match search.labelling, self.by_oracle(case.target, role):
             case "chains", _:
                 return label_chains(search, role, case)
+            case "chunks", _:
+                return ChunkLabeller(search, case).label(role)
             case "steps", True:
                 return Labels(label_tree(search, role, case.example, graph))
             case "steps", False if self.is_free(case.target) and not search.has_job("generator"):
@@ -126,7 +129,11 @@ def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) ->
     own = []
     for state in given:
         agrees = (twin := known.get(state.key)) is not None and twin.outputs == state.outputs
-        own.append(state.model_copy(update={"grade": twin.grade}) if twin and agrees else state)
+        own.append(
+            state.model_copy(update={"grade": twin.grade, "thought": twin.thought, "group": twin.group})
+            if twin and agrees
+            else state
+        )
     taken = {state.key for state in given}
     return [*own, *(state for state in found if state.key not in taken)]
 

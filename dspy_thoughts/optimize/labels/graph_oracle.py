@@ -42,6 +42,7 @@ def label_graph(
             depth=thought.depth,
             group=f"{problem_id(example)}/{thought.id if thought.problem is None else thought.problem}",
             grade=None if role == "evaluator" else grader,
+            thought=thought if role == "evaluator" else None,
         )
         states[state.key] = state
     return list(states.values())

@@ -9,6 +9,7 @@ from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.optimize.labels.chunks import gold_answers
 from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
 from dspy_thoughts.optimize.labels.playouts import taught
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer
@@ -27,6 +28,8 @@ class Contest:
     inputs: Values
     depth: int
     replies: list[Values] = field(default_factory=list)
+    answers: list[Thought] = field(default_factory=list)
+    """For the evaluator, the thoughts whose outputs the replies are."""
     scores: list[float] = field(default_factory=list)
 
     @property
@@ -71,7 +74,9 @@ class GraphRollouts:
             if self._is_part_of_root(problem):
                 key = problem.id if role == "evaluator" else digest(inputs)
                 contest = found.setdefault(key, Contest(problem, inputs, thought.depth))
-                contest.replies += [thought.outputs] * (role == "evaluator")
+                if role == "evaluator":
+                    contest.replies.append(thought.outputs)
+                    contest.answers.append(thought)
         if role != "evaluator":
             # The search has drawn the first of these samples already, so those come from the cache.
             module, samples = taught(getattr(self._program, role), self._policy.teacher), range(self._policy.rollouts)
@@ -109,11 +114,11 @@ class GraphRollouts:
             best, whole = max(contest.scores), not contest.problem.parents
             # Rivals that all lead to one score say nothing of each other, unless the score is plainly right or wrong.
             if len(set(contest.scores)) > 1 or best == 1 or (whole and not best):
-                for outputs, score in zip(contest.replies, contest.scores, strict=True):
-                    if not scored_by_code(self._program, contest.problem.inputs, outputs):
-                        inputs, won = score_inputs(_answer(contest.problem, outputs)), int(0 < score == best)
+                for answer, score in zip(contest.answers, contest.scores, strict=True):
+                    if not scored_by_code(self._program, contest.problem.inputs, answer.outputs):
+                        inputs, won = score_inputs(answer), int(0 < score == best)
                         facts: Values = self._facts("evaluator", contest) | {"rollouts": 1, "won": won, "score": score}
-                        yield LabelledState(**facts, inputs=inputs, label=won)
+                        yield LabelledState(**facts, inputs=inputs, label=won, thought=answer)
 
     def _grade(self, contest: Contest, best_outputs: Values, reply: Values) -> Grade:
         # The other parts may have improved since, so the best reply is scored again beside this one.
@@ -153,11 +158,8 @@ class GraphRollouts:
         return {} if any(value is None for value in outputs.values()) else outputs
 
     def _gold(self) -> Values:
-        gold = {} if self._case.target.path else self._outputs(dict(self._case.example.items()))
-        fields = self._program.signature.output_fields
-        # Of several acceptable answers, the first.
-        several = [name for name in gold if fields[name].annotation in (str, int, float) and type(gold[name]) is list]
-        return gold | {name: gold[name][0] for name in several}
+        golds = [] if self._case.target.path else gold_answers(self._program, dict(self._case.example.items()))
+        return golds[0] if golds else {}
 
     def _facts(self, role: str, contest: Contest) -> Values:
         id = self._case.problem_id

@@ -59,6 +59,7 @@ class TreeRollouts:
         for thought in search.graph.thoughts[1:]:
             if thought.status in ("open", "pruned", "solved") and thought.parents[0] in own:
                 own[thought.id] = self._child(own[thought.parents[0]], thought.text, thought.state)
+                own[thought.id].evidence = thought.evidence
         chosen = own[search.path[-1]]
         if chosen is not self._root:
             self._record(chosen, [Playout(chosen.state, outputs=self._case.given_answer())])

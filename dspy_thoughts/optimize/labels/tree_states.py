@@ -29,7 +29,7 @@ def evaluator_states(
         if tree.settings.evaluation == "value":
             for thought in beam:
                 inputs = value_inputs(tree.rules, problem, graph[thought.parents[0]], thought)
-                yield LabelledState(**row, **labels[thought], inputs=inputs)
+                yield LabelledState(**row, **labels[thought], inputs=inputs, thought=thought)
         elif len(set(beam.values())) > 1:
             rng, best = Random(row["group"]), max(beam, key=beam.__getitem__)
             worse = [thought for thought in beam if beam[thought] < beam[best]]

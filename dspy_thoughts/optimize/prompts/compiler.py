@@ -133,9 +133,13 @@ class RoleCompiler:
         if train[0].is_value and len({state.wins for state in train}) == 1:
             return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
         val: list[LabelledState] = []
-        graded = all(state.grade for state in train) and (by_oracle or name not in ("generator", "answerer"))
+        is_split = target.search.labelling == "chunks"
+        graded = all(state.grade for state in train) and (
+            by_oracle or is_split or name not in ("generator", "answerer")
+        )
         if name == "evaluator" or graded or (earlier.states and not earlier.on_problems):
-            is_cheap = by_oracle or target.search.settings.whole_chains  # The trials need most of those chains anyway.
+            # The trials need most of those chains and chunks anyway.
+            is_cheap = by_oracle or is_split or target.search.settings.whole_chains
             val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:

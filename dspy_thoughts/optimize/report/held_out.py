@@ -14,6 +14,7 @@ from dspy_thoughts.eval.intervals import paired_gain
 from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.progress import counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, is_timed
+from dspy_thoughts.eval.states import judged
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
@@ -135,9 +136,7 @@ def measure_role(
 
 def _by_cascade(tuned: SearchModule, states: Sequence[LabelledState]) -> list[Valued]:
     with client_for(tuned).open() as client:
-        judge = Judge(client, tuned.evaluator, tuned.tuning)
-        values = judge.values([state.inputs for state in states], [state.depth for state in states])
-    return list(zip(states, values, strict=True))
+        return judged(Judge(client, tuned), states)
 
 
 def _calibrated(program: SearchModule, valued: list[Valued]) -> list[Valued]:

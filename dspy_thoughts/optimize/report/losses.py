@@ -66,7 +66,8 @@ def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
             playouts = finisher.answered([Playout(t.state) for t in ends])
         answers = [playout.outputs for playout in playouts]
     else:
-        ends = [thought for thought in made if thought.problem == 0]
+        is_split = program.labelling == "chunks"
+        ends = [thought for thought in made if thought.problem == 0 or (is_split and thought.problem)]
         answers = [thought.outputs for thought in ends]
     given = case.score(case.given_answer())
     return [end for end, score in zip(ends, case.scores(answers), strict=True) if score > given]

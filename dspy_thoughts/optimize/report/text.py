@@ -116,7 +116,7 @@ def _selection(report: "Report") -> Iterator[str]:
 
 def _cascade_notes(report: "Report") -> Iterator[str]:
     for path, found in report.cascades.items():
-        name = f"The cheap evaluator of {path}" if path else "The cheap evaluator"
+        name = "The cheap evaluator" + (f" of {path}" if path else "") + (f" ({found.method})" if found.method else "")
         dollars, states = f", ${found.dollars:.2f}" * bool(found.dollars), f"{found.train_states:,} labelled states"
         yield (
             f"{name} took {found.seconds / 60:.1f} minutes and {found.calls:,} calls ({found.tokens:,} tokens{dollars})"
@@ -127,6 +127,8 @@ def _cascade_notes(report: "Report") -> Iterator[str]:
                 f"On validation states it ranks a winner above a loser {found.cheap_ranking:.0%} of the time, "
                 f"and the prompted one {found.prompted_ranking:.0%}."
             )
+        for method, ranking in found.rivals.items():
+            yield f"Also tried: {method}, with {ranking:.0%}."
         if found.note:
             yield f"The prompted evaluator is kept: {found.note}."
     if NO_CASCADE in report.test:

@@ -59,6 +59,8 @@ def first_changes(search: SearchModule, axes: Axes) -> list[Axes]:
     fewer_demos = {name: values[1:] for name, values in axes.items() if name.endswith(".demos")}
     if search.settings.whole_chains:
         return [*FIRST_FOR_CHAINS, fewer_demos]
+    if search.labelling == "chunks":
+        return [{"keep": [1], "use_merge": [False]}, {"keep": [2]}, fewer_demos, {"chunk_size": axes["chunk_size"][1:]}]
     if search.labelling != "steps":
         return [CHEAPEST, fewer_demos]
     # A small model's usual failure is a good step that it never proposes.
@@ -74,7 +76,7 @@ def turn_of(names: Sequence[str]) -> dict[str, list[str | None]]:
 def needs_new_replies(name: str, search: SearchModule) -> bool:
     """Whether a trial with a new value of it can use few of the replies that are paid for."""
     reshapes = search.settings.whole_chains and name in ("strategy", "forks", "branching", "max_depth")
-    return reshapes or name == "temperature" or name.endswith((".prompt", ".demos"))
+    return reshapes or name in ("temperature", "chunk_size") or name.endswith((".prompt", ".demos"))
 
 
 def asks_for_steps(chosen: Axes) -> bool:
@@ -108,12 +110,16 @@ def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> boo
         return True
     if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "rounds", "temperature"):
         return settings["samples"] > 1
+    if strategy == CHAINS and name == "band":
+        return settings["use_evaluator"]
     if name == "near_cut":
         return settings["band"] < 1 and strategy == "beam"
     if strategy:
         return {"max_expansions": strategy in ("dfs", "best_first"), "sure": settings["order"] == "value"}.get(
             name, True
         )
+    if settings.get("split"):
+        return name != "parts" or settings["keep"] > 1
     rivals = settings.get("samples", 2) > 1
     return {"temperature": rivals, "keep": rivals, "lead": rivals, "threshold": settings.get("rounds", 1) > 0}.get(
         name, True

@@ -102,8 +102,8 @@ def can_replay(program: Any) -> bool:
     if not is_vote or program.tools or program.searches_a_module or isinstance(program.task, GraphTask):
         return False
     is_plain = all(type(getattr(program, role)) is dspy.Predict for role in program.roles())
-    calls = program.budget.calls
-    has_room = program.budget == Budget(calls=calls) and (calls is None or program.most_calls({}) < calls)
+    calls, most = program.budget.calls, program.most_calls({})
+    has_room = program.budget == Budget(calls=calls) and most is not None and (calls is None or most < calls)
     return is_plain and has_room and not program.tuning.screen
 
 
@@ -132,7 +132,7 @@ class _ReplayClient(ModelClient):
         replies = [replace(reply := self._replies[key], outputs=dict(reply.outputs)) for key in keys]
         for ask, lm, reply in zip(asks, models, replies, strict=True):
             self.ledger.record(reply.spend, ask.role, lm.model, sent=False, priced=price_of(lm) is not None)
-        self._count_faults(replies)
+        self._count_faults(asks, replies)
         return replies
 
     def _in_order(self, ask: Ask, lm: dspy.BaseLM) -> Ask:

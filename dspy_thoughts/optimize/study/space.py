@@ -25,7 +25,7 @@ from dspy_thoughts.optimize.study.default_space import (
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.scoring.values import model_of
-from dspy_thoughts.search.settings import AB_MCTS
+from dspy_thoughts.search.settings import AB_MCTS, CHAINS
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
@@ -34,6 +34,14 @@ Point = dict[str, Any]
 
 # How many of the models that do best alone are tried together.
 MIXED = 4
+
+
+def _suits(screen: CheapEvaluator | None, search: Any) -> bool:
+    """A probe or signals need the prompt that they were fitted on, and a search that goes by values."""
+    if not (screen and screen.linear):
+        return True
+    only_votes = getattr(search.settings, "strategy", None) == CHAINS and not search.settings.use_evaluator
+    return not only_votes and screen.linear.suits(search, search.default_lm())
 
 
 class Space:
@@ -75,7 +83,7 @@ class Space:
         prompts = {
             role: [p.model_dump(exclude={"problems"}) for p in own.values()] for role, own in self._prompts.items()
         }
-        screens = {path: [s.weights and s.weights.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
+        screens = {path: [s.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
         return digest(prompts | screens)
 
     def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
@@ -206,7 +214,7 @@ class Space:
                     search.evaluator, search.settings, search.default_lm()
                 ):
                     search.tuning.calibration = calibration
-            if search.settings.band == 1:
+            if search.settings.band == 1 or not _suits(search.tuning.screen, search):
                 search.tuning.screen = None
             built[path] = search
         return with_searches(self.student, built)

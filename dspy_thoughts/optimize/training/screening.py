@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
+from typing import cast
 
 import dspy
 from pydantic import BaseModel
@@ -22,10 +23,12 @@ from dspy_thoughts.optimize.labels.sampling import hold_out, thinned
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.compiler import VALUE_TRIED_STATES, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.training.linear import train_linear
 from dspy_thoughts.optimize.training.trainer import NEEDS_BOTH, PAID_PROBLEMS, EvaluatorTrainer, Training, distinct
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
+from dspy_thoughts.scoring.linear import Method
 
 # Of the stage's part of a cap. The rest pays the prompted evaluator on the validation states.
 LABELLING_SHARE = 0.8
@@ -34,6 +37,9 @@ LABELLING_SHARE = 0.8
 class CascadeReport(BaseModel):
     """What the cheap evaluator learnt from, how it did on validation states, and what it cost to make."""
 
+    method: str | None = None
+    rivals: dict[str, float] = {}
+    """The `cheap_ranking` of each other method that was tried."""
     note: str | None = None
     """Why it is not in the tuned program."""
     train_states: int = 0
@@ -58,6 +64,29 @@ class Screening(BaseModel):
     sources: dict[str, int] = {}
 
 
+def best_screen(
+    candidates: Sequence[EvaluatorTrainer | dspy.BaseLM],
+    target: SearchPath,
+    compiler: RoleCompiler,
+    known: Sequence[LabelledState],
+    required: bool,
+) -> Screening:
+    """Make each, and return the one that ranks the validation states best, with the cost of all."""
+    made = []
+    for done, cheap in enumerate(candidates):
+        with compiler.budget.share("Training the evaluator", 1 / (len(candidates) - done)):
+            made.append(make_screen(cheap, target, compiler, known, required))
+    if not made:
+        return Screening(report=CascadeReport(note="its share of the cap ran out"))
+    best = max(made, key=lambda found: (found.screen is not None, found.report.cheap_ranking or 0))
+    for other in (found.report for found in made if found is not best):
+        for cost in ("calls", "tokens", "dollars", "seconds"):
+            setattr(best.report, cost, getattr(best.report, cost) + getattr(other, cost))
+        if other.method and other.cheap_ranking is not None:
+            best.report.rivals[other.method] = other.cheap_ranking
+    return best
+
+
 def make_screen(
     cheap: EvaluatorTrainer | dspy.BaseLM,
     target: SearchPath,
@@ -69,7 +98,13 @@ def make_screen(
     budget, search, report = compiler.budget, target.search, CascadeReport()
     found, spent, start = Screening(report=report), budget.spent(), time.monotonic()
     val: list[LabelledState] = []
-    if isinstance(cheap, EvaluatorTrainer):
+    if isinstance(cheap, EvaluatorTrainer) and cheap.method in ("probe", "signals"):
+        report.method = cheap.method
+        with budget.share("Training the evaluator", LABELLING_SHARE):
+            found.screen, train, val = train_linear(cast(Method, cheap.method), cheap.problems, target, compiler)
+            _note_states(found, train)
+    elif isinstance(cheap, EvaluatorTrainer):
+        report.method = "encoder"
         try:
             with budget.share("Training the evaluator", LABELLING_SHARE):
                 val = train_in_rounds(cheap, target, compiler, known, found)
@@ -98,16 +133,16 @@ def _compare(
     found: Screening, screen: CheapEvaluator, target: SearchPath, client: ModelClient, states: list[LabelledState]
 ) -> None:
     evaluator, settings, report = target.search.evaluator, target.search.settings, found.report
-    values = screen.values(client, evaluator, [state.inputs for state in states])
+    values = screen.values(client, target.search, [own.inputs for own in states], [own.thought for own in states])
     cheap: list[Valued] = [(state, own.value or 0.0) for state, own in zip(states, values, strict=True)]
-    if not screen.weights:
+    if not screen.is_trained:
         found.screen = screen.model_copy(
             update={"calibration": calibrate(cheap, screen.fingerprint(evaluator, settings))}
         )
     strong = raw_values(client, evaluator, states)
     found.calibration = calibrate(strong, fingerprint(evaluator, settings, client.lm))
     report.cheap_ranking, report.prompted_ranking = rival_ranking(cheap), rival_ranking(strong)
-    if screen.weights and report.cheap_ranking <= report.prompted_ranking:
+    if screen.is_trained and report.cheap_ranking <= report.prompted_ranking:
         found.screen, report.note = None, "it did not beat the prompted one on the validation problems"
 
 
@@ -138,10 +173,15 @@ def train_in_rounds(
         if len({state.wins for state in val}) < 2:
             train, val = hold_out(train, val)
         found.screen = training.fit(train, val, wrong) or found.screen
+    _note_states(found, train)
+    report.curve = training.curve
+    return val
+
+
+def _note_states(found: Screening, train: Sequence[LabelledState]) -> None:
     learnt = distinct(train)
     found.train_keys, found.sources = [state.key for state in learnt], Counter(state.source for state in learnt)
-    report.train_states, report.curve = len(learnt), training.curve
-    return val
+    found.report.train_states = len(learnt)
 
 
 def _searches(

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 Search = TypeVar("Search", bound=SearchModule)
 
-METHODS = ("head", "finetune", "auto")
+LINEAR_METHODS = ("probe", "signals")
+METHODS = ("head", "finetune", "auto", *LINEAR_METHODS)
 FINETUNED_LAYERS = 2
 # The fewest distinct states on which `auto` fits a head, and on which it fine-tunes.
 MIN_STATES, MIN_FINETUNE_STATES = 200, 5000
@@ -31,11 +32,14 @@ PAID_PROBLEMS = 32
 
 @dataclass(frozen=True)
 class EvaluatorTrainer(Teleprompter):
-    """Trains a small evaluator on labelled states. It reads the text that the prompted one is given, and no more.
+    """Trains a small evaluator on labelled states.
 
     Args:
         method: `head` fits a linear head on a frozen encoder, in seconds. `finetune` trains its layers too.
-            `auto` fine-tunes if there are 5,000 distinct states, and fits a head if there are 200.
+            `auto` fine-tunes if there are 5,000 distinct states, and fits a head if there are 200. These read
+            the text that the prompted evaluator is given. `probe` is a linear head on the hidden states of a local
+            generator, and `signals` one on log-probabilities, a verdict, votes and checks. Those two read the
+            generator's own calls, so they need a `ThoughtTuner`, and of the other options take only `problems`.
         model: A hub id or folder of any encoder or causal language model, with safetensors weights.
         layers: How many of the model's first layers to keep. By default `head` keeps all, and `finetune` two, which
             learn most in a given time on a CPU.
@@ -50,7 +54,7 @@ class EvaluatorTrainer(Teleprompter):
         tuner = ThoughtTuner(teleprompter={"evaluator": EvaluatorTrainer("finetune", rounds=3)})
     """
 
-    method: Literal["head", "finetune", "auto"] = "head"
+    method: Literal["head", "finetune", "auto", "probe", "signals"] = "head"
     _: KW_ONLY
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     layers: int | None = None
@@ -63,13 +67,14 @@ class EvaluatorTrainer(Teleprompter):
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise ValueError(f"method is head, finetune or auto, not {self.method!r}.")
+            raise ValueError(f"method is one of {', '.join(METHODS)}, not {self.method!r}.")
         sizes = self.layers, self.problems, self.epochs, self.learning_rate, self.minutes
         if any(size is not None and size <= 0 for size in sizes) or self.rounds < 0:
             raise ValueError(
                 "layers, problems, epochs, learning_rate and minutes must be above 0, and rounds 0 or more."
             )
-        require_torch()
+        if self.method not in LINEAR_METHODS:
+            require_torch()
 
     def compile(
         self, student: Search, *, trainset: Any, valset: Any = None, progress: Listener | None = None
@@ -78,6 +83,11 @@ class EvaluatorTrainer(Teleprompter):
 
         Without `valset`, a third of the problems decide when to stop, and calibrate.
         """
+        if self.method in LINEAR_METHODS:
+            raise ValueError(
+                f"{self.method} learns from the generator's own calls, which a file of states does not hold. "
+                f"Use ThoughtTuner(teleprompter={{'evaluator': '{self.method}'}}), with your labels as states=."
+            )
         train, val = ([] if rows is None else read_states(rows, student) for rows in (trainset, valset))
         train, val = ([state for state in states if state.is_value] for states in (train, val))
         if not (screen := Training(self, Reporter(progress)).fit(train, val)):

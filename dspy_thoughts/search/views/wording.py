@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from dspy_thoughts.search.record import Search, Thought
 
 PATH, FURTHEST = "winning path", "furthest path"
-NOT_JUDGED = "not judged"
+NOT_JUDGED, HOLDS_NOTHING = "not judged", "this part holds nothing"
+MAX_SOURCES = 8
 STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply": "bad reply"}
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
 
@@ -18,8 +19,9 @@ def conclusion(search: "Search") -> str:
     cap = CAPS.get(search.stop_reason)
     if not search.answered:
         return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
+    is_split = any(thought.span for thought in search.graph.thoughts)
     sentences = [
-        search.outputs and _why_chosen(search),  # The first release's records have neither outputs nor votes.
+        search.outputs and (_sources(search) if is_split else _why_chosen(search)),
         cap and f"the cap on {cap} stopped the search, so this is the best so far",
         search.note or ("answerer" in search.calls_by_role and "the answerer wrote the answer from that path"),
         search.complaint and f"this still stands against it: {search.complaint.rstrip('.')}",
@@ -28,12 +30,20 @@ def conclusion(search: "Search") -> str:
 
 
 def _why_none(search: "Search") -> str:
-    statuses = {thought.status for thought in search.graph.thoughts[1:]}
+    if any(thought.reason == HOLDS_NOTHING for thought in search.graph.thoughts):
+        return "no part that was read holds one"
+    statuses = {thought.status for thought in search.graph.thoughts if not thought.span and thought.id}
     if statuses and statuses <= {"illegal", "bad_reply"}:
         return "no step was legal" if "illegal" in statuses else "no reply could be read"
     if "answerer" in search.calls_by_role:
         return "the answerer's reply could not be read"
     return "the search ended without finding a solution"
+
+
+def _sources(search: "Search") -> str:
+    names = list(dict.fromkeys(map(str, search.sources)))
+    others = f" and {len(names) - MAX_SOURCES} more parts" if len(names) > MAX_SOURCES else ""
+    return f"it comes from {', '.join(names[:MAX_SOURCES])}{others}" if names else "no part holds anything for it"
 
 
 def _why_chosen(search: "Search") -> str | None:

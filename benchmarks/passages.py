@@ -1,0 +1,78 @@
+"""Answer Natural Questions from eight passages each, with a REAL small model.
+
+Each question gets its own passage and the seven nearest by TF-IDF that lack its answers, shuffled. An answer is right
+if it contains an acceptable one. The first 200 questions are tuned on, and the next 200 tested.
+
+    python benchmarks/passages.py $DATA default    # the default tuner, with its baselines
+    python benchmarks/passages.py $DATA signals    # the same, as for a hosted model
+"""
+
+import gzip
+import json
+from pathlib import Path
+from random import Random
+from typing import Any, Literal
+
+import dspy
+import typer
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+import dspy_thoughts as dt
+from dspy_thoughts.cli.output import working
+from dspy_thoughts.lm.models import make_lm
+from programs import keep_programs, scratch_folder
+from recording import SMOL_360M, recording
+
+SIGNATURE = "question, passages: list[str] -> answer"
+PASSAGES, TRAIN, VAL, TUNING, TEST = 8, 150, 40, 200, 200
+
+Row = dict[str, Any]
+
+
+def public_rows(data: Path) -> list[Row]:
+    rows = map(json.loads, gzip.decompress((data / "nq/nq-open-oracle.jsonl.gz").read_bytes()).splitlines())
+    return [row | {"passage": "{title}: {text}".format(**row["ctxs"][0])} for row in rows]
+
+
+def texts_of(rows: list[Row]) -> list[str]:
+    return ["\n".join([row["question"], row["passage"], *row["answers"]]) for row in rows]
+
+
+def problems(rows: list[Row]) -> list[Row]:
+    passages = list(dict.fromkeys(row["passage"] for row in rows))
+    vectorizer = TfidfVectorizer(stop_words="english")
+    index, found = vectorizer.fit_transform(passages), []
+    for number, row in enumerate(rows[: TUNING + TEST]):
+        nearness = (index @ vectorizer.transform([row["question"]]).T).toarray()[:, 0]
+        nearest = (passages[place] for place in (-nearness).argsort(kind="stable"))
+        others = [text for text in nearest if text != row["passage"] and not contains(text, row["answers"])]
+        given = Random(number).sample([row["passage"], *others[: PASSAGES - 1]], PASSAGES)
+        found.append({"question": row["question"], "passages": given, "answer": row["answers"]})
+    return found
+
+
+def contains(text: str, answers: list[str]) -> bool:
+    return any(answer.casefold() in text.casefold() for answer in answers)
+
+
+def has_answer(example: dspy.Example, pred: dspy.Prediction) -> float:
+    answers = [example.answer] if isinstance(example.answer, str) else example.answer
+    return float(contains(pred.answer or "", answers))
+
+
+def main(data: Path, tuner: Literal["default", "signals"]) -> None:
+    rows = public_rows(data)
+    tuning = problems(rows)[:TUNING]
+    with scratch_folder(), recording("passages", record=True), working() as progress:
+        # A short limit keeps a reply from containing the answer by copying its passage.
+        student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), max_tokens=24, concurrency=64)
+        options: Row = {"teleprompter": {"evaluator": "signals"}, "baselines": False} if tuner == "signals" else {}
+        tuned = dt.ThoughtTuner(has_answer, progress=progress, **options).compile(
+            student, trainset=tuning[:TRAIN], valset=tuning[TRAIN : TRAIN + VAL], testset=tuning[TRAIN + VAL :]
+        )
+        keep_programs(f"passages.{tuner}", tuned.report, texts_of(rows))
+    print(tuned.report)
+
+
+if __name__ == "__main__":
+    typer.run(main)
