@@ -13,7 +13,7 @@ from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.methods import METHODS
-from dspy_thoughts.modules.migrations import upgrade_model, upgrade_program
+from dspy_thoughts.modules.migrations import upgrade_model, upgrade_program, upgrade_settings
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
 from dspy_thoughts.modules.targets import as_task
@@ -107,7 +107,7 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
     Example:
         cheap = pick("tune-question-answer-gpt-4o-mini-3f2a", tokens=1000)
     """
-    from dspy_thoughts.optimize.earlier import EarlierRun
+    from dspy_thoughts.optimize.warm_start import EarlierRun
 
     earlier = EarlierRun(run)
     with tempfile.TemporaryDirectory() as folder:
@@ -123,9 +123,10 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
 
 def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
     if isinstance(into, SearchModule):
-        return into.replace(**settings)
+        return into.replace(**upgrade_settings(settings, into.settings_type))
     if not (module := into or _built_in(saved.module, METHODS.values())):
         raise ValueError(f"it was saved from the class {saved.module}. Pass that as into= or --method.")
+    settings = upgrade_settings(settings, module.settings_type)
     if task is None and saved.task and not (task := _built_in(saved.task, TASKS.values())):
         raise ValueError(f"it was made for the task {saved.task}. Pass that as task= or --task.")
     try:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import pickle
 import sqlite3
 import sys
 from contextlib import closing
@@ -13,10 +12,10 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
-from dspy_thoughts import old_pickles
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.optimize.report.artifacts import Learnt, packed, unpacked
+from dspy_thoughts.search.settings import GraphSettings, TreeSettings
 from players import adds_up, calculates, sums
 from scripted import Engine, scripted
 
@@ -36,6 +35,14 @@ def tune(database, trials, progress=None):
 
 def holds(whole, part):
     """A later version may add to what is saved, and may lose none of it."""
+    if isinstance(part, dict) and "value_samples" in part:  # Settings, of which those of other strategies did nothing.
+        part = (
+            TreeSettings.applicable(part)
+            if "strategy" in part
+            else {
+                name: value for name, value in part.items() if name in whole or name not in GraphSettings.model_fields
+            }
+        )
     if isinstance(part, dict):
         return all(key in whole and holds(whole[key], value) for key, value in part.items())
     return whole == part
@@ -85,11 +92,11 @@ def test_states_that_teach_single_steps_open_for_a_tree_of_whole_chains_too():
     )
 
 
-def test_a_study_begun_when_the_default_strategy_was_the_beam_goes_on_with_it(workdir, tmp_path):
+def test_a_study_of_a_beam_is_found_by_its_default_name(workdir, tmp_path):
     with closing(sqlite3.connect(database := tmp_path / "studies.db")) as connection:
         connection.executescript((FORMATS / "study-1-default.sql").read_text())
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, storage=f"sqlite:///{database}")
-    tuned = tuner.compile(student(temperature=0.8), trainset=sums(24))
+    tuned = tuner.compile(student(strategy="beam"), trainset=sums(24))
     assert tuned.settings.strategy == "beam" and tuned.report.test and not tuned.lm.engine.calls
 
 
@@ -164,9 +171,3 @@ def test_a_runs_replies_open_whole():
     replies = unpacked(file := (FORMATS / "replies-1.json.gz").read_bytes())
     assert holds(*(json.loads(gzip.decompress(own)) for own in (packed(replies), file)))
     assert any("Answer:" in response_text(response) and response.usage.output_tokens for [response] in replies.values())
-
-
-@pytest.mark.parametrize("name", [f"{module}.{name}" for module, names in old_pickles.MOVED.items() for name in names])
-def test_a_class_that_an_old_pickle_names_is_found(name):
-    module, _, cls = f"dspy_thoughts.{name}".rpartition(".")
-    assert isinstance(pickle.loads(f"c{module}\n{cls}\n.".encode()), type)

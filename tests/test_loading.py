@@ -30,7 +30,7 @@ class Pipeline(dspy.Module):
 
 program = Pipeline()
 if sys.argv[1] == "save":
-    solve = program.solve = program.solve.replace(beam_width=7, threshold=0.25, tokens=999)
+    solve = program.solve = program.solve.replace(strategy="beam", beam_width=7, threshold=0.25, tokens=999)
     solve.evaluator.demos = [{"question": "1 + 1", "state": "", "candidate": "2", "promising": "Yes"}]
     solve.generator.signature = solve.generator.signature.with_instructions("Be brief.")
     solve.tuning.calibration = Calibration(fingerprint="f", overall=(1, 0), by_depth={2: (0.5, -3)})

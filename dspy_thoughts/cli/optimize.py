@@ -170,7 +170,7 @@ def optimize(
 
 
 def _student_of(run: str | None, path: Path, has_new_model: bool) -> str:
-    from dspy_thoughts.optimize.earlier import EarlierRun
+    from dspy_thoughts.optimize.warm_start import EarlierRun
 
     if not run:
         raise ValueError("Give a task, a signature or a saved program to tune, or a run with --from.")

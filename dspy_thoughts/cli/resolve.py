@@ -66,14 +66,17 @@ def program_for(
     kind = kind or METHODS["graph" if settings.get("split") or (for_graph and not (tools or module)) else "tree"]
     if tools and not issubclass(kind, METHODS["tree"]):
         raise ValueError("--tools goes with the tree. For another method, give a ReAct agent as --module.")
+    caps = {name: settings.pop(name) for name in Budget.model_fields if name in settings}
+    given |= settings
     program = kind(task, **given) if searched is None else kind(searched, signature=task, **given)
-    return program.replace(**settings)
+    return program.replace(**caps)
 
 
 def settings_from(sets: list[str] | None) -> Values:
     settings = {name: _value(text) for name, text in _pairs(sets, "--set takes NAME=VALUE").items()}
     if ".py:" in str(settings.get("strategy")):
-        settings["strategy"] = register_strategy(_named(settings["strategy"], {}, "strategy")).__name__
+        strategy = register_strategy(_named(settings["strategy"], {}, "strategy"))
+        settings["strategy"] = getattr(strategy, "name", strategy.__name__)
     return settings
 
 

@@ -31,7 +31,7 @@ def pick(
     """Save a tuning's best trial or baseline within a cost. No model is called."""
     with working():
         from dspy_thoughts.modules.saving.files import check_writable
-        from dspy_thoughts.optimize.earlier import EarlierRun
+        from dspy_thoughts.optimize.warm_start import EarlierRun
 
         check_writable(out, ".json")
         earlier = EarlierRun(run)

@@ -35,8 +35,8 @@ def serve(
         try:
             import uvicorn
 
-            from dspy_thoughts.server.app import create_app
-            from dspy_thoughts.server.guard import is_loopback
+            from dspy_thoughts.http_api.app import create_app
+            from dspy_thoughts.http_api.guard import is_loopback
         except ImportError:
             raise ImportError('Serving needs an extra. In a clone, run: pip install ".[serve]"') from None
         from dspy_thoughts.cli import resolve
@@ -44,7 +44,7 @@ def serve(
 
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         name = Path(target).stem if target.endswith(".json") else title_of(program)
-        app = create_app(program, name, host=host, key=key, at_once=searches, waiting=queue, most_bytes=max_bytes)
+        app = create_app(program, name, host=host, key=key, at_once=searches, waiting=queue, max_bytes=max_bytes)
         resolve.connect(program, model, role_models, api_base, prices)
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     if not (key or is_loopback(host)):

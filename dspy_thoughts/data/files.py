@@ -15,11 +15,11 @@ from typing import Any
 
 from dspy_thoughts.data import hub
 from dspy_thoughts.data.tables import HEADER_WITHIN, Row, Table, find_header, rows_of
-from dspy_thoughts.search.limits import MOST_CHARACTERS, MOST_NESTING
+from dspy_thoughts.search.limits import MAX_CHARACTERS, MAX_NESTING
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".txt")
 SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx")
-MOST_BYTES = 500_000_000
+MAX_BYTES = 500_000_000
 # What a cell and a row take in memory, however little they take in a packed file.
 CELL_BYTES, ROW_BYTES = 8, 200
 # As `Dataset.to_json` writes a file, whatever it is called.
@@ -57,15 +57,15 @@ def read_rows(source: str | Path, wanted: Collection[str] = ()) -> list[Row]:
 
 
 def _check_bytes(size: int, so_far: bool = False) -> None:
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         holds = f"it unpacks to {size / 1e6:,.0f} MB or more" if so_far else f"it holds {size / 1e6:,.0f} MB"
-        raise ValueError(f"{holds}, and the limit is {MOST_BYTES / 1e6:,.0f}. Give a sample.")
+        raise ValueError(f"{holds}, and the limit is {MAX_BYTES / 1e6:,.0f}. Give a sample.")
 
 
 def _unpacked(path: Path) -> str:
     try:
         with gzip.open(path, "rt", encoding="utf-8-sig") as file:
-            _check_bytes(len(text := file.read(MOST_BYTES + 1)), so_far=True)
+            _check_bytes(len(text := file.read(MAX_BYTES + 1)), so_far=True)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise ValueError("it is damaged, or is no gzip file.") from None
     return text
@@ -98,7 +98,7 @@ def _parquet_rows(path: Path) -> list[Row]:
         cells = sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
         _check_bytes(sum(group.total_byte_size for group in groups))
         _check_bytes(size := file.metadata.num_rows * ROW_BYTES + cells * CELL_BYTES, so_far=True)
-        at_once = MOST_BYTES // 2 // max([1, *(group.total_byte_size for group in groups)])
+        at_once = MAX_BYTES // 2 // max([1, *(group.total_byte_size for group in groups)])
         batches, features = [], None
         for batch in file.iter_batches(min(max(at_once, 1), 4096)):
             _check_bytes(size := size + batch.nbytes, so_far=True)
@@ -181,13 +181,13 @@ def _parse(text: str, lines_before: int) -> Any:
     except json.JSONDecodeError as error:
         raise ValueError(f"line {lines_before + error.lineno} is not valid JSON ({error.msg}).") from None
     except RecursionError:
-        raise ValueError(f"line {lines_before + 1} is nested more than {MOST_NESTING} deep.") from None
+        raise ValueError(f"line {lines_before + 1} is nested more than {MAX_NESTING} deep.") from None
 
 
 def _csv_rows(text: str, wanted: Collection[str]) -> list[Row]:
     """By the separator that gives the best header."""
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
-    top = text[: 2 * MOST_CHARACTERS]
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+    top = text[: 2 * MAX_CHARACTERS]
     headers = {mark: find_header(list(islice(_reader(top, mark), 2 * HEADER_WITHIN)), wanted) for mark in ",;\t"}
     if not (found := {mark: header for mark, header in headers.items() if header}):
         return []

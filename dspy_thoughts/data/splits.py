@@ -11,7 +11,7 @@ from dspy_thoughts.data.examples import problem_id
 from dspy_thoughts.data.hub import UNUSED, split_named
 
 SHARES = {"train": 5, "val": 2, "test": 3}
-FEWEST = 2
+MIN_PROBLEMS = 2
 
 
 class Splits(NamedTuple):
@@ -20,13 +20,13 @@ class Splits(NamedTuple):
     test: list[dspy.Example]
 
     def check_size(self) -> None:
-        if min(map(len, self)) < FEWEST:
+        if min(map(len, self)) < MIN_PROBLEMS:
             sizes = ", ".join(f"{len(examples)} {name}" for name, examples in self._asdict().items())
             if len(self.test) > 10 * (len(self.train) + len(self.val) + 1):
                 raise ValueError(f"Too few problems are free to tune on ({sizes}). Give a file that names no split.")
             raise ValueError(
-                f"Too few distinct problems to tune ({sizes}). Each split needs {FEWEST}, which takes about 30 rows, "
-                f"or {FEWEST * len(self)} with a split column."
+                f"Too few distinct problems to tune ({sizes}). Each split needs {MIN_PROBLEMS}, which takes about "
+                f"30 rows, or {MIN_PROBLEMS * len(self)} with a split column."
             )
 
 
@@ -54,6 +54,6 @@ def split(
     for name, members in given.items():
         for example in members:
             text = json.dumps(serialize_for_json(example.inputs().toDict()), ensure_ascii=False, sort_keys=True)
-            gist = " ".join(text.replace("\\n", " ").casefold().split())
-            homes.setdefault(problem_id(example), (kin.setdefault(gist, name), example))
+            normalized = " ".join(text.replace("\\n", " ").casefold().split())
+            homes.setdefault(problem_id(example), (kin.setdefault(normalized, name), example))
     return Splits(*([example for home, example in homes.values() if home == name] for name in SHARES))

@@ -20,11 +20,10 @@ from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.deferral import dry_run
-from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.tasks import Task, Values
 
 
-class Result(DefaultsForNewFields, BaseModel):
+class Result(BaseModel):
     """One problem's outcome."""
 
     problem_id: str
@@ -59,7 +58,7 @@ class Result(DefaultsForNewFields, BaseModel):
     """For a replayed trial, the confidence and score in each order of its replies. Its figures are their means."""
 
 
-class Evaluation(DefaultsForNewFields, BaseModel):
+class Evaluation(BaseModel):
     """A program's score on a data set. Calls, tokens and cost are means for one problem, as if nothing were cached."""
 
     score: Estimate

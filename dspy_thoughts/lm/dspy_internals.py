@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import dspy
@@ -30,7 +29,7 @@ from dspy.utils.callback import _get_active_callbacks, with_callbacks
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import list_price, server_of
 from dspy_thoughts.lm.quirks import failure_in, quirks_of, read_error_body, with_prefix_marked
-from dspy_thoughts.lm.templated import fields_in, without_fields
+from dspy_thoughts.lm.templated import without_fields
 
 __all__ = [
     "LMCall",
@@ -68,20 +67,14 @@ class LMCall:
         )
         # A subclass that has its own way of being called is called that way.
         self._is_plain = type(lm).__call__ is dspy.BaseLM.__call__
-        self._keyed: Any = lm
-        if isinstance(lm.engine, str) and (fields_in(request) or (server_of(lm) and not list_price(lm.model))):
-            # Replies from a user's own server have always been cached without DSPy's route, and stay valid that way.
-            self._keyed = SimpleNamespace(engine=None, model_type=lm.model_type, kwargs=lm.kwargs)
         self.is_cached_by_dspy: bool = self._call.cache
 
     def key(self) -> str:
         """A hash of all that decides the reply, the server's address included."""
-        return dspy.cache.cache_key(
-            self._call.key(self._keyed) | {"server": server_of(self.lm)}, ["api_key", "timeout"]
-        )
+        return dspy.cache.cache_key(self._call.key(self.lm) | {"server": server_of(self.lm)}, ["api_key", "timeout"])
 
     async def from_dspys_cache(self, in_thread: InThread) -> Responses | None:
-        record = cache.get(self.lm, self._call.key(self._keyed)) if self.is_cached_by_dspy else None
+        record = cache.get(self.lm, self._call.key(self.lm)) if self.is_cached_by_dspy else None
         if not isinstance(record, dict) or record.get("_dspy_format") != CACHE_FORMAT:
             return None
         result = CallResult.load(record)
@@ -111,7 +104,7 @@ class LMCall:
 
     def _stored(self, result: Any) -> Any:
         if self.is_cached_by_dspy and cache.may_keep(self.lm, result.responses):
-            cache.put(self.lm, self._call.key(self._keyed), result.dump())
+            cache.put(self.lm, self._call.key(self.lm), result.dump())
         return result
 
     async def _execute(self, in_thread: InThread) -> Any:

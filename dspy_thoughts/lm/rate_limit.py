@@ -14,7 +14,7 @@ from contextlib import contextmanager
 DECREASE = 0.85
 # A rate is measured from one refusal to a later one, with at least this many requests admitted in between. The
 # server's allowance is empty at both ends, so no burst can inflate the measure.
-FEWEST_ADMITTED = 8
+MIN_ADMITTED = 8
 # The rate stays above this share of the best of the last few measures.
 FLOOR, MEASURES = 0.9, 5
 # Some servers refuse a few requests at any rate, which would wear it down to nothing. So it also stays above this share
@@ -38,7 +38,7 @@ class RateLimiter:
     @property
     def is_coping(self) -> bool:
         """Whether pacing still gets requests through, so that a refusal is no reason for all of them to wait."""
-        return self.rate < math.inf and self._refusals_in_a_row < FEWEST_ADMITTED
+        return self.rate < math.inf and self._refusals_in_a_row < MIN_ADMITTED
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -74,7 +74,7 @@ class RateLimiter:
             return
         now, self._sent_at_decrease = time.monotonic(), self._sent
         admitted = number - self._first_measured - self._refusals
-        if self._measuring_since is None or admitted >= FEWEST_ADMITTED:
+        if self._measuring_since is None or admitted >= MIN_ADMITTED:
             if self._measuring_since is not None:
                 self._measures.append(admitted / max(now - self._measuring_since, 1e-3))
                 is_overloaded = admitted < (1 - OVERLOADED) * (number - self._first_measured)

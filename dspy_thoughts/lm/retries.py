@@ -13,10 +13,10 @@ from dspy.utils.exceptions import LMError, LMRateLimitError
 
 # After this many failures in a row, one request at a time tries the server while the others wait.
 OPEN_AFTER = 2
-FIRST_PAUSE, LONGEST_PAUSE = 1.0, 8.0
+FIRST_PAUSE, MAX_PAUSE = 1.0, 8.0
 # A provider that asks for a longer wait than this has run out of quota.
-LONGEST_RETRY_AFTER = 900
-MOST_ATTEMPTS = 20
+MAX_RETRY_AFTER = 900
+MAX_ATTEMPTS = 20
 # The request that tries the server may hang, so after this many seconds another does.
 PROBE_SECONDS = 1.0
 
@@ -93,8 +93,8 @@ class Attempts:
         asked = error.retry_after if error.retry_after is not None and 0 <= error.retry_after < math.inf else None
         # A server that has answered before is likely to come back, and a limit on each minute has to be sat out.
         patience = (4 if isinstance(error, LMRateLimitError) else 2) if breaker.answers else 1
-        is_spent = self._in_silence > patience * self._retries or self._made >= MOST_ATTEMPTS
-        if is_spent or (asked or 0) > LONGEST_RETRY_AFTER:
+        is_spent = self._in_silence > patience * self._retries or self._made >= MAX_ATTEMPTS
+        if is_spent or (asked or 0) > MAX_RETRY_AFTER:
             breaker.outage = error if breaker.prober is self else breaker.outage
             return None
-        return min(FIRST_PAUSE * 2 ** (self._in_silence - 1), LONGEST_PAUSE) if asked is None else asked
+        return min(FIRST_PAUSE * 2 ** (self._in_silence - 1), MAX_PAUSE) if asked is None else asked

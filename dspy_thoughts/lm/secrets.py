@@ -14,7 +14,7 @@ from dspy_thoughts.lm.models import server_of
 
 MASK = "***"
 # Anything shorter is a placeholder, and masking it would garble ordinary words.
-SHORTEST = 6
+MIN_SECRET_LENGTH = 6
 SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)($|_)")
 URL = re.compile(r"(?<=://)(?:[^\s/]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
 UNSENDABLE = re.compile(r"[^\t -~]")
@@ -23,7 +23,9 @@ CHARACTERS = {"\r": "a carriage return, as a file saved on Windows leaves", "\n"
 
 def scrubbed(text: str, lm: dspy.BaseLM | None = None) -> str:
     """Without any URL's user, password and query, any secret of the environment, or any of the model's."""
-    spellings = {spelling for _, secret in _secrets(lm) for spelling in _spellings(secret) if len(spelling) >= SHORTEST}
+    spellings = {
+        spelling for _, secret in _secrets(lm) for spelling in _spellings(secret) if len(spelling) >= MIN_SECRET_LENGTH
+    }
     for spelling in sorted(spellings, key=len, reverse=True):
         text = text.replace(spelling, MASK)
     return URL.sub(r"\1", text)

@@ -3,11 +3,10 @@
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.adaptive import AdaptiveRun
 from dspy_thoughts.modules.runs.outcome import Outcome
-from dspy_thoughts.modules.tunable import Axes
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.bounds import adaptive_calls
 from dspy_thoughts.search.record import ThoughtGraph
-from dspy_thoughts.search.settings import AdaptiveSettings
+from dspy_thoughts.search.settings import AdaptiveSettings, Axes
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures import adaptive as roles
 from dspy_thoughts.signatures.derive import Signature

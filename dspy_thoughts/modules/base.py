@@ -52,6 +52,10 @@ def _is_same_prompt(one: Signature, other: Signature) -> bool:
     return list(one.fields) == list(other.fields) and one.instructions == other.instructions
 
 
+def _demos(search: dspy.Module, role: str) -> bool:
+    return bool(getattr(vars(search).get(role), "demos", None))
+
+
 class SearchModule(dspy.Module, Tunable, Generic[S]):
     """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
 
@@ -89,10 +93,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         self.signature = signature_of(self.task)
         self.report: Any = None
         """Set by `ThoughtTuner` on the program that it returns."""
-        own = self.task.settings
-        if not self.suits(self.task):
-            own = {name: own[name] for name in ANY_MODULES_SETTINGS if name in own}
-        chosen = self.settings_type.of(self.with_implied({**self.defaults, **own, **settings}, is_new=True))
+        chosen = self.settings_type.of(self.initial_settings(settings))
         self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
         self.lm, self.models = lm, models
         self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
@@ -108,9 +109,17 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         """Whether the task's default settings were written for this method."""
         return bool(self.task_type and isinstance(task, self.task_type))
 
-    def with_implied(self, given: Mapping[str, Any], is_new: bool) -> Values:
-        """The settings that are given, to a new module or as changes, and those that follow from them."""
-        return dict(given)
+    def task_settings(self) -> Values:
+        """Return the task's default settings, as far as they hold for this method."""
+        own = self.task.settings
+        return {name: own[name] for name in own if self.suits(self.task) or name in ANY_MODULES_SETTINGS}
+
+    def initial_settings(self, given: Mapping[str, Any]) -> Values:
+        """Return the settings of a new module: those that are given, over the task's and the method's defaults."""
+        return {**self.defaults, **self.task_settings(), **given}
+
+    def changed_settings(self, changes: Mapping[str, Any]) -> Values:
+        return self.settings.model_dump() | dict(changes)
 
     def role_signatures(self) -> dict[str, Signature]:
         raise NotImplementedError
@@ -154,8 +163,8 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         """What the settings allow if each role is one call, or None if they set no bound."""
         return None
 
-    def doubts(self, inputs: Values) -> list[str]:
-        """What the first run warns of."""
+    def validate_settings(self, inputs: Values) -> list[str]:
+        """Return warnings about the configuration, for the first run."""
         most, cap = self.most_calls(inputs) or 0, DEFAULT_BUDGET.calls or 0
         if self.budget.calls != cap or most <= cap:
             return []
@@ -210,7 +219,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings or caps, as in `tot.replace(beam_width=5, seconds=30)`.
 
-        A role whose fields change, as the generator's do with `generation`, starts again untuned.
+        A role whose fields change, as the generator's do with `generation`, starts again untuned, with a warning.
         """
         other = self.deepcopy()
         caps = {name: changes.pop(name) for name in Budget.model_fields if name in changes}
@@ -220,12 +229,14 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
             raise ValueError(f"Bad budget {first_fault(error)}") from None
         models = changes.pop("models", self.models)
         other.change_settings(changes)
+        if lost := [name for name in self.roles() if _demos(self, name) and not _demos(other, name)]:
+            warnings.warn(f"These settings change the fields of the {lost[0]}, so its demos are dropped.", stacklevel=1)
         other.models = models
         return other
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         before = self.roles()
-        self.tuning.settings = self.settings.of(self.settings.model_dump() | self.with_implied(changes, is_new=False))
+        self.tuning.settings = self.settings_type.of(self.changed_settings(changes))
         for name in before.keys() - self.roles().keys():
             delattr(self, name)
         for name, signature in self.roles().items():
@@ -272,8 +283,8 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     def _run(self, inputs: Values, traced_as: Self) -> dspy.Prediction:
         if self not in _warned and BINDING not in vars(self):
             _warned.add(self)
-            for doubt in self.doubts(inputs):
-                warnings.warn(doubt, stacklevel=1)
+            for warning in self.validate_settings(inputs):
+                warnings.warn(warning, stacklevel=1)
         for role in map(vars(self).get, self.roles()):
             if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
                 check_tools_of(role)

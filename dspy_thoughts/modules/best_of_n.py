@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dspy_thoughts.modules.direct import Direct
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.runs.graph import GraphRun
-from dspy_thoughts.modules.tunable import TEMPERATURES, Axes
 from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.settings import TEMPERATURES, Axes, SamplingSettings
 from dspy_thoughts.search.tasks import Values
 
 
-class BestOfN(Direct):
+class BestOfN(AnswerSearch[SamplingSettings]):
     """`samples` chains of thought, of which the evaluator, or the task's `score`, picks one."""
 
+    settings_type = SamplingSettings
     role_names = ("generator", "evaluator")
     defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
 

@@ -9,4 +9,4 @@ from dspy_thoughts.modules.direct import Direct
 class ChainOfThought(Direct):
     """One call that reasons before it answers."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 1}
+    defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True}

@@ -14,7 +14,7 @@ from dspy_thoughts.modules.tuning import Tuning
 Program = TypeVar("Program", bound=dspy.Module)
 
 # How far an attribute is searched for a way back to a module. A longer collection is taken for data.
-DEPTH, MOST_ITEMS = 5, 200
+DEPTH, MAX_ITEMS = 5, 200
 
 
 def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> Program:
@@ -64,7 +64,7 @@ def _share(value: Any, own: set[int], memo: dict[int, Any], depth: int) -> bool:
 def _held_by(value: Any) -> Iterable[Any]:
     match value:
         case list() | tuple() | dict():
-            return () if len(value) > MOST_ITEMS else value.values() if isinstance(value, dict) else value
+            return () if len(value) > MAX_ITEMS else value.values() if isinstance(value, dict) else value
         case partial():
             return value.func, *value.args, *value.keywords.values()
         case MethodType():

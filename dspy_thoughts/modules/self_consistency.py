@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dspy_thoughts.modules.direct import Direct
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.runs.graph import GraphRun
-from dspy_thoughts.modules.tunable import LEADS, SAMPLES, TEMPERATURES, Axes
 from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.settings import LEADS, SAMPLES, TEMPERATURES, Axes, SamplingSettings
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import typical_votes
 
 
-class SelfConsistency(Direct):
+class SelfConsistency(AnswerSearch[SamplingSettings]):
     """`samples` chains of thought, and a vote on their answers.
 
     With `lead`, it stops sampling once one answer is that many votes ahead.
     """
 
+    settings_type = SamplingSettings
     defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
 
     def plan(self, run: GraphRun) -> list[Thought]:

@@ -1,22 +1,10 @@
 """What the tuner asks of a search, so that it need know none by its class."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from dspy_thoughts.search.settings import LARGEST_SIZE
+from dspy_thoughts.search.settings import Axes
 
-Axes = Mapping[str, Sequence[Any]]
 Labelling = Literal["chains", "steps", "parts", "chunks", "runs"]
-
-TEMPERATURES = [0.6, 0.8, 1.0]
-SAMPLES, LEADS = range(1, 17), range(2, 7)
-
-
-def around(own: int, lowest: int, factor: int) -> range:
-    """Return evenly spaced values that include `own`, from below it to `factor` times it, and at least up to 5."""
-    step = max(1, own // 2)
-    start = own - step * max(0, (own - lowest) // step)
-    return range(start, min(max(factor * own, 5), LARGEST_SIZE) + 1, step)
 
 
 class Tunable:

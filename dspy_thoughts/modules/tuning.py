@@ -53,7 +53,7 @@ class Tuning(Parameter, Generic[S]):
         return name.restore(next((lm for lm in self.models if lm.model == name.model), None))
 
     def load_state(self, state: dict[str, Any]) -> None:
-        settings = self.settings.of(upgrade_settings(state["settings"]))
+        settings = self.settings.of(upgrade_settings(state["settings"], type(self.settings)))
         for name in STRUCTURAL:
             if (saved := getattr(settings, name, None)) != getattr(self.settings, name, None):
                 raise ValueError(f"The saved search has {name}={saved!r}. Construct this one with that setting too.")

@@ -83,7 +83,9 @@ def in_place_of_searches(
     return with_searches(student, replaced)
 
 
-def in_place_of(search: Any, method: type[SearchModule], prompt: Prompt | None, **settings: Any) -> SearchModule:
+def in_place_of(
+    search: SearchModule, method: type[SearchModule], prompt: Prompt | None, **settings: Any
+) -> SearchModule:
     """Build a simpler method with the search's task, model, tools or module."""
     generator = getattr(search, "generator", search)
     options = search.settings.model_dump(include={"concurrency", "adapter", "max_tokens", *THINKING}) | settings

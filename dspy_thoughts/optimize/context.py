@@ -21,20 +21,22 @@ from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.optimize.training.screening import Screening
+from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 
 
 class TuningContext:
-    def __init__(self, plan: Plan, store: Store, run_logger: RunLogger) -> None:
+    def __init__(self, plan: Plan, store: Store, run_logger: RunLogger, warm_start: EarlierRun | None) -> None:
         self.plan, self.store, self.run_logger = plan, store, run_logger
+        self.warm_start = warm_start
         self.space, self.scorer = plan.space, plan.labeller.scorer
         self.budget = TuningBudget(plan.budget, store)
         self.reserve = Reserve(self.budget, len(plan.data.test), tuned_runs=1 + plan.baselines + plan.ablations)
         self.replay = Replay(self.scorer, plan.goal.orders)
         earlier_roles = {}
-        if plan.earlier:
-            self.budget.replies.update(plan.earlier.replies())
-            earlier_roles = plan.earlier.roles_for(plan.student)
+        if warm_start:
+            self.budget.replies.update(warm_start.replies())
+            earlier_roles = warm_start.roles_for(plan.student)
         self.compiler = RoleCompiler(plan.recipe, plan.labeller, self.budget, plan.data, plan.states, earlier_roles)
         plan.reporter.spent = lambda: self.budget.spent().tolist()
 

@@ -19,7 +19,7 @@ from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.optimize.study.choice import MOST_UNSEEN
+from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import can_replay
 from dspy_thoughts.optimize.study.study import RECORDING_TRIALS
 from dspy_thoughts.optimize.training.defaults import is_labelled_cheaply, linear_trainers
@@ -149,7 +149,7 @@ def forecast(plan: Plan) -> Forecast:
             tests.append(size.of_search(RIVAL_SHARE * test * size.calls, shown))
         parts.setdefault("study", []).extend(trials)
         # About every other tuning has a trial to check against the untuned program.
-        parts.setdefault("choice", []).append(size.of_search(min(train, MOST_UNSEEN) * size.calls, shown // 2))
+        parts.setdefault("choice", []).append(size.of_search(min(train, MAX_UNSEEN) * size.calls, shown // 2))
         parts.setdefault("test", []).extend(tests)
         if judged := search.task.judge_calls or bool(plan.labeller.scorer.judge):
             answers = labelled * rollouts + val * plan.goal.trials + test * (2 + 4 * plan.baselines)

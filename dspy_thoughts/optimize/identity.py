@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import dspy
@@ -60,14 +60,6 @@ def identify(
     earlier["task"] = digest(parts["task"])
     earlier["program"] = digest(_before_goals(parts["program"], searches))
     return {"format": FORMAT, "title": title_of(student), "digests": digests, "as_first_released": earlier}
-
-
-def has_study(url: str, study: str | None, identity: dict[str, Any]) -> bool:
-    """Whether the storage holds a study that was begun with this identity by the first release."""
-    name = study or _default_name(identity["title"], identity["as_first_released"])
-    with closing(Store(url, name)) as store:
-        stored = store.result_in(name, "identity")
-    return bool(stored) and "as_first_released" not in stored and not _changes(stored, identity)
 
 
 def open_store(url: str | None, study: str | None, heartbeat: int, identity: dict[str, Any]) -> Store:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import dspy
 
@@ -22,9 +21,6 @@ from dspy_thoughts.optimize.training.defaults import can_train, may_train
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
-if TYPE_CHECKING:
-    from dspy_thoughts.optimize.earlier import EarlierRun
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -41,7 +37,7 @@ class Plan:
     cheap: EvaluatorTrainer | dspy.BaseLM | None
     traces: int
     ablations: bool
-    earlier: "EarlierRun | None" = None
+    start_run_id: str | None = None
 
     @property
     def has_chain_baselines(self) -> bool:

@@ -5,7 +5,6 @@ Where the task can confirm an answer, it is independent attempts until one is co
 
 from collections.abc import Callable, Mapping
 from math import ceil
-from typing import Any
 
 import dspy
 
@@ -18,7 +17,7 @@ from dspy_thoughts.optimize.baselines import EQUAL_PATHS, EQUAL_VOTE, in_place_o
 from dspy_thoughts.optimize.prompts.prompt import Prompt
 from dspy_thoughts.optimize.study.trials import cost_ratio
 from dspy_thoughts.scoring.cascade import TRAINED
-from dspy_thoughts.search.settings import CHAINS, PATHS
+from dspy_thoughts.search.strategies import Chains, Paths
 from dspy_thoughts.search.tasks import GraphTask, TreeTask, defines
 
 MAX_SAMPLES = 256
@@ -39,13 +38,15 @@ def rival_program(student: dspy.Module, tuned: dspy.Module, prompts: Mapping[str
     return with_searches(student, rivals)
 
 
-def _rival(search: Any, prompt: Prompt | None, samples: int) -> SearchModule:
+def _rival(search: SearchModule, prompt: Prompt | None, samples: int) -> SearchModule:
     if _checks_paths(search):
         unguided = {"scoring": "random", "threshold": None, "max_expansions": None}
-        rival = search.replace(strategy=PATHS, iterations=samples, **unguided)
+        rival = search.replace(strategy=Paths.name, iterations=samples, **unguided)
         rival.tuning.screen = None
     elif _checks_answers(search):
-        rival = in_place_of(search, TreeOfThoughts, prompt, strategy=CHAINS, samples=samples, lead=samples, rounds=None)
+        rival = in_place_of(
+            search, TreeOfThoughts, prompt, strategy=Chains.name, samples=samples, lead=samples, rounds=None
+        )
     else:
         rival = in_place_of(search, SelfConsistency, prompt, samples=samples)
     return rival.replace(calls=None)

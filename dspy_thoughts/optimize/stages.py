@@ -12,15 +12,15 @@ from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.build_report import build_program, build_report
 from dspy_thoughts.optimize.context import TuningContext
-from dspy_thoughts.optimize.first_look import check_input_fits, check_something_scores
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.prompts.prompt import with_prompt
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
-from dspy_thoughts.optimize.study.trials import Trial, best_trial
+from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.optimize.training.defaults import default_trainers
 from dspy_thoughts.optimize.training.screening import Screening, best_screen
 from dspy_thoughts.optimize.unseen import UnseenProblems
@@ -68,7 +68,7 @@ def _pilot(context: TuningContext) -> tuple[list[list[float]], list[str]]:
 def sanity_check(context: TuningContext) -> None:
     if context.store.count("role/") or context.store.count("study/"):
         return
-    with context.budget.share("A first look", PILOT_SHARE, keep=context.reserve.amount()):
+    with context.budget.share("Sanity check", PILOT_SHARE, keep=context.reserve.amount()):
         check_input_fits(context.plan)
         check_something_scores(context.plan)
 
@@ -116,7 +116,7 @@ def compile_baselines(context: TuningContext) -> None:
     plan = context.plan
     if not plan.has_chain_baselines:
         return
-    earlier = plan.earlier.learnt.baselines if plan.earlier else {}
+    earlier = context.warm_start.learnt.baselines if context.warm_start else {}
     work = partial(tune_baselines, plan.student, context.compiler, context.replay, earlier)
     with context.budget.share("Tuning the baselines", BASELINES_SHARE, keep=context.reserve.amount()):
         context.baselines = context.checkpoint("baselines", Baselines, work)
@@ -141,7 +141,7 @@ def run_study(context: TuningContext) -> None:
         context.budget,
         context.reserve,
         log_trial,
-        plan.earlier.points() if plan.earlier else [],
+        context.warm_start.points() if context.warm_start else [],
     )
     context.trials, context.study_was_capped = study.run(digest(plan.budget))
 
@@ -154,7 +154,7 @@ def _select(context: TuningContext) -> Choice:
     space, limit = context.space, context.plan.goal.token_limit
     best = best_trial(context.trials, limit)
     for point in [*([best.point] if best else []), space.nearest()]:
-        if context.store.count(f"report/{context.key(point)}"):  # The first release chose it, and that result stands.
+        if context.store.count(f"report/{context.key(point)}"):  # A study of format 1 may hold a result with no choice.
             return Choice(point=point)
     unseen = UnseenProblems(context.plan, context.replay, context.budget, context.reserve)
     choice = choose(context.trials, limit, lambda trial: len(unseen.of(trial)), unseen.gaps)
@@ -169,7 +169,9 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     learnt = Learnt(
         roles={within(*name): role for name, role in context.roles.items() if role.finalists},
         baselines=context.baselines.roles,
-        train=sorted({*map(problem_id, plan.data.train), *(plan.earlier.learnt.train if plan.earlier else ())}),
+        train=sorted(
+            {*map(problem_id, plan.data.train), *(context.warm_start.learnt.train if context.warm_start else ())}
+        ),
     )
     context.run_logger.result(key, tuned, point, report, learnt, context.budget.replies)
     return tuned

@@ -19,23 +19,22 @@ from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.copying import Program
-from dspy_thoughts.modules.pipelines import models_in, searches_in, with_searches
+from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.context import TuningContext
-from dspy_thoughts.optimize.earlier import EarlierRun
 from dspy_thoughts.optimize.forecast import Forecast, forecast
-from dspy_thoughts.optimize.identity import has_study, identify, join, open_store
+from dspy_thoughts.optimize.identity import identify, join, open_store
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
 from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.stages import run_stages
-from dspy_thoughts.optimize.study.default_space import asks_for_steps
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
 from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
 from dspy_thoughts.optimize.training.linear import can_probe
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
+from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.search.budget import Budget
 
 ORDERS = 3
@@ -151,20 +150,20 @@ class ThoughtTuner(Teleprompter):
         this one begins with.
         """
         plan = self._plan(student, trainset, valset, testset, states)
-        if start:
-            plan = replace(plan, earlier=(earlier := EarlierRun(start)))
+        earlier = EarlierRun(start) if start else None
+        if earlier:
+            plan = replace(plan, start_run_id=earlier.id)
             earlier.check_unseen(plan.data)
             if earlier.metric != (metric := metric_name(plan.labeller.scorer.metric)):
                 warnings.warn(f"{earlier.name} had the metric {earlier.metric}, and this has {metric}.", stacklevel=2)
         with quiet_optuna():
-            plan = self._as_begun(plan)
             identity = self._identify(plan)
             with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
                 join(store, identity)
                 run_logger = RunLogger(self.experiment, plan, store)
                 scope = store.once("cache scope", str, lambda: uuid.uuid4().hex)
                 with run_logger.run, cache.scope(scope):
-                    return run_stages(TuningContext(plan, store, run_logger))
+                    return run_stages(TuningContext(plan, store, run_logger, earlier))
 
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
@@ -177,24 +176,16 @@ class ThoughtTuner(Teleprompter):
         options += [
             self.goal.token_limit,
             self.goal.pareto,
-            *filter(None, [self.cheap, plan.earlier and plan.earlier.id]),
+            *filter(None, [self.cheap, plan.start_run_id]),
         ]
         options += [self.orders] * (self.orders is not None)  # Not the default, so that a cap may change.
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
-
-    def _as_begun(self, plan: Plan) -> Plan:
-        """A study that was begun when a tree's default strategy was the beam goes on with the beam."""
-        if not self.storage or (student := _step_wise(plan.student)) is plan.student:
-            return plan
-        earlier = replace(plan, student=student, space=Space(student, self.space))
-        return earlier if has_study(self.storage, self.study, self._identify(earlier)) else plan
 
     def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
         if not isinstance(student, dspy.Module) or not searches_in(student):
             raise TypeError(
                 f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {type(student).__name__} has none."
             )
-        student = _step_wise(student) if asks_for_steps(self.space) else student
         given = {"valset": valset, "testset": testset}
         val, test = (None if rows is None else examples_for(student, rows, name) for name, rows in given.items())
         data = split(examples_for(student, trainset, "trainset"), val, test)
@@ -233,14 +224,3 @@ class ThoughtTuner(Teleprompter):
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan
-
-
-def _is_plain_default(search: Any) -> bool:
-    return getattr(search, "chains_by_default", False) and not (search.searches_a_module or search.models)
-
-
-def _step_wise(program: dspy.Module) -> dspy.Module:
-    """With the beam for each tree that samples chains only by default."""
-    trees = {path: search for path, search in searches_in(program).items() if _is_plain_default(search)}
-    beams = {path: tree.replace(strategy="beam") for path, tree in trees.items()}
-    return with_searches(program, beams) if beams else program

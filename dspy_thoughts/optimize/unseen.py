@@ -9,7 +9,7 @@ from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.plan import Plan
-from dspy_thoughts.optimize.study.choice import MOST_UNSEEN
+from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
@@ -31,7 +31,7 @@ class UnseenProblems:
         screens = [search.tuning.screen for search in searches_in(space.program(trial.point)).values()]
         if any(screen and screen.is_trained for screen in screens):
             train = train[getattr(self.plan.cheap, "problems", EvaluatorTrainer.problems) :]
-        return [example for example in train if problem_id(example) not in seen][:MOST_UNSEEN]
+        return [example for example in train if problem_id(example) not in seen][:MAX_UNSEEN]
 
     def gaps(self, trial: Trial) -> list[float]:
         """Its scores less the untuned program's, as far as the cap goes."""

@@ -28,7 +28,7 @@ SPELLINGS = {
     r"(?<=\d) ?([ckm]?m|ft|in)(?:\^3|\^\{3\}|³)": r" cubic \1",
 }
 # With more words than this around it, a box marks the answer at the end of some working.
-SHORTEST_WORKING = 5
+MIN_WORKING = 5
 
 
 def strip_markup(text: str) -> str:
@@ -57,6 +57,6 @@ def _unboxed(text: str) -> str:
     neighbours = clause_before[-3:] + clause_after[:3]
     is_qualified = any(is_qualifier(word) or word[0] in "<>\\" for word in neighbours)
     words = [word for word in f"{before} {after}".split() if word.lower() not in FILLERS]
-    if is_qualified or (neighbours and len(words) < SHORTEST_WORKING and not FILLERS.issuperset(neighbours)):
+    if is_qualified or (neighbours and len(words) < MIN_WORKING and not FILLERS.issuperset(neighbours)):
         return BOXED.sub(r"\1", text)
     return boxes[-1][1]

@@ -20,7 +20,7 @@ from dspy_thoughts.signatures.scales import (
 )
 
 # The embedded engine is held to a list of every reply, which doubles with each candidate.
-MOST_CONSTRAINED = 8
+MAX_CONSTRAINED = 8
 
 
 def can_batch(evaluator: dspy.Module) -> bool:
@@ -50,7 +50,7 @@ def batch_ask(
         | {FIELD[scale]: [str(*write_value(read_value(evaluator.demos[n]) or 0, scale).values()) for n in batch]}
         for batch in batches(known, size)
     ]
-    if local and scale == "logprob" and len(questions) <= MOST_CONSTRAINED:
+    if local and scale == "logprob" and len(questions) <= MAX_CONSTRAINED:
         config = config | {"choices": [", ".join(words) for words in product(("Yes", "No"), repeat=len(questions))]}
     module = partial(evaluator, signature=for_several(evaluator.signature, scale), demos=demos)
     return Ask("evaluator", module, _together(questions), sample, config)

@@ -20,7 +20,6 @@ from dspy_thoughts.scoring.values import Valuation, value
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.search.stored import DefaultsForNewFields
 from dspy_thoughts.search.tasks import Values
 
 TRAINED = "trained evaluator"
@@ -28,7 +27,7 @@ TRAINED = "trained evaluator"
 _loading = threading.Lock()
 
 
-class CheapEvaluator(DefaultsForNewFields, BaseModel):
+class CheapEvaluator(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     weights: Weights | None = None

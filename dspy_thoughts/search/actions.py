@@ -15,7 +15,7 @@ from dspy_thoughts.search.tasks import IllegalThought
 OBSERVATION = "Observation:"
 THOUGHT, ACTION = (re.compile(rf"\b{label}\**:") for label in ("Thought", "Action"))
 # A call is taken to end at one of its first closing brackets, so that reading it takes linear time.
-MOST_BRACKETS = 50
+MAX_BRACKETS = 50
 NAMED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\b([A-Za-z_]\w*+):""")
 JSON_WORDS = {"true": True, "false": False, "null": None}
 
@@ -113,7 +113,7 @@ class ToolSteps(StepByStep):
         if not start:
             raise IllegalThought(f"it neither calls one of {', '.join(self.tools.parameters)}, nor states the answer")
         ends = [start.end() + found.end() for found in re.finditer(r"\)", thought[start.end() :])]
-        for end in ends[:MOST_BRACKETS]:
+        for end in ends[:MAX_BRACKETS]:
             with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
                 return thought[:end], self._action(start[1], thought[start.end() : end])
         if ends and len(names := self.tools.parameters[start[1]]) == 1:  # Small models leave the quotes off.

@@ -4,21 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
-from pydantic_core import to_json
 
 from dspy_thoughts.search.budget import Cap
-from dspy_thoughts.search.stored import DefaultsForNewFields
-from dspy_thoughts.search.views import page, text, wording
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
 StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expansions"] | Cap
 
 # Where code does the generator's job, no cap on calls ends a search.
-MOST_THOUGHTS = 200_000
+MAX_THOUGHTS = 200_000
 
 
-class Action(DefaultsForNewFields, BaseModel):
+class Action(BaseModel):
     """One call of a tool."""
 
     tool: str
@@ -41,7 +38,7 @@ class Span(BaseModel):
         return f"{self.field}[{self.start}:{self.end}]"
 
 
-class Thought(DefaultsForNewFields, BaseModel):
+class Thought(BaseModel):
     """One vertex. A parent always has a lower id than its child, so the graph has no cycle."""
 
     id: int
@@ -104,8 +101,8 @@ class ThoughtGraph(BaseModel):
         return [(parent, thought.id) for thought in self.thoughts for parent in thought.parents]
 
     def add(self, operation: Operation, parents: list[Thought], **fields: Any) -> Thought:
-        if len(self.thoughts) >= MOST_THOUGHTS:
-            raise ValueError(f"The search has reached the limit of {MOST_THOUGHTS:,} thoughts. Narrow it.")
+        if len(self.thoughts) >= MAX_THOUGHTS:
+            raise ValueError(f"The search has reached the limit of {MAX_THOUGHTS:,} thoughts. Narrow it.")
         fields.setdefault("depth", max((parent.depth + 1 for parent in parents), default=0))
         thought = Thought(id=len(self), operation=operation, parents=[parent.id for parent in parents], **fields)
         self.thoughts.append(thought)
@@ -138,8 +135,8 @@ class Vote(BaseModel):
     thoughts: list[int]
 
 
-class Search(DefaultsForNewFields, BaseModel):
-    """What `pred.search` holds. It prints as its result and a tree, and shows itself in a notebook."""
+class SearchRecord(BaseModel):
+    """The thoughts of one search, its result and its cost."""
 
     inputs: dict[str, Any] = Field(default={}, repr=False)
     outputs: dict[str, Any] = {}
@@ -187,12 +184,6 @@ class Search(DefaultsForNewFields, BaseModel):
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property
-    def conclusion(self) -> str:
-        """Why this is the answer, or why there is none, in sentences."""
-        return wording.conclusion(self)
-
-    @computed_field(repr=False)  # type: ignore[prop-decorator]
-    @property
     def sources(self) -> list[Span]:
         """With `split=`, the chunks that the answer came from."""
         answered = {self.graph[id].problem for id in self.path} - {None}
@@ -215,24 +206,3 @@ class Search(DefaultsForNewFields, BaseModel):
         facts += [f"{count} {kind} replies" for kind, count in self.bad_replies.items()]
         by_code = f"by code: {', '.join(self.by_code)}" if self.by_code else None
         return "; ".join(filter(None, [", ".join(facts), by_code, self.note]))
-
-    def to_json(self) -> str:
-        """Every field, and every thought."""
-        return to_json(self, indent=2, fallback=str).decode()
-
-    def to_mermaid(self) -> str:
-        """A flowchart, with the winning path in bold."""
-        return text.as_mermaid(self)
-
-    def to_html(self) -> str:
-        """One page with the result and the graph, which needs no network."""
-        return page.as_page(self)
-
-    def _repr_html_(self) -> str:
-        return page.as_frame(self)
-
-    def __rich__(self) -> Any:
-        return text.as_report(self)
-
-    def __str__(self) -> str:
-        return text.as_report(self).plain

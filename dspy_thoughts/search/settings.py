@@ -1,41 +1,39 @@
-"""The settings of a search. `docs/reference.md` explains each."""
+"""The settings of a search. Each method, and each strategy of a tree, has a class with those that apply to it.
 
-from typing import Annotated, Any, Literal, Self
+`docs/reference.md` explains each setting.
+"""
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from dspy_thoughts.search.limits import MOST_NESTING
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-MOST_CONCURRENCY = 1024
+from dspy_thoughts.search.limits import MAX_NESTING
+
+MAX_CONCURRENCY = 1024
 MIN_CHUNK_SIZE = 100
-THINKING = ("thinking", "judge_thinking", "thinking_tokens")
-CHAINS, AB_MCTS = WHOLE_ANSWERS = "chains", "ab_mcts"
-STEP_WISE = ["beam", "widening", "dfs", "best_first", "mcts"]
-PATHS = "paths"
-BUILT_IN = frozenset({*WHOLE_ANSWERS, *STEP_WISE, PATHS})
-STRATEGIES: dict[str, Any] = {}
-"""The step-wise strategies' functions by name, as the package `strategies` and users register them."""
-
-Probability = Annotated[float, Field(ge=0, le=1)]
 # Of the settings that multiply a search's size.
-LARGEST_SIZE = 1000
-Size = Annotated[int, Field(ge=1, le=LARGEST_SIZE)]
+MAX_SIZE = 1000
+THINKING = ("thinking", "judge_thinking", "thinking_tokens")
+
+Axes = Mapping[str, Sequence[Any]]
+"""By setting, the values that a study tries."""
+Probability = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+Rounds = Annotated[int, Field(ge=0, le=MAX_SIZE)]
+Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]
+
+TEMPERATURES = [0.6, 0.8, 1.0]
+SAMPLES, LEADS = range(1, 17), range(2, 7)
 
 
 class Settings(BaseModel):
-    """What every module has."""
+    """The settings that every module has."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    whole_chains: ClassVar[bool] = False
+    """Whether this is a tree that grows by whole chains, and not by single steps."""
 
     scoring: Literal["auto", "logprob", "verdict", "rating", "random"] = "auto"
     value_samples: Size = 1
@@ -45,98 +43,129 @@ class Settings(BaseModel):
     thinking: bool | None = None
     judge_thinking: bool = False
     thinking_tokens: PositiveInt | None = None
-    concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 32
+    concurrency: Concurrency = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
     # A cascade
     band: Probability = 0.0
     near_cut: NonNegativeInt = 0
 
-    @property
-    def whole_chains(self) -> bool:
-        """Whether this is a tree that grows by whole chains, and not by single steps."""
-        return getattr(self, "strategy", None) in WHOLE_ANSWERS
-
     @classmethod
-    def of(cls, values: dict[str, Any]) -> Self:
-        """Validate, and put the first fault in one line."""
-        if unknown := sorted(values.keys() - cls.model_fields.keys()):
-            raise ValueError(f"Unknown setting {unknown[0]!r}. Choose from: {', '.join(sorted(cls.model_fields))}.")
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Validate the values, and raise the first fault in one line."""
+        kind = cls.class_for(values)
+        for name in sorted(values.keys() - kind.model_fields.keys()):
+            problem = kind._does_not_apply(name) if name in cls.related_names() else f"Unknown setting {name!r}."
+            raise ValueError(f"{problem} Choose from: {', '.join(sorted(kind.model_fields))}.")
         try:
-            return cls(**values)
+            return kind(**values)
         except ValidationError as error:
             raise ValueError(f"Bad setting {first_fault(error)}") from None
 
+    @classmethod
+    def class_for(cls, values: Mapping[str, Any]) -> type[Self]:
+        return cls
+
+    @classmethod
+    def related_names(cls) -> Collection[str]:
+        """Return the settings of this class, and of those that could take its place."""
+        return cls.model_fields
+
+    @classmethod
+    def applicable(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the values without those of related methods or strategies. Unknown names are kept."""
+        own, related = cls.class_for(values).model_fields, cls.related_names()
+        return {name: value for name, value in values.items() if name in own or name not in related}
+
+    @classmethod
+    def is_used(cls, name: str, values: Mapping[str, Any]) -> bool:
+        """Return whether one of its settings can make a difference, given the values of the others."""
+        if name == "near_cut":
+            return False
+        return values.get("samples", 2) > 1 if name in ("temperature", "lead") else True
+
+    @classmethod
+    def _does_not_apply(cls, name: str) -> str:
+        return f"The setting {name!r} does not apply to this method."
+
 
 class TreeSettings(Settings):
+    """The base of a tree's strategies, which are in `strategies/`."""
+
+    name: ClassVar[str]
+    registry: ClassVar[dict[str, type["TreeSettings"]]] = {}
+
     strategy: str = "beam"
-    branching: Size = 3
-    max_asks: Size = 8
-    beam_width: PositiveInt | None = 2
     max_depth: Size = 4
-    threshold: Probability | None = None
-    generation: Literal["sample", "propose"] = "sample"
-    evaluation: Literal["value", "vote"] = "value"
-    ballot_size: Annotated[int, Field(ge=2)] = 8
-    use_moves: bool = True
-    max_expansions: PositiveInt | None = None
-    eager: bool | None = None
-    # Whole chains
-    samples: Size = 8
-    lead: Size | None = 2
-    forks: bool = False
-    use_evaluator: bool = False
-    rounds: Annotated[int, Field(ge=0, le=LARGEST_SIZE)] | None = None
-    seed: int = 0
-    # Tools
-    tool_concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 8
+    tool_concurrency: Concurrency = 8
     tool_seconds: PositiveFloat | None = 30
     observation_characters: Annotated[int, Field(ge=20)] = 2000
-    # Depth first
-    order: Literal["value", "proposal"] = "value"
-    sure: Probability | None = None
-    try_last: bool = False
-    # MCTS
-    iterations: PositiveInt = 16
-    exploration: Annotated[float, Field(ge=0)] = 0.5
-    simulation: Literal["value", "rollout"] = "value"
-    reflect: bool = False
 
-    @field_validator("strategy")
     @classmethod
-    def _is_registered(cls, name: str) -> str:
-        if name not in (known := dict.fromkeys([*WHOLE_ANSWERS, *STEP_WISE, *STRATEGIES])):
-            raise ValueError(f"Choose from {', '.join(known)}, or register your own first")
-        return name
+    def class_for(cls, values: Mapping[str, Any]) -> type[Any]:
+        name = values.get("strategy", "beam")
+        if not isinstance(name, str) or name not in cls.registry:
+            known = ", ".join(cls.registry)
+            raise ValueError(f"Bad setting strategy={name!r}: choose from {known}, or register your own first.")
+        return cls.registry[name]
 
-    @model_validator(mode="after")
-    def _votes_have_rivals(self) -> Self:
-        if self.evaluation == "vote" and (self.sure is not None or self.simulation == "rollout" or self.whole_chains):
-            raise ValueError("`sure`, rollouts and chains judge one thought at a time, which a vote cannot do")
-        return self
+    @classmethod
+    def related_names(cls) -> Collection[str]:
+        return {name for kind in cls.registry.values() for name in kind.model_fields}
+
+    @classmethod
+    def _does_not_apply(cls, name: str) -> str:
+        owners = ", ".join(kind.name for kind in cls.registry.values() if name in kind.model_fields)
+        return f"The setting {name!r} does not apply to the strategy {cls.name}. It goes with: {owners}."
+
+    def tuning_space(self) -> Axes:
+        """Return the values that a study tries for this strategy's own settings."""
+        return {}
 
 
-CHAIN_SETTINGS = frozenset({"samples", "lead", "forks", "use_evaluator", "rounds"})
-ANY_STRATEGYS_SETTINGS = frozenset({"strategy", "seed", "tool_concurrency", "tool_seconds", "observation_characters"})
-STEP_SETTINGS = TreeSettings.model_fields.keys() - {*Settings.model_fields, *CHAIN_SETTINGS, *ANY_STRATEGYS_SETTINGS}
+class AnswerSettings(Settings):
+    """The settings of a method on whole answers."""
+
+    reasoning: bool = False
+    truncate: str | None = None
+
+    @classmethod
+    def related_names(cls) -> Collection[str]:
+        return GraphSettings.model_fields
 
 
-class GraphSettings(Settings):
-    parts: Annotated[Size, Field(ge=2)] = 2
-    max_depth: Annotated[int, Field(ge=0, le=MOST_NESTING)] = 8
+class SamplingSettings(AnswerSettings):
     samples: Size = 3
     lead: Size | None = None
-    keep: PositiveInt = 2
-    rounds: Annotated[int, Field(ge=0, le=1000)] = 1
+
+
+class RefiningSettings(AnswerSettings):
+    rounds: Rounds = 1
     threshold: Probability = 0.9
+
+    @classmethod
+    def is_used(cls, name: str, values: Mapping[str, Any]) -> bool:
+        return values["rounds"] > 0 if name == "threshold" else super().is_used(name, values)
+
+
+class GraphSettings(SamplingSettings, RefiningSettings):
+    parts: Annotated[Size, Field(ge=2)] = 2
+    max_depth: Annotated[int, Field(ge=0, le=MAX_NESTING)] = 8
+    keep: PositiveInt = 2
     aggregation: Literal["merge", "select", "vote"] = "merge"
-    reasoning: bool = False
     use_merge: bool = True
     # A long input
     split: str | None = None
     chunk_size: Annotated[int, Field(ge=MIN_CHUNK_SIZE)] | None = None
     collect: bool | None = None
-    truncate: str | None = None
+
+    @classmethod
+    def is_used(cls, name: str, values: Mapping[str, Any]) -> bool:
+        if values["split"]:
+            rules = {"parts": values["keep"] > 1, "max_depth": False}
+        else:
+            rules = {"keep": values["samples"] > 1, "chunk_size": False, "collect": False}
+        return rules.get(name, super().is_used(name, values))
 
 
 class AdaptiveSettings(Settings):
@@ -145,6 +174,13 @@ class AdaptiveSettings(Settings):
     max_width: Size = 3
     max_layers: Size = 3
     max_nesting: Annotated[int, Field(ge=0, le=20)] = 1
+
+
+def around(own: int, lowest: int, factor: int) -> range:
+    """Return evenly spaced values that include `own`, from below it to `factor` times it, and at least up to 5."""
+    step = max(1, own // 2)
+    start = own - step * max(0, (own - lowest) // step)
+    return range(start, min(max(factor * own, 5), MAX_SIZE) + 1, step)
 
 
 def first_fault(error: ValidationError) -> str:

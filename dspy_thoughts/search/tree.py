@@ -6,11 +6,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from dspy_thoughts.search.branching import first_asks, further_asks
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.step_settings import StepSettings
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, call_each, checked_score, defines
 
@@ -65,7 +64,7 @@ class Tree:
     the best leaf that it leaves standing or, with none, the best of the deepest thoughts.
     """
 
-    def __init__(self, task: TreeTask, state: Any, settings: TreeSettings, roles: Roles, graph: ThoughtGraph) -> None:
+    def __init__(self, task: TreeTask, state: Any, settings: StepSettings, roles: Roles, graph: ThoughtGraph) -> None:
         self.task, self.settings, self.graph = task, settings, graph
         self.by_code: set[str] = set()
         self.root = graph.add("start", [], text=str(state), state=state)
@@ -114,7 +113,7 @@ class Tree:
                 self.out_of_expansions = True
                 raise Finished
             parents = parents[: self.settings.max_expansions - len(self._children)]
-        if lists_moves(self.task, self.settings):
+        if self.settings.lists_moves(self.task):
             self.by_code.add("moves")
             moves = [[Proposal(move) for move in self.task.moves(parent.state)] for parent in parents]
             children = self._grow_all(parents, "move", moves)
@@ -124,7 +123,7 @@ class Tree:
 
     def resample(self, parent: Thought) -> list[Thought]:
         """Ask for next steps once more, and return the standing children that they lead to. Listed moves give none."""
-        if lists_moves(self.task, self.settings):
+        if self.settings.lists_moves(self.task):
             self.expand([parent])
             return []
         self._roles.check_budget()
@@ -202,16 +201,16 @@ class Tree:
     def _fill_branching(self, parents: list[Thought], preview: Preview | None) -> list[Thought]:
         """Ask until each parent has `branching` distinct legal steps, or a round of fresh samples adds none."""
         settings = self.settings
-        children = self._generate(dict.fromkeys(parents, first_asks(settings)), settings.branching, preview)
+        children = self._generate(dict.fromkeys(parents, settings.first_asks), settings.branching, preview)
         if parents == [self.root] and (rejected := self._rejected_starts()):
             self._roles.check_budget()
             again = self._surest_first(self._roles.propose_again(self.root, rejected))
             children = self._grow_all(parents, "generate", [again], settings.branching)
-            self._asked[self.root] += first_asks(settings)
+            self._asked[self.root] += settings.first_asks
         while parents and not self.solution:
             self._roles.check_budget()
             found = {parent: len(self._found[parent]) for parent in parents}
-            asks = {parent: further_asks(settings, self.task, self._asked[parent], found[parent]) for parent in parents}
+            asks = {parent: settings.further_asks(self.task, self._asked[parent], found[parent]) for parent in parents}
             children += self._generate({parent: count for parent, count in asks.items() if count}, settings.branching)
             parents = [parent for parent in parents if len(self._found[parent]) > found[parent]]
         return children
@@ -345,8 +344,3 @@ class Tree:
 def observe(task: TreeTask, thought: Thought) -> None:
     thought.action, thought.observation = task.action(thought.state), task.observation(thought.state)
     thought.deferred = task._deferred(thought.state)
-
-
-def lists_moves(task: TreeTask, settings: TreeSettings) -> bool:
-    """Whether code does the generator's job."""
-    return settings.use_moves and defines(task, "moves")

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 # Its time limit needs the main thread, so it gets only formulas that are quick to work out.
-LONGEST, DEEPEST, MOST_VARIABLES = 120, 5, 4
+MAX_LENGTH, MAX_DEPTH, MAX_VARIABLES = 120, 5, 4
 # Of all the exponents multiplied.
 HIGHEST_POWER, HIGHEST_POWER_OF_A_BRACKET = 200, 8
 QUICK_COMMANDS = re.compile(
@@ -38,15 +38,15 @@ def _as_latex(formula: str) -> str:
 
 
 def _is_quick(formula: str) -> bool:
-    if len(formula) > LONGEST:
+    if len(formula) > MAX_LENGTH:
         return False
     powers = ["".join(found) for found in POWER.findall(formula)]
     rest = POWER.sub(" ", QUICK_COMMANDS.sub(" ", formula))
     highest = math.prod(max(1, int(power)) if power.isdecimal() else 2 for power in powers)
     return (
         highest <= (HIGHEST_POWER_OF_A_BRACKET if re.search(r"[)}\]]\s*\^", formula) else HIGHEST_POWER)
-        and max(accumulate((sign in "([{") - (sign in ")]}") for sign in formula), default=0) <= DEEPEST
-        and len(set(re.findall("[a-zA-Z]", rest))) <= MOST_VARIABLES
+        and max(accumulate((sign in "([{") - (sign in ")]}") for sign in formula), default=0) <= MAX_DEPTH
+        and len(set(re.findall("[a-zA-Z]", rest))) <= MAX_VARIABLES
         and not re.search(r"[\\^!%$]|\b(?:or|and|not|to)\b|\*\s*\*|[a-zA-Z]{4}|\d[eE][-+]?\d", rest)
     )
 

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.search.actions import observed
-from dspy_thoughts.search.branching import steps_per_ask
 from dspy_thoughts.search.record import Thought
-from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
 from dspy_thoughts.signatures.graph import answer_fields
@@ -114,14 +112,14 @@ def finish_signature(user: Signature) -> Signature:
     return derive("Generator", user, instruction, inputs_of(user), state, answer_fields(user, reasoning=True))
 
 
-def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: TreeSettings, lessons: str = "") -> Values:
+def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: Any, lessons: str = "") -> Values:
     inputs = {**({} if task.self_contained else problem), "state": str(state)}
     if defines(task, "instruction"):
         inputs["instruction"] = task.instruction(state)
     if settings.reflect:
         inputs["lessons"] = lessons
     if settings.generation == "propose":
-        inputs["alternatives"] = steps_per_ask(settings)
+        inputs["alternatives"] = settings.steps_per_ask
     return inputs
 
 

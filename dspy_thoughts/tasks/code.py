@@ -42,7 +42,7 @@ def fault(test, expected):
 for test in tests:
     print("\\nresult", json.dumps(fault(*test)), file=report, flush=True)
 """
-MOST_COMPLAINTS = 3
+MAX_COMPLAINTS = 3
 
 
 class WriteFunction(dspy.Signature):
@@ -67,7 +67,7 @@ class Code(GraphTask):
         self.sandbox = sandbox or run_in_child_process
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        return "\n".join(list(dict.fromkeys(filter(None, self._tried(inputs, outputs))))[:MOST_COMPLAINTS]) or None
+        return "\n".join(list(dict.fromkeys(filter(None, self._tried(inputs, outputs))))[:MAX_COMPLAINTS]) or None
 
     def score(self, inputs: Values, outputs: Values) -> float:
         """The share of the docstring's examples that pass. With none, the code has only to load."""

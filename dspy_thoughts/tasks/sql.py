@@ -13,7 +13,7 @@ import dspy
 from dspy_thoughts.parsing.blocks import Fenced
 from dspy_thoughts.search.tasks import GraphTask, Values
 
-SECONDS, MOST_ROWS, MOST_BYTES = 5.0, 10_000, 10_000_000
+SECONDS, MAX_ROWS, MAX_BYTES = 5.0, 10_000, 10_000_000
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 INSTRUCTION = """Write one SQLite query that answers the question, with every condition in it, and no extra column.
 Keep your reasoning to one sentence, which names the tables to join. The tables are:"""
@@ -46,7 +46,7 @@ class Sql(GraphTask):
         with closing(self.connect()) as connection:
             deadline, rows, size = time.monotonic() + SECONDS, [], 0
             connection.text_factory = lambda text: text.decode(errors="replace")
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_BYTES)
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
             connection.set_authorizer(
                 lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY
             )
@@ -55,8 +55,8 @@ class Sql(GraphTask):
                 raise sqlite3.Error("it is no SELECT statement")
             for row in cursor:
                 rows.append(tuple(map(_rounded, row)))
-                if len(rows) > MOST_ROWS or (size := size + len(str(row))) > MOST_BYTES:
-                    raise sqlite3.Error(f"its result is over {MOST_ROWS:,} rows or {MOST_BYTES:,} characters")
+                if len(rows) > MAX_ROWS or (size := size + len(str(row))) > MAX_BYTES:
+                    raise sqlite3.Error(f"its result is over {MAX_ROWS:,} rows or {MAX_BYTES:,} characters")
             return rows
 
     def check(self, inputs: Values, outputs: Values) -> str | None:

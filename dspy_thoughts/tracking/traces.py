@@ -11,8 +11,8 @@ from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.binding import CALL
-from dspy_thoughts.search.record import Search
-from dspy_thoughts.search.views.page import MOST_CHARACTERS
+from dspy_thoughts.search.result import Search
+from dspy_thoughts.search.views.page import MAX_CHARACTERS
 from dspy_thoughts.search.views.wording import value_text
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
 
@@ -60,7 +60,7 @@ class _Spans(BaseCallback):
             self._open[call_id] = mlflow.start_span_no_context(instance.name, "TOOL", parent, inputs.get("kwargs", {}))
 
     def on_tool_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        self.on_module_end(call_id, {"observation": value_text(outputs, MOST_CHARACTERS)}, exception)
+        self.on_module_end(call_id, {"observation": value_text(outputs, MAX_CHARACTERS)}, exception)
 
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if not (span := self._open.pop(call_id, None)):

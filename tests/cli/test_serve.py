@@ -13,8 +13,8 @@ import uvicorn
 from dspy.lm15 import AuthError
 
 import dspy_thoughts as dt
+from dspy_thoughts.http_api.app import create_app
 from dspy_thoughts.scoring.calibration import Calibration, vote_fingerprint
-from dspy_thoughts.server.app import create_app
 from players import adds_up
 from scripted import build
 
@@ -23,7 +23,7 @@ SUM = "question -> answer: int"
 
 @contextmanager
 def serving(program, **options):
-    options = {"host": "127.0.0.1", "key": None, "at_once": 16, "waiting": 256, "most_bytes": 10_000} | options
+    options = {"host": "127.0.0.1", "key": None, "at_once": 16, "waiting": 256, "max_bytes": 10_000} | options
     server = uvicorn.Server(uvicorn.Config(create_app(program, "sums", **options), log_level="error"))
     with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()

@@ -211,7 +211,7 @@ def test_a_styled_cell_far_away_changes_nothing(tmp_path):
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dspy_thoughts.data.files.MOST_BYTES", 1_000_000)
+    monkeypatch.setattr("dspy_thoughts.data.files.MAX_BYTES", 1_000_000)
     long = pa.DictionaryArray.from_arrays([0] * 1000, ["?" * 10_000])
     for name, column in {"long": long, "many": pa.nulls(100_000, pa.int8())}.items():
         parquet.write_table(pa.table({"question": column}), tmp_path / f"{name}.parquet", store_schema=False)

@@ -132,7 +132,7 @@ def test_what_is_past_a_limit_is_refused(tmp_path, monkeypatch):
         Direct("question -> answer")(question="?" * 4_000_001)
     with pytest.raises(ValueError, match="branching=1001"):
         TreeOfThoughts("question -> answer", branching=1001)
-    monkeypatch.setattr("dspy_thoughts.search.record.MOST_THOUGHTS", 50)
+    monkeypatch.setattr("dspy_thoughts.search.record.MAX_THOUGHTS", 50)
     with pytest.raises(ValueError, match="limit of 50 thoughts"):
         TreeOfThoughts(Game24(), use_moves=True, beam_width=None)(numbers="1 1 1 13 13")
 

@@ -142,7 +142,7 @@ def test_guessing_ahead_saves_steps_and_changes_no_reply(lm, monkeypatch):
         return [lm(one).text for one in requests], batcher.steps - steps
 
     texts, steps = run()
-    monkeypatch.setattr("dspy_thoughts.lm.embedded.sequence.LONGEST_MATCH", 0)
+    monkeypatch.setattr("dspy_thoughts.lm.embedded.sequence.MAX_MATCH", 0)
     plain_texts, plain_steps = run()
     assert texts == plain_texts and steps < plain_steps
 

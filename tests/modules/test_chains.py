@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dspy_thoughts as dt
 from dspy_thoughts import ChainOfThought, GraphOfThoughts, GraphTask, SelfConsistency, TreeOfThoughts, load
 from dspy_thoughts.search.steps import cut_into_steps
 from dspy_thoughts.tasks import Game24, Math
@@ -192,9 +193,35 @@ def test_a_step_is_a_line_or_a_sentence_with_its_heading_and_its_formula():
     ],
 )
 def test_chains_are_the_default_until_a_step_wise_setting_is_given(settings, strategy, forks):
-    for tree in TreeOfThoughts(SUM, **settings), TreeOfThoughts(SUM).replace(calls=9).replace(**settings):
-        assert (tree.settings.strategy, tree.settings.forks) == (strategy, forks)
-        assert ("step" in tree.generator.signature.fields) == (strategy != "chains")
+    tree = TreeOfThoughts(SUM, **settings)
+    assert (tree.settings.strategy, getattr(tree.settings, "forks", False)) == (strategy, forks)
+    assert ("step" in tree.generator.signature.fields) == (strategy != "chains")
+
+
+def test_once_a_tree_is_built_only_its_strategy_setting_changes_its_strategy():
+    assert TreeOfThoughts(SUM).replace(max_depth=4).replace(branching=3).settings.strategy == "chains"
+    with pytest.raises(
+        ValueError, match=r"'samples' does not apply to the strategy beam\. It goes with: chains, ab_mcts"
+    ):
+        TreeOfThoughts(SUM, branching=3).replace(samples=8)
+    depth_first = TreeOfThoughts(Game24, branching=4).replace(strategy="dfs")
+    assert depth_first.settings.branching == 4 and depth_first.replace(strategy="beam").settings.beam_width == 5
+
+
+def test_demos_are_not_dropped_in_silence():
+    tree = TreeOfThoughts(SUM)
+    tree.generator.demos = [{"question": "1 + 1", "reasoning": "Add.", "answer": 2}]
+    with pytest.warns(UserWarning, match="fields of the generator, so its demos are dropped"):
+        assert not tree.replace(strategy="beam").generator.demos and tree.generator.demos
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [(TreeOfThoughts, {"strategy": "beam", "lead": 5}), (dt.Direct, {"parts": 4}), (dt.SelfConsistency, {"rounds": 2})],
+)
+def test_a_setting_that_does_not_apply_is_refused(method, settings):
+    with pytest.raises(ValueError, match="does not apply"):
+        method(SUM, **settings)
 
 
 def test_a_task_with_rules_goes_step_by_step_and_one_without_by_chains():
@@ -204,18 +231,18 @@ def test_a_task_with_rules_goes_step_by_step_and_one_without_by_chains():
 
 
 @pytest.mark.parametrize(
-    ("role", "signature", "strategy"),
+    ("role", "signature"),
     [
-        ("generator", "question, state -> step", "beam"),
-        ("evaluator", "question, state, candidate -> value: float", "beam"),
-        ("answerer", "question, state -> answer: int", "beam"),
-        ("generator", SUM, "chains"),
+        ("generator", "question, state -> step"),
+        ("evaluator", "question, state, candidate -> value: float"),
+        ("answerer", "question, state -> answer: int"),
     ],
 )
-def test_a_role_of_the_users_is_still_called(role, signature, strategy):
-    tree, own = TreeOfThoughts(SUM), dspy.ChainOfThought(signature)
-    setattr(tree, role, own)
-    assert (tree.settings.strategy, getattr(tree, role)) == (strategy, own)
+def test_a_role_for_steps_leaves_the_strategy_as_it_is_and_is_warned_of(role, signature):
+    tree = TreeOfThoughts(SUM)
+    setattr(tree, role, dspy.ChainOfThought(signature))
+    assert tree.settings.strategy == "chains"
+    assert tree.validate_settings({}) == [f'Chains do not call your {role} as it is. Give strategy="beam".']
 
 
 def test_a_pipeline_takes_the_beam_that_was_saved_into_its_default_tree():

@@ -188,7 +188,7 @@ def test_a_single_call_can_read_as_much_as_fits():
     [
         (lambda: dt.GraphOfThoughts(FACTS, split="text"), "names no input. Choose from: document"),
         (lambda: dt.GraphOfThoughts("n: int -> m", split="n"), "text or a list"),
-        (lambda: dt.SelfConsistency(FACTS, split="document"), "goes with GraphOfThoughts"),
+        (lambda: dt.SelfConsistency(FACTS, split="document"), "does not apply"),
     ],
 )
 def test_a_split_that_cannot_be_is_refused(make, message):

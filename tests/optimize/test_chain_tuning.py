@@ -37,9 +37,12 @@ def test_a_step_wise_trial_gets_demos_cut_from_the_compiled_chains():
     assert all(a + b == c for a, b, c in (numbers(demo.step) for demo in tuned.generator.demos))
 
 
-def test_a_space_of_step_wise_settings_asks_for_a_step_wise_search():
-    report = tune(adds_up(0.3), 30, trials=2, candidates=0, space={"max_depth": [5], "generation": ["sample"]}).report
-    assert (report.settings["strategy"], report.settings["max_depth"]) == ("beam", 5)
+def test_a_spaces_settings_go_to_the_strategies_that_have_them():
+    space = {"strategy": ["beam"], "threshold": [0.1]}
+    point = tune(adds_up(0.3), 30, trials=2, candidates=0, space=space).report.settings
+    assert (point["strategy"], point["threshold"]) == ("beam", 0.1) and "lead" not in point
+    with pytest.raises(ValueError, match="'lead' does not apply to the strategy beam"):
+        tune(None, 30, build(TreeOfThoughts, SUM, adds_up(0.3), strategy="beam"), space={"lead": [2]})
 
 
 def test_a_generator_of_the_users_is_kept_in_every_trial():

@@ -57,7 +57,8 @@ def search_of():
 
     def run(name):
         module, task, script, settings, given = SEARCHES[name]
-        program = build(module, task, script).replace(**settings)
+        program = build(module, task, script, **{name: settings[name] for name in settings.keys() - {"calls"}})
+        program = program.replace(calls=settings.get("calls", 500))
         return program(**dict.fromkeys(program.signature.input_fields, given)).search
 
     return run

@@ -3,7 +3,7 @@
 import pytest
 
 import dspy_thoughts as dt
-from dspy_thoughts.modules.tunable import around
+from dspy_thoughts.search.settings import around
 from dspy_thoughts.tasks import Game24
 from players import plays_24
 from scripted import build

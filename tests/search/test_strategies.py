@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dspy_thoughts import Budget, TreeOfThoughts, TreeTask, load, register_strategy
-from dspy_thoughts.search.strategies import STRATEGIES
+from dspy_thoughts import Budget, Strategy, ThoughtTuner, TreeOfThoughts, TreeTask, load, register_strategy
+from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.strategies.monte_carlo import Visits
+from players import adds_up, sums
 from scripted import build
 
 
@@ -190,7 +191,7 @@ def test_a_strategy_of_your_own_is_saved_by_name_and_asked_for_again(tmp_path):
 
     walker({}, {}, strategy="stand_still").save(saved := tmp_path / "maze.json")
     assert load(saved, task=Maze, lm=walker({}, {}).lm)(room="in").end == "in"
-    del STRATEGIES["stand_still"]
+    del TreeSettings.registry["stand_still"]
     with pytest.raises(ValueError, match=r"strategy='stand_still'.*register your own"):
         load(saved, task=Maze)
 
@@ -198,3 +199,29 @@ def test_a_strategy_of_your_own_is_saved_by_name_and_asked_for_again(tmp_path):
 def test_settings_that_contradict_each_other_are_refused():
     with pytest.raises(ValueError, match="a vote cannot do"):
         walker({}, {}, strategy="dfs", sure=0.9, evaluation="vote")
+
+
+def test_a_registered_class_has_settings_that_are_tuned_saved_and_loaded(workdir, tmp_path, monkeypatch):
+    monkeypatch.setattr(TreeSettings, "registry", dict(TreeSettings.registry))
+
+    @register_strategy
+    class Greedy(Strategy):
+        name = "greedy"
+        width: int = 1
+
+        def search(self, tree):
+            best = [tree.root]
+            while best:
+                best = tree.keep_best(tree.expand(best), self.width)
+
+        def tuning_space(self):
+            return {"width": [2, 3]}
+
+    student = build(TreeOfThoughts, "question -> answer: int", adds_up(0.3), strategy=Greedy(branching=2))
+    tuner = ThoughtTuner(trials=3, candidates=0, baselines=False, ablations=False, space={"width": [2, 3]})
+    tuned = tuner.compile(student, trainset=sums(24))
+    tuned.save(tmp_path / "greedy.json")
+    assert tuned.settings.width > 1 and "width" in student.tuning_space()
+    assert load(tmp_path / "greedy.json").settings == tuned.settings
+    with pytest.raises(ValueError, match="'beam_width' does not apply to the strategy greedy"):
+        student.replace(beam_width=2)

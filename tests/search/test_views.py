@@ -1,5 +1,4 @@
 import json
-import pickle
 
 import pytest
 
@@ -71,12 +70,3 @@ def test_a_callback_gets_each_thought_once_while_the_search_goes_on(program, inp
         search = program(**inputs).search
     assert sorted(thought.id for thought, _ in seen) == list(range(len(search.graph)))
     assert len({calls for _, calls in seen}) > 2
-
-
-def test_a_search_that_was_pickled_with_fewer_fields_still_shows(search_of):
-    search = search_of("game")
-    for part, names in [(search, ["inputs", "outputs", "votes"]), (search.graph[1], ["unjudged", "state_text"])]:
-        for name in names:
-            del vars(part)[name]
-    opened = pickle.loads(pickle.dumps(search))
-    assert search.graph[1].text in str(opened) and opened.to_html() and not opened.conclusion

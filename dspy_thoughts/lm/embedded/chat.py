@@ -20,7 +20,7 @@ from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model,
 from dspy_thoughts.lm.threads import worker
 
 CACHE_BYTES = 3_000_000_000
-LEAST_CACHE_TOKENS = 8192
+MIN_CACHE_TOKENS = 8192
 # For a step's activations and logits.
 WORKING_BYTES = 500_000_000
 
@@ -125,7 +125,7 @@ def _estimate_token_bytes(config: Any, precision: str) -> int:
 
 def _cache_that_fits(precision: str, weights: int, free: int, each: int, asked: int | None) -> int:
     """Return the cache's size in tokens, of `each` bytes. Refuses a model that leaves no room for one."""
-    least = asked or LEAST_CACHE_TOKENS
+    least = asked or MIN_CACHE_TOKENS
     if (needed := weights + least * each) > free:
         raise ValueError(
             f"in {precision} it needs {needed / 1e9:.1f} GB, of which {least * each / 1e9:.1f} are for its cache, and "

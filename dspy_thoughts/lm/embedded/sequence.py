@@ -12,11 +12,11 @@ from dspy_thoughts.lm.embedded.sampling import Sampler
 from dspy_thoughts.lm.embedded.template import Prompt
 from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
 
-LONGEST_MATCH = 16
+MAX_MATCH = 16
 # How many right guesses in a row earn one that is not free.
 STREAK_A_GUESS = 3
 # In tokens, of the tag that opens thinking and any space before it.
-LONGEST_OPENING = 4
+MAX_OPENING = 4
 # Follows the tokens of a choice, and stands for any token that ends a turn.
 END = -1
 
@@ -117,8 +117,8 @@ class Sequence:
             allowed += self._opening
         token = allowed[self._sample(logits[allowed])] if allowed else self._sample(logits)
         self.tokens.append(token)
-        written = self.tokens[self.prompt_length :][: LONGEST_OPENING + 1]
-        if may_think and len(written) <= LONGEST_OPENING and self._tokenizer.decode(written).strip() == OPEN:
+        written = self.tokens[self.prompt_length :][: MAX_OPENING + 1]
+        if may_think and len(written) <= MAX_OPENING and self._tokenizer.decode(written).strip() == OPEN:
             self._in_thought, self.reply_start, self.logprobs = True, len(self.tokens), []
             return None
         if self._config.logprobs is not None and token not in self._ends:
@@ -150,7 +150,7 @@ class Sequence:
         length, start = 0, 0
         for end in reversed([end for end, token in enumerate(tokens[:-1], 1) if token == tokens[-1]]):
             match = 0
-            while match < min(end, LONGEST_MATCH) and tokens[end - 1 - match] == tokens[-1 - match]:
+            while match < min(end, MAX_MATCH) and tokens[end - 1 - match] == tokens[-1 - match]:
                 match += 1
             if match > length:
                 length, start = match, end

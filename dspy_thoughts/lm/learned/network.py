@@ -16,7 +16,7 @@ from dspy_thoughts.lm.learned.weights import ModelUnavailable, Shape, Weights
 from dspy_thoughts.lm.threads import on_worker
 
 # A longer text loses its start, since the candidate stands last.
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 BATCH = 64
 REMEMBERED = 50_000
 
@@ -64,9 +64,7 @@ class Network(torch.nn.Module):
         """The mean of all tokens' last hidden states, and of the candidate's alone."""
         prefix, suffix = self.shape.prefix, self.shape.suffix
         whole = [text.context + (text.candidate.removeprefix(prefix).removesuffix(suffix) or "none") for text in texts]
-        batch = self.tokenizer(
-            whole, padding=True, truncation=True, max_length=MOST_TOKENS, return_offsets_mapping=True
-        )
+        batch = self.tokenizer(whole, padding=True, truncation=True, max_length=MAX_TOKENS, return_offsets_mapping=True)
         ids, mask, spans = (
             torch.tensor(batch[name], device=self.device) for name in ("input_ids", "attention_mask", "offset_mapping")
         )

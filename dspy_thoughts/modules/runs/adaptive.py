@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from dspy_thoughts.lm.compact import as_lines
+from dspy_thoughts.modules.context import AdaptiveContext
 from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient
@@ -46,11 +47,11 @@ class Goal:
 
 
 class AdaptiveRun:
-    def __init__(self, program: Any, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+    def __init__(self, program: AdaptiveContext, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
         self._program, self._inputs, self._client, self._graph = program, inputs, client, graph
         self._settings = program.settings
         self._root = Goal(graph.add("start", [], inputs=inputs, text=show(inputs)), WHOLE_PROBLEM)
-        self._asked = {_gist(str(given)): self._root.thought for given in inputs.values()}
+        self._asked = {_normalize(str(given)): self._root.thought for given in inputs.values()}
         self._owed: list[Goal] = []
         self._cut_by: Cap | None = None
         self._by_entropy = self._settings.difficulty == "entropy"
@@ -98,7 +99,7 @@ class AdaptiveRun:
                 break
             uses = [goal.findings[n - 1] for n in sorted(set(numbers)) if 1 <= n <= len(goal.findings)]
             thought = self._graph.add("split", [goal.thought, *uses], text=text)
-            if (first := self._asked.setdefault(_gist(text), thought)) is not thought:
+            if (first := self._asked.setdefault(_normalize(text), thought)) is not thought:
                 thought.status, thought.same_as = "merged", first.id
                 continue
             layer.append(Goal(thought, text, uses))
@@ -193,5 +194,5 @@ class AdaptiveRun:
         return answer
 
 
-def _gist(question: str) -> str:
+def _normalize(question: str) -> str:
     return " ".join(question.casefold().split()).rstrip("?. ")

@@ -4,12 +4,13 @@ from typing import Any
 
 import dspy
 
+from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.search.steps import stated_answer
 from dspy_thoughts.search.tasks import IllegalThought
 from dspy_thoughts.signatures.tree import generator_inputs
 
 
-def follow_one_path(program: Any, rules: Any, /, **inputs: Any) -> dspy.Prediction:
+def follow_one_path(program: TreeContext, rules: Any, /, **inputs: Any) -> dspy.Prediction:
     """One chain of actions, as a single call of a role. Its `steps` are each thought with the state that it led to."""
     state, steps = rules.start(**inputs), list[tuple[str, Any]]()
     while len(steps) < program.settings.max_depth and not rules.done(state):

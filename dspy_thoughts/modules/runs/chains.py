@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 from dspy_thoughts.lm import continuing
+from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.modules.runs import forks
 from dspy_thoughts.modules.runs.agent import follow_one_path
 from dspy_thoughts.modules.runs.answers import answer_step, working_in
@@ -21,8 +22,9 @@ from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.settings import AB_MCTS, LARGEST_SIZE
+from dspy_thoughts.search.settings import MAX_SIZE
 from dspy_thoughts.search.steps import StepByStep, Steps
+from dspy_thoughts.search.strategies import AdaptiveBranching
 from dspy_thoughts.search.strategies.ab_mcts import ab_mcts
 from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
 from dspy_thoughts.search.tree import UNKNOWN, observe
@@ -36,12 +38,14 @@ FREE_TEXT_CHAINS = 3
 class ChainRun:
     """One run. Evidence counts in this order: the task's checker, votes, and the evaluator if it is to be used."""
 
-    def __init__(self, program: Any, rules: Any, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+    def __init__(
+        self, program: TreeContext, rules: Any, inputs: Values, client: ModelClient, graph: ThoughtGraph
+    ) -> None:
         self._program, self._rules, self._settings, self._inputs = program, rules, program.settings, inputs
         self._client, self._graph, self._poll = client, graph, Poll(program.task, inputs)
-        has_checker = isinstance(program.task, GraphTask)
-        self._checker = with_blocking_methods(program.task) if has_checker else GraphTask()
-        self._scores = has_checker and self._settings.use_score and defines(self._checker, "score")
+        self._is_adaptive = isinstance(program.settings, AdaptiveBranching)
+        self._checker = with_blocking_methods(program.task) if isinstance(program.task, GraphTask) else GraphTask()
+        self._scores = self._settings.use_score and defines(self._checker, "score")
         self._root = graph.add("start", [], state=rules.start(**inputs))
         self._children: dict[tuple[Thought, str], Thought] = {}
         self._chains: list[Chain] = []
@@ -55,7 +59,7 @@ class ChainRun:
 
     def search(self) -> Outcome:
         with suppress(OutOfBudget):
-            self._ab_mcts() if self._settings.strategy == AB_MCTS else self._vote()
+            self._ab_mcts() if self._is_adaptive else self._vote()
         return self._outcome()
 
     def _vote(self) -> None:
@@ -117,7 +121,7 @@ class ChainRun:
         self._forked.update(fork.prefix for fork in best)
         each = [fork for fork in best for _ in range(branching)]
         # A fork's number is beyond any fresh chain's, so the two never share a seed.
-        asks = [self._program.sample_ask(self._inputs, LARGEST_SIZE + self._draw("fork")) for _ in each]
+        asks = [self._program.sample_ask(self._inputs, MAX_SIZE + self._draw("fork")) for _ in each]
         asks = [replace(ask, config={continuing.OPTION: fork.start}) for ask, fork in zip(asks, each, strict=True)]
         self._ask("generate", asks, [fork.prefix for fork in each])
         return bool(each)
@@ -206,7 +210,7 @@ class ChainRun:
     @cached_property
     def _trusts_evaluator(self) -> bool:
         """Not once its prompt or model is no longer the one that was measured. AB-MCTS has to go by it."""
-        return self._settings.strategy == AB_MCTS or (self._settings.use_evaluator and not self._judge.stale)
+        return self._is_adaptive or (self._settings.use_evaluator and not self._judge.stale)
 
     def _value(self, thoughts: list[Thought]) -> None:
         new = [thought for thought in dict.fromkeys(thoughts) if thought.score is None]

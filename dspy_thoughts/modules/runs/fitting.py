@@ -9,6 +9,7 @@ import dspy
 
 from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
@@ -59,7 +60,7 @@ class Room:
             self._window.note_reply(self._overhead + byte_size(value))
 
 
-def truncated(program: Any, inputs: Values, client: ModelClient) -> Values:
+def truncated(program: SearchContext, inputs: Values, client: ModelClient) -> Values:
     """Return the inputs with as much of the field `truncate` as the generator's model takes."""
     field = program.settings.truncate
     value = inputs[field]

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dspy_thoughts.runtime.asks import Reply
-from dspy_thoughts.search.bounds import VALUED_STEPS
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.steps import agreed_steps
+from dspy_thoughts.search.strategies.chains import VALUED_STEPS
 
 
 class Chain(NamedTuple):

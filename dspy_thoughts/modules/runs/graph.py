@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked, show
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.branches import interleave
@@ -41,8 +42,8 @@ class GraphRun:
     thoughts. At the cap it raises, and the module returns the best so far; a plan need not watch the budget.
     """
 
-    def __init__(self, program: Any, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
-        self.settings, self.graph = program.settings, graph
+    def __init__(self, program: AnswerContext, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+        self.settings, self.graph = program.run_settings, graph
         self._program, self._client = program, client
         self._task: GraphTask = program.rules
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
@@ -191,6 +192,19 @@ class GraphRun:
         kept = _distinct([better.get(draft, draft) for draft in drafts])
         _keep(list(better), kept, "replaced by its refinement")
         return _keep([new for _, new in pairs], kept, "worse than its parent")
+
+    def improve(self, answers: list[Thought]) -> list[Thought]:
+        """Keep the best answers to each problem, and work on them until one is good enough or the rounds are up."""
+        by = self.settings.aggregation
+        best = self.keep_best(answers) if by == "merge" else self.aggregate(answers, by=by)
+        for _ in range(self.settings.rounds):
+            if not (weak := self.unfinished(best)):
+                break
+            good = [answer for answer in best if answer not in set(weak)]
+            if not self.parts(self.root):
+                weak = self.keep_best(weak + self.aggregate(weak, samples=1))
+            best = good + self.refine(weak)
+        return best
 
     def may_branch(self) -> bool:
         """Whether parts can go at their own pace, which is where no cap can bind."""

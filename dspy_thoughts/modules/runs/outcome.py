@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import dspy
 
+from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import vote_fingerprint
-from dspy_thoughts.search.record import Action, Search, StopReason, Thought, ThoughtGraph, Vote
+from dspy_thoughts.search.record import Action, StopReason, Thought, ThoughtGraph, Vote
+from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import Group, agreement
 
@@ -35,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 def prediction_of(
-    program: Any, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome
+    program: SearchContext, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome
 ) -> dspy.Prediction:
     outputs = {name: outcome.outputs.get(name) for name in program.signature.output_fields}
     search = _record(inputs, graph, client, outcome, *_confidence(program, outcome, client.lm))
@@ -43,7 +45,7 @@ def prediction_of(
     return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
 
 
-def _confidence(program: Any, outcome: Outcome, lm: dspy.BaseLM | None) -> tuple[float | None, bool]:
+def _confidence(program: SearchContext, outcome: Outcome, lm: dspy.BaseLM | None) -> tuple[float | None, bool]:
     """Return the confidence, and whether it is a probability."""
     if outcome.solved:
         return 1.0, True

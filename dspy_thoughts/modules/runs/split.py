@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from dspy_thoughts.lm.context_window import BYTES_PER_TOKEN
+from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.field_split import ListSplit, collects, empty_outputs, holds_nothing, item_key
 from dspy_thoughts.modules.runs.answers import ranked, show
 from dspy_thoughts.modules.runs.fitting import Room
@@ -27,13 +28,14 @@ PREVIEW = 2000
 
 
 class SplitRun(GraphRun):
-    def __init__(self, program: Any, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+    def __init__(self, program: AnswerContext, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
         super().__init__(program, inputs, client, graph)
-        self._field: str = self.settings.split
+        self._field = str(self.settings.split)
         self._others = {name: value for name, value in inputs.items() if name != self._field}
         self._room = Room(program.generator, self._others, client)
         self._collects = collects(program.signature, self.settings)
-        self._answer_signature = chunk_signature(program.signature, False, self._field)
+        user: Any = program.signature
+        self._answer_signature = chunk_signature(user, False, self._field)
         self._failures: dict[Thought, Reply] = {}
         self._equals: dict[Hashable, list[Thought]] = defaultdict(list)
         self._branched = True  # So that the thoughts are numbered alike, whichever chunk was tried first.
@@ -68,7 +70,7 @@ class SplitRun(GraphRun):
             ]
             pending = self._fitted([*retried, *(chunk for chunk in pending if chunk not in batch)])
         found = [answer for answer in answers if answer.reason != HOLDS_NOTHING]
-        best = {answer.problem: answer for answer in self.keep_best(self._program.improve(self, found), 1)}
+        best = {answer.problem: answer for answer in self.keep_best(self.improve(found), 1)}
         self._answers.not_needed -= {self.graph[id] for id in best if id is not None}
         return [best[chunk.id] for chunk in self._leaves(self.root) if chunk.id in best]
 
@@ -142,7 +144,7 @@ class SplitRun(GraphRun):
         merged = self._record(job, self._client.ask_last(self._ask(job)))
         self._check()
         if merged:
-            return self._program.improve(self, [merged])
+            return self.improve([merged])
         if can_join:
             return [self._merge_by_code(self.root, answers)]
         return [self._add_by_code("aggregate", self.root, answers[:1], answers[0].outputs)]

@@ -1,29 +1,30 @@
 """One step-wise search of a tree: run its strategy, choose a path, and have that answered."""
 
 from contextlib import suppress
-from typing import Any
 
+from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.runs.tree import TreeRoles
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import StopReason, Thought, ThoughtGraph
-from dspy_thoughts.search.strategies import STRATEGIES
 from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
 from dspy_thoughts.search.tree import Finished, Tree
 from dspy_thoughts.selection.leaves import vote_among_leaves
 from dspy_thoughts.selection.votes import Group, Poll
 
 
-def search_by_steps(program: Any, task: TreeTask, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+def search_by_steps(
+    program: TreeContext, task: TreeTask, inputs: Values, client: ModelClient, graph: ThoughtGraph
+) -> Outcome:
     asked = TreeRoles(program, task, inputs, client, graph)
     tree = Tree(task, task.start(**inputs), program.settings, asked, graph)
     client.ledger.keep_room = not defines(task, "answer")
     with suppress(OutOfBudget):
         if not tree.solution:
             with suppress(Finished):
-                STRATEGIES[program.settings.strategy](tree)
+                program.settings.search(tree)
         if not tree.solution:
             tree.rank_finalists()
 
@@ -55,7 +56,7 @@ def search_by_steps(program: Any, task: TreeTask, inputs: Values, client: ModelC
     return outcome._replace(note=note, limit="max_depth" if tree.is_leaf(best) else limit)
 
 
-def _best_leaf(program: Any, tree: Tree, inputs: Values) -> tuple[Thought, list[Group]]:
+def _best_leaf(program: TreeContext, tree: Tree, inputs: Values) -> tuple[Thought, list[Group]]:
     if isinstance(program.task, TreeTask):
         return tree.best(), []
     # A leaf states its answer as text, which is not what a task's `answer_key` expects of any other type.

@@ -7,6 +7,7 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.lm.compact import as_lines
+from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.parsing.blocks import lines_in
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
@@ -16,7 +17,6 @@ from dspy_thoughts.scoring.ballots import vote
 from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.actions import observed
-from dspy_thoughts.search.branching import first_asks
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.steps import StepByStep
@@ -29,7 +29,9 @@ LESSONS = 3
 
 
 class TreeRoles:
-    def __init__(self, program: Any, task: TreeTask, problem: Values, client: ModelClient, graph: ThoughtGraph) -> None:
+    def __init__(
+        self, program: TreeContext, task: TreeTask, problem: Values, client: ModelClient, graph: ThoughtGraph
+    ) -> None:
         self._program, self._problem, self._client, self._graph = program, problem, client, graph
         self._task, self._settings = task, program.settings
         self._judge = Judge(client, program, None if isinstance(self._task, StepByStep) else 0)
@@ -62,7 +64,7 @@ class TreeRoles:
         return list(found.values())
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
-        generator, inputs, samples = self._program.generator, self._inputs(parent), first_asks(self._settings)
+        generator, inputs, samples = self._program.generator, self._inputs(parent), self._settings.first_asks
         # A user's own module has no field for the reasons, and just samples afresh.
         if type(generator) is dspy.Predict:
             generator = partial(generator, signature=with_rejected(generator.signature))
@@ -106,7 +108,8 @@ class TreeRoles:
         """By default, where no value can be wasted: on a level that holds a solution, or on a state's twin."""
         settings, task = self._settings, self._task
         safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
-        wanted = safe if settings.eager is None else settings.eager
+        eager = getattr(settings, "eager", None)
+        wanted = safe if eager is None else eager
         wanted &= not any(isinstance(method, Blocking) for method in (task.step, task.score))
         return wanted and settings.evaluation == "value" and type(self._program.generator) is dspy.Predict
 

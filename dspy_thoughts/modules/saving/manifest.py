@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.context import Saveable
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.files import write_whole
 from dspy_thoughts.search.tasks import Task
@@ -34,7 +35,7 @@ class Manifest(BaseModel):
     """The limits of a ReAct baseline, which is built again from its tools."""
 
     @classmethod
-    def of(cls, program: Any) -> "Manifest":
+    def of(cls, program: Saveable) -> "Manifest":
         roles = dict(program.named_predictors())
         agent = program.generator if isinstance(getattr(program, "generator", None), LimitedReAct) else None
         return cls(
@@ -54,7 +55,7 @@ def class_name(cls: type) -> str:
     return f"dspy_thoughts.{cls.__name__}" if cls.__module__.startswith("dspy_thoughts.") else cls.__name__
 
 
-def write_program(program: Any, path: Path) -> None:
+def write_program(program: Saveable, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
     content = program_json(program)
@@ -63,13 +64,13 @@ def write_program(program: Any, path: Path) -> None:
     write_whole(path, content)
 
 
-def weights_files(program: Any) -> dict[str, bytes]:
+def weights_files(program: Saveable) -> dict[str, bytes]:
     """What stands beside a search's file, by name."""
     weights = program.tuning.screen and program.tuning.screen.weights
     return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
 
-def program_json(program: Any) -> bytes:
+def program_json(program: Saveable) -> bytes:
     """A search's file."""
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:

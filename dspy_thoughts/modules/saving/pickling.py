@@ -7,7 +7,7 @@ import dspy
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.names import ModelName, SamplingOptions, UnconnectedLM
-from dspy_thoughts.modules.migrations import upgrade_pickle
+from dspy_thoughts.modules.migrations import upgrade_pickle, upgrade_settings
 from dspy_thoughts.modules.saving.manifest import FORMAT
 from dspy_thoughts.modules.saving.roles import GUARDED
 from dspy_thoughts.modules.tuning import Tuning
@@ -28,12 +28,12 @@ def pickled_state(search: Any) -> dict[str, Any]:
 
 def unpickle(search: Any, pickled: dict[str, Any]) -> None:
     if "format" not in pickled:
-        dspy.Module.__setstate__(search, upgrade_pickle(pickled))
+        dspy.Module.__setstate__(search, upgrade_pickle(pickled, search.settings_type))
         return
     if pickled["format"] > FORMAT:
         raise ValueError(f"The pickled search has format {pickled['format']}. Upgrade dspy-thoughts.")
     state = pickled["state"]
-    settings = search.settings_type.of(state["tuning"]["settings"])
+    settings = search.settings_type.of(upgrade_settings(state["tuning"]["settings"], search.settings_type))
     tuning: Tuning[Any] = Tuning(settings, Budget(), search.change_settings)
     dspy.Module.__setstate__(search, {"tuning": tuning, "report": None, "_signatures": {}, **pickled["code"]})
     for name, signature in search.roles().items():

@@ -11,7 +11,7 @@ MARGIN = 1.2
 # The share of its calls that a rival or an ablation has to send. The other methods have paid for the rest.
 SENT_SHARE = 0.5
 # A test that would take more of the cap than this is run on fewer problems, so that there is something to test.
-MOST = 2 / 3
+MAX_TEST_SHARE = 2 / 3
 # How long a test takes cannot be told from calls that came from a cache.
 SECONDS_KEPT = 1 / 3
 # Until it is measured, a program with demos is taken to cost this many times the calls, tokens and dollars.
@@ -35,7 +35,7 @@ class Reserve:
         """With `tuned`, enough too if a program of that cost should turn out the best."""
         costs = self.costs | ({} if tuned is None else {"tuned": np.maximum(self.costs.get("tuned", 0), tuned)})
         each = sum(costs.values()) + (self._tuned_runs - 1) * SENT_SHARE * costs.get("tuned", 0)
-        kept = np.minimum(MARGIN * self._problems * each + self._budget.largest, MOST * self._budget.cap)
+        kept = np.minimum(MARGIN * self._problems * each + self._budget.largest, MAX_TEST_SHARE * self._budget.cap)
         kept[3] = SECONDS_KEPT * np.nan_to_num(self._budget.cap[3], posinf=0)
         return kept
 

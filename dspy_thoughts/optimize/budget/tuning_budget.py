@@ -15,7 +15,7 @@ from dspy_thoughts.runtime.deferral import dry_run
 from dspy_thoughts.runtime.ledger import CapReached, Ledger, limits_of
 from dspy_thoughts.runtime.loop import wait
 from dspy_thoughts.search.budget import Budget, Spend
-from dspy_thoughts.search.settings import MOST_CONCURRENCY, Settings
+from dspy_thoughts.search.settings import MAX_CONCURRENCY, Settings
 
 Amount = NDArray[np.float64]
 """Calls, tokens, dollars and seconds."""
@@ -64,7 +64,7 @@ class TuningBudget:
         # A moment less, so that of two stages that end together it is the inner one whose time is up.
         ledger = Ledger([*self._limits[-1][:3], max(0, min(allowed[3], parent.seconds_left()) - 1e-3)], parent, self)
         try:
-            client = ModelClient(Settings(concurrency=MOST_CONCURRENCY), ledger)
+            client = ModelClient(Settings(concurrency=MAX_CONCURRENCY), ledger)
             with client.open(), dry_run():
                 yield
         except CapReached:

@@ -10,8 +10,8 @@ from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought
-from dspy_thoughts.search.settings import CHAINS
 from dspy_thoughts.search.steps import agreed_steps
+from dspy_thoughts.search.strategies import Chains
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.graph import refine_inputs
 
@@ -21,7 +21,7 @@ ANSWERS = "/answers"
 
 def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfThoughts:
     """The search, set to draw its first few chains whether or not they agree. For a refiner, half are repairs."""
-    plain: Values = {"strategy": CHAINS, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
+    plain: Values = {"strategy": Chains.name, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
     if role == "refiner":
         plain |= {"lead": policy.rollouts // 2 or 1, "rounds": 1}
     tree = tree.replace(samples=policy.rollouts, **plain)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import ListSplit, collects, holds_nothing, item_key
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.runs.answers import show
@@ -130,7 +131,7 @@ class ChunkLabeller:
         return LabelledState(problem_id=id, group=id, role=role, inputs=inputs, source="rollouts", depth=2, **facts)
 
 
-def gold_answers(program: GraphOfThoughts, row: Values) -> list[Values]:
+def gold_answers(program: SearchModule, row: Values) -> list[Values]:
     """Return the row's right outputs. A list of values for a lone output that is no list gives several."""
     fields = program.signature.output_fields
     gold: Values = {name: row.get(name) for name in fields}

@@ -8,7 +8,7 @@ from dspy_thoughts.data.examples import problem_id
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import Run
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.optimize.labels.graph_questions import questions, remarks
 from dspy_thoughts.search.record import ThoughtGraph
@@ -16,7 +16,7 @@ from dspy_thoughts.search.tasks import Values
 
 
 def label_graph(
-    program: GraphOfThoughts, role: str, example: dspy.Example, graph: ThoughtGraph, scorer: Scorer
+    program: AnswerSearch, role: str, example: dspy.Example, graph: ThoughtGraph, scorer: Scorer
 ) -> list[LabelledState]:
     """The oracle's outputs are the target for every role that writes, and the metric against them grades a reply."""
 

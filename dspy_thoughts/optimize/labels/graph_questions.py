@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.signatures.graph import aggregate_inputs, refine_inputs, score_inputs
 
 
-def merges_by_code(program: GraphOfThoughts) -> bool:
-    return program.settings.use_merge and defines(program.rules, "merge")
+def merges_by_code(program: AnswerSearch) -> bool:
+    return program.run_settings.use_merge and defines(program.rules, "merge")
 
 
-def scored_by_code(program: GraphOfThoughts, inputs: Values, outputs: Values) -> bool:
+def scored_by_code(program: AnswerSearch, inputs: Values, outputs: Values) -> bool:
     return program.settings.use_score and program.rules.score(inputs, outputs) is not None
 
 
-def questions(program: GraphOfThoughts, role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]]:
+def questions(program: AnswerSearch, role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]]:
     """The role's inputs, with the thought in question, where code did not do its job. Every leaf counts as asked."""
     wholes = {thought.parents[0] for thought in graph.thoughts if thought.operation == "split"}
     for thought in graph.thoughts:
@@ -34,7 +34,7 @@ def questions(program: GraphOfThoughts, role: str, graph: ThoughtGraph) -> Itera
             yield from [] if by_code else [(score_inputs(thought), thought)]
 
 
-def remarks(program: GraphOfThoughts, inputs: Values, reply: Values) -> str:
+def remarks(program: AnswerSearch, inputs: Values, reply: Values) -> str:
     """What code can say against a reply to a role's inputs: a failed check, and what a merge dropped."""
     task, names = program.rules, list(program.signature.output_fields)
     outputs = {name: reply.get(name) for name in names}

@@ -8,7 +8,7 @@ from functools import partial
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import client_for
-from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.optimize.labels.chunks import gold_answers
 from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
 from dspy_thoughts.optimize.labels.playouts import taught
@@ -43,7 +43,7 @@ class Contest:
 
 
 class GraphRollouts:
-    def __init__(self, program: GraphOfThoughts, case: Case, policy: Policy) -> None:
+    def __init__(self, program: AnswerSearch, case: Case, policy: Policy) -> None:
         self._program, self._case, self._policy = program, case, policy
         search = case.visit.pred.search
         self._graph, self._names = search.graph, list(program.signature.output_fields)

@@ -11,7 +11,6 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.playouts import legal_children
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
-from dspy_thoughts.search.branching import steps_per_ask
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.tasks import defines
 from dspy_thoughts.signatures.tree import generator_inputs
@@ -43,7 +42,7 @@ def _steps(tree: TreeOfThoughts, example: dspy.Example, graph: ThoughtGraph) -> 
         if not (good := [step for step, child in children.items() if can_win(step, child)]):
             continue
         others = [step for step in children if step not in good]
-        ordered = [*rng.sample(good, len(good)), *rng.sample(others, len(others))][: steps_per_ask(settings)]
+        ordered = [*rng.sample(good, len(good)), *rng.sample(others, len(others))][: settings.steps_per_ask]
         yield LabelledState(
             problem_id=problem_id(example),
             role="generator",

@@ -16,10 +16,8 @@ from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer,
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.search.branching import steps_per_ask
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values, defines
-from dspy_thoughts.search.tree import lists_moves
 from dspy_thoughts.signatures.tree import generator_inputs
 
 
@@ -28,7 +26,7 @@ class TreeRollouts:
 
     def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
         self._tree, self._task, self._case, self._policy = tree, tree.rules, case, policy
-        self._listed = lists_moves(self._task, tree.settings)
+        self._listed = tree.lists_moves
         self._graph = ThoughtGraph()
         self._root = self._graph.add("start", [], state=case.visit.pred.search.graph[0].state)
         self._children: defaultdict[Thought, dict[Any, Thought]] = defaultdict(dict)
@@ -125,7 +123,7 @@ class TreeRollouts:
             inputs, steps = generator_inputs(self._task, problem, parent.state, settings), [child.text]
             if settings.generation == "propose":
                 rivals = sorted(self._children[parent].values(), key=lambda rival: -self._wins(rival))
-                steps = list(dict.fromkeys([*steps, *(rival.text for rival in rivals)]))[: steps_per_ask(settings)]
+                steps = list(dict.fromkeys([*steps, *(rival.text for rival in rivals)]))[: settings.steps_per_ask]
                 inputs["alternatives"] = len(steps)
             outputs = {"steps": steps} if settings.generation == "propose" else {"step": child.text}
             grade = partial(grade_steps, self._task, parent.state, len(steps), partial(self._can_win, parent))

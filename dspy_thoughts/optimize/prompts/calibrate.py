@@ -10,9 +10,9 @@ from dspy_thoughts.eval.evaluator import Valued
 from dspy_thoughts.scoring.calibration import Calibration, Line, log_odds
 
 # States of each label that a line needs.
-FEWEST = 3
+MIN_STATES = 3
 # A slope that is flat or falling would erase the ranking, or reverse it on the strength of a small sample.
-LEAST_SLOPE = 0.01
+MIN_SLOPE = 0.01
 # Where a few problems say little, confidence stays near the agreement: it is as if each of these had held for two.
 PRIOR = [(0.6, 0.6), (0.6, 0.6), (0.9, 0.9), (0.9, 0.9)]
 
@@ -44,7 +44,7 @@ def calibrate(valued: Sequence[Valued], fingerprint: str) -> Calibration | None:
 
 def _fit(valued: Sequence[Valued]) -> Line | None:
     wins = np.array([state.wins for state, _ in valued])
-    if min(wins.sum(), (~wins).sum()) < FEWEST:
+    if min(wins.sum(), (~wins).sum()) < MIN_STATES:
         return None
     return _line([value for _, value in valued], wins, np.array([state.weight for state, _ in valued]))
 
@@ -52,6 +52,6 @@ def _fit(valued: Sequence[Valued]) -> Line | None:
 def _line(values: Sequence[float], wins: np.ndarray, weights: np.ndarray, freedom: float = 1) -> Line:
     odds = np.array([[log_odds(value)] for value in values])
     model = LogisticRegression(C=freedom).fit(odds, wins, sample_weight=weights)
-    if (slope := float(model.coef_[0, 0])) >= LEAST_SLOPE:
+    if (slope := float(model.coef_[0, 0])) >= MIN_SLOPE:
         return slope, float(model.intercept_[0])
-    return LEAST_SLOPE, log_odds(np.average(wins, weights=weights)) - LEAST_SLOPE * float(odds.mean())
+    return MIN_SLOPE, log_odds(np.average(wins, weights=weights)) - MIN_SLOPE * float(odds.mean())

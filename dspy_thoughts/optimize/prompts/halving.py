@@ -21,7 +21,7 @@ from dspy_thoughts.runtime.asks import Ask
 
 FINALISTS = 2
 # A first round on fewer items than this would drop prompts by chance.
-FEWEST = 4
+MIN_ITEMS = 4
 
 Tried = list[tuple[Any, float]]
 
@@ -92,7 +92,7 @@ class SuccessiveHalving:
         """Under a cap the prompts run `in_turn`, so that some of them finish a round that is broken off."""
         groups, start = self.objective.groups, 0
         for rung, share in enumerate((4, 2, 1), 1):
-            end = max(-(-len(groups) // share), min(FEWEST, len(groups)))
+            end = max(-(-len(groups) // share), min(MIN_ITEMS, len(groups)))
             if not (items := [item for group in groups[start:end] for item in group]):
                 continue
             jobs = [partial(self._try, prompt, items) for prompt in self.prompts]

@@ -83,7 +83,8 @@ def run_ablations(
 
 def _unguided(search: SearchModule) -> SearchModule:
     """A threshold on random values would only throw states away."""
-    no_pruning = {"threshold": None, "sure": None} if isinstance(search.settings, TreeSettings) else {}
+    is_tree = isinstance(search.settings, TreeSettings)
+    no_pruning = {name: None for name in ("threshold", "sure") if is_tree and hasattr(search.settings, name)}
     unguided = search.replace(scoring="random", **no_pruning)
     unguided.tuning.screen = None
     return unguided

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import dspy
 from pydantic import BaseModel
@@ -33,7 +33,7 @@ def find_losses(target: SearchPath, failed: Sequence[dspy.Example], scorer: Scor
 
 
 def _loss(case: Case) -> Loss:
-    program: Any = case.visit.search
+    program = case.visit.search
     search = case.visit.pred.search
     by_oracle = program.labelling == "steps" and has_oracle(case.target.program)
     loss = partial(Loss, problem_id=case.problem_id, by_oracle=by_oracle)
@@ -55,7 +55,7 @@ def _loss(case: Case) -> Loss:
 
 def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     """The finished answers that would have scored above the one that was given."""
-    program: Any = case.visit.search
+    program = case.visit.search
     if program.settings.whole_chains:
         ends = [thought for thought in made if thought.outputs]
         answers = [thought.outputs for thought in ends]

@@ -16,7 +16,7 @@ from dspy_thoughts.optimize.report.report import Report, RoleReport
 BLUE, GREEN, ORANGE, GREY = "#2f6db5", "#16794a", "#d9822b", "#9aa2ad"
 MARKERS = "sD^vP<>X"
 # With fewer trials than this, importance is noise.
-FEWEST_TRIALS = 4
+MIN_TRIALS = 4
 
 
 def pictures(report: Report) -> dict[str, bytes]:
@@ -94,7 +94,7 @@ def _importances(report: Report) -> dict[str, float]:
     kinds = {
         n: optuna.distributions.CategoricalDistribution(sorted(set(c))) for n, c in columns.items() if len(set(c)) > 1
     }
-    if len(trials) < FEWEST_TRIALS or len({trial.evaluation.score.mean for trial in trials}) < 2 or not kinds:
+    if len(trials) < MIN_TRIALS or len({trial.evaluation.score.mean for trial in trials}) < 2 or not kinds:
         return {}
     study = optuna.create_study(direction="maximize")
     for n, trial in enumerate(trials):

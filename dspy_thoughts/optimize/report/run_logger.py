@@ -37,7 +37,7 @@ class RunLogger:
         self._facts = {
             "task": title_of(plan.student),
             "study": store.study,
-            **({"from": plan.earlier.id} if plan.earlier else {}),
+            **({"from": plan.start_run_id} if plan.start_run_id else {}),
             "seed": plan.goal.seed,
             "metric": metric_name(plan.labeller.scorer.metric),
             **{f"{name}_digest": data_digest(examples) for name, examples in splits.items()},

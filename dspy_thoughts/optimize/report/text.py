@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -10,16 +9,14 @@ from rich.text import Text
 from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
+from dspy_thoughts.optimize.report.findings import Findings, RoleReport
 from dspy_thoughts.optimize.study.trials import cost_ratio
 from dspy_thoughts.search.views.text import as_text
-
-if TYPE_CHECKING:
-    from dspy_thoughts.optimize.report.report import Report, RoleReport
 
 FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
 
 
-def parts(report: "Report") -> Iterator[RenderableType]:
+def parts(report: Findings) -> Iterator[RenderableType]:
     if "tuned" in report.test:
         tuned = report.test["tuned"]
         yield Text("\n".join(conclusion(report)) + "\n", style="bold")
@@ -54,7 +51,7 @@ def parts(report: "Report") -> Iterator[RenderableType]:
     )
 
 
-def conclusion(report: "Report") -> Iterator[str]:
+def conclusion(report: Findings) -> Iterator[str]:
     tuned, rival = report.test["tuned"], report.rival()
     cost = f"${tuned.cost:.4f}" if tuned.cost else f"{tuned.tokens:,.0f} tokens"
     yield f"The tuned program scores {tuned.score.mean:.2f} on {tuned.score.n} held-out problems, for {cost} each."
@@ -72,7 +69,7 @@ def conclusion(report: "Report") -> Iterator[str]:
         yield f"Recommended: {report.recommended}{figures}. These problems do not show that search pays."
 
 
-def _comparison(report: "Report", subject: str, name: str) -> str:
+def _comparison(report: Findings, subject: str, name: str) -> str:
     gain, finding, other = report.gain(name), report.finding(name), report.test[name]
     line = f"{subject} {FINDINGS[finding]}: {gain:+.2f} against {name}"
     if other.tokens:
@@ -84,7 +81,7 @@ def _comparison(report: "Report", subject: str, name: str) -> str:
     return f"{line}. This test is likely to miss a gain of less than {report.least_detectable(name):.2f}."
 
 
-def _with_samples(report: "Report", name: str) -> str:
+def _with_samples(report: Findings, name: str) -> str:
     return f"{name} ({report.samples[name]})" if name in report.samples else name
 
 
@@ -92,7 +89,7 @@ def _part(name: str) -> str:
     return {NO_EVALUATOR: "having an evaluator", SETTINGS: "the tuned settings"}.get(name, f"the tuned {name}")
 
 
-def _ablations_table(report: "Report") -> RenderableType:
+def _ablations_table(report: Findings) -> RenderableType:
     rows, tested = [], report.test["tuned"].score.n
     for name, ablation in report.ablations.items():
         label = "random values for the evaluator" if name == NO_EVALUATOR else f"the untuned {name}"
@@ -102,7 +99,7 @@ def _ablations_table(report: "Report") -> RenderableType:
     return table("Ablations, on the held-out problems", columns, rows)
 
 
-def _selection(report: "Report") -> Iterator[str]:
+def _selection(report: Findings) -> Iterator[str]:
     if found := report.evidence:
         figures = f"{found.gain:+.2f} over the untuned program (95% lower bound {found.low:+.2f}, n={found.problems})"
         allowance = f" As it is cheaper, the bound had to exceed {found.needed:+.2f}." if found.needed else ""
@@ -114,7 +111,7 @@ def _selection(report: "Report") -> Iterator[str]:
     yield f"Settings: {', '.join(settings) or 'as given'}"
 
 
-def _cascade_notes(report: "Report") -> Iterator[str]:
+def _cascade_notes(report: Findings) -> Iterator[str]:
     for path, found in report.cascades.items():
         name = "The cheap evaluator" + (f" of {path}" if path else "") + (f" ({found.method})" if found.method else "")
         dollars, states = f", ${found.dollars:.2f}" * bool(found.dollars), f"{found.train_states:,} labelled states"
@@ -136,7 +133,7 @@ def _cascade_notes(report: "Report") -> Iterator[str]:
         yield "The cascade saves nothing." if repaid is None else f"Those calls are repaid after {repaid:,} problems."
 
 
-def _role_notes(name: str, role: "RoleReport") -> Iterator[str]:
+def _role_notes(name: str, role: RoleReport) -> Iterator[str]:
     if role.note:
         yield f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}."
     if role.passed_over is not None:
@@ -154,7 +151,7 @@ def _role_notes(name: str, role: "RoleReport") -> Iterator[str]:
         yield f"The {name}'s instructions were:\n{before}\nThey are now:\n{after}"
 
 
-def _roles_table(report: "Report") -> RenderableType:
+def _roles_table(report: Findings) -> RenderableType:
     rows = [
         [
             name,
@@ -173,7 +170,7 @@ def _roles_table(report: "Report") -> RenderableType:
     return table("Roles, before -> after, on held-out problems", columns, rows)
 
 
-def _depths_table(name: str, role: "RoleReport") -> RenderableType:
+def _depths_table(name: str, role: RoleReport) -> RenderableType:
     figures = ("auroc", "calibration_error", "wrongly_pruned")
     rows = [
         [after.depth, after.states, after.winners, *((getattr(before, name), getattr(after, name)) for name in figures)]

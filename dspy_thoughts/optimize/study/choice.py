@@ -16,7 +16,7 @@ SURE, SURER = 1.645, 2.326
 TOLERANCE, SAVING = 0.02, 0.05
 SIGN_FLIPS = 200
 # The most training problems that a trial is checked on.
-MOST_UNSEEN = 150
+MAX_UNSEEN = 150
 
 
 class Evidence(BaseModel):

@@ -1,34 +1,11 @@
-"""The values that a study tries unless told otherwise, and which settings matter beside which others."""
+"""The values that a study tries unless told otherwise."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.tunable import Axes
-from dspy_thoughts.search.settings import (
-    AB_MCTS,
-    BUILT_IN,
-    CHAIN_SETTINGS,
-    CHAINS,
-    PATHS,
-    STEP_SETTINGS,
-    STEP_WISE,
-    WHOLE_ANSWERS,
-)
+from dspy_thoughts.search.settings import Axes, Settings
 
-STRATEGIES_OF = {
-    **dict.fromkeys(STEP_SETTINGS, STEP_WISE),
-    **{name: [CHAINS] for name in CHAIN_SETTINGS},
-    "samples": WHOLE_ANSWERS,
-    "branching": [CHAINS, *STEP_WISE],
-    "beam_width": [CHAINS, "beam", "widening"],
-    "order": ["dfs"],
-    "try_last": ["dfs"],
-    "sure": ["dfs", "widening"],
-    "iterations": ["mcts", PATHS],
-    "exploration": ["mcts"],
-    "simulation": ["mcts"],
-}
 # With a band of 1 the prompted evaluator gets every state, so the study can do without the cheap one.
 CASCADE: Axes = {"band": [0.0, 0.5, 0.8, 0.95, 1.0], "near_cut": [0, 1, 2]}
 CHEAPEST: Axes = {
@@ -48,7 +25,7 @@ FIRST_FOR_CHAINS: list[Axes] = [
     {"samples": [16], "lead": [3]},
     {"forks": [True], "branching": [2], "beam_width": [2]},
     {"use_evaluator": [True]},
-    {"strategy": ["beam", AB_MCTS], "branching": [2]},
+    {"strategy": ["beam", "ab_mcts"], "branching": [2]},
 ]
 # The places in a turn of models. All but the first may be empty.
 MODEL_SLOTS = ("models.1", "models.2", "models.3")
@@ -68,7 +45,7 @@ def first_changes(search: SearchModule, axes: Axes) -> list[Axes]:
     return [CHEAPEST, widest, widest | fewer_demos]
 
 
-def turn_of(names: Sequence[str]) -> dict[str, list[str | None]]:
+def model_order(names: Sequence[str]) -> dict[str, list[str | None]]:
     """The changes that have a search sample from these models."""
     return {slot: [name] for slot, name in zip(MODEL_SLOTS, [*names, None, None], strict=False)}
 
@@ -79,48 +56,23 @@ def needs_new_replies(name: str, search: SearchModule) -> bool:
     return reshapes or name in ("temperature", "chunk_size") or name.endswith((".prompt", ".demos"))
 
 
-def asks_for_steps(chosen: Axes) -> bool:
-    """Whether a user's space is one for the step-wise strategies alone."""
-    own = {name.rpartition(".")[2]: values for name, values in chosen.items()}
-    if "strategy" in own:
-        return not set(WHOLE_ANSWERS) & set(own["strategy"])
-    return bool(own.keys() & STEP_SETTINGS) and not own.keys() & CHAIN_SETTINGS
-
-
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
     """In an order in which each setting follows those that decide whether it matters."""
-    own = search.settings.model_dump()
-    defaults = {**search.tuning_space(), **(CASCADE if search.tuning.screen else {})}
-    axes = {name: list(dict.fromkeys([own[name], *values])) for name, values in defaults.items()}
-    if "max_expansions" in axes and not matters("max_expansions", own, False) and own["max_expansions"] is None:
-        axes["max_expansions"].remove(None)  # It suits the student's strategy, and would let these run to the cap.
+    own, axes = search.settings.model_dump(), {}
+    for name, values in {**search.tuning_space(), **(CASCADE if search.tuning.screen else {})}.items():
+        # No limit on expansions suits a beam, and would let other strategies run to the cap.
+        is_offered = name in own and (name != "max_expansions" or search.settings.is_used(name, own))
+        axes[name] = list(dict.fromkeys([own[name], *values] if is_offered else values))
     return axes
 
 
-def matters(name: str, settings: Mapping[str, Any], chosen_by_user: bool) -> bool:
-    strategy = settings.get("strategy")
-    if strategy in BUILT_IN and strategy not in STRATEGIES_OF.get(name, [strategy]):
-        return False
-    if strategy == CHAINS and name in ("branching", "beam_width"):
-        return settings["forks"] and settings["samples"] > 1
+def matters(name: str, kind: type[Settings], values: Mapping[str, Any], is_fixed: bool) -> bool:
+    """Return whether an axis belongs in a point that has these values so far. `is_fixed` if the user has chosen it."""
     if name in MODEL_SLOTS[1:]:
         place = MODEL_SLOTS.index(name)
-        return settings["samples"] > place and settings.get(MODEL_SLOTS[place - 1]) is not None
-    if chosen_by_user:
+        return values.get("samples", 1) > place and values.get(MODEL_SLOTS[place - 1]) is not None
+    if "." in name:
         return True
-    if strategy == CHAINS and name in ("lead", "forks", "use_evaluator", "rounds", "temperature"):
-        return settings["samples"] > 1
-    if strategy == CHAINS and name == "band":
-        return settings["use_evaluator"]
-    if name == "near_cut":
-        return settings["band"] < 1 and strategy == "beam"
-    if strategy:
-        return {"max_expansions": strategy in ("dfs", "best_first"), "sure": settings["order"] == "value"}.get(
-            name, True
-        )
-    if settings.get("split"):
-        return name != "parts" or settings["keep"] > 1
-    rivals = settings.get("samples", 2) > 1
-    return {"temperature": rivals, "keep": rivals, "lead": rivals, "threshold": settings.get("rounds", 1) > 0}.get(
-        name, True
-    )
+    kind = kind.class_for(values)
+    defaults = {own: field.default for own, field in kind.model_fields.items()}
+    return name in defaults and (is_fixed or kind.is_used(name, defaults | dict(values)))

@@ -7,7 +7,7 @@ import numpy as np
 import optuna
 
 UNSET = "{}.unset"
-FEWEST = 3
+MIN_VALUES = 3
 
 
 def suggest(trial: optuna.Trial, name: str, values: Sequence[Any]) -> Any:
@@ -28,6 +28,6 @@ def as_params(point: Mapping[str, Any]) -> dict[str, Any]:
 
 def _range_in(values: Sequence[Any]) -> list[Any]:
     numbers = [value for value in values if value is not None]
-    if len(numbers) < FEWEST or any(type(number) not in (int, float) for number in numbers):
+    if len(numbers) < MIN_VALUES or any(type(number) not in (int, float) for number in numbers):
         return []
     return sorted(numbers) if np.ptp(np.diff(sorted(numbers))) < 1e-9 else []

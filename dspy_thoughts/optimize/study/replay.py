@@ -96,7 +96,7 @@ class Replay:
         return results
 
 
-def can_replay(program: Any) -> bool:
+def can_replay(program: dspy.Module) -> bool:
     """Whether it votes on whole answers, runs none of a user's code, and has no cap that could cut a run short."""
     is_vote = type(program) is SelfConsistency or (type(program) is TreeOfThoughts and program.settings.whole_chains)
     if not is_vote or program.tools or program.searches_a_module or isinstance(program.task, GraphTask):

@@ -19,13 +19,14 @@ from dspy_thoughts.optimize.study.default_space import (
     default_space,
     first_changes,
     matters,
+    model_order,
     needs_new_replies,
-    turn_of,
 )
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.scoring.values import model_of
-from dspy_thoughts.search.settings import AB_MCTS, CHAINS
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.strategies import AdaptiveBranching, Chains
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
@@ -36,11 +37,11 @@ Point = dict[str, Any]
 MIXED = 4
 
 
-def _suits(screen: CheapEvaluator | None, search: Any) -> bool:
+def _suits(screen: CheapEvaluator | None, search: SearchModule) -> bool:
     """A probe or signals need the prompt that they were fitted on, and a search that goes by values."""
     if not (screen and screen.linear):
         return True
-    only_votes = getattr(search.settings, "strategy", None) == CHAINS and not search.settings.use_evaluator
+    only_votes = isinstance(search.settings, Chains) and not search.settings.use_evaluator
     return not only_votes and screen.linear.suits(search, search.default_lm())
 
 
@@ -57,11 +58,13 @@ class Space:
             if len(names := self._models_of(path)) > 1:
                 self._axes[path] |= {slot: names + [None] * bool(n) for n, slot in enumerate(MODEL_SLOTS)}
         # A name with a search's path is the more particular, so it comes last and wins.
-        for name, values in sorted(chosen.items(), key=lambda item: item[0].count(".")):
+        for name, values in sorted(
+            chosen.items(), key=lambda item: (not item[0].endswith("strategy"), item[0].count("."))
+        ):
             if isinstance(values, str) or not isinstance(values, Sequence) or not values:
                 raise ValueError(f"space[{name!r}] must be a list of the values to try.")
             for path, own in self._homes(name).items():
-                self._axes[path][own] = self._checked(self._searches[path], own, values)
+                self._axes[path][own] = self._checked(self._with_setting(path, own), own, values)
                 self._chosen.add(within(path, own))
 
     @property
@@ -95,7 +98,10 @@ class Space:
     def rules_out(self, path: str, role: str) -> bool:
         """Whether no point could use a compiled prompt for the role."""
         axes = self._axes[path]
-        unused = {"refiner": AB_MCTS not in axes.get("strategy", []), "evaluator": axes.get("samples") == [1]}
+        unused = {
+            "refiner": AdaptiveBranching.name not in axes.get("strategy", []),
+            "evaluator": axes.get("samples") == [1],
+        }
         return axes.get("rounds") == [0] and unused.get(role, False)
 
     def keeps_prompt(self, path: str, role: str) -> bool:
@@ -134,7 +140,8 @@ class Space:
             for name, values in axes.items():
                 if name.endswith(".demos") and not self._has_demos(path, name.removesuffix(".demos"), point):
                     continue
-                if matters(name, settings, within(path, name) in self._chosen) or len(values) == 1:
+                is_fixed = within(path, name) in self._chosen or len(values) == 1
+                if matters(name, self._searches[path].settings_type, settings, is_fixed):
                     point[within(path, name)] = settings[name] = choose(within(path, name), values)
         return point
 
@@ -147,7 +154,7 @@ class Space:
     def single_models(self) -> list[Point]:
         """Each of a search's several models by itself."""
         several = [path for path, axes in self._axes.items() if MODEL_SLOTS[0] in axes]
-        return [self.nearest({path: turn_of([name])}) for path in several for name in self._models_of(path)]
+        return [self.nearest({path: model_order([name])}) for path in several for name in self._models_of(path)]
 
     def mixes(self, singles: Sequence[tuple[Point, float]]) -> list[Point]:
         """Pairs and threes of the first few of these single models, each with its cost. The cheaper come first."""
@@ -156,7 +163,7 @@ class Space:
             first, second, _ = (within(path, slot) for slot in MODEL_SLOTS)
             costs = {point[first]: cost for point, cost in singles if point.get(first) and not point.get(second)}
             turns = [turn for size in (2, 3) for turn in combinations(list(costs)[:MIXED], size)]
-            points += [self.nearest({path: turn_of(sorted(turn, key=costs.__getitem__))}) for turn in turns]
+            points += [self.nearest({path: model_order(sorted(turn, key=costs.__getitem__))}) for turn in turns]
         return points
 
     def nearest_to(self, point: Point) -> Point:
@@ -180,7 +187,7 @@ class Space:
         """The student's settings, with any changes, as far as the space has them, and each role's best prompt."""
         wanted = {}
         for path, search in self._searches.items():
-            turn = turn_of([self._name(lm) for lm in search.models])
+            turn = model_order([self._name(lm) for lm in search.models])
             own = search.settings.model_dump() | {slot: name for slot, [name] in turn.items()}
             for name, values in self._axes[path].items():
                 liked = [*((changes or {}).get(path, {}).get(name, [])), *([own[name]] if name in own else [])]
@@ -232,8 +239,17 @@ class Space:
             if path and name.startswith(f"{path}."):
                 return {path: name.removeprefix(f"{path}.")}
         role, _, _ = name.partition(".")
-        fits = [p for p, s in self._searches.items() if name in s.settings_type.model_fields or role in s.roles()]
+        fits = [p for p, s in self._searches.items() if name in s.settings_type.related_names() or role in s.roles()]
         return dict.fromkeys(fits or self._searches, name)
+
+    def _with_setting(self, path: str, name: str) -> SearchModule:
+        """Return the search with the first of the study's strategies that has the setting, or else as it is."""
+        search = self._searches[path]
+        for strategy in self._axes[path].get("strategy", ()) if "." not in name and name != "strategy" else ():
+            kind: type[Settings] = search.settings_type.class_for({"strategy": strategy})
+            if name in kind.model_fields:
+                return search.replace(strategy=strategy)
+        return search
 
     def _checked(self, search: SearchModule, name: str, values: Sequence[Any]) -> list[Any]:
         role, _, kind = name.partition(".")

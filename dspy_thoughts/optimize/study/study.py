@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import StrEnum
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -27,7 +28,7 @@ from dspy_thoughts.optimize.study.ranges import as_params, suggest
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point, Space
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense
-from dspy_thoughts.search.settings import CHAINS
+from dspy_thoughts.search.strategies import Chains
 
 # Trials that have to be there before TPE takes over from chance. The first three are set points.
 STARTUP_TRIALS = 3
@@ -40,9 +41,18 @@ BETWEEN_CHECKS = 4
 # After this many known points in a row, the space is taken to have no other.
 REPEATS = 40
 # It leads the sampler to the cheaper of near equals: half the cost is worth 0.7 points.
-THRIFT = 0.01
+COST_PENALTY = 0.01
 # Of what a cap leaves for the study, this much is kept to check its winner.
 CHOICE_SHARE = 0.2
+
+
+class Origin(StrEnum):
+    """Marks a trial that the sampler did not draw. The values are stored with a study."""
+
+    UNTUNED = "untuned"
+    BEST_PROMPTS = "whole"
+    """It is never pruned."""
+    ENQUEUED = "set"
 
 
 class _Unfinished(Exception):
@@ -114,15 +124,15 @@ class Study:
         directions: Any = ["maximize", "minimize"][: 1 + self._goal.pareto]
         where: dict[str, Any] = {"study_name": self._name, "storage": self._store.optuna}
         study = optuna.create_study(**where, directions=directions, load_if_exists=True)
-        study.enqueue_trial({}, user_attrs={"untuned": True})
+        study.enqueue_trial({}, user_attrs={Origin.UNTUNED: True})
         first, *others = list(map(self._space.nearest_to, self._earlier)) or [self._space.nearest()]
-        study.enqueue_trial(as_params(first), user_attrs={"whole": True})
+        study.enqueue_trial(as_params(first), user_attrs={Origin.BEST_PROMPTS: True})
         if self._earlier or self._space.single_models():
             for point in others + self._space.single_models():
-                study.enqueue_trial(as_params(point), user_attrs={"set": True})
+                study.enqueue_trial(as_params(point), user_attrs={Origin.ENQUEUED: True})
             return True
         for place, point in enumerate(self._space.first_points()):
-            study.enqueue_trial(as_params(point), user_attrs={"set": True})
+            study.enqueue_trial(as_params(point), user_attrs={Origin.ENQUEUED: True})
             if place in SAMPLER_AFTER:
                 study.enqueue_trial({})
         return True
@@ -138,17 +148,17 @@ class Study:
 
         ranked = [(trial.point, costs[trial.number]) for trial in sorted(trials, key=merit, reverse=True)]
         for point in self._space.mixes(ranked) + self._space.first_points():
-            self._study.enqueue_trial(as_params(point), user_attrs={"set": True})
+            self._study.enqueue_trial(as_params(point), user_attrs={Origin.ENQUEUED: True})
         return True
 
     def _chooser(self, trial: optuna.Trial) -> Callable[[str, list[Any]], Any]:
         held: Point
-        if trial.user_attrs.get("set") or trial.user_attrs.get("whole"):
+        if trial.user_attrs.keys() & {Origin.ENQUEUED, Origin.BEST_PROMPTS}:
             held = {}
         elif self._earlier or self._store.count(self._prefix) >= RECORDING_TRIALS:
             held = self._store.once(f"held/{self._prefix}", Point, self._best_paid_for)
         else:  # Steps cost ten times what chains do, so they are not drawn by chance while chains are ahead.
-            held = {name: value for name, value in self._best_paid_for().items() if value == CHAINS}
+            held = {name: value for name, value in self._best_paid_for().items() if value == Chains.name}
         # Optuna holds a study to the choices that a setting first had, whatever the space is now.
         trials = self._study.get_trials(deepcopy=False)
         choices = {name: getattr(kind, "choices", None) for t in trials for name, kind in t.distributions.items()}
@@ -174,7 +184,7 @@ class Study:
         )
         self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(STARTUP_TRIALS, random_for))
         try:
-            point = {} if trial.user_attrs.get("untuned") else self._space.point(self._chooser(trial))
+            point = {} if Origin.UNTUNED in trial.user_attrs else self._space.point(self._chooser(trial))
             found = self._try(trial, point)
         except optuna.TrialPruned:
             self._repeats += 1
@@ -212,7 +222,7 @@ class Study:
 
     def _evaluate(self, trial: optuna.Trial, point: Point, program: dspy.Module, stage: str) -> Trial:
         val, results = self._val, list[Result]()
-        prunable = bool(point) and not trial.user_attrs.get("whole")
+        prunable = bool(point) and Origin.BEST_PROMPTS not in trial.user_attrs
         if (
             self._budget.is_capped
             and len(known := self.trials()) > 1
@@ -258,7 +268,7 @@ class Study:
 
 
 def _merit(score: float, cost: float) -> float:
-    return score - THRIFT * math.log(cost or 1)
+    return score - COST_PENALTY * math.log(cost or 1)
 
 
 @contextmanager

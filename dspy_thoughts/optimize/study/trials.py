@@ -8,10 +8,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation
-from dspy_thoughts.search.stored import DefaultsForNewFields
 
 
-class Trial(DefaultsForNewFields, BaseModel):
+class Trial(BaseModel):
     """One point of the study, on the validation problems. A pruned trial stopped before the last of them."""
 
     number: int

@@ -29,7 +29,7 @@ PATIENCE = 4
 MISJUDGED_WEIGHT = 3
 RATE_OF_ONE_LAYER = 6e-4
 # An epoch is at least this many states, so that a small file still gets steps enough between looks.
-SHORTEST_EPOCH = 256
+MIN_EPOCH = 256
 
 Point = dict[str, float]
 
@@ -89,7 +89,7 @@ class Fitter:
     ) -> None:
         network, deadline = self.network_for(train), time.monotonic() + seconds
         network.body.get_input_embeddings().requires_grad_(False)
-        texts, weights, steps = _texts(train), _emphasis(train, misjudged), max(len(train), SHORTEST_EPOCH) // BATCH
+        texts, weights, steps = _texts(train), _emphasis(train, misjudged), max(len(train), MIN_EPOCH) // BATCH
         rate = rate or RATE_OF_ONE_LAYER / network.body.config.num_hidden_layers
         optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], rate, fused=True)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 2, steps * epochs)

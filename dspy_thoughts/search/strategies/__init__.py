@@ -1,30 +1,48 @@
-"""Ways to search a tree a step at a time. Each is a function of a `Tree`."""
+"""The ways to search a tree. Each is a class that holds its settings, its tuning space and its bound on calls."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
-from dspy_thoughts.search.settings import BUILT_IN, STRATEGIES
-from dspy_thoughts.search.strategies.beam import beam_search
-from dspy_thoughts.search.strategies.best_first import best_first_search
-from dspy_thoughts.search.strategies.depth_first import depth_first_search
-from dspy_thoughts.search.strategies.monte_carlo import monte_carlo_tree_search
-from dspy_thoughts.search.strategies.paths import independent_paths
-from dspy_thoughts.search.strategies.widening import widening_search
+from dspy_thoughts.search.settings import Axes, TreeSettings
+from dspy_thoughts.search.strategies.base import Strategy
+from dspy_thoughts.search.strategies.beam import Beam
+from dspy_thoughts.search.strategies.best_first import BestFirst
+from dspy_thoughts.search.strategies.chains import AdaptiveBranching, Chains, WholeChains
+from dspy_thoughts.search.strategies.depth_first import DepthFirst
+from dspy_thoughts.search.strategies.monte_carlo import MonteCarlo
+from dspy_thoughts.search.strategies.paths import Paths
+from dspy_thoughts.search.strategies.widening import Widening
 from dspy_thoughts.search.tree import Tree
 
-Strategy = Callable[[Tree], None]
+__all__ = ["BUILT_IN", "STEP_WISE", "AdaptiveBranching", "Chains", "Paths", "Strategy", "WholeChains"]
 
-STRATEGIES |= {
-    "beam": beam_search,
-    "widening": widening_search,
-    "dfs": depth_first_search,
-    "best_first": best_first_search,
-    "mcts": monte_carlo_tree_search,
-    "paths": independent_paths,
-}
+T = TypeVar("T", bound=Callable[..., Any])
+
+STEP_WISE: list[type[TreeSettings]] = [Beam, Widening, DepthFirst, BestFirst, MonteCarlo]
+"""Those that a study chooses among."""
+BUILT_IN: list[type[TreeSettings]] = [Chains, AdaptiveBranching, *STEP_WISE, Paths]
+TreeSettings.registry.update({kind.name: kind for kind in BUILT_IN})
 
 
-def register_strategy(strategy: Strategy) -> Strategy:
-    """Make a function's name a value of the `strategy` setting, to be tuned, saved and loaded like the built-in ones.
+class _FunctionStrategy(Beam, DepthFirst, MonteCarlo):
+    """A function declares no settings, so it may read those of any step-wise strategy from `tree.settings`."""
+
+    seed: int = 0
+
+    def width_limit(self) -> None:
+        return None
+
+    def expansion_limit(self) -> int:
+        return Strategy.expansion_limit(self)
+
+    def tuning_space(self) -> Axes:
+        return {}
+
+
+def register_strategy(strategy: T) -> T:
+    """Make a subclass of `Strategy`, or a function of a `Tree`, a value of the `strategy` setting.
+
+    It is then tuned, saved and loaded like the built-in ones, by the class's `name` or the function's.
 
     Example:
         @register_strategy
@@ -35,7 +53,18 @@ def register_strategy(strategy: Strategy) -> Strategy:
 
         tot = TreeOfThoughts("question -> answer", strategy="greedy")
     """
-    if strategy.__name__ in BUILT_IN:
-        raise ValueError(f"{strategy.__name__!r} is a built-in strategy. Give the function another name.")
-    STRATEGIES[strategy.__name__] = strategy
+    kind: Any = strategy
+    if not isinstance(strategy, type):
+
+        class Function(_FunctionStrategy):
+            name = strategy.__name__
+
+            def search(self, tree: Tree) -> None:
+                strategy(tree)
+
+        kind = Function
+    name = vars(kind).get("name", kind.__name__)
+    if TreeSettings.registry.get(name) in BUILT_IN:
+        raise ValueError(f"{name!r} is a built-in strategy. Give yours another name.")
+    kind.name, TreeSettings.registry[name] = name, kind
     return strategy

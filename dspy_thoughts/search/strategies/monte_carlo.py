@@ -3,30 +3,53 @@
 import math
 from collections import Counter, defaultdict
 from itertools import pairwise
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
 
 from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.settings import Axes
+from dspy_thoughts.search.strategies.base import Strategy
 from dspy_thoughts.search.tree import Tree
 
 # A finished path that is worth less than this has failed.
 PASS_MARK = 0.5
 
 
-def monte_carlo_tree_search(tree: Tree) -> None:
-    visits = Visits(tree)
-    for _ in range(tree.settings.iterations):
-        if not (path := visits.select()):
-            return
-        tree.expand(path[-1:])
-        if tree.settings.simulation == "rollout":
-            while choices := visits.choices(path[-1]):
-                path.append(choices[0])
-                tree.expand(path[-1:])
-        last = path[-1]
-        tree.evaluate([last] if tree.is_leaf(last) else tree.children(last))
-        reward = max(map(visits.value, [last] if tree.is_leaf(last) else tree.children(last)), default=0.0)
-        visits.back_up(path, reward)
-        if not tree.children(last) and reward < PASS_MARK:
-            tree.reflect(last)
+class MonteCarlo(Strategy):
+    name = "mcts"
+
+    iterations: PositiveInt = 16
+    exploration: NonNegativeFloat = 0.5
+    simulation: Literal["value", "rollout"] = "value"
+
+    def search(self, tree: Tree) -> None:
+        visits = Visits(tree, self.exploration)
+        for _ in range(self.iterations):
+            if not (path := visits.select()):
+                return
+            tree.expand(path[-1:])
+            if self.simulation == "rollout":
+                while choices := visits.choices(path[-1]):
+                    path.append(choices[0])
+                    tree.expand(path[-1:])
+            last = path[-1]
+            tree.evaluate([last] if tree.is_leaf(last) else tree.children(last))
+            reward = max(map(visits.value, [last] if tree.is_leaf(last) else tree.children(last)), default=0.0)
+            visits.back_up(path, reward)
+            if not tree.children(last) and reward < PASS_MARK:
+                tree.reflect(last)
+
+    def expansion_limit(self) -> int:
+        per_iteration = self.max_depth if self.simulation == "rollout" else 1
+        return min(super().expansion_limit(), self.iterations * per_iteration)
+
+    def tuning_space(self) -> Axes:
+        return {"iterations": range(4, 17, 4), "exploration": [0.25, 0.5, 0.75, 1.0]}
+
+    def model_post_init(self, _: Any) -> None:
+        if self.simulation == "rollout":
+            self._refuse_votes("a rollout")
 
 
 class Visits:
@@ -36,8 +59,8 @@ class Visits:
     the visits that went through it.
     """
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, exploration: float) -> None:
+        self._tree, self._exploration = tree, exploration
         self._rewards: defaultdict[Thought, float] = defaultdict(float)
         self._visits: Counter[Thought] = Counter()
         self._crossings: Counter[tuple[Thought, Thought]] = Counter()
@@ -70,4 +93,4 @@ class Visits:
         if not self._visits[child] and child.score is None:
             return math.inf
         doubt = math.sqrt(math.log(self._visits[parent] + 1) / (self._crossings[parent, child] + 1))
-        return self.value(child) + self._tree.settings.exploration * doubt
+        return self.value(child) + self._exploration * doubt

@@ -2,22 +2,19 @@
 
 from functools import cache, partial
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from jinja2 import Environment, Template
 from markupsafe import Markup
 
+from dspy_thoughts.search.record import SearchRecord
 from dspy_thoughts.search.views.wording import score_text, statuses, value_text
-
-if TYPE_CHECKING:
-    from dspy_thoughts.search.record import Search
 
 ASSETS = files(__package__) / "assets"
 # Of an input or an output.
-MOST_CHARACTERS = 20_000
+MAX_CHARACTERS = 20_000
 
 
-def as_page(search: "Search") -> str:
+def as_page(search: SearchRecord) -> str:
     thoughts = [
         thought.model_dump(exclude={"inputs", "outputs", "action"}) | {"status": status, "score": score_text(thought)}
         for thought, status in zip(search.graph.thoughts, statuses(search), strict=True)
@@ -28,7 +25,7 @@ def as_page(search: "Search") -> str:
     return _template().render(search=search, steps=steps, is_apart=is_apart, thoughts=thoughts)
 
 
-def as_frame(search: "Search") -> str:
+def as_frame(search: SearchRecord) -> str:
     """For a notebook, whose own page the viewer must neither restyle nor reach."""
     frame = (
         '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:1px solid #ccc" srcdoc="{}"></iframe>'
@@ -39,7 +36,7 @@ def as_frame(search: "Search") -> str:
 @cache
 def _template() -> Template:
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["text"] = partial(value_text, most=MOST_CHARACTERS)
+    environment.filters["text"] = partial(value_text, most=MAX_CHARACTERS)
     inline = {"script": "viewer.js", "style": "viewer.css"}
     own = {name: Markup((ASSETS / file).read_text("utf-8")) for name, file in inline.items()}
     return environment.from_string((ASSETS / "viewer.html").read_text("utf-8"), own)

@@ -3,18 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from dspy_thoughts.search.views.wording import FURTHEST, PATH, score_text, shortened, statuses, value_text
-
-if TYPE_CHECKING:
-    from dspy_thoughts.search.record import Search, Thought
+from dspy_thoughts.search.record import SearchRecord, Thought
+from dspy_thoughts.search.views.wording import FURTHEST, PATH, conclusion, score_text, shortened, statuses, value_text
 
 # Beyond this many thoughts, a tree shows the path and the earliest of the others.
-MOST_SHOWN = 200
+MAX_SHOWN = 200
 # In characters: of an input, an output or a thought on the path, and of any other thought.
 PARAGRAPH, LINE = 1000, 80
 STYLES = {PATH: "bold green", FURTHEST: "bold", "kept": ""}
@@ -32,9 +30,9 @@ def plain_text(renderable: Any) -> str:
     return captured.get()
 
 
-def as_report(search: "Search") -> Text:
+def as_report(search: SearchRecord) -> Text:
     """What was asked, what was answered and why, and then the thoughts."""
-    lines = [_fields(search.inputs, "\n"), _fields(search.outputs, "\n"), search.conclusion]
+    lines = [_fields(search.inputs, "\n"), _fields(search.outputs, "\n"), conclusion(search)]
     lines += [f"  {vote.votes:.3g} for {_fields(vote.outputs, '; ', LINE)}" for vote in search.votes]
     head = "\n".join([*filter(None, lines), f"({search.summary()})", ""])
     return Text("\n").join([Text(as_text(head)), *_tree(search)])
@@ -44,10 +42,10 @@ def _fields(values: dict[str, Any], between: str, most: int = PARAGRAPH) -> str:
     return between.join(f"{name}: {value_text(value, most)}" for name, value in values.items())
 
 
-def _tree(search: "Search") -> Iterator[Text]:
+def _tree(search: SearchRecord) -> Iterator[Text]:
     """The path and an only child go straight down, and others branch off. An aggregate follows its last parent."""
     path, status = set(search.path), statuses(search)
-    shown = [thought for thought in search.graph.thoughts if thought.id in path or thought.id < MOST_SHOWN]
+    shown = [thought for thought in search.graph.thoughts if thought.id in path or thought.id < MAX_SHOWN]
     children = defaultdict(list)
     for thought in shown:
         children[thought.parents[-1] if thought.parents else None].append(thought)
@@ -67,7 +65,7 @@ def _tree(search: "Search") -> Iterator[Text]:
         yield Text(f"and {hidden:,} more", "dim")
 
 
-def as_mermaid(search: "Search") -> str:
+def as_mermaid(search: SearchRecord) -> str:
     lines = ["flowchart LR"]
     for thought, status in zip(search.graph.thoughts, statuses(search), strict=True):
         # Mermaid reads markup and Markdown in a label, and has numbered entities for any character.
@@ -79,7 +77,7 @@ def as_mermaid(search: "Search") -> str:
     return "\n".join([*lines, *(f"    {style}" for style in styles)]) + "\n"
 
 
-def _line(thought: "Thought", status: str, most: int) -> str:
+def _line(thought: Thought, status: str, most: int) -> str:
     facts = [thought.operation] * (thought.operation in ("split", "aggregate", "refine")) + [score_text(thought)]
     facts += [f"from {', '.join(map(str, thought.parents))}"] * (len(thought.parents) > 1)
     if status == "duplicate":

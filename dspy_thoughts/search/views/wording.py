@@ -1,12 +1,11 @@
 """What every view of a search says: of its answer, of each thought, and of a value."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-if TYPE_CHECKING:
-    from dspy_thoughts.search.record import Search, Thought
+from dspy_thoughts.search.record import SearchRecord, Thought
 
 PATH, FURTHEST = "winning path", "furthest path"
 NOT_JUDGED, HOLDS_NOTHING = "not judged", "this part holds nothing"
@@ -15,7 +14,7 @@ STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply"
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
 
 
-def conclusion(search: "Search") -> str:
+def conclusion(search: SearchRecord) -> str:
     cap = CAPS.get(search.stop_reason)
     if not search.answered:
         return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
@@ -29,7 +28,7 @@ def conclusion(search: "Search") -> str:
     return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences if text)
 
 
-def _why_none(search: "Search") -> str:
+def _why_none(search: SearchRecord) -> str:
     if any(thought.reason == HOLDS_NOTHING for thought in search.graph.thoughts):
         return "no part that was read holds one"
     statuses = {thought.status for thought in search.graph.thoughts if not thought.span and thought.id}
@@ -40,13 +39,13 @@ def _why_none(search: "Search") -> str:
     return "the search ended without finding a solution"
 
 
-def _sources(search: "Search") -> str:
+def _sources(search: SearchRecord) -> str:
     names = list(dict.fromkeys(map(str, search.sources)))
     others = f" and {len(names) - MAX_SOURCES} more parts" if len(names) > MAX_SOURCES else ""
     return f"it comes from {', '.join(names[:MAX_SOURCES])}{others}" if names else "no part holds anything for it"
 
 
-def _why_chosen(search: "Search") -> str | None:
+def _why_chosen(search: SearchRecord) -> str | None:
     if search.stop_reason == "solved":
         return "the task's own check confirmed it"
     if search.votes:
@@ -63,13 +62,13 @@ def _why_chosen(search: "Search") -> str | None:
     return "its path ranked highest of those that were tried" if has_rival else "no rival was tried"
 
 
-def statuses(search: "Search") -> list[str]:
+def statuses(search: SearchRecord) -> list[str]:
     """One for each thought. A draft that was replaced by its refinement is still part of the path."""
     path, on_path = set(search.path), PATH if search.answered else FURTHEST
     return [on_path if t.id in path else STATUSES.get(t.status, t.status) for t in search.graph.thoughts]
 
 
-def score_text(thought: "Thought") -> str | None:
+def score_text(thought: Thought) -> str | None:
     return NOT_JUDGED if thought.unjudged is not None else None if thought.score is None else f"{thought.score:.2f}"
 
 

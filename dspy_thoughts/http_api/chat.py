@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.search.budget import CAPS, Budget
-from dspy_thoughts.search.record import Search
+from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.wording import value_text

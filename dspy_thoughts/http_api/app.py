@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
+from dspy_thoughts.http_api.chat import ChatRequest, Completion, facts_of
+from dspy_thoughts.http_api.guard import Guard, error_body, error_response, is_loopback
+from dspy_thoughts.http_api.searches import Searches
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.budget import Budget
-from dspy_thoughts.server.chat import ChatRequest, Completion, facts_of
-from dspy_thoughts.server.guard import Guard, error_body, error_response, is_loopback
-from dspy_thoughts.server.searches import Searches
 
 # Between the comments that keep a stream open while its search runs.
 KEEP_ALIVE_SECONDS = 5
@@ -24,10 +24,10 @@ ATTACHMENTS = {"Image", "Audio", "File"}
 
 
 def create_app(
-    program: SearchModule, name: str, *, host: str, key: str | None, at_once: int, waiting: int, most_bytes: int
+    program: SearchModule, name: str, *, host: str, key: str | None, at_once: int, waiting: int, max_bytes: int
 ) -> FastAPI:
     app = FastAPI(title=name, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, key=key, loopback_only=is_loopback(host), most_bytes=most_bytes)
+    app.add_middleware(Guard, key=key, loopback_only=is_loopback(host), max_bytes=max_bytes)
     searches, typed = Searches(program, at_once, waiting), _inputs_model(program)
     typed_request: Any = create_model("SearchRequest", inputs=typed, budget=(Budget, Budget()))
 

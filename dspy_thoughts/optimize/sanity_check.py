@@ -25,7 +25,7 @@ def check_something_scores(plan: Plan) -> None:
     untuned = [name for name in reversed(names_for(plan.student)) if not name.startswith("tuned")]
     for program in plan.student, *(Baselines().program(plan.student, name) for name in untuned):
         for start in range(0, len(examples), AT_ONCE):
-            results += plan.labeller.scorer.evaluate(program, examples[start : start + AT_ONCE], "A first look").results
+            results += plan.labeller.scorer.evaluate(program, examples[start : start + AT_ONCE], "Sanity check").results
             if any(result.score for result in results):
                 return
     if all(result.too_long for result in results):
@@ -43,7 +43,7 @@ def check_input_fits(plan: Plan) -> None:
     inputs = longest.inputs().toDict()
     if length(inputs) < SAFE_PROMPT:
         return
-    [result] = plan.labeller.scorer.evaluate(plan.student, [longest], "A first look").results
+    [result] = plan.labeller.scorer.evaluate(plan.student, [longest], "Sanity check").results
     if result.too_long and not result.answered:
         raise ValueError(too_long_message(inputs, getattr(getattr(plan.student, "settings", None), "split", None)))
 

@@ -16,7 +16,7 @@ class Guard:
     app: ASGIApp
     key: str | None
     loopback_only: bool
-    most_bytes: int
+    max_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         size = 0
@@ -24,8 +24,8 @@ class Guard:
         async def limited() -> Message:
             nonlocal size
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > self.most_bytes:
-                raise HTTPException(413, f"The request is over {self.most_bytes:,} bytes.")
+            if (size := size + len(message.get("body", b""))) > self.max_bytes:
+                raise HTTPException(413, f"The request is over {self.max_bytes:,} bytes.")
             return message
 
         refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None

@@ -1,0 +1,129 @@
+"""The base of the methods on whole answers: the graph, and the baselines. Each is a short plan on a `GraphRun`."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, Self, TypeVar
+
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.field_split import check_field
+from dspy_thoughts.modules.runs.answers import ranked
+from dspy_thoughts.modules.runs.fitting import truncated
+from dspy_thoughts.modules.runs.graph import GraphRun
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.tunable import Labelling
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.user_code import with_blocking_methods
+from dspy_thoughts.search.budget import OutOfBudget
+from dspy_thoughts.search.record import Thought, ThoughtGraph
+from dspy_thoughts.search.settings import AnswerSettings, GraphSettings
+from dspy_thoughts.search.tasks import GraphTask, Values, defines
+from dspy_thoughts.signatures import graph as roles
+from dspy_thoughts.signatures.derive import Signature
+
+S = TypeVar("S", bound=AnswerSettings)
+
+
+class AnswerSearch(SearchModule[S]):
+    role_names: ClassVar[tuple[str, ...]] = ("generator",)
+
+    def plan(self, run: GraphRun) -> list[Thought]:
+        """Return answers to `run.root`."""
+        raise NotImplementedError
+
+    @property
+    def rules(self) -> GraphTask:
+        return with_blocking_methods(self.task) if isinstance(self.task, GraphTask) else GraphTask()
+
+    @property
+    def run_settings(self) -> GraphSettings:
+        """The settings that a run's operations default to. Those that this method lacks have the graph's defaults."""
+        return GraphSettings.model_construct(**vars(self.settings))
+
+    @property
+    def takes_models(self) -> bool:
+        return True
+
+    def initial_settings(self, given: Mapping[str, Any]) -> Values:
+        return self._checked(super().initial_settings(given))
+
+    def changed_settings(self, changes: Mapping[str, Any]) -> Values:
+        return self._checked(super().changed_settings(changes))
+
+    def _checked(self, values: Values) -> Values:
+        for setting in ("split", "truncate"):
+            if values.get(setting):
+                check_field(self.signature, setting, values[setting])
+        return values
+
+    def role_signatures(self) -> dict[str, Signature]:
+        user: Any = self.signature
+        reasoning, field = self.settings.reasoning, self.run_settings.split
+        makers = {
+            "generator": lambda: (
+                roles.chunk_signature(user, reasoning, field) if field else roles.generate_signature(user, reasoning)
+            ),
+            "evaluator": lambda: roles.score_signature(user),
+            "aggregator": lambda: roles.aggregate_signature(user, reasoning, field),
+            "refiner": lambda: roles.refine_signature(user, reasoning),
+        }
+        return {name: makers[name]() for name in self.role_names if not (name == "refiner" and self.searches_a_module)}
+
+    @property
+    def labelling(self) -> Labelling:
+        return "parts"
+
+    @property
+    def has_oracle(self) -> bool:
+        return defines(self.rules, "oracle")
+
+    def single_path(self) -> Self:
+        return self.replace(**self.settings.applicable({"samples": 1, "keep": 1, "rounds": 0}))
+
+    def for_labelling(self, role: str, by_oracle: bool) -> Self:
+        if role == "generator" and by_oracle:
+            return self.replace(calls=0)  # Splitting takes no model.
+        if role in ("generator", "answerer", "aggregator"):
+            return super().for_labelling(role, by_oracle)
+        # The study may turn these up, so the evaluator has to have seen rivals, and the refiner drafts.
+        own = self.run_settings
+        return self.replace(**self.settings.applicable({"samples": max(2, own.samples), "rounds": max(1, own.rounds)}))
+
+    def pruning(self) -> tuple[int | None, float | None]:
+        return self.run_settings.keep, None
+
+    def most_calls(self, inputs: Values) -> int | None:
+        """An input that is cut to fit may be refused, and asked again."""
+        built_in = self.plan.__module__.startswith("dspy_thoughts.")
+        is_cut = self.run_settings.split or self.settings.truncate
+        return self._planned_calls(inputs) if built_in and not is_cut else None
+
+    def _planned_calls(self, inputs: Values) -> int | None:
+        return None
+
+    def _new_run(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> GraphRun:
+        return GraphRun(self, inputs, client, graph)
+
+    def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
+        run = self._new_run(truncated(self, inputs, client) if self.settings.truncate else inputs, client, graph)
+        try:
+            answers = self.plan(run)
+        except OutOfBudget:
+            best = run.best_so_far()
+        else:
+            if not isinstance(answers, list) or any(answer.problem != run.root.id for answer in answers):
+                raise ValueError(f"{type(self).__name__}.plan must return a list of answers to run.root.")
+            with suppress(OutOfBudget):
+                run.keep_best(answers, 1)
+            best = next(iter(ranked(answers)), None)
+        proved, made_by, votes = best in run.proved, list(run.made_by.items()), run.votes_for(best)
+        run.put_in_order()
+        if best is None:
+            return Outcome({}, [], "", False, run.by_code, [])
+        if proved:
+            best.status = "solved"
+        path, replies = graph.lineage(best), dict(made_by)
+        trace = [call for thought in path if thought in replies for call in replies[thought].trace]
+        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
+        complaint = None if proved else best.complaint
+        outcome = Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes)
+        return outcome._replace(reply=replies.get(best), deferred=best.deferred)

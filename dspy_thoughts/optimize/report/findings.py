@@ -1,0 +1,172 @@
+"""What a tuning found, on problems that it never tuned on."""
+
+import math
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.eval.evaluator import DepthReport
+from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
+from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
+from dspy_thoughts.optimize.report.ablations import Ablation
+from dspy_thoughts.optimize.report.losses import Loss
+from dspy_thoughts.optimize.study.choice import Evidence, standard_error
+from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
+from dspy_thoughts.optimize.training.screening import CascadeReport
+
+# Standard errors, for a two-sided test at 5% with a power of 80%.
+POWER = 2.8
+# A rival that cost less than this share of what the search did was not given as much.
+EQUAL_COST = 0.8
+# A rival whose prompt was too long on more than this share of the problems is no fair one.
+MAX_OVERFLOWS = 0.1
+
+
+class RoleReport(BaseModel):
+    """One role: what changed in its prompt, and how it does by itself on the test problems."""
+
+    prompt: str
+    trained: bool = False
+    """Whether a trained evaluator stands before the prompt. The states and figures are then its own."""
+    note: str | None = None
+    """Why the role was not compiled, or not measured."""
+    instructions: tuple[str, ...]
+    demos: tuple[int, ...]
+    """Before and after."""
+    train_states: int = 0
+    sources: dict[str, int] = {}
+    """How many of the training states had their label from each source."""
+    rollouts: int = 0
+    on_problems: bool = False
+    """Whether it is judged by the final metric on whole problems, and not state by state."""
+    test_states: int = 0
+    shared_states: int = 0
+    """How many of the test states were also among those trained on."""
+    before: float | None = None
+    after: float | None = None
+    """The mean grade or, for an evaluator of values, how often it ranks a winner above a rival that loses."""
+    gain: Estimate | None = None
+    passed_over: float | None = None
+    """Where validation kept the untuned prompt, the same figure for the best compiled one."""
+    answer_ranking: Estimate | None = None
+    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem.
+
+    This is on validation problems, since it decides whether the study may use the evaluator.
+    """
+    depths_before: list[DepthReport] = []
+    depths_after: list[DepthReport] = []
+    reliability: dict[str, list[tuple[float, float, float]]] = {}
+    """Before and after, by bin: the mean value, the share that can win, and the share of the states."""
+
+
+class Findings(BaseModel):
+    """The figures of a report."""
+
+    test: dict[str, Evaluation]
+    """By method: the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
+    ablations: dict[str, Ablation] = {}
+    """By role, the test with its tuning undone. `settings` has the student's own, and `no evaluator` random values."""
+    roles: dict[str, RoleReport]
+    settings: dict[str, Any]
+    """The tuned values of the settings and models that the study varied."""
+    trials: list[Trial]
+    best_trial: int | None
+    """Its number, or None if the cap left no room to try the program that was returned."""
+    problems: dict[str, int]
+    notes: list[str]
+    """What the cap cut short, and any other reason for care."""
+    calls: int
+    tokens: int
+    """For the whole tuning, as if nothing were cached."""
+    sent_calls: int
+    sent_tokens: int
+    sent_dollars: float | None
+    """What was paid for, by all workers and over all restarts. None if a model has no known price."""
+    seconds: float
+    study: str
+    losses: list[Loss] = []
+    """Where the tuned program lost the answer to each test problem that it failed."""
+    cascades: dict[str, CascadeReport] = {}
+    """By search, which is "" for a lone one, its cheap evaluator."""
+    baselines: list[Trial] = []
+    """On the validation problems."""
+    samples: dict[str, int] = {}
+    """How many samples or paths each baseline that takes several has."""
+    baselines_cut_short: bool = False
+    evidence: Evidence | None = None
+    """What decided between the untuned program and the best trial."""
+    recommended: str = "tuned"
+    """`tuned`, or a baseline that is the better buy. It is decided before the test."""
+    run_id: str | None = None
+    run_name: str | None = None
+    """None if MLflow could not be reached."""
+    tracking_uri: str = ""
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials and baselines that no other beats in both validation score and cost, cheapest first."""
+        return pareto_front(self.trials + self.baselines)
+
+    @property
+    def detectable_gain(self) -> float | None:
+        """The least true gain over the untuned program that a test of this size would show four times in five."""
+        return self.least_detectable("untuned") if {"tuned", "untuned"} <= self.test.keys() else None
+
+    def least_detectable(self, over: str) -> float:
+        """The least true gain over that method that a test of this size would show four times in five."""
+        scores = self.test["tuned"].scores, self.test[over].scores
+        return POWER * standard_error(np.subtract(*scores), max(1, *scores[0], *scores[1]))
+
+    def gain(self, over: str = "untuned") -> Estimate:
+        """The tuned program's score less another method's, paired by problem."""
+        return paired_gain(self.test["tuned"].scores, self.test[over].scores)
+
+    def finding(self, over: str = "untuned") -> int:
+        """1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
+        clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
+        return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
+
+    def rival(self) -> str | None:
+        """The baseline with the highest test score, and of equals the cheapest."""
+        tested = sorted(self.test.keys() & set(NAMES), key=lambda name: (expense(self.test[name]), name))
+        return max(tested, key=lambda name: self.test[name].score.mean, default=None)
+
+    def rival_handicap(self) -> str | None:
+        """Why a win over the baselines would not show that search helps."""
+        tested = [self.test[name] for name in NAMES if name in self.test]
+        if self.baselines_cut_short:
+            return "the cap cut its tuning short"
+        fitting = [one for one in tested if fmean(result.too_long > 0 for result in one.results) <= MAX_OVERFLOWS]
+        if not fitting:
+            return "its prompts did not fit the model's context"
+        tuned = self.test["tuned"]
+        # More tokens are no use to paths of listed moves, or to a method that has solved every problem.
+        needs_no_more = any("moves" in one.by_code or one.score.mean == 1 for one in fitting)
+        if tuned.tokens and not needs_no_more and max(cost_ratio(one, tuned) for one in fitting) < EQUAL_COST:
+            return "no simple method was run at the search's cost"
+        return None
+
+    def repaid_after(self) -> int | None:
+        """After how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
+        if NO_CASCADE not in self.test or "tuned" not in self.test:
+            return None
+        without, tuned, stages = self.test[NO_CASCADE], self.test["tuned"], self.cascades.values()
+        if without.cost and tuned.cost is not None:
+            cost, saving = sum(stage.dollars for stage in stages), without.cost - tuned.cost
+        else:
+            cost, saving = sum(stage.tokens for stage in stages), without.tokens - tuned.tokens
+        return math.ceil(cost / saving) if saving > 0 else None
+
+    def best_within(self, tokens: float | None, dollars: float | None) -> Trial:
+        trials = eligible(self.trials + self.baselines)
+        if dollars is not None and any(trial.evaluation.cost is None for trial in trials):
+            raise ValueError("A model has no known price, so pick by tokens.")
+        fitting = [t for t in eligible(trials, tokens) if dollars is None or (t.evaluation.cost or 0) <= dollars]
+        if not (best := best_trial(fitting)):
+            least = min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
+            hint = f" The cheapest takes {least.evaluation.tokens:,.0f} tokens a problem." if least else ""
+            raise ValueError(f"No trial costs so little.{hint}")
+        return best
