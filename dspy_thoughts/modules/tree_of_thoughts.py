@@ -50,7 +50,7 @@ class TreeOfThoughts(SearchModule[Any]):
     """Search a tree of steps, which a `generator` writes and an `evaluator` ranks.
 
     Given a signature, in the place of `dspy.ChainOfThought`, it samples whole chains until one answer is `lead` votes
-    ahead: the strategy `chains`. Built with a `TreeTask` or a step-wise setting, it goes a step at a time, and an `answerer`
+    ahead: the strategy `chains`. With a `TreeTask` or a step-wise setting, it goes by steps, and an `answerer`
     reads the best path. That `strategy` is `beam`, `widening`, `dfs`, `best_first`, `mcts`, `paths`, or one of your
     own from `register_strategy`. With `ab_mcts`, it decides at each turn between a new answer and a refinement.
 

@@ -20,7 +20,7 @@ from dspy_thoughts.optimize.sanity_check import check_input_fits, check_somethin
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
-from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.training.defaults import default_trainers
 from dspy_thoughts.optimize.training.screening import Screening, best_screen
 from dspy_thoughts.optimize.unseen import UnseenProblems
