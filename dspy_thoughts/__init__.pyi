@@ -1,3 +1,4 @@
+from .batch.run import run_batch as run_batch
 from .data.examples import invent_examples as invent_examples
 from .data.examples import read_examples as read_examples
 from .eval.comparison import compare as compare

@@ -26,7 +26,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_one_package_with_its_types_assets_and_licences(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"dspy_thoughts"}
-    wanted = ["py.typed", "viewer.html", "viewer.js", "viewer.css", "LICENSE"]
+    wanted = ["py.typed", "__init__.pyi", "viewer.html", "viewer.js", "viewer.css", "LICENSE"]
     assert {Path(name).name for name in names} >= set(wanted)
 
 
@@ -56,6 +56,8 @@ def test_a_clean_install_has_no_torch_and_tunes_loads_and_solves(source, wheel, 
         options = f"--data sums.csv --model hosted_vllm/sums --api-base {server.url} --trials 2 --set adapter=compact"
         run("thoughts", "optimize", "question -> answer: int", *options.split())
         solved = run("thoughts", "solve", "tuned.json", "1 + 2 + 3", "--api-base", server.url, "--html", "search.html")
+        run("thoughts", "run", "tuned.json", "--data", "sums.csv", "--out", "out.csv", "--api-base", server.url)
+        assert "10 + 1 + 1,12,12," in (tmp_path / "out.csv").read_text()
         loaded = f"dt.load('tuned.json', api_base='{server.url}')"
         code = f"import dspy_thoughts as dt; print({loaded}(question='4 + 5').answer)"
         assert "answer: 6" in solved and run("python", "-c", code) == "9\n"

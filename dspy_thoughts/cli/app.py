@@ -8,6 +8,7 @@ from dspy_thoughts.cli.check import check
 from dspy_thoughts.cli.eval import evaluate
 from dspy_thoughts.cli.label import label
 from dspy_thoughts.cli.optimize import optimize
+from dspy_thoughts.cli.run import run
 from dspy_thoughts.cli.runs import compare, pick, register
 from dspy_thoughts.cli.serve import serve
 from dspy_thoughts.cli.solve import solve
@@ -24,6 +25,7 @@ app = typer.Typer(
 EXAMPLES: dict[Callable[..., None], str] = {
     optimize: 'optimize "question -> answer: int" --data mine.csv --budget dollars=5',
     solve: "solve game24 4 5 6 10 --set use_moves=true --html search.html",
+    run: "run tuned.json --data tickets.csv --out answers.csv --budget dollars=5 --max-error 0.05",
     serve: "serve tuned.json --port 8000",
     evaluate: "eval tuned.json --data problems.csv --split test --predictions out.jsonl",
     label: "label game24 --limit 5 --set use_moves=true --out states.jsonl",

@@ -80,6 +80,16 @@ def settings_from(sets: list[str] | None) -> Values:
     return settings
 
 
+def columns_from(columns: list[str] | None) -> dict[str, str]:
+    return _pairs(columns, "--column takes FIELD=COLUMN")
+
+
+def is_run(target: str) -> bool:
+    """Return whether a target can only be the name or the id of an MLflow run."""
+    is_program = target.endswith(".json") or target.startswith((REGISTRY, "sql:"))
+    return not (is_program or target in TASKS or "->" in target or ".py:" in target)
+
+
 def budget_from(caps: list[str] | None) -> Budget:
     try:
         return Budget(**{name: _value(text) for name, text in _pairs(caps, "--budget takes NAME=VALUE").items()})
@@ -163,7 +173,7 @@ def problems(
 ) -> list[dspy.Example]:
     if part not in (None, "train", "val", "test"):
         raise ValueError(f"--split is train, val or test, not {part!r}.")
-    mapped = _pairs(columns, "--column takes FIELD=COLUMN")
+    mapped = columns_from(columns)
     examples = (
         read_examples(data, program.task, columns=mapped) if data else invent_examples(program.task, invented, seed)
     )

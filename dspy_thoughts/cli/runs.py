@@ -1,5 +1,6 @@
 """`thoughts compare`, `thoughts pick` and `thoughts register`."""
 
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -44,7 +45,7 @@ def pick(
 
 
 def register(
-    target: o.Target,
+    target: Annotated[str, Argument(metavar="TARGET", help=f"A tuning's MLflow run. Or: {o.TARGET_HELP}")],
     name: Annotated[str, Argument(metavar="NAME[@ALIAS]", help="Its name in the registry, and an alias to give it.")],
     own_task: o.OwnTask = None,
     method: o.Method = None,
@@ -54,10 +55,15 @@ def register(
     api_base: o.ApiBase = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add a saved program to MLflow's model registry."""
-    with working():
+    """Add a tuning's program, or a saved one, to MLflow's model registry."""
+    with working(), tempfile.TemporaryDirectory() as folder:
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.optimize.warm_start import EarlierRun
         from dspy_thoughts.tracking.registry import register
 
-        uri = register(resolve.program_for(target, method, None, own_task, api_base, module, tools, run_code), name)
+        run = EarlierRun(target) if resolve.is_run(target) else None
+        if run:
+            run.save_program("tuned", Path(target := f"{folder}/tuned.json"))
+        program = resolve.program_for(target, method, None, own_task, api_base, module, tools, run_code)
+        uri = register(program, name, run_id=run.id if run else None)
     return show_json({"uri": uri}) if as_json else show(f"Registered {uri}" + f", as models:/{name}" * ("@" in name))

@@ -30,7 +30,7 @@ def serve(
     prices: o.Prices = None,
     sets: o.Sets = None,
 ) -> None:
-    """Answer OpenAI's chat completions, and typed requests at /v1/search, with a search."""
+    """Answer OpenAI's chat completions and responses, and typed requests at /v1/search, with a search."""
     with working():
         try:
             import uvicorn

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -33,16 +33,14 @@ def solve(
     """Answer one problem, and show the reasoning."""
     with working():
         from dspy_thoughts.cli import resolve
-        from dspy_thoughts.modules.saving.files import check_writable, write_whole
+        from dspy_thoughts.modules.saving.files import check_writable
 
         check_writable(html, inputs=resolve.files_in(target, own_task, method, module, *(tools or [])))
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         values = resolve.inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)
         with dspy_thoughts.trace_searches() if trace else nullcontext():
-            pred = program(**values)
-        if html:
-            write_whole(html, pred.search.to_html().encode())
+            pred = _with_page(program, values, html) if html else program(**values)
     outputs, search = {name: pred[name] for name in program.signature.output_fields}, pred.search
     if as_json:
         return show_json({**search.model_dump(), "outputs": outputs, "reasoning": pred.reasoning})
@@ -54,3 +52,25 @@ def solve(
         *([] if search.stop_reason in ("solved", "completed") and not search.complaint else [search.conclusion]),
         f"({search.summary()})",
     )
+
+
+def _with_page(program: Any, inputs: dict[str, Any], path: Path) -> Any:
+    """Run the search and write its page. If it raises, the page shows how far it got."""
+    from dspy_thoughts.lm.secrets import scrubbed
+    from dspy_thoughts.modules.saving.files import write_whole
+
+    thoughts: list[Any] = []
+
+    def keep(thought: Any) -> None:
+        if thought.id == len(thoughts):  # A nested search numbers its own.
+            thoughts.append(thought)
+
+    try:
+        with dspy_thoughts.watch(keep):
+            pred = program(**inputs)
+    except Exception as error:
+        why = f"the search failed with {type(error).__name__}: {scrubbed(str(error))}"
+        write_whole(path, dspy_thoughts.Search.unfinished(inputs, thoughts, why).to_html().encode())
+        raise
+    write_whole(path, pred.search.to_html().encode())
+    return pred

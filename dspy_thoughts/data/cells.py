@@ -1,6 +1,7 @@
 """Read a cell, or an argument on the command line, as one field's type."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -38,7 +39,7 @@ class FieldType:
         self.is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
         self.allows_none = type(None) in get_args(annotation)
         self._marks = ".,"
-        self._trusts_points = kinds != {int}
+        self._trusts_points, self._groups_by_comma = kinds != {int}, kinds == {int}
 
     def study(self, column: Iterable[Any], semicolons: bool) -> None:
         """Take the decimal mark from the cells that can be read only one way. Semicolons hint at commas."""
@@ -46,6 +47,7 @@ class FieldType:
             shown = {next(iter(ways)) for cell in column if isinstance(cell, str) and len(ways := _readings(cell)) == 1}
             self._marks = shown.pop() if len(shown) == 1 else ".,"
             self._trusts_points &= not semicolons
+            self._groups_by_comma &= not semicolons
 
     def read_gold(self, value: Any, name: str) -> Any:
         """Read an output. For a text or a number, a list holds the acceptable answers."""
@@ -68,7 +70,8 @@ class FieldType:
         if isinstance(value, str):
             value = self._number(value.strip(), name) if self._is_number else value.strip()
         with suppress(ValidationError):
-            if (found := self._adapter.validate_python(value)) == found:  # A NaN is not.
+            found = self._adapter.validate_python(value)
+            if not isinstance(found, float | Decimal) or math.isfinite(found):
                 return found
         if isinstance(value, str) and not self._is_number:
             with suppress(ValidationError):
@@ -86,7 +89,8 @@ class FieldType:
             return f"{Decimal(text):f}"
         ways = _readings(text)
         if len(set(ways.values())) > 1:
-            marks = "." if "." in self._marks and "." in text and self._trusts_points else self._marks
+            is_english = self._trusts_points if "." in text else self._groups_by_comma
+            marks = "." if "." in self._marks and is_english else self._marks
             ways = {mark: plain for mark, plain in ways.items() if mark in marks and self._allows(plain)}
             if len(ways) > 1:
                 raise ValueError(f"{name!r} is {text!r}, which may be {' or '.join(ways.values())}. Write it so.")

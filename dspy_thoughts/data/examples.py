@@ -14,6 +14,7 @@ import dspy
 from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.data.cells import FieldType, Verbatim
+from dspy_thoughts.data.chats import columns_but_chat, without_chat
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
 from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
@@ -97,7 +98,9 @@ def to_examples(
             elif not isinstance(row, Mapping):
                 raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
             elif not all(map(is_empty, row.values())):
-                read[place] = _fields(_renamed(row, spelling, columns or {}), task, needed, row)
+                read[place] = _fields(
+                    _renamed(without_chat(row, signature), spelling, columns_but_chat(row, columns)), task, needed, row
+                )
     if not read:
         raise ValueError(f"{source} holds no problems.")
     for name, kind in types.items():
@@ -114,6 +117,29 @@ def to_examples(
                     task.start(**{name: fields[name] for name in inputs})  # It refuses bad inputs.
         examples.append(fields.with_inputs(*(name for name in inputs if name in fields)))
     return examples
+
+
+class InputReader:
+    """Reads the inputs of one row at a time, whatever else the row holds."""
+
+    def __init__(self, task: Task, columns: Mapping[str, str]) -> None:
+        self._task, self._columns, self._signature = task, columns, signature_of(task)
+        fields = self._signature.input_fields
+        self._types = {name: FieldType(field.annotation, is_input=True) for name, field in fields.items()}
+        self._needed = [name for name, field in fields.items() if field.is_required()]
+        self._spelling = {plain_name(name): name for name in fields}
+        self.wanted = [columns.get(name, name) for name in fields]
+        """The columns that hold the inputs."""
+
+    def read(self, row: Mapping[str, Any]) -> Values:
+        renamed = _renamed(without_chat(row, self._signature), self._spelling, columns_but_chat(row, self._columns))
+        fields = _fields(renamed, self._task, self._needed, row)
+        inputs = _typed(
+            {name: fields[name] for name in self._types if name in fields}, self._types, self._types, self._needed
+        )
+        if isinstance(self._task, TreeTask) and inputs.keys() == self._types.keys():
+            self._task.start(**inputs)  # It refuses bad inputs.
+        return inputs
 
 
 @contextmanager

@@ -7,14 +7,14 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from dspy_thoughts.data import hub
-from dspy_thoughts.data.tables import HEADER_WITHIN, Row, Table, find_header, rows_of
+from dspy_thoughts.data.tables import HEADER_WITHIN, Header, Row, Table, find_header, rows_of
 from dspy_thoughts.search.limits import MAX_CHARACTERS, MAX_NESTING
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".txt")
@@ -22,6 +22,7 @@ SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx")
 MAX_BYTES = 500_000_000
 # What a cell and a row take in memory, however little they take in a packed file.
 CELL_BYTES, ROW_BYTES = 8, 200
+FENCE = re.compile(r"```\w*")
 # As `Dataset.to_json` writes a file, whatever it is called.
 ONE_OBJECT_A_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 
@@ -49,6 +50,7 @@ def read_rows(source: str | Path, wanted: Collection[str] = ()) -> list[Row]:
         text = _unpacked(path) if is_packed else path.read_text("utf-8-sig")
         if suffix == ".txt":
             return [Row({"text": line}, f"line {n}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+        text = "".join(without_fence(io.StringIO(text))) if text.startswith("```") else text
         return _json_rows(text, suffix, wanted) if suffix.startswith(".json") else _csv_rows(text, wanted)
     except UnicodeDecodeError:
         raise ValueError(f"{source} is not UTF-8 text. Save it again as UTF-8.") from None
@@ -135,13 +137,13 @@ def _sheet_table(sheet: Any) -> Table:
     for number, row in enumerate(sheet.values):
         size += CELL_BYTES * (1 + len(row))
         if filled := [n for n, cell in enumerate(row, 1) if cell is not None]:
-            table += [[]] * (number - len(table)) + [list(map(_cell, row[: filled[-1]]))]
+            table += [[]] * (number - len(table)) + [list(map(cell_value, row[: filled[-1]]))]
             size, width = size + sum(len(cell) for cell in table[-1] if isinstance(cell, str)), max(width, filled[-1])
         _check_bytes(size + CELL_BYTES * width * len(table), so_far=True)
     return [row and row + [None] * (width - len(row)) for row in table]
 
 
-def _cell(value: Any) -> Any:
+def cell_value(value: Any) -> Any:
     """Excel holds a date as its midnight."""
     return value.date() if isinstance(value, datetime) and value.time() == time() else value
 
@@ -185,23 +187,48 @@ def _parse(text: str, lines_before: int) -> Any:
 
 
 def _csv_rows(text: str, wanted: Collection[str]) -> list[Row]:
-    """By the separator that gives the best header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    top = text[: 2 * MAX_CHARACTERS]
-    headers = {mark: find_header(list(islice(_reader(top, mark), 2 * HEADER_WITHIN)), wanted) for mark in ",;\t"}
-    if not (found := {mark: header for mark, header in headers.items() if header}):
+    separator, header = find_separator(text[: 2 * MAX_CHARACTERS], wanted)
+    if not header:
         return []
-    separator = max(found, key=found.__getitem__)
     table: Table = []
     try:
-        for cells in _reader(text, separator, strict=separator != "\t"):
+        for cells in csv_reader(io.StringIO(text), separator, strict=separator != "\t"):
             table.append(cells)
     except csv.Error:
         raise ValueError(
             f'row {len(table) + 1} has a quote that is not closed, or an inner one that is not "".'
         ) from None
-    return rows_of(table, found[separator], wanted, separator)
+    return rows_of(table, header, wanted, separator)
 
 
-def _reader(text: str, separator: str, strict: bool = False) -> Any:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+def find_separator(top: str, wanted: Collection[str]) -> tuple[str, Header | None]:
+    """Return the separator that gives the best header, and that header."""
+    tables = {mark: list(islice(csv_reader(io.StringIO(top), mark), 2 * HEADER_WITHIN)) for mark in ",;\t"}
+    found = {mark: header for mark, table in tables.items() if (header := find_header(table, wanted))}
+    separator = max(found, key=found.__getitem__, default=",")
+    return separator, found.get(separator)
+
+
+def csv_reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def without_fence(lines: Iterable[str]) -> Iterator[str]:
+    """Drop a Markdown fence around a whole file, as when it is copied from a chat. Lines keep their numbers."""
+    lines = iter(lines)
+    first = next(lines, "")
+    if not FENCE.fullmatch(first.strip()):
+        yield first
+        yield from lines
+        return
+    yield "\n"
+    held: list[str] = []
+    for line in lines:
+        if line.strip():
+            yield from held
+            held.clear()
+        if held or line.strip() == "```":
+            held.append(line)
+        else:
+            yield line

@@ -11,6 +11,7 @@ from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import digest, to_examples
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.states import FORMAT, OWN_SOURCES, LabelledState
+from dspy_thoughts.data.step_labels import as_traces
 from dspy_thoughts.data.tables import is_empty, plain_name
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, within
@@ -43,7 +44,9 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
         row = {plain_name(column): cell for column, cell in dict(row).items()}
         try:
             check_input("row", row)
-            found = list(_trace(row, searches)) if "steps" in row and "role" not in row else [_state(row, roles)]
+            found: list[LabelledState] = []
+            for own in [row] if "role" in row else as_traces(row):
+                found += _trace(own, searches) if "steps" in own and "role" not in own else [_state(own, roles)]
         except ValueError as error:
             cause = first_fault(error) if isinstance(error, ValidationError) else error
             raise ValueError(f"{name}, {place}: {cause}") from None
@@ -59,8 +62,8 @@ def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
 def problems_in_traces(path: str | Path, search: SearchModule) -> list[dspy.Example]:
     """Return the problems of a file of traces with their right answers, or none if its rows lack either."""
     outputs, rows = list(search.signature.output_fields), []
-    for as_read in read_rows(path):
-        row = {plain_name(column): cell for column, cell in as_read.items()}
+    as_read = [{plain_name(column): cell for column, cell in row.items()} for row in read_rows(path)]
+    for row in (trace for own in as_read for trace in as_traces(own)):
         gold = {name: row.get(plain_name(name)) for name in outputs}
         if len(outputs) == 1:
             gold = {outputs[0]: next((row[column] for column in GOLD_COLUMNS if column in row), gold[outputs[0]])}
@@ -94,7 +97,7 @@ def _state(row: Values, roles: dict[str, tuple[SearchModule, str]]) -> LabelledS
     problem = {name: inputs.get(name) for name in search.signature.input_fields}
     id = str(row.get("problem_id") or digest(inputs if None in problem.values() else problem))
     read = {"problem_id": id, "inputs": inputs, "outputs": outputs, "label": _LABEL.read(label, "label")}
-    own = {column: cell for column, cell in row.items() if column not in ("weight", "grade")}
+    own = {column: cell for column, cell in row.items() if column not in ("weight", "grade", "thought")}
     return LabelledState.model_validate(own | read | {"group": str(row.get("group") or f"{id}/{row.get('depth', 0)}")})
 
 

@@ -71,14 +71,19 @@ def check_distinct(names: list[str]) -> None:
         raise ValueError(f"two columns are named {repeated[0]!r}.")
 
 
-def rows_of(table: Table, header: Header, wanted: Collection[str], separator: str | None = None) -> list[Row]:
-    """Where the columns that are wanted are positions, the table is taken to have no header."""
+def column_names(table: Table, header: Header, wanted: Collection[str]) -> tuple[int, list[str]]:
+    """Return the header's row and its names. Where the wanted columns are positions, there is no header."""
     top = header.index
     names = [f"column_{n}" if is_empty(name) else str(name).strip() for n, name in enumerate(table[top], 1)]
     if wanted and all(name.isdecimal() for name in wanted) and not header.has_wanted:
         top, names = -1, [str(n + 1) for n in range(max(map(len, table)))]
     elif not header.has_wanted and (len(set(names)) < len(names) or top + 1 == len(table)):
         check_is_header(names, wanted)
+    return top, names
+
+
+def rows_of(table: Table, header: Header, wanted: Collection[str], separator: str | None = None) -> list[Row]:
+    top, names = column_names(table, header, wanted)
     check_distinct(names)
     rows, first = [], ""
     for number, cells in enumerate(table[top + 1 :], top + 2):

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from dspy_thoughts.eval.evaluation import Evaluation, Result
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
+from dspy_thoughts.eval.logbook import PROMPT_TEXT
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.search.views.text import as_text, plain_text
 from dspy_thoughts.tracking.records import Record, read_runs
@@ -83,7 +84,10 @@ def compare(*runs: str) -> Comparison:
     ]
     if len({record.params.get("metric") for record in records}) > 1:
         notes.append("The runs were scored by different metrics.")
-    params = [{k: v for k, v in record.params.items() if _is_shown(k, v, record)} for record in records]
+    params = [
+        {k: v for k, v in record.params.items() if _is_shown(k, v, record) and not k.startswith(PROMPT_TEXT)}
+        for record in records
+    ]
     prompts = _differing([record.prompts for record in records])
     return Comparison(runs=compared, settings=_differing(params), prompts=prompts, notes=notes)
 

@@ -17,6 +17,7 @@ from dspy_thoughts.tracking.records import KIND
 from dspy_thoughts.tracking.runs import Run, Tracker
 
 COLUMNS = ("problem_id", "inputs", "outputs", "score", "calls", "tokens", "cost", "stop_reason", "bad_replies")
+PROMPT_TEXT, MAX_PARAMETER = "prompt_text.", 5000
 VERSIONS = {f"version.{name}": version(name) for name in ("dspy-thoughts", "dspy", "optuna", "mlflow")}
 
 
@@ -41,15 +42,20 @@ def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None
     params = {"task": title_of(program), "method": type(program).__name__, "model": _main_model(program)}
     params |= {f"model.{role}": lm.model for role, lm in models_in(program).items() if lm}
     for path, search in searches_in(program).items():
-        chosen = search.settings.model_dump() | {f"budget.{k}": v for k, v in search.budget if v is not None}
+        values = search.settings.model_dump()
+        chosen = {name: value for name, value in values.items() if search.settings.is_used(name, values)}
+        chosen |= {f"budget.{k}": v for k, v in search.budget if v is not None}
         params |= {within(path, name): value for name, value in chosen.items()}
+    # MLflow's compare view shows parameters side by side, and no artifact.
+    params |= {f"{PROMPT_TEXT}{name}": text[:MAX_PARAMETER] for name, text in prompt_texts(program).items()}
     run.log({**params, **VERSIONS, **facts})
     run.log_files({"program.json": _saved(program), **prompt_files(program, "prompts")})
     if evaluation:
         rows = [result.model_dump() for result in evaluation.results]
         run.log_results({name: [_cell(row[name]) for row in rows] for name in COLUMNS})
         # Last, since the tag marks a run that `compare` can read.
-        run.log({"problems": len(rows)}, metrics_of(evaluation), {KIND: kind})
+        metrics = {f"partial.{name}" if run.was_stopped else name: own for name, own in metrics_of(evaluation).items()}
+        run.log({"problems": len(rows)}, metrics, {KIND: kind})
 
 
 def metrics_of(evaluation: Evaluation) -> dict[str, float | None]:
@@ -62,15 +68,18 @@ def metrics_of(evaluation: Evaluation) -> dict[str, float | None]:
     }
 
 
-def prompt_files(program: dspy.Module, folder: str) -> dict[str, bytes]:
-    files = {}
+def prompt_texts(program: dspy.Module) -> dict[str, str]:
+    """Return each role's instructions and demos, by its name."""
+    texts = {}
     for name, role in program.named_predictors():
-        demos = [
-            "\n".join(f"{key}: {demo[key]}" for key in role.signature.fields if key in demo) for demo in role.demos
-        ]
-        text = "\n\n".join([role.signature.instructions, *demos]) + "\n"
-        files[f"{folder}/{re.sub(r'[^a-zA-Z0-9.]', '_', name)}.txt"] = text.encode()
-    return files
+        fields = role.signature.fields
+        demos = ["\n".join(f"{key}: {demo[key]}" for key in fields if key in demo) for demo in role.demos]
+        texts[re.sub(r"[^a-zA-Z0-9.]", "_", name)] = "\n\n".join([role.signature.instructions, *demos]) + "\n"
+    return texts
+
+
+def prompt_files(program: dspy.Module, folder: str) -> dict[str, bytes]:
+    return {f"{folder}/{name}.txt": text.encode() for name, text in prompt_texts(program).items()}
 
 
 def _main_model(program: dspy.Module) -> str:

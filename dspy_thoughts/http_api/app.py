@@ -11,9 +11,13 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from dspy_thoughts.http_api.chat import ChatRequest, Completion, facts_of
-from dspy_thoughts.http_api.guard import Guard, error_body, error_response, is_loopback
+from dspy_thoughts.http_api.chat import ChatRequest, Completion
+from dspy_thoughts.http_api.conversation import ReplyForm, facts_of, inputs_from
+from dspy_thoughts.http_api.errors import Refusal, as_bad_request, error_body, error_response
+from dspy_thoughts.http_api.guard import Guard, is_loopback
+from dspy_thoughts.http_api.responses import ModelResponse, ResponsesRequest
 from dspy_thoughts.http_api.searches import Searches
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.budget import Budget
@@ -27,34 +31,48 @@ def create_app(
     program: SearchModule, name: str, *, host: str, key: str | None, at_once: int, waiting: int, max_bytes: int
 ) -> FastAPI:
     app = FastAPI(title=name, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, key=key, loopback_only=is_loopback(host), max_bytes=max_bytes)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=max_bytes)
+    app.add_middleware(Guard, key=key, loopback_only=is_loopback(host))
     searches, typed = Searches(program, at_once, waiting), _inputs_model(program)
     typed_request: Any = create_model("SearchRequest", inputs=typed, budget=(Budget, Budget()))
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:
-        return error_response(error.status_code, error.detail)
+        return error_response(error)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         fault = error.errors()[-1]
-        return error_response(400, ascii(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}.")[1:-1])
+        return error_response(Refusal(400, ascii(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}.")[1:-1]))
+
+    card = {"id": name, "object": "model", "created": 0, "owned_by": "user"}
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return _json({"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "user"}]})
+        return _json({"object": "list", "data": [card]})
+
+    @app.get("/v1/models/{id:path}")
+    async def model(id: str) -> Response:
+        if id != name:
+            raise Refusal(404, f"The only model here is {name}.", "model_not_found")
+        return _json(card)
 
     @app.post("/v1/chat/completions")
     async def chat(body: ChatRequest, request: Request) -> Response:
-        try:
-            inputs = body.inputs(typed)
-        except ValueError as error:
-            raise HTTPException(400, str(error)) from None
+        with as_bad_request():
+            inputs = inputs_from(body.messages, program, typed)
+            form = ReplyForm.of(body.response_format, body.stop, program)
         search = searches.start(request, inputs, body.budget, body.max_completion_tokens or body.max_tokens)
-        if not body.stream:
-            return _json(Completion(name).whole(await search))
-        usage_apart = bool(body.stream_options and body.stream_options.include_usage)
-        return StreamingResponse(_events(Completion(name), search, usage_apart), media_type="text/event-stream")
+        reply = Completion(name, form, usage_apart=bool(body.stream_options and body.stream_options.include_usage))
+        return _stream(reply, search) if body.stream else _json(reply.whole(await search))
+
+    @app.post("/v1/responses")
+    async def responses(body: ResponsesRequest, request: Request) -> Response:
+        with as_bad_request():
+            inputs = inputs_from(body.messages, program, typed)
+            reply = ModelResponse(name, ReplyForm.of(body.text.format if body.text else None, None, program))
+        search = searches.start(request, inputs, body.budget, body.max_output_tokens)
+        return _stream(reply, search) if body.stream else _json(reply.whole(await search))
 
     @app.post("/v1/search")
     async def search(body: typed_request, request: Request) -> Response:
@@ -65,16 +83,21 @@ def create_app(
     return app
 
 
-async def _events(reply: Completion, search: asyncio.Task[dspy.Prediction], usage_apart: bool) -> AsyncIterator[bytes]:
-    yield _event(reply.opening())
-    while (await asyncio.wait([search], timeout=KEEP_ALIVE_SECONDS))[1]:
-        yield b": searching\n\n"
-    try:
-        for chunk in reply.closing(search.result(), usage_apart):
-            yield _event(chunk)
-    except HTTPException as error:
-        yield _event(error_body(error.status_code, error.detail))
-    yield b"data: [DONE]\n\n"
+def _stream(reply: Completion | ModelResponse, search: asyncio.Task[dspy.Prediction]) -> Response:
+    async def events() -> AsyncIterator[bytes]:
+        for event in reply.opening():
+            yield _event(event)
+        while (await asyncio.wait([search], timeout=KEEP_ALIVE_SECONDS))[1]:
+            yield b": searching\n\n"
+        try:
+            for event in reply.closing(search.result()):
+                yield _event(event)
+        except HTTPException as error:
+            yield _event(error_body(error))
+        if isinstance(reply, Completion):
+            yield b"data: [DONE]\n\n"
+
+    return StreamingResponse(events(), media_type="text/event-stream")
 
 
 def _inputs_model(program: SearchModule) -> type[BaseModel]:
@@ -90,7 +113,8 @@ def _inputs_model(program: SearchModule) -> type[BaseModel]:
 
 
 def _event(value: Any) -> bytes:
-    return b"data: " + to_json(value, fallback=str, ensure_ascii=True) + b"\n\n"
+    name = f"event: {value['type']}\n" if "type" in value else ""
+    return name.encode() + b"data: " + to_json(value, fallback=str, ensure_ascii=True) + b"\n\n"
 
 
 def _json(value: Any) -> Response:

@@ -6,14 +6,19 @@ import uuid
 
 import dspy
 from dspy.utils.exceptions import LMError
-from fastapi import HTTPException, Request
+from fastapi import Request
 
+from dspy_thoughts.http_api.conversation import check_inputs
+from dspy_thoughts.http_api.errors import Refusal, as_bad_request
 from dspy_thoughts.lm import cache
+from dspy_thoughts.lm.failures import is_transient
+from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.field_split import InputTooLong
+from dspy_thoughts.modules.pipelines import models_in
 from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
 from dspy_thoughts.search.budget import Budget
-from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.tasks import Values
 
 logger = logging.getLogger(__name__)
@@ -30,14 +35,14 @@ class Searches:
     def start(
         self, request: Request, inputs: Values, caps: Budget, max_tokens: int | None = None
     ) -> asyncio.Task[dspy.Prediction]:
-        """Refuses at once what it cannot take. The task raises an `HTTPException` if the search fails."""
-        try:
-            for name, value in inputs.items():
-                check_input(name, value)
-        except ValueError as error:
-            raise HTTPException(400, str(error)) from None
+        """Refuses at once what it cannot take. The task raises a `Refusal` if the search fails."""
+        with as_bad_request():
+            check_inputs(self._program, inputs)
+            models = [lm for lm in models_in(self._program).values() if lm]
+            if caps.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
+                raise unpriced(lm)
         if len(self._admitted) >= self._most:
-            raise HTTPException(429, f"{self._most} searches are running or waiting. Try again shortly.")
+            raise Refusal(429, f"{self._most} searches are running or waiting. Try again shortly.")
         task = asyncio.create_task(self._run(request, self._within(caps), inputs | self._options(max_tokens)))
         self._admitted.add(task)
         task.add_done_callback(self._admitted.discard)
@@ -70,12 +75,14 @@ class Searches:
             leaving.cancel()
             await asyncio.wait([searching, leaving])
         if searching.cancelled():
-            raise HTTPException(CLIENT_LEFT, "The client has left.")
+            raise Refusal(CLIENT_LEFT, "The client has left.")
         if isinstance(error := searching.exception(), LMError):
-            raise HTTPException(502, f"The model failed: {scrubbed(str(error))}")
+            raise Refusal(502, f"The model failed: {scrubbed(str(error))}", may_pass=is_transient(error))
+        if isinstance(error, InputTooLong):
+            raise Refusal(400, "The input does not fit the model's context.", "context_length_exceeded")
         if error:
             logger.error("A search failed: %s: %s", type(error).__name__, scrubbed(str(error)))
-            raise HTTPException(500, f"The search failed with {type(error).__name__}. The server's log has the cause.")
+            raise Refusal(500, f"The search failed with {type(error).__name__}. The server's log has the cause.")
         return searching.result()
 
 

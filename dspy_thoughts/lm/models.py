@@ -38,6 +38,12 @@ def set_price(model: str, *, prompt: float, reply: float) -> None:
     _prices[model] = Price(prompt / 1e6, reply / 1e6)
 
 
+def given_price(model: str) -> tuple[float, float] | None:
+    """Return what `set_price` was given for the model."""
+    price = _prices.get(model)
+    return None if price is None else (round(price.prompt * 1e6, 9), round(price.reply * 1e6, 9))
+
+
 def unpriced(lm: dspy.BaseLM) -> ValueError:
     return ValueError(
         f"{lm.model} has no known price, so a cap in dollars cannot hold. "

@@ -5,10 +5,19 @@ from typing import Any, Literal
 
 import dspy
 from dspy.lm15 import Request, Response
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
-from dspy_thoughts.lm.models import is_private, make_lm
+from dspy_thoughts.lm.models import given_price, is_private, list_price, make_lm, set_price
 
 NO_ADDRESS = (
     "The program was made with {} on a server whose address is not saved. Give that server again, with lm= or "
@@ -55,6 +64,8 @@ class ModelName(BaseModel):
     own_server: bool = False
     model_type: Literal["auto", "chat", "text", "responses"] = Field("auto", exclude_if=lambda kind: kind == "auto")
     options: dict[str, Any] = Field({}, exclude_if=lambda options: not options)
+    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(None, exclude_if=lambda price: price is None)
+    """In dollars a million prompt and reply tokens, where the user gave one."""
 
     @field_validator("options")
     @classmethod
@@ -66,7 +77,18 @@ class ModelName(BaseModel):
         if isinstance(lm, UnconnectedLM):
             return lm.saved
         options = SamplingOptions.among(lm.kwargs)
-        return cls(model=lm.model, own_server=is_private(lm), model_type=lm.model_type, options=options)
+        return cls(
+            model=lm.model,
+            own_server=is_private(lm),
+            model_type=lm.model_type,
+            options=options,
+            price=given_price(lm.model),
+        )
+
+    def restore_price(self) -> None:
+        """A file cannot change a price that is listed or set already, since caps in dollars rest on those."""
+        if self.price and not (given_price(self.model) or list_price(self.model)):
+            set_price(self.model, prompt=self.price[0], reply=self.price[1])
 
     def connect(self, api_base: str | None = None) -> dspy.LM:
         if self.own_server and not api_base:
@@ -77,6 +99,7 @@ class ModelName(BaseModel):
             lm = local_lm_named(self.model, "float32")
         else:
             lm = make_lm(self.model, api_base if self.own_server else None)
+        self.restore_price()
         lm.model_type, lm.kwargs = self.model_type, lm.kwargs | self.options
         return lm
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.copying import copy_of, deep_copy_attributes, shared_by_copies
-from dspy_thoughts.modules.field_split import too_long_message
+from dspy_thoughts.modules.field_split import InputTooLong, too_long_message
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.migrations import upgrade_program
 from dspy_thoughts.modules.runs.answers import show
@@ -296,7 +296,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
             outcome = settle_deferred(self.search(inputs, client, graph), client, pending)
         # An evaluation or a tuning goes on, and counts these.
         if not outcome.outputs and not client.outer and client.bad_replies.keys() == {"too_long"}:
-            raise ValueError(too_long_message(inputs, getattr(self.settings, "split", None)))
+            raise InputTooLong(too_long_message(inputs, getattr(self.settings, "split", None)))
         for thought in graph.thoughts:
             thought.deferred = ()  # They hold the tools.
             thought.evidence = thought.evidence if client.ledger.is_tuning else None

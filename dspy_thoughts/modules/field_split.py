@@ -22,6 +22,10 @@ COLLECTING = re.compile(
 NOTHING = ("", "none", "null", "n/a")
 
 
+class InputTooLong(ValueError):
+    """The model's context cannot hold the input."""
+
+
 class FieldSplit(GraphTask):
     def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
         """A merge need not repeat what several parts hold."""

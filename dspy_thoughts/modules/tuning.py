@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import dspy
 from dspy.predict.parameter import Parameter
+from pydantic import BaseModel
 
 from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.migrations import upgrade_settings
@@ -18,6 +19,17 @@ S = TypeVar("S", bound=Settings)
 
 # These choose a role's fields, so they are fixed once the roles are built.
 STRUCTURAL = ("generation", "evaluation", "reasoning", "reflect", "split")
+
+
+class HeldOutTest(BaseModel):
+    """How a tuned program did on its test problems."""
+
+    program: str
+    """The digest of the program that was tested."""
+    results: list[tuple[float | None, float]]
+    """Each problem's confidence and score."""
+    run_id: str | None = None
+    """The tuning's run in MLflow."""
 
 
 @dataclass
@@ -35,12 +47,13 @@ class Tuning(Parameter, Generic[S]):
     """Those that are sampled from in turn."""
     lm: dspy.BaseLM | None = None
     """The search's own model. It is saved as `model`."""
+    test: HeldOutTest | None = field(default=None, repr=False)
 
     def reset(self) -> None:
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        optional = [name for name in ("screen", "confidence") if getattr(self, name)]
+        optional = [name for name in ("screen", "confidence", "test") if getattr(self, name)]
         held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
         if self.lm:
             held["model"] = ModelName.of(self.lm)
@@ -61,6 +74,9 @@ class Tuning(Parameter, Generic[S]):
         self.budget = Budget(**state["budget"])
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.calibration = state["calibration"] and Calibration(**state["calibration"])
+        self.test = HeldOutTest(**state["test"]) if state.get("test") else None
         self.model = state["model"] and ModelName(**state["model"])
+        if self.model:
+            self.model.restore_price()
         self.models = for_each_model([ModelName(**name) for name in state.get("models", [])], self._restored)
         self.screen = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

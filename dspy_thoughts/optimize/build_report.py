@@ -177,7 +177,7 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
     with context.budget.share("Looking back"):
         # Asked first, so that a store which has gone down costs the traces and not the result.
         if plan.traces and context.run_logger.run.params():
-            with trace_searches(context.run_logger.experiment):
+            with trace_searches(context.run_logger.experiment, run_id=context.run_logger.run.id):
                 run_many(tuned, examples[: plan.traces])
         if failed and is_right_or_wrong and not is_timed(tuned):
             for path in searches_in(tuned):

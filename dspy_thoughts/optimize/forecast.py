@@ -13,7 +13,7 @@ from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.pipelines import searches_in, within
+from dspy_thoughts.modules.pipelines import models_in, searches_in, within
 from dspy_thoughts.optimize import baselines
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
@@ -80,7 +80,7 @@ class Forecast(BaseModel):
             yield Text("A model has no known price. Give it with set_price() or --price.")
         for name, estimate in self.total.model_dump().items():
             if (cap := getattr(self.budget, name)) is not None and estimate and estimate > cap:
-                yield Text(f"The cap of {cap:,} {name} is below this, so expect the stages to be cut short.")
+                yield Text(f"The cap of {cap:,} {name} is below this, so expect the work to be cut short.")
 
     def __str__(self) -> str:
         return plain_text(self)
@@ -155,8 +155,17 @@ def forecast(plan: Plan) -> Forecast:
             answers = labelled * rollouts + val * plan.goal.trials + test * (2 + 4 * plan.baselines)
             parts.setdefault("judge", []).append(size.of_chains(judged * answers))
     ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "choice", "test", "judge"))
-    stages = {stage: _cost(parts[stage], plan) for stage in ordered}
+    stages = {stage: _cost(parts[stage], plan.models()) for stage in ordered}
     return Forecast(stages=stages, budget=plan.budget, is_ceiling=any(size.is_ceiling for size in sizes.values()))
+
+
+def forecast_batch(search: SearchModule, sample: list[Values], rows: int, budget: Budget) -> Forecast:
+    """Estimate the cost of answering `rows` problems that are like those in the sample."""
+    size = _Sizes(search, [search.with_defaults(inputs) for inputs in sample])
+    demos = max((len(predictor.demos) for predictor in search.predictors()), default=0)
+    usage = size.of_search(rows * size.calls, demos)
+    cost = _cost([usage], [lm for lm in models_in(search).values() if lm])
+    return Forecast(stages={f"{rows:,} rows": cost}, budget=budget, is_ceiling=size.is_ceiling)
 
 
 def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled: int) -> tuple[list[Usage], float]:
@@ -209,10 +218,12 @@ def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[U
     return found
 
 
-def _cost(parts: list[Usage], plan: Plan) -> StageCost:
+def _cost(parts: list[Usage], models: list[dspy.BaseLM]) -> StageCost:
     """At the price of the dearest model."""
     calls, prompt, reply = map(sum, zip(*parts, strict=True))
-    dollars = [prompt * price.prompt + reply * price.reply for lm in plan.models() if (price := price_of(lm))]
+    dollars = [prompt * price.prompt + reply * price.reply for lm in models if (price := price_of(lm))]
     return StageCost(
-        calls=round(calls), tokens=round(prompt + reply), dollars=max(dollars, default=0) if plan.is_priced else None
+        calls=round(calls),
+        tokens=round(prompt + reply),
+        dollars=max(dollars, default=0) if len(dollars) == len(models) else None,
     )

@@ -6,8 +6,11 @@ import dspy
 import numpy as np
 
 from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.pipelines import within
+from dspy_thoughts.modules.saving.manifest import program_digest
+from dspy_thoughts.modules.tuning import HeldOutTest
 from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place_of_searches, tune_baselines
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.build_report import build_program, build_report
@@ -166,6 +169,9 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     tuned, key = context.program(point), context.key(point)
     report = tuned.report = context.store.once(f"report/{key}", Report, partial(build_report, context))
     report._build = partial(build_program, context, report.samples)
+    if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
+        results = [(result.confidence, result.score) for result in tested.results]
+        tuned.tuning.test = HeldOutTest(program=program_digest(tuned), results=results)
     learnt = Learnt(
         roles={within(*name): role for name, role in context.roles.items() if role.finalists},
         baselines=context.baselines.roles,

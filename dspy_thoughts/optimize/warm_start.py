@@ -42,7 +42,7 @@ class EarlierRun:
 
     def save_program(self, name: str, path: Path) -> None:
         """That of a trial or a method of the test, with any weights beside it."""
-        program = self._files.read_of_child(name, PROGRAM)
+        program = self._files.read(PROGRAM) or b"" if name == "tuned" else self._files.read_of_child(name, PROGRAM)
         for file in self._files.names():
             if file.endswith(".safetensors") and file.encode() in program:
                 write_whole(path.with_name(file), self._files.read(file) or b"")

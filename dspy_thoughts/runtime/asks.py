@@ -10,6 +10,7 @@ from dspy.lm15 import Request, TokenLogprob
 from pydantic_core import to_json
 
 from dspy_thoughts.lm.providers import Provider
+from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.loop import CALLERS_LOOP
 from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.record import Action, Thought
@@ -71,6 +72,7 @@ class Reply:
     """The kind of bad reply, or `NOT_SENT` at the cap, or `UNSUPPORTED` for a tentative ask."""
     logprobs: Sequence[TokenLogprob] = ()
     spend: Spend = field(default_factory=Spend)
+    reply_tokens: int = 0
     trace: list[Any] = field(default_factory=list)
     deferred: list[Action] = field(default_factory=list)
     """The calls of deferred tools that the role has made."""
@@ -83,6 +85,8 @@ class Reply:
     def charge(self, thought: Thought) -> None:
         thought.calls += self.spend.calls
         thought.tokens += self.spend.tokens
+        if thought.status == "bad_reply":
+            thought.reply = scrubbed(self.text).encode(errors="backslashreplace").decode() or None
 
 
 def content_key(value: Any) -> bytes:

@@ -75,7 +75,7 @@ class Ledger:
 
     @property
     def is_tuning(self) -> bool:
-        return bool(self._stages)
+        return self.replies.kept is not None
 
     def check(self) -> None:
         """Raise what has ended this work, if anything has: a failure, a cap or the clock."""

@@ -188,3 +188,4 @@ class Sender:
         self.ledger.record(spend, self.ask.role, call.lm.model, sent=sent, priced=priced, usage=usage)
         for reply in self.replies:
             reply.spend = reply.spend.plus(spend)
+            reply.reply_tokens += usage.reply

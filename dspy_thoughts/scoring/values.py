@@ -60,7 +60,7 @@ def value(
     scale, probed = (known, []) if known else _probe(client, evaluator, questions[0])
     samples, tallies = _samples(client, scale), [_Tally() for _ in questions]
     for reply in probed:
-        tallies[0].add(client, reply, _read(reply))
+        tallies[0].add(client, reply, value_in(reply))
     first = -(-samples // 2) if undecided else samples
     _sample(client, evaluator, scale, questions[len(probed) :], tallies[len(probed) :], range(first))
     if undecided and first < samples:
@@ -129,7 +129,7 @@ def _sample(
     if size == 1 or not can_batch(evaluator):
         replies = client.ask(_asks(evaluator, scale, questions, samples))
         for (tally, _), reply in zip(product(tallies, samples), replies, strict=True):
-            tally.add(client, reply, _read(reply))
+            tally.add(client, reply, value_in(reply))
         return
     lm, config = model_of(evaluator, client.lm), LOGPROBS if scale == "logprob" else {}
     ask = partial(batch_ask, evaluator, scale, size=size, config=config, local=lm is not None and is_local(lm))
@@ -184,7 +184,7 @@ def _asking_on(evaluator: dspy.Module, scale: Scale) -> Any:
     return partial(evaluator, signature=on_scale(evaluator.signature, scale), demos=demos)
 
 
-def _read(reply: Reply) -> float | None:
+def value_in(reply: Reply) -> float | None:
     if reply.fault == "refused" or (reply.fault == "cut_off" and not opens_with_verdict(reply.text)):
         return None
     # A module that computes its own `value` is taken at its word.

@@ -57,6 +57,8 @@ class Thought(BaseModel):
     """From 0 to 1, or None if the search never needed to know."""
     unjudged: str | None = None
     """The evaluator's reply, where no verdict could be read from it. Any score is then only a rank."""
+    reply: str | None = None
+    """What the model wrote beyond `text`: a bad reply, or the steps that an answerer added."""
     calls: int = 0
     tokens: int = 0
     state: Any = Field(default=None, exclude=True, repr=False)

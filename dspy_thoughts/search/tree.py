@@ -309,9 +309,10 @@ class Tree:
             if earlier + len(children) == limit:
                 break
             child = self.graph.add(operation, [parent], text=proposal.text)
-            self._roles.credit(child, proposal)
             if proposal.fault:
                 child.status, child.reason = "bad_reply", proposal.fault
+            self._roles.credit(child, proposal)
+            if proposal.fault:
                 continue
             try:
                 child.state = self._step(parent, proposal.text)

@@ -54,7 +54,7 @@ class TuningFiles:
         return self._download(self.id, file) if file in self.names() else None
 
     def read_of_child(self, child: str, file: str) -> bytes:
-        if not (found := [run for run in self._children if run.info.run_name.endswith(f"/{slug(child)}")]):
+        if not (found := [run for run in self._children if slug(child) in run.info.run_name.split("/")]):
             raise ValueError(f"MLflow has no run of {child} under {self.name}.")
         return self._download(found[-1].info.run_id, file)
 

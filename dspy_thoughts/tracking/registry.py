@@ -2,26 +2,40 @@
 
 import re
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
-from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.saving.manifest import program_json, weights_files
+from dspy_thoughts.modules.saving.manifest import program_digest, program_json, weights_files
 from dspy_thoughts.tracking.runs import upload
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, client_to_read, plain_errors, unless_it_exists
 
 PROGRAM = "data/program.json"
+LINEAGE = (
+    "run_name",
+    "score",
+    "score_low",
+    "score_high",
+    "tokens",
+    "metric",
+    "problems",
+    "train_digest",
+    "test_digest",
+)
 COLUMN_TYPES = {str: "string", int: "long", float: "double", bool: "boolean"}
 
 
-def register(program: SearchModule, name: str) -> str:
+def register(program: SearchModule, name: str, *, run_id: str | None = None) -> str:
     """Add the program to MLflow's registry as a new version of `NAME` or `NAME@ALIAS`, and return the version's URI.
+
+    The version links to the run that tuned the program, or to `run_id`, and is tagged with its score and data.
 
     Example:
         register(tuned, "sums@champion")
@@ -39,11 +53,14 @@ def register(program: SearchModule, name: str) -> str:
         if _is_unity_catalog() and name.count(".") != 2:
             raise ValueError(f"Unity Catalog names a model CATALOG.SCHEMA.NAME, and {name!r} is not of that form.")
         client, experiment_id = Experiment(DEFAULT_EXPERIMENT).open()
-        run = _home(client, experiment_id, program, name)
+        tuning = _tuning_run(client, program, run_id)
+        run = tuning.info if tuning else _new_run(client, experiment_id, name)
         upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
         with unless_it_exists():
             client.create_registered_model(name)
-        version = client.create_model_version(name, f"{run.artifact_uri}/{folder}", run.run_id).version
+        version = client.create_model_version(
+            name, f"{run.artifact_uri}/{folder}", run.run_id, tags=_lineage(tuning)
+        ).version
         if alias:
             client.set_registered_model_alias(name, alias, version)
     return f"models:/{name}/{version}"
@@ -59,11 +76,15 @@ def _name_and_alias(name: str) -> tuple[str, str | None]:
 
 def download(uri: str, folder: str) -> Path:
     """The program's file, with its weights beside it."""
-    if not (found := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)):
-        raise ValueError(f"{uri} is not models:/NAME@ALIAS or models:/NAME/VERSION.")
+    if not (found := re.fullmatch(r"models:/([^/@']+)(?:@(.+)|/(\d+|latest))", uri)):
+        raise ValueError(f"{uri} is not models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest.")
     with plain_errors():
         client = client_to_read()
         version = found[3] or client.get_model_version_by_alias(found[1], found[2]).version
+        if version == "latest":
+            client.get_registered_model(found[1])  # It raises for a name that is not there.
+            versions = [int(own.version) for own in client.search_model_versions(f"name = '{found[1]}'")]
+            version = str(max(versions, default=1))
         # Unity Catalog gives the credentials for a version's files only by way of its name.
         by_name = f"models:/{found[1]}/{version}"
         source = by_name if _is_unity_catalog() else client.get_model_version_download_uri(found[1], version)
@@ -77,10 +98,22 @@ def _is_unity_catalog() -> bool:
     return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
-def _home(client: Any, experiment_id: str, program: SearchModule, name: str) -> Any:
-    """The run that tuned the program, where this store has it, or else one for the purpose."""
-    if (report := program.report) and report.run_id and report.tracking_uri == scrubbed(client.tracking_uri):
-        return client.get_run(report.run_id).info
+def _tuning_run(client: Any, program: SearchModule, run_id: str | None) -> Any:
+    """Return the run that tested this very program, if this store has it."""
+    test = program.tuning.test
+    if not run_id and test and test.program == program_digest(program):
+        run_id = test.run_id
+    with suppress(MlflowException):
+        return client.get_run(run_id) if run_id else None
+    return None
+
+
+def _lineage(run: Any) -> dict[str, str]:
+    facts = {**run.data.params, **run.data.metrics, "run_name": run.info.run_name} if run else {}
+    return {name: str(facts[name]) for name in LINEAGE if name in facts}
+
+
+def _new_run(client: Any, experiment_id: str, name: str) -> Any:
     run = client.create_run(experiment_id, run_name=f"register-{name}").info
     client.update_run(run.run_id, status="FINISHED")
     return run

@@ -7,6 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -86,9 +87,23 @@ class Run:
 
     def __init__(self, tracker: Tracker, id: str | None, name: str) -> None:
         self._tracker, self.id, self.name = tracker, id, name
+        self.was_stopped = False
+        """Set this to have it end as killed, as Optuna's own logging ends a pruned trial."""
 
     def child(self, name: str) -> "Run":
-        return self._tracker.create(f"{self.name}/{slug(name)}", self.id)
+        """Its own name comes first, since MLflow's table cuts a long one short."""
+        return self._tracker.create(f"{slug(name)}/{self.name}", self.id)
+
+    def log_prompts(self, prompts: Mapping[str, str]) -> None:
+        """Add each to the prompt registry, as a new version of its name, and link it to this run."""
+
+        def register(client: Any) -> None:
+            for name, text in prompts.items():
+                with suppress(MlflowException):  # Not every store has a prompt registry.
+                    version = client.register_prompt(slug(name), text, commit_message=self.name)
+                    client.link_prompt_version_to_run(self.id, version)
+
+        self._attempt(register)
 
     def params(self) -> dict[str, str]:
         return self._attempt(lambda client: client.get_run(self.id).data.params) or {}
@@ -121,7 +136,7 @@ class Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
+        status = "KILLED" if kind is KeyboardInterrupt or self.was_stopped else "FAILED" if kind else "FINISHED"
         # Not `set_terminated`, which prints the run's URL with any password in it.
         self._attempt(lambda client: client._tracking_client.store.update_run_info(*self._ending(status)))
 

@@ -1,5 +1,6 @@
 """Which MLflow store is used. A client of our own reaches it, so that the user's settings stay as they are."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,12 @@ from dspy_thoughts.lm.secrets import scrubbed
 
 DEFAULT_FOLDER = Path("mlruns")
 DEFAULT_EXPERIMENT = "dspy-thoughts"
+# `mlflow.set_experiment` sets this too.
+ACTIVE_EXPERIMENT = "MLFLOW_EXPERIMENT_ID"
 
 
 def is_default() -> bool:
-    return not (mlflow.is_tracking_uri_set() or mlflow.active_run())
+    return not (mlflow.is_tracking_uri_set() or mlflow.active_run() or os.environ.get(ACTIVE_EXPERIMENT))
 
 
 def store_uri() -> str:
@@ -33,6 +36,9 @@ class Experiment:
     """Where runs go. Within the user's active run, that is its experiment, and they become its children."""
 
     def __init__(self, name: str) -> None:
+        is_chosen = name != DEFAULT_EXPERIMENT
+        self._id = None if is_chosen else os.environ.get(ACTIVE_EXPERIMENT)
+        name = name if is_chosen else os.environ.get("MLFLOW_EXPERIMENT_NAME", name)
         self.uri, self._name, self._active = store_uri(), name, mlflow.active_run()
         self._folder = DEFAULT_FOLDER.resolve() if is_default() else None
         self.parent_id: str | None = self._active and self._active.info.run_id
@@ -44,6 +50,8 @@ class Experiment:
         client = mlflow.MlflowClient(self.uri)
         if self._active:
             return client, self._active.info.experiment_id
+        if self._id:
+            return client, self._id
         if self.uri.startswith("databricks") and not self._name.startswith("/"):
             raise ValueError(
                 f"Databricks names an experiment by its path, unlike {self._name!r}. Start a run there first."
@@ -61,6 +69,11 @@ def unless_it_exists() -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
+
+
+def bad_request(message: str) -> Exception:
+    """Return the error that MLflow's model server answers with a 400."""
+    return MlflowException.invalid_parameter_value(message)
 
 
 @contextmanager

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import dspy
 import mlflow
 from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
+from mlflow.tracing.constant import SpanAttributeKey, TraceMetadataKey
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.binding import CALL
+from dspy_thoughts.scoring.values import value_in
 from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.views.page import MAX_CHARACTERS
 from dspy_thoughts.search.views.wording import value_text
@@ -18,8 +21,10 @@ from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_defa
 
 
 @contextmanager
-def trace_searches(experiment: str = DEFAULT_EXPERIMENT) -> Iterator[None]:
+def trace_searches(experiment: str = DEFAULT_EXPERIMENT, *, run_id: str | None = None) -> Iterator[None]:
     """Log each search in the block as an MLflow trace, with a span for each call of a role. A span costs about 10 ms.
+
+    With `run_id`, the traces are shown on that run.
 
     Example:
         with trace_searches():
@@ -32,14 +37,15 @@ def trace_searches(experiment: str = DEFAULT_EXPERIMENT) -> Iterator[None]:
             mlflow.set_tracking_uri(home.uri)
             stack.callback(mlflow.set_tracking_uri, None)
         stack.callback(mlflow.flush_trace_async_logging)
-        with dspy.context(callbacks=[*dspy.settings.callbacks, _Spans(experiment_id)]):
+        with dspy.context(callbacks=[*dspy.settings.callbacks, _Spans(experiment_id, run_id)]):
             yield
 
 
 class _Spans(BaseCallback):
     """A span's parent is found by DSPy's call id, which a search carries into its threads."""
 
-    def __init__(self, experiment_id: str) -> None:
+    def __init__(self, experiment_id: str, run_id: str | None) -> None:
+        self._metadata = {TraceMetadataKey.SOURCE_RUN: run_id} if run_id else None
         self._experiment_id = experiment_id
         self._open: dict[str | None, Any] = {}
 
@@ -52,6 +58,7 @@ class _Spans(BaseCallback):
                 "LLM" if isinstance(instance, dspy.Predict) else "CHAIN",
                 above := parent or mlflow.get_current_active_span(),
                 {k: v for k, v in inputs.get("kwargs", {}).items() if k not in ("signature", "demos", "lm", "config")},
+                metadata=None if above else self._metadata,
                 experiment_id=None if above else self._experiment_id,
             )
 
@@ -71,4 +78,11 @@ class _Spans(BaseCallback):
         shown = {name: value for name, value in outputs.items() if name != "logprobs"}
         if isinstance(search := shown.get("search"), Search):
             shown["search"] = search.summary()
+        elif span.span_type == "LLM" and (call := dspy.settings.get(CALL)) and call.ask.is_plain:
+            reply = call.reply
+            counts = reply.spend.tokens - reply.reply_tokens, reply.reply_tokens, reply.spend.tokens
+            usage = dict(zip(("input_tokens", "output_tokens", "total_tokens"), counts, strict=True))
+            span.set_attribute(SpanAttributeKey.CHAT_USAGE, usage)
+            if call.ask.role == "evaluator":
+                shown["value"] = value_in(replace(reply, outputs=shown))
         span.end(outputs=shown)

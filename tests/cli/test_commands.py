@@ -271,3 +271,9 @@ def test_labels_of_a_plain_signature_are_written_measured_and_tuned_on(thoughts,
     report = json.loads(result.stdout)
     assert "\nLabelling train" not in result.stderr and report["roles"]["evaluator"]["train_states"]
     assert report["other_programs"] and all(load(path).tuning.model for path in report["other_programs"].values())
+
+
+def test_a_search_that_fails_replaces_the_old_page_with_how_far_it_got(thoughts, tmp_path):
+    (page := tmp_path / "search.html").write_text("solved")
+    assert thoughts("solve game24 4 5 6 10 --model locked --html", page).exit_code == 1
+    assert "There is no answer: the search failed with LMAuthError" in page.read_text()

@@ -6,17 +6,21 @@ import threading
 import time
 from contextlib import contextmanager
 
+import dspy
 import openai
 import pytest
 import requests
 import uvicorn
-from dspy.lm15 import AuthError
+from dspy.lm15 import AuthError, ContextLengthError
+from pydantic import BaseModel
 
 import dspy_thoughts as dt
 from dspy_thoughts.http_api.app import create_app
 from dspy_thoughts.scoring.calibration import Calibration, vote_fingerprint
-from players import adds_up
-from scripted import build
+from dspy_thoughts.tasks import Game24
+from players import adds_up, plays_24
+from scripted import CutOff, build
+from server import Fault, Server
 
 SUM = "question -> answer: int"
 
@@ -131,3 +135,87 @@ def test_the_search_is_cancelled_when_its_client_leaves(stream):
         while requests.post(f"{url}/chat/completions", json=body | {"budget": {"calls": 1}}).status_code == 429:
             time.sleep(0.05)
     assert len(program.lm.engine.calls) < 200
+
+
+def client_of(url):
+    return openai.OpenAI(base_url=url, api_key="none")
+
+
+def test_the_responses_api_answers_the_sdk_plain_and_streamed(url):
+    with client_of(url).responses.stream(model="sums", input="1 + 2") as stream:
+        streamed = stream.get_final_response()
+    plain = client_of(url).responses.create(model="sums", input=[{"role": "user", "content": "1 + 2"}])
+    assert plain.output_text == streamed.output_text == "3" and plain.usage.total_tokens and plain.status == "completed"
+
+
+def test_dspys_and_langchains_clients_get_the_answer(url):
+    from langchain_openai import ChatOpenAI
+
+    [reply] = dspy.LM("openai/sums", api_base=url, api_key="none", cache=False)("1 + 2")
+    assert (reply["text"] if isinstance(reply, dict) else reply) == "3"
+    for uses_responses in False, True:
+        chat = ChatOpenAI(model="sums", base_url=url, api_key="none", use_responses_api=uses_responses)
+        assert chat.invoke("1 + 2").text == "".join(chunk.text for chunk in chat.stream("1 + 2")) == "3"
+
+
+def test_a_response_format_and_a_stop_are_honoured_or_refused_before_any_call():
+    class Sum(BaseModel):
+        answer: int
+
+    class Other(BaseModel):
+        total: int
+
+    with serving(program := build(dt.Direct, SUM, lambda call: "123")) as url:
+        messages, chat = [{"role": "user", "content": "?"}], client_of(url).chat.completions
+        with pytest.raises(openai.BadRequestError, match="cannot give 'total'"):
+            chat.parse(model="sums", messages=messages, response_format=Other)
+        with pytest.raises(openai.BadRequestError, match="no known price"):
+            ask(url, "?", extra_body={"budget": {"dollars": 1}})
+        assert not program.lm.engine.calls
+        assert chat.parse(model="sums", messages=messages, response_format=Sum).choices[0].message.parsed.answer == 123
+        assert client_of(url).responses.parse(model="sums", input="?", text_format=Sum).output_parsed.answer == 123
+        assert ask(url, "?", stop="3").choices[0].message.content == "12"
+
+
+def test_the_finish_reason_and_the_error_say_what_happened(url):
+    def script(call):
+        if call.text == "long":
+            raise ContextLengthError("too long")
+        return CutOff("1")
+
+    assert ask(url, "1 + 2", stream_options={"include_usage": None}).choices[0].finish_reason == "stop"
+    assert client_of(url).models.retrieve("sums").id == "sums"
+    with serving(build(dt.Direct, SUM, script)) as own:
+        assert ask(own, "short", max_tokens=16).choices[0].finish_reason == "length"
+        with pytest.raises(openai.BadRequestError) as refusal:
+            ask(own, "long")
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_a_filtered_prompt_says_so_and_a_bad_upstream_key_is_not_retried():
+    def before(body, headers):
+        raise Fault(401, "Bad key") if "key" in str(body["messages"][-1]) else Fault(400, "Blocked", "content_filter")
+
+    with Server(adds_up(0), before=before) as model, serving(dt.Direct(SUM, lm=model.lm())) as url:
+        assert ask(url, "rude").choices[0].finish_reason == "content_filter"
+        with pytest.raises(openai.InternalServerError):
+            client_of(url).chat.completions.create(model="sums", messages=[{"role": "user", "content": "key"}])
+        assert len(model.requests) == 2
+
+
+def test_turns_fill_a_history_and_a_system_turn_is_no_part_of_a_puzzle():
+    class Chat(dspy.Signature):
+        history: dspy.History = dspy.InputField()
+        question: str = dspy.InputField()
+        answer: str = dspy.OutputField()
+
+    def chat(url, *turns):
+        messages = [{"role": role, "content": text} for role, text in turns]
+        return client_of(url).chat.completions.create(model="sums", messages=messages).choices[0].message.content
+
+    with serving(build(dt.Direct, Chat, lambda call: str("Ann" in call.text + str(call.demos)))) as url:
+        assert chat(url, ("user", "Who?"), ("assistant", "Ann"), ("user", "Who was it?")) == "True"
+    with serving(build(dt.TreeOfThoughts, Game24(), plays_24())) as url:
+        assert chat(url, ("system", "Be helpful."), ("user", "4 6")) == "4 * 6"
+        with pytest.raises(openai.BadRequestError, match="two to six whole numbers"):
+            chat(url, ("user", "Hello"))

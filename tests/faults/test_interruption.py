@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+import batch
 from dspy_thoughts import TreeOfThoughts
 from players import adds_up, sums
 from server import Server
@@ -101,3 +102,9 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         TreeOfThoughts("q -> a").save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.slow
+def test_a_batch_that_is_killed_twice_repeats_only_the_calls_in_flight():
+    _, is_whole, repeated, is_within_cap, _ = batch.measure(600)
+    assert is_whole and is_within_cap and repeated <= 2 * 32

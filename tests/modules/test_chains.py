@@ -117,14 +117,18 @@ class Root(GraphTask):
 def test_a_checker_outranks_any_majority_and_ends_the_search_at_once():
     search = (pred := sampling([6, 6, 6, 7, 6], task=Root())(question="49")).search
     assert (pred.answer, search.calls, search.stop_reason, search.confidence) == (7, 4, "solved", 1)
-    assert search.by_code == ["score"] and sampling([6] * 8, task=Root())(question="49").search.confidence is None
+    assert search.by_code == ["score"] and sampling([6] * 8, task=Root())(question="49").search.confidence == 0
 
 
 def test_long_text_gets_a_few_chains_and_the_evaluators_choice_and_says_so():
     essays = [chain(f"{word} " * 40) for word in ("dull", "fine", "poor")]
     pred = sampling(essays, task="question -> answer", values=lambda text: 0.9 if "fine" in text else 0.2)(question="?")
     assert (pred.answer[:4], pred.search.calls_by_role) == ("fine", {"evaluator": 3, "generator": 3})
-    assert not pred.search.votes and pred.search.confidence is None and "no majority" in pred.search.summary()
+    assert (
+        not pred.search.votes
+        and pred.search.confidence == pytest.approx(0.9)
+        and "no majority" in pred.search.summary()
+    )
 
 
 def test_a_long_explanation_beside_a_short_answer_does_not_split_the_vote():

@@ -5,11 +5,12 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
-from dspy_thoughts.search.settings import BUILT_IN
+from dspy_thoughts.search import strategies
 from players import calculates, sums
 from scripted import build
 
 SUM = "question -> answer: int"
+BUILT_IN = {kind.name for kind in strategies.BUILT_IN}
 
 
 def add(a: int, b: int) -> int:

@@ -82,7 +82,8 @@ def test_confidence_is_calibrated_saved_and_dropped_when_the_search_changes(tmp_
         terms = numbers(call.field("Question"))
         return f"Reasoning: Add.\nAnswer: {sum(terms) + bool(terms[0] % 4)}"
 
-    tuned = tune(script, rows=120, trials=2, candidates=0)
+    tuned = tune(script, rows=170, trials=2, candidates=0)
+    assert not tune(script, rows=60, trials=2, candidates=0)(question="1 + 2").search.calibrated
     tuned.save(tmp_path / "tuned.json")
     loaded = load(tmp_path / "tuned.json", lm=tuned.lm)
     assert loaded(question="1 + 2").search.confidence == pytest.approx(0.3, abs=0.12)

@@ -76,10 +76,13 @@ def test_mlflow_has_a_parent_and_a_child_for_each_trial(tuning, tmp_path):
     assert parent.data.metrics["ablation.no_evaluator.gain"] == ablations["no evaluator"].gain.mean
     assert parent.data.metrics["ablation.generator.score"] == ablations["generator"].score.mean
     for run in (parent, *children):
-        assert {"score", "calls", "tokens"} <= run.data.metrics.keys()
+        is_pruned = run.data.tags.get("pruned") == "True"
+        assert run.info.status == ("KILLED" if is_pruned else "FINISHED")
+        assert {"partial." * is_pruned + name for name in ("score", "calls", "tokens")} <= run.data.metrics.keys()
+        assert ("score" in run.data.metrics) != is_pruned
         assert {"task", "method", "model", "split", "seed", "data_digest", "version.dspy"} <= run.data.params.keys()
         assert {"program.json", "prompts", "results.json"} <= {f.path for f in client.list_artifacts(run.info.run_id)}
-        assert run.info.run_name.startswith(tuned.report.run_name)
+        assert run.info.run_name.endswith(tuned.report.run_name)
     plots = {Path(file.path).stem for file in client.list_artifacts(parent.info.run_id, "plots")}
     assert {"score_against_tokens", "history", "reliability.evaluator"} <= plots
     assert client.list_artifacts(parent.info.run_id, "prompts_before")

@@ -37,7 +37,7 @@ def test_each_point_of_the_front_is_picked_from_the_run_with_no_call(tuning):
     with pytest.raises(ValueError, match="The cheapest takes"):
         dt.pick(report.run_id, tokens=1)
     with pytest.raises(ValueError, match="0 tunings"):
-        dt.pick(f"{report.run_name}/trial-0")
+        dt.pick(f"trial-0/{report.run_name}")
 
 
 def test_more_rows_cost_only_their_own_calls(tuning):
@@ -57,7 +57,7 @@ def test_another_model_gets_the_prompts_and_new_calibrations(tuning):
     report = TUNER.compile(other, trainset=sums(60), start=tuning[1].report.run_id).report
     first = report.program(report.trials[1])
     assert first.generator.demos == tuning[1].generator.demos and first.tuning.model.model == other.lm.model
-    assert first.tuning.confidence.fingerprint != tuning[1].tuning.confidence.fingerprint
+    assert first.tuning.test is None and tuning[1].tuning.test
 
 
 def test_problems_that_the_run_learnt_from_cannot_be_tested_on(tuning):

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+import dspy_thoughts as dt
 from dspy_thoughts import GraphOfThoughts, Search, TreeOfThoughts, watch
 from dspy_thoughts.tasks import Game24, Sorting
-from players import plays_24, sorts
+from players import adds_up, plays_24, sorts
 from scripted import build
 
 
@@ -70,3 +71,20 @@ def test_a_callback_gets_each_thought_once_while_the_search_goes_on(program, inp
         search = program(**inputs).search
     assert sorted(thought.id for thought, _ in seen) == list(range(len(search.graph)))
     assert len({calls for _, calls in seen}) > 2
+
+
+def test_a_cap_or_a_limit_comes_first_and_no_ranking_is_claimed_without_one():
+    capped = build(dt.TreeOfThoughts, "question -> answer: int", adds_up(0.4), branching=3).replace(calls=4)
+    search = capped(question="1 + 2 + 3").search
+    assert search.conclusion.startswith("The cap on calls") and "ranked" not in search.conclusion
+    assert 'id="conclusion" class="cut"' in search.to_html()
+    limited = build(dt.TreeOfThoughts, Game24(), plays_24(), max_expansions=2)(numbers="4 5 6 10").search
+    assert limited.stop_reason == "max_expansions" and "limit of max_expansions" in limited.conclusion
+
+
+def test_the_page_holds_an_unreadable_reply_and_what_an_answerer_added():
+    unread = build(dt.TreeOfThoughts, "question -> answer: int", lambda call: "No idea")(question="?").search
+    cut = build(dt.TreeOfThoughts, "question -> answer: int", adds_up(0), max_depth=2)(
+        question="1 + 2 + 3 + 4 + 5"
+    ).search
+    assert "No idea" in unread.to_html() and "10 + 5 = 15" in cut.to_html().partition("the answerer went on")[2]

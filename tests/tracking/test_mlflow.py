@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import mlflow
+import pandas
 import pytest
 from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
 from typer.testing import CliRunner
@@ -20,6 +21,7 @@ from dspy_thoughts.data.examples import to_examples
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.report.losses import find_losses
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.serving import _Served
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tracking import registry
 from dspy_thoughts.tracking.store import store_uri
@@ -187,3 +189,38 @@ def test_unity_catalog_is_given_outputs_and_a_name_in_three_parts(workdir, tmp_p
     monkeypatch.setattr(mlflow, "get_registry_uri", lambda: "databricks-uc")
     with pytest.raises(ValueError, match=r"CATALOG\.SCHEMA\.NAME"):
         dt.register(program, "tree")
+
+
+@pytest.mark.slow
+def test_a_tuning_goes_to_the_active_experiment_with_its_prompts_traces_and_lineage(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    client = mlflow.MlflowClient(uri := f"sqlite:///{tmp_path}/mine.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := client.create_experiment("mine"))
+    student = build(dt.TreeOfThoughts, SUM, adds_up(0.3), strategy="dfs", max_depth=3)
+    dt.set_price(student.lm.model, prompt=1, reply=2)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False, traces=1)
+    report = (tuned := tuner.compile(student, trainset=sums(24))).report
+    run = client.get_run(report.run_id)
+    assert run.info.experiment_id == experiment
+    assert {"order", "prompt_text.generator"} <= run.data.params.keys() and "beam_width" not in run.data.params
+    assert "next step" in client.load_prompt("question-answer.generator", 1).template
+
+    [trace] = client.search_traces(locations=[experiment], run_id=report.run_id)
+    assert trace.info.token_usage["total_tokens"] == report.test["tuned"].results[0].tokens
+    assert all(0 <= span.outputs["value"] <= 1 for span in trace.data.spans if span.name == "evaluator")
+
+    tuned.save("tuned.json")
+    monkeypatch.setattr("dspy_thoughts.lm.models._prices", {})
+    for version, target in enumerate([report.run_name, "tuned.json"], 1):
+        assert CliRunner().invoke(app, ["register", target, "sums"], catch_exceptions=False).exit_code == 0
+        found = client.get_model_version("sums", version)
+        assert (found.run_id, float(found.tags["score"])) == (report.run_id, report.test["tuned"].score.mean)
+    assert dt.load("models:/sums/latest", lm=student.lm)(question="1 + 2").search.cost > 0
+
+
+def test_a_served_batch_with_an_empty_row_is_refused_whole():
+    served = _Served(build(dt.ChainOfThought, SUM, adds_up(0)))
+    with pytest.raises(mlflow.MlflowException, match="Row 2: 'question' is empty") as refusal:
+        served.predict(pandas.DataFrame({"question": ["1 + 1", "", "2 + 2"]}))
+    assert refusal.value.get_http_status_code() == 400

@@ -49,9 +49,10 @@ def _confidence(program: SearchContext, outcome: Outcome, lm: dspy.BaseLM | None
     """Return the confidence, and whether it is a probability."""
     if outcome.solved:
         return 1.0, True
-    if not (outcome.votes and outcome.outputs):
+    values = [thought.score for thought in outcome.path if thought.score is not None and thought.unjudged is None]
+    if not (outcome.outputs and (outcome.votes or values)):
         return None, False
-    raw, calibration = agreement(outcome.votes), program.tuning.confidence
+    raw, calibration = agreement(outcome.votes) if outcome.votes else values[-1], program.tuning.confidence
     if calibration and calibration.fingerprint == vote_fingerprint(program, lm):
         return calibration.probability(raw, 0), True
     return raw, False

@@ -43,10 +43,13 @@ def search_by_steps(
         replies.append(reply)
         if outputs and (rest := reply.outputs.get("reasoning")) and rest not in map(str, outputs.values()):
             steps.append(rest)
+            best.reply = str(rest)
     trace = [call for reply in replies for call in reply.trace]
     deferred = [*best.deferred, *(action for reply in replies for action in reply.deferred)]
     outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace)
     outcome = outcome._replace(votes=votes, deferred=deferred)
+    if not outputs and tree.out_of_expansions:
+        return outcome._replace(limit="max_expansions")
     if outputs and tree.provable and not tree.solution:
         return outcome._replace(note="the task did not confirm it as a solution")
     if not outputs or not program.is_cut(best.state):

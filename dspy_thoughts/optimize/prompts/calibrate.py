@@ -11,6 +11,8 @@ from dspy_thoughts.scoring.calibration import Calibration, Line, log_odds
 
 # States of each label that a line needs.
 MIN_STATES = 3
+# On fewer validation problems, a calibration is further off than the raw confidence.
+MIN_PROBLEMS = 30
 # A slope that is flat or falling would erase the ranking, or reverse it on the strength of a small sample.
 MIN_SLOPE = 0.01
 # Where a few problems say little, confidence stays near the agreement: it is as if each of these had held for two.
@@ -23,7 +25,7 @@ def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibra
     seen = [
         (confidence, score, 1 / len(own)) for own in runs for confidence, score in own if confidence not in (None, 1)
     ]
-    if not seen:
+    if len(results) < MIN_PROBLEMS or not seen:
         return None
     raw, scores, weights = np.array(seen + [(*pair, 1) for pair in PRIOR], float).T
     wins = np.repeat([True, False], len(raw))

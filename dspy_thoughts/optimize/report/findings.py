@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
+from dspy_thoughts.eval.review import levels
 from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
@@ -128,6 +129,12 @@ class Findings(BaseModel):
         """1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
         clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
         return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
+
+    def error_by_share(self) -> list[tuple[float, float]]:
+        """Return, from the most confident test answers down, the share of all that they are and their error."""
+        results = self.test["tuned"].results if "tuned" in self.test else []
+        found = levels([(result.confidence, min(result.score, 1)) for result in results])
+        return [(level.answers / len(results), level.errors / level.answers) for level in found]
 
     def rival(self) -> str | None:
         """The baseline with the highest test score, and of equals the cheapest."""

@@ -26,6 +26,8 @@ def pictures(report: Report) -> dict[str, bytes]:
         plots |= {"score_against_tokens": partial(_front, report), "history": partial(_history, report)}
     if importances := _importances(report):
         plots["importance"] = partial(_importance, importances)
+    if len(found := report.error_by_share()) > 1:
+        plots["error_against_share_answered"] = partial(_errors, found)
     if report.losses:
         plots["losses"] = partial(_losses, report)
     for name, role in report.roles.items():
@@ -64,6 +66,12 @@ def _front(report: Report, axes: Any) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: f"{tokens:,.0f}"))
     axes.set(title="Score against cost, with 95% intervals", xlabel="tokens a problem", ylabel="score")
     _scale_for_scores(axes)
+
+
+def _errors(points: list[tuple[float, float]], axes: Any) -> None:
+    axes.plot(*zip(*points, strict=True), marker=".", color=BLUE)
+    title = "Error among the most confident answers, on the test problems"
+    axes.set(title=title, xlabel="share answered without review", ylabel="error", xlim=(0, 1.03), ylim=(0, None))
 
 
 def _history(report: Report, axes: Any) -> None:

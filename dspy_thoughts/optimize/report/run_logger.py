@@ -12,6 +12,7 @@ from dspy_thoughts.data.examples import data_digest
 from dspy_thoughts.eval import logbook
 from dspy_thoughts.eval.metrics import metric_name
 from dspy_thoughts.lm.dspy_internals import Responses
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, title_of, within
 from dspy_thoughts.modules.saving.manifest import weights_files
 from dspy_thoughts.optimize.plan import Plan
@@ -52,6 +53,7 @@ class RunLogger:
         if not self.run.id:
             return
         with self.run.child(trial.name) as child:
+            child.was_stopped = trial.pruned
             logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
             child.log(tags={"pruned": trial.pruned})
 
@@ -69,6 +71,7 @@ class RunLogger:
         with suppress(_NotLogged):
             work = partial(self._result, tuned, point, report, learnt, replies)
             report.run_id, report.run_name = self._store.once(f"logged/{key}/{self.run.id}", tuple[str, str], work)
+            _link(tuned, report.run_id)
 
     def _result(
         self, tuned: dspy.Module, point: Point, report: Report, learnt: Learnt, replies: Mapping[str, Responses]
@@ -78,9 +81,11 @@ class RunLogger:
             report.run_id, report.run_name = run.id, run.name
             if not run.id:
                 raise _NotLogged
+            _link(tuned, run.id)
             facts = self._on("test") | _prompts(tuned, point)
             facts |= {"best_trial": report.best_trial, "trials": len(report.trials)}
             logbook.log(run, "tuning", tuned, report.test.get("tuned"), facts)
+            run.log_prompts({f"{title_of(tuned)}.{name}": text for name, text in logbook.prompt_texts(tuned).items()})
             run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
             for path, cascade in report.cascades.items():
                 run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
@@ -111,6 +116,11 @@ class RunLogger:
         if not run.id or self.tracker.is_down:
             raise _NotLogged
         return run.id
+
+
+def _link(tuned: dspy.Module, run_id: str | None) -> None:
+    if isinstance(tuned, SearchModule) and tuned.tuning.test:
+        tuned.tuning.test.run_id = run_id
 
 
 def _prompts(program: dspy.Module, point: Point) -> dict[str, str]:

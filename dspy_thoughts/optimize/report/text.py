@@ -23,8 +23,10 @@ def parts(report: Findings) -> Iterator[RenderableType]:
         methods = {_with_samples(report, name): evaluation for name, evaluation in report.test.items()}
         yield methods_table(methods, f"Held-out problems (n={tuned.score.n}), with 95% intervals")
         yield from (Text(as_text(fault)) for fault in tuned.faults)
-        if (error := tuned.confident_error) is not None:
-            yield Text(f"Its error is {error:.2f} on its more confident half, and {1 - tuned.score.mean:.2f} on all.")
+        if len(points := report.error_by_share()) > 1:
+            shown = dict(min(points, key=lambda point: abs(point[0] - share)) for share in (0.25, 0.5, 0.75, 1))
+            errors = ", ".join(f"{error:.2f} on {share:.0%}" for share, error in shown.items())
+            yield Text(f"Error on its most confident answers: {errors}.")
     else:
         yield Text("The tuned program was not tested.\n", style="bold")
     if report.ablations:

@@ -202,6 +202,7 @@ class Space:
             search = student.replace(**{name: value for name, value in own.items() if "." not in name})
             if turn := [self.models[own[slot]] for slot in MODEL_SLOTS if own.get(slot)]:
                 search.models = turn
+            search.tuning.test = None
             search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
             for role in search.roles():
                 if model := own.get(f"{role}.lm"):

@@ -20,8 +20,8 @@ def conclusion(search: SearchRecord) -> str:
         return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
     is_split = any(thought.span for thought in search.graph.thoughts)
     sentences = [
-        search.outputs and (_sources(search) if is_split else _why_chosen(search)),
         cap and f"the cap on {cap} stopped the search, so this is the best so far",
+        _sources(search) if is_split else _why_chosen(search),
         search.note or ("answerer" in search.calls_by_role and "the answerer wrote the answer from that path"),
         search.complaint and f"this still stands against it: {search.complaint.rstrip('.')}",
     ]
@@ -29,6 +29,12 @@ def conclusion(search: SearchRecord) -> str:
 
 
 def _why_none(search: SearchRecord) -> str:
+    if search.note:
+        return search.note.rstrip(".")
+    if search.stop_reason == "max_expansions":
+        return "the limit of max_expansions stopped the search first"
+    if "too_long" in search.bad_replies and len(search.bad_replies) == 1:
+        return "the prompt does not fit the model's context"
     if any(thought.reason == HOLDS_NOTHING for thought in search.graph.thoughts):
         return "no part that was read holds one"
     statuses = {thought.status for thought in search.graph.thoughts if not thought.span and thought.id}
@@ -59,6 +65,8 @@ def _why_chosen(search: SearchRecord) -> str | None:
     has_rival = any(
         thought.id not in path and thought.status in ("open", "pruned") for thought in search.graph.thoughts
     )
+    if has_rival and not verdicts:
+        return "nothing was judged, so its path is just the first"
     return "its path ranked highest of those that were tried" if has_rival else "no rival was tried"
 
 

@@ -25,7 +25,7 @@ const mean = (numbers) => numbers.reduce((a, b) => a + b, 0) / (numbers.length |
 
 function makeBox(thought) {
   const heading = [`#${thought.id}`, thought.operation, thought.score].filter(Boolean).join(" · ");
-  const label = (thought.text || thought.reason || "").slice(0, LABEL_LENGTH);
+  const label = (thought.text || thought.reply || thought.reason || "").slice(0, LABEL_LENGTH);
   const box = element("button", { className: "box", tabIndex: -1 });
   box.append(element("small", {}, heading), element("span", { dir: "auto" }, label));
   Object.assign(box.dataset, { thought: thought.id, status: thought.status, operation: thought.operation });
@@ -41,7 +41,9 @@ function layOut(shown) {
     column.sort((a, b) => pull.get(a) - pull.get(b) || a.id - b.id);
     const pathRows = column.flatMap((thought, row) => (onPath.has(thought.id) ? [row] : []));
     const middle = pathRows.length ? mean(pathRows) : (column.length - 1) / 2 - mean([...pull.values()]);
-    column.forEach((thought, row) => rows.set(thought.id, row - middle));
+    // Where no chain branches, each stays on its row.
+    const level = column.every(({ parents }) => parents.length === 1) && new Set(pull.values()).size === column.length;
+    column.forEach((thought, row) => rows.set(thought.id, level ? pull.get(thought) : row - middle));
   });
   const top = [...rows.values()].reduce((a, b) => Math.min(a, b));
   const place = ({ id, depth }) => [id, { x: MARGIN + depth * COLUMN, y: MARGIN + (rows.get(id) - top) * ROW }];
@@ -105,10 +107,27 @@ function link(id) {
   return button;
 }
 
+// The text, with the first place where it holds the search's words marked.
+function withHit(text) {
+  const query = $("find").value.trim().toLowerCase(), at = query ? text.toLowerCase().indexOf(query) : -1;
+  if (at < 0) return [text].filter(Boolean);
+  return [text.slice(0, at), element("mark", {}, text.slice(at, at + query.length)), text.slice(at + query.length)];
+}
+
+function showChain(id) {
+  const steps = [];
+  for (let step = thoughts[id]; step.parents.length; step = thoughts[step.parents.at(-1)]) steps.unshift(step.text);
+  $("chain").replaceChildren(...steps.map((text) => element("li", {}, text)));
+}
+
 function describe(thought) {
   $("name").textContent = `Thought ${thought.id}: ${thought.status}`;
-  $("text").textContent = thought.text;
+  $("text").replaceChildren(...withHit(thought.text || thought.reply || ""));
+  $("text").scrollTop = $("text").parentNode.scrollTop = 0;
+  $("text").querySelector("mark")?.scrollIntoView({ block: "nearest", container: "nearest" });
+  $("chain").replaceChildren();
   const facts = {
+    Reply: thought.text && thought.reply,
     Observation: thought.observation,
     State: thought.state_text,
     Score: thought.score,
@@ -166,7 +185,7 @@ function statusFilter(status) {
 function find(step) {
   const query = $("find").value.trim().toLowerCase();
   const numbered = thoughts.filter(({ id }) => query === `${id}` || query === `#${id}`);
-  const worded = thoughts.filter((t) => [t.text, t.observation, t.state_text].join("\n").toLowerCase().includes(query));
+  const worded = thoughts.filter((t) => [t.text, t.reply, t.observation, t.state_text].join("\n").toLowerCase().includes(query));
   const hits = query ? [...new Set([...numbered, ...worded])] : [];
   const at = step && (hits.indexOf(thoughts[view.selected]) + step + hits.length) % hits.length;
   $("hits").value = hits.length ? `${at + 1} of ${hits.length}` : query && "0 found";
@@ -180,8 +199,9 @@ $("zoom-in").onclick = () => zoomTo(view.zoom * 1.25);
 $("zoom-out").onclick = () => zoomTo(view.zoom / 1.25);
 $("fit").onclick = () => zoomTo(zoomThatFits());
 document.onclick = ({ target }) => {
-  const id = target.closest("[data-thought]")?.dataset.thought;
-  if (id) select(Number(id));
+  const { thought, chain } = target.closest("[data-thought]")?.dataset ?? {};
+  if (thought) select(Number(thought));
+  if (chain !== undefined) showChain(Number(thought));
 };
 document.onkeydown = (event) => {
   if (event.target.matches("#find, #step") || event.altKey || !event.key.startsWith("Arrow")) return;

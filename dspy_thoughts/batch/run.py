@@ -1,0 +1,242 @@
+"""`run_batch`: answer a file that has no gold values."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import dspy
+from pydantic import BaseModel
+
+from dspy_thoughts.batch.journal import Account, Journal
+from dspy_thoughts.batch.writers import MAX_SHEET_ROWS, WRITERS
+from dspy_thoughts.data.examples import InputReader
+from dspy_thoughts.data.streams import BadRow, stream_rows
+from dspy_thoughts.data.tables import Row, plain_name
+from dspy_thoughts.eval.progress import Listener, Reporter
+from dspy_thoughts.eval.review import review_threshold
+from dspy_thoughts.eval.running import client_for, do_all
+from dspy_thoughts.lm import cache
+from dspy_thoughts.lm.models import price_of, unpriced
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.pipelines import models_in
+from dspy_thoughts.modules.saving.files import check_writable
+from dspy_thoughts.modules.saving.manifest import program_digest
+from dspy_thoughts.optimize.forecast import Forecast, forecast_batch
+from dspy_thoughts.runtime.asks import content_key
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.ledger import CapReached
+from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.tasks import Values
+
+ROWS_AT_ONCE = 512
+SAMPLED_ROWS = 200
+FACTS = ("confidence", "stop_reason", "calls", "tokens", "cost")
+NOT_RUN = "The cap was reached before this row. Run the same command again."
+NO_THRESHOLD = "at no confidence do the held-out problems show so low an error"
+
+
+class BatchSummary(BaseModel):
+    rows: int
+    answered: int
+    failed: int
+    """Rows that could not be read, or that got no answer. Each has its reason."""
+    left: int
+    """Rows that the cap left for the next run."""
+    to_review: int | None
+    threshold: float | None
+    """With `max_error`, the lowest confidence that needs no review. None if there is no such confidence."""
+    sent_calls: int
+    sent_tokens: int
+    sent_dollars: float | None
+
+    def __str__(self) -> str:
+        lines = [f"Answered {self.answered:,} of {self.rows:,} rows."]
+        if self.failed:
+            lines.append(f"{self.failed:,} have no answer, and say why under `error`.")
+        if self.left:
+            lines.append(f"The cap left {self.left:,}. The same command goes on.")
+        if self.to_review is not None:
+            why = f"their confidence is under {self.threshold:.2f}" if self.threshold is not None else NO_THRESHOLD
+            lines.append(f"{self.to_review:,} are marked for review: {why}.")
+        dollars = f", ${self.sent_dollars:.2f}" if self.sent_dollars else ""
+        return " ".join([*lines, f"Sent {self.sent_calls:,} calls ({self.sent_tokens:,} tokens{dollars})."])
+
+
+class _Entry(NamedTuple):
+    row: Row
+    inputs: Values
+    error: str | None
+
+
+def run_batch(
+    program: SearchModule,
+    data: str | Path,
+    out: str | Path,
+    *,
+    columns: Mapping[str, str] | None = None,
+    budget: Budget | None = None,
+    max_error: float | None = None,
+    progress: Listener | None = None,
+) -> BatchSummary:
+    """Write every row of `data` to `out`, in order, with the program's outputs, confidence, stop reason and cost.
+
+    Finished rows are kept in a `.progress` file beside `out`, so the same call goes on after a kill or a cap.
+
+    Args:
+        out: A `.jsonl`, `.csv`, `.xlsx` or `.parquet` file.
+        columns: By input, the column that holds it, where that has another name.
+        budget: A cap on all that this run really sends.
+        max_error: Add a `review` column that leaves unmarked only rows whose error rate is at most this.
+
+    Example:
+        print(run_batch(load("tuned.json"), "tickets.csv", "answers.csv", budget=Budget(dollars=5)))
+    """
+    batch, out, budget = Batch(program, data, columns), Path(out), budget or Budget()
+    check_writable(out, inputs=[str(data)])
+    if out.suffix not in WRITERS:
+        raise ValueError(f"{out} must end in one of {', '.join(WRITERS)}.")
+    if out.suffix == ".xlsx" and batch.size > MAX_SHEET_ROWS:
+        raise ValueError(
+            f"A sheet holds {MAX_SHEET_ROWS:,} rows, and there are {batch.size:,}. Write .csv or .parquet."
+        )
+    models = [lm for lm in models_in(program).values() if lm]
+    if budget.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
+        raise unpriced(lm)
+    threshold = None if max_error is None else review_threshold(program, max_error)
+    with closing(Journal(out.with_suffix(".progress"))) as journal:
+        if out.exists() and journal.get(f"written/{out.name}") != _stamp(out):
+            raise ValueError(f"{out} exists, and is not as this batch left it. Move it, or choose another name.")
+        account = batch.answer(journal, budget, Reporter(progress))
+        counts = batch.write(journal, out, max_error is not None, threshold)
+    sent = account.ledger.sent
+    return BatchSummary(
+        rows=batch.size,
+        answered=counts["answered"],
+        failed=counts["failed"],
+        left=counts["left"],
+        to_review=None if max_error is None else counts["review"],
+        threshold=threshold,
+        sent_calls=sent.calls,
+        sent_tokens=sent.tokens,
+        sent_dollars=sent.dollars if account.ledger.priced else None,
+    )
+
+
+class Batch:
+    """A program and a file, which is read through once here so that a fault in it costs no call."""
+
+    def __init__(self, program: SearchModule, data: str | Path, columns: Mapping[str, str] | None) -> None:
+        if not isinstance(program, SearchModule):
+            raise ValueError("A batch takes a search, and not a pipeline around one.")
+        self._program, self._data, self._digest = program, data, program_digest(program)
+        self._reader = InputReader(program.task, {name: str(column) for name, column in (columns or {}).items()})
+        self._columns: dict[str, None] = {}
+        self.size = self._readable = 0
+        first_error = None
+        for row, _, error in self._entries():
+            self._columns.update(dict.fromkeys(row))
+            self.size, self._readable = self.size + 1, self._readable + (error is None)
+            first_error = first_error or (error and f"{row.place}: {error}")
+        if not self._readable:
+            raise ValueError(f"{data}, {first_error}" if first_error else f"{data} holds no rows.")
+
+    def forecast(self, budget: Budget) -> Forecast:
+        sample = [entry.inputs for entry in islice((own for own in self._entries() if not own.error), SAMPLED_ROWS)]
+        return forecast_batch(self._program, sample, self._readable, budget)
+
+    def answer(self, journal: Journal, budget: Budget, reporter: Reporter) -> Account:
+        account, entries, has_ended = Account(journal, budget), self._entries(), False
+        reporter.spent = lambda: account.ledger.sent
+        client = ModelClient(self._program.settings, account.ledger)
+        try:
+            with client.open(), cache.scope(journal.cache_scope), dspy.context(disable_history=True):
+                for start in range(0, self.size, ROWS_AT_ONCE):
+                    group = list(islice(entries, ROWS_AT_ONCE))
+                    inputs = {self._key(own.inputs): own.inputs for own in group if not own.error}
+                    jobs = [
+                        partial(self._answer_row, journal, *pair) for pair in inputs.items() if not journal.get(pair[0])
+                    ]
+                    done = start + len(group) - len(jobs)
+                    count = partial(_report, reporter, done, self.size)
+                    do_all(client_for(self._program), jobs, in_turn=bool(self._program.budget.seconds), count=count)
+            has_ended = True
+        except CapReached:
+            has_ended = True
+        finally:
+            account.settle(has_ended)
+        return account
+
+    def write(self, journal: Journal, out: Path, reviews: bool, threshold: float | None) -> Counter[str]:
+        """Replace the file in one step. Returns how many rows there are of each kind."""
+        added = [*self._program.signature.output_fields, *FACTS, *(["review"] if reviews else []), "error"]
+        names, counts = _free_names(added, self._columns), Counter[str]()
+
+        def rows() -> Iterator[Values]:
+            counts.clear()
+            for row, inputs, error in self._entries():
+                result: Values = {"error": error} if error else journal.get(self._key(inputs)) or {"error": NOT_RUN}
+                confidence = result.get("confidence")
+                needs_review = (
+                    bool(result["error"]) or threshold is None or confidence is None or confidence < threshold
+                )
+                counts["left" if result["error"] == NOT_RUN else "failed" if result["error"] else "answered"] += 1
+                counts["review"] += needs_review
+                values = [*result.get("outputs", [None] * len(self._program.signature.output_fields))]
+                values += [*map(result.get, FACTS), *([needs_review] if reviews else []), result["error"]]
+                yield row | dict(zip(names, values, strict=True))
+
+        draft = out.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            WRITERS[out.suffix](draft, [*self._columns, *names], rows)
+            journal.put(f"written/{out.name}", _stamp(draft))
+            draft.replace(out)
+        finally:
+            draft.unlink(missing_ok=True)
+        return counts
+
+    def _answer_row(self, journal: Journal, key: str, inputs: Values) -> None:
+        pred = self._program(**inputs)
+        search = pred.search
+        outputs = [pred[name] for name in self._program.signature.output_fields]
+        error = None if search.answered else search.conclusion
+        journal.put(key, {"outputs": outputs, **search.model_dump(include=set(FACTS)), "error": error})
+
+    def _entries(self) -> Iterator[_Entry]:
+        for row in stream_rows(self._data, self._reader.wanted):
+            try:
+                entry = (
+                    _Entry(row, {}, row.reason)
+                    if isinstance(row, BadRow)
+                    else _Entry(row, self._reader.read(row), None)
+                )
+            except ValueError as error:
+                entry = _Entry(row, {}, str(error))
+            yield entry
+
+    def _key(self, inputs: Values) -> str:
+        """Equal inputs are answered once, and a row is answered again if it or the program has changed."""
+        return content_key([self._digest, inputs]).hex()
+
+
+def _report(reporter: Reporter, before: int, total: int, done: int) -> None:
+    reporter("Answering", before + done, total)
+
+
+def _free_names(names: list[str], columns: Mapping[str, None]) -> list[str]:
+    """Prefix any name that the file has already, so that no column is lost."""
+    taken, free = set(map(plain_name, columns)), []
+    for name in names:
+        while plain_name(name) in taken:
+            name = f"predicted_{name}"
+        taken.add(plain_name(name))
+        free.append(name)
+    return free
+
+
+def _stamp(path: Path) -> str:
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}"

@@ -1,0 +1,139 @@
+"""What OpenAI's two APIs share: turns become a signature's inputs, and a prediction becomes a reply."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import dspy
+from pydantic import BaseModel, ValidationError
+
+from dspy_thoughts.data.cells import FieldType
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.parsing.fields import without_none
+from dspy_thoughts.search.budget import CAPS
+from dspy_thoughts.search.result import Search
+from dspy_thoughts.search.settings import first_fault
+from dspy_thoughts.search.tasks import Task, TreeTask, Values
+from dspy_thoughts.search.views.wording import value_text
+
+FACTS = {"answered", "calibrated", "stop_reason", "complaint", "note", "calls", "tokens", "cost", "calls_by_model"}
+
+
+class TextPart(BaseModel):
+    type: Literal["text", "input_text", "output_text"]
+    text: str
+
+
+class Message(BaseModel):
+    role: str
+    content: str | list[TextPart] | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
+def inputs_from(messages: Sequence[Message], program: SearchModule, typed: type[BaseModel]) -> Values:
+    """A lone text input of a plain signature gets the whole conversation. Several inputs are a JSON object."""
+    fields, last = typed.model_fields, messages[-1]
+    if last.role != "user":
+        raise ValueError("The last message must be the user's.")
+    history = next((name for name in fields if without_none(fields[name].annotation) is dspy.History), None)
+    asked = [name for name in fields if name != history]
+    name, *others = [name for name in asked if fields[name].is_required()] or asked[:1] or list(fields)
+    if others:
+        return _from_json(last.text, typed)
+    if history and asked:
+        said = next(iter(program.signature.output_fields))
+        return {name: FieldType(fields[name].annotation).read(last.text, name), history: _history(messages, name, said)}
+    if fields[name].annotation is not str:
+        return {name: FieldType(fields[name].annotation).read(last.text, name)}
+    if type(program.task) is Task and len(messages) > 1:
+        return {name: "\n\n".join(f"{message.role}: {message.text}" for message in messages)}
+    return {name: last.text}
+
+
+def check_inputs(program: SearchModule, inputs: Values) -> None:
+    inputs = program.with_defaults(inputs)
+    if isinstance(program.task, TreeTask):
+        program.task.start(**inputs)  # It refuses bad inputs.
+
+
+def _from_json(text: str, typed: type[BaseModel]) -> Values:
+    try:
+        return dict(typed.model_validate_json(text))
+    except ValidationError as error:
+        wanted = ", ".join(typed.model_fields)
+        raise ValueError(f"The last message must be a JSON object of {wanted}. Bad {first_fault(error)}") from None
+
+
+def _history(messages: Sequence[Message], asked: str, said: str) -> dspy.History:
+    turns: list[Values] = []
+    for message in messages[:-1]:
+        if message.role == "user":
+            turns.append({asked: message.text})
+        elif message.role == "assistant" and turns:
+            turns[-1][said] = message.text
+    return dspy.History(messages=turns)
+
+
+class ReplyForm(NamedTuple):
+    """What a client has asked of the reply's text."""
+
+    keys: list[str] | None = None
+    """Those of a JSON object, if that is wanted."""
+    stop: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, wanted: Values | None, stop: str | Sequence[str] | None, program: SearchModule) -> "ReplyForm":
+        """Refuse a schema that the program's outputs cannot fill."""
+        stops = [stop] if isinstance(stop, str) else stop or ()
+        wanted = wanted or {}
+        kind, outputs = wanted.get("type", "text"), program.signature.output_fields
+        if kind in ("text", "json_object"):
+            return cls(None if kind == "text" else list(outputs), stops)
+        try:
+            schema = wanted.get("json_schema", wanted)["schema"]
+            types = {name: own.get("type") for name, own in schema["properties"].items()}
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError("The response format must be text, json_object, or the schema of an object.") from None
+        given = {"reasoning": {"type": "string"}} | program.signature.model_json_schema()["properties"]
+        for name, own in types.items():
+            is_output = name in outputs or name == "reasoning"
+            if not is_output or not _fits(given[name], schema["properties"][name], own):
+                offered = ", ".join(f"{name} ({given[name].get('type', 'any')})" for name in outputs)
+                raise ValueError(f"The program cannot give {name!r} as the schema asks. Its outputs are {offered}.")
+        return cls(list(types), stops)
+
+    def text(self, pred: dspy.Prediction) -> str:
+        outputs = pred.search.outputs
+        if not outputs:
+            return ""
+        answer = {key: pred[key] for key in self.keys} if self.keys else outputs
+        text = value_text(answer if self.keys or len(outputs) > 1 else next(iter(outputs.values())), sys.maxsize)
+        return text[: min((text.index(stop) for stop in self.stop if stop and stop in text), default=len(text))]
+
+
+def _fits(given: Values, wanted: Values, kind: Any) -> bool:
+    is_same_type = kind == given.get("type") or (kind, given.get("type")) == ("number", "integer")
+    are_same_items = wanted.get("items", {}).get("type") == given.get("items", {}).get("type")
+    return is_same_type and are_same_items and ("enum" not in wanted or wanted["enum"] == given.get("enum"))
+
+
+def finish_reason(search: Search) -> Literal["stop", "length", "content_filter"]:
+    """An answer is whole even if a cap ended the search for a better one."""
+    if search.answered:
+        return "stop"
+    if "refused" in search.bad_replies:
+        return "content_filter"
+    return "length" if "cut_off" in search.bad_replies or search.stop_reason in (*CAPS, "max_seconds") else "stop"
+
+
+def facts_of(search: Search) -> Values:
+    """Usage is that of all the search's calls."""
+    usage = {"prompt_tokens": search.tokens - search.reply_tokens, "completion_tokens": search.reply_tokens}
+    return {
+        "usage": usage | {"total_tokens": search.tokens},
+        "confidence": search.confidence,
+        "search": search.model_dump(include=FACTS),
+    }

@@ -1,0 +1,11 @@
+BEGIN TRANSACTION;
+CREATE TABLE entries (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+INSERT INTO "entries" VALUES('5a3d5d0693235944df398d8c7df075b4','{"outputs":[1],"stop_reason":"completed","confidence":null,"calls":1,"tokens":20,"cost":null,"error":null}');
+INSERT INTO "entries" VALUES('6b9cf41d9ea00a6f93193a007f52adbd','{"outputs":[1],"stop_reason":"completed","confidence":null,"calls":1,"tokens":20,"cost":null,"error":null}');
+INSERT INTO "entries" VALUES('7572654c9aaab4669725d0d6d1d5eacd','{"outputs":[1],"stop_reason":"completed","confidence":null,"calls":1,"tokens":20,"cost":null,"error":null}');
+INSERT INTO "entries" VALUES('cache scope','"0e2ffe0cbeab49fc8a4628769d616239"');
+INSERT INTO "entries" VALUES('e5685f99c8f7ca7b7def1f2242b3ebbb','{"outputs":[1],"stop_reason":"completed","confidence":null,"calls":1,"tokens":20,"cost":null,"error":null}');
+INSERT INTO "entries" VALUES('format','1');
+INSERT INTO "entries" VALUES('spent','[0,0,0.0]');
+INSERT INTO "entries" VALUES('written/out.jsonl','"492 1798564445657064047"');
+COMMIT;
