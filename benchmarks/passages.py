@@ -9,6 +9,7 @@ if it contains an acceptable one. The first 200 questions are tuned on, and the 
 
 import gzip
 import json
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -20,11 +21,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import dspy_thoughts as dt
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.lm.models import make_lm
-from programs import keep_programs, scratch_folder
-from recording import SMOL_360M, recording
+from programs import keep_programs, load_program, scratch_folder
+from recording import SMOL_360M, Recording, recording
+from tables import methods_table
 
 SIGNATURE = "question, passages: list[str] -> answer"
 PASSAGES, TRAIN, VAL, TUNING, TEST = 8, 150, 40, 200, 200
+RERANKER, TUNED = "cross-encoder/ms-marco-MiniLM-L6-v2", "The graph, tuned"
 
 Row = dict[str, Any]
 
@@ -58,6 +61,43 @@ def contains(text: str, answers: list[str]) -> bool:
 def has_answer(example: dspy.Example, pred: dspy.Prediction) -> float:
     answers = [example.answer] if isinstance(example.answer, str) else example.answer
     return float(contains(pred.answer or "", answers))
+
+
+def scores(data: Path) -> str:
+    rows = public_rows(data)
+    texts, tested = texts_of(rows), problems(rows)[TUNING:]
+    methods = {"tuned chain of thought": "One tuned call", "vote at equal cost": "A vote at equal cost"}
+    programs = {title: load_program("passages.default", method, texts) for method, title in methods.items()}
+    programs["The graph, untuned"] = load_program("passages.default", "untuned", texts)
+    programs["The graph, with signals"] = load_program("passages.signals", "tuned", texts)
+    programs[TUNED] = tuned = load_program("passages.default", "tuned", texts)
+    found = {title: dt.evaluate(program, tested, has_answer) for title, program in programs.items()}
+    vectorizer = TfidfVectorizer(stop_words="english").fit([row["passage"] for row in rows])
+    with recording("reranker", record=True) as kept:
+        choices = {"TF-IDF": partial(by_tfidf, vectorizer), "a reranker": partial(by_reranker, kept)}
+        for name, choose in choices.items():
+            narrowed = [row | {"passages": [row["passages"][choose(row)]]} for row in tested]
+            found[f"The tuned generator, on the best passage by {name}"] = dt.evaluate(tuned, narrowed, has_answer)
+    return methods_table(found, against=TUNED)
+
+
+def by_tfidf(vectorizer: TfidfVectorizer, row: Row) -> int:
+    return int((vectorizer.transform(row["passages"]) @ vectorizer.transform([row["question"]]).T).argmax())
+
+
+def by_reranker(kept: Recording, row: Row) -> int:
+    def best() -> int:
+        ranked = _reranker()([{"text": row["question"], "text_pair": text} for text in row["passages"]])
+        return max(range(PASSAGES), key=lambda place: ranked[place]["score"])
+
+    return kept.value([RERANKER, row["question"], row["passages"]], best)
+
+
+@cache
+def _reranker() -> Any:
+    from transformers import pipeline
+
+    return pipeline("text-classification", RERANKER, function_to_apply="none", truncation=True)
 
 
 def main(data: Path, tuner: Literal["default", "signals"]) -> None:

@@ -68,6 +68,12 @@ class Recording:
         if time.monotonic() > self._flushed + FLUSH_SECONDS:
             self.flush()
 
+    def value(self, parts: Any, compute: Callable[[], Any]) -> Any:
+        """Return what some other model makes of `parts`."""
+        if self.lacks(key := _key(parts)):
+            self.add(key, compute())
+        return self[key]
+
     def flush(self) -> None:
         """Append one gzip member."""
         with self._lock:
@@ -133,7 +139,7 @@ class RecordedNetwork:
 
 
 @contextmanager
-def recording(name: str, record: bool = False) -> Iterator[None]:
+def recording(name: str, record: bool = False) -> Iterator[Recording]:
     """Answer every local model and trained evaluator from a recording. With `record`, what it lacks is added."""
     kept = Recording(FOLDER / f"{name}.jsonl.gz", record)
     load, read_weights = local._Weights.load, Weights.read_from
@@ -151,7 +157,7 @@ def recording(name: str, record: bool = False) -> Iterator[None]:
         # A reply that DSPy's cache gave would never reach the recording.
         stack.enter_context(patch.object(dspy.cache, "enable_disk_cache", False))
         stack.enter_context(patch.object(dspy.cache, "enable_memory_cache", False))
-        yield
+        yield kept
 
 
 def _key(*parts: Any) -> str:

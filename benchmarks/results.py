@@ -13,16 +13,24 @@ from typing import Annotated
 
 import typer
 
+import chains
+import game24
+import passages
 import reasoning
+import stacking
 from recording import recording
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 
 TABLES: dict[str, Callable[[Path], str]] = {
+    "game24": game24.scores,
+    "aime": chains.scores,
+    "stacking": stacking.scores,
+    "passages": passages.scores,
     "reasoning": reasoning.tree_against_chain,
     "forks": reasoning.forks_against_fresh,
 }
-"""By the name that marks the table in the page. Its recording is named by the part before any dot."""
+"""By the name of its recording, which also marks its place in the page. One that has no place yet is only printed."""
 
 
 def main(
@@ -31,9 +39,9 @@ def main(
     record: Annotated[bool, typer.Option(help="Ask the real model for the replies that are missing.")] = False,
 ) -> None:
     data = data.resolve()
-    for name in tables or TABLES:
+    for name in tables or re.findall(r"<!-- (\S+) -->", PAGE.read_text()):
         # The folder takes any MLflow runs.
-        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), recording(name.partition(".")[0], record):
+        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), recording(name, record):
             table = TABLES[name](data)
         print(f"{name}\n{table}\n", flush=True)
         PAGE.write_text(with_table(PAGE.read_text(), name, table))
@@ -43,7 +51,7 @@ def with_table(page: str, name: str, table: str) -> str:
     """Replace the table that follows `<!-- name -->`."""
     marked = re.search(rf"<!-- {re.escape(name)} -->\n((?:\|.*\n)*)", page)
     if not marked:
-        raise ValueError(f"{PAGE.name} has no place for the table {name}.")
+        return page
     return f"{page[: marked.start(1)]}{table}\n{page[marked.end(1) :]}"
 
 

@@ -33,7 +33,8 @@ from scripted_xml import speaking_xml
 SUM = "question -> answer: int"
 PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)
 SUMS = [dspy.Example(question=f"{n} + 7", answer=n + 7).with_inputs("question") for n in range(16)]
-game = partial(build, TreeOfThoughts, Game24(), plays_24(0.3), branching=3, beam_width=2)
+game = partial(build, TreeOfThoughts, Game24(), plays_24(0.3), branching=3)
+beam = partial(game, beam_width=2)
 EXAMPLES = Path(__file__).parents[2] / "examples"
 runpy.run_path(EXAMPLES / "limited_discrepancy.py")
 
@@ -54,9 +55,9 @@ def wavers(call):
 adaptive = partial(build, AdaptiveGraphOfThoughts, SUM, wavers, threshold=0.3, max_width=2, max_layers=2)
 
 PROGRAMS = {
-    "beam": (game, PUZZLES),
-    "beam by votes": (partial(game, evaluation="vote", value_samples=2, ballot_size=3), PUZZLES),
-    "beam by verdicts": (partial(game, generation="sample", scoring="verdict", value_samples=2), PUZZLES),
+    "beam": (beam, PUZZLES),
+    "beam by votes": (partial(beam, evaluation="vote", value_samples=2, ballot_size=3), PUZZLES),
+    "beam by verdicts": (partial(beam, generation="sample", scoring="verdict", value_samples=2), PUZZLES),
     "dfs": (partial(game, strategy="dfs", sure=0.8, threshold=0.1), PUZZLES),
     "dfs by votes": (
         partial(build, TreeOfThoughts, SUM, reasons, strategy="dfs", evaluation="vote", max_depth=2),
@@ -200,7 +201,7 @@ def test_one_instance_serves_threads_and_coroutines(make, examples):
 def test_tuned_saved_and_loaded_it_searches_the_same(make, examples, tmp_path, workdir):
     student = make().replace(calls=90)
     tuned = ThoughtTuner(trials=3, candidates=1, demos=2, rollouts=2, baselines=False, ablations=False).compile(
-        student, trainset=examples[:3], valset=examples[6:8], testset=examples[8:10]
+        student, trainset=examples[:4], valset=examples[6:8], testset=examples[8:10]
     )
     tuned.save(tmp_path / "program.json")
     loaded = load(tmp_path / "program.json", lm=student.lm, into=Tournament if type(tuned) is Tournament else None)
