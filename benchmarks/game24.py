@@ -39,20 +39,39 @@ COMMAND = (
     f"thoughts optimize game24 --data puzzles.csv --model {SMOL_360M} --set max_tokens=64 --set concurrency=64 "
     "--set strategy=beam --demos 4 --candidates 3 --trials 6 --val 32 --test 25"
 )
+TUNED = "The tuned tree"
 METHODS = {
-    "chain of thought": "One chain",
+    "tuned": TUNED,
     "untuned": "The untuned tree",
-    "paths at equal cost": "Independent paths, with the tuned generator",
     "no evaluator": "The tuned tree, with random values",
-    "unseen": "The tuned tree, trained on no state of these puzzles",
-    "tuned": "The tuned tree",
+    "paths at equal cost": "Independent paths from the tuned generator",
 }
+ABLATIONS = {
+    "tuned": TUNED,
+    "generator": "With the untuned generator",
+    "evaluator": "With the untuned evaluator",
+    "settings": "With the untuned settings",
+}
+# The command's `--test`.
+ABLATED_PUZZLES = 25
+CHAIN_TOKENS = 256
 
 
 def scores(data: Path) -> str:
-    puzzles = held_out(data)
-    found = {title: dt.evaluate(load_program("game24", method), puzzles) for method, title in METHODS.items()}
-    return methods_table(found, against=METHODS["tuned"], score="Solved")
+    """The tuning's limit on a reply suits a list of moves, so the chain of thought gets a longer one."""
+    programs = {title: load_program("game24", method) for method, title in METHODS.items()}
+    programs["One chain"] = load_program("game24", "chain of thought").replace(max_tokens=CHAIN_TOKENS)
+    if path_of("game24", "unseen").exists():
+        programs["The tuned tree, trained on no state of these puzzles"] = load_program("game24", "unseen")
+    found = {title: dt.evaluate(program, held_out(data)) for title, program in programs.items()}
+    return methods_table(found, against=TUNED, score="Solved")
+
+
+def ablations(data: Path) -> str:
+    write_puzzles(data)
+    puzzles = split(dt.read_examples("puzzles.csv", GAME)).test[:ABLATED_PUZZLES]
+    found = {title: dt.evaluate(load_program("game24", method), puzzles) for method, title in ABLATIONS.items()}
+    return methods_table(found, against=TUNED, score="Solved")
 
 
 def held_out(data: Path) -> list[dspy.Example]:

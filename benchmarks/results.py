@@ -24,13 +24,14 @@ PAGE = Path(__file__).parents[1] / "docs/results.md"
 
 TABLES: dict[str, Callable[[Path], str]] = {
     "game24": game24.scores,
+    "game24.ablations": game24.ablations,
     "aime": chains.scores,
     "stacking": stacking.scores,
     "passages": passages.scores,
     "reasoning": reasoning.tree_against_chain,
     "forks": reasoning.forks_against_fresh,
 }
-"""By the name of its recording, which also marks its place in the page. One that has no place yet is only printed."""
+"""By the name that marks its place in the page, if it has one. Its recording is named by the part before any dot."""
 
 
 def main(
@@ -41,7 +42,7 @@ def main(
     data = data.resolve()
     for name in tables or re.findall(r"<!-- (\S+) -->", PAGE.read_text()):
         # The folder takes any MLflow runs.
-        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), recording(name, record):
+        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), recording(name.partition(".")[0], record):
             table = TABLES[name](data)
         print(f"{name}\n{table}\n", flush=True)
         PAGE.write_text(with_table(PAGE.read_text(), name, table))
