@@ -5,6 +5,7 @@ python benchmarks/results.py $DATA --table forks --record
 """
 
 import contextlib
+import logging
 import re
 import tempfile
 from collections.abc import Callable
@@ -40,6 +41,7 @@ def main(
     record: Annotated[bool, typer.Option(help="Ask the real model for the replies that are missing.")] = False,
 ) -> None:
     data = data.resolve()
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # It warns of each reply that is cut off.
     for name in tables or re.findall(r"<!-- (\S+) -->", PAGE.read_text()):
         # The folder takes any MLflow runs.
         with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), recording(name.partition(".")[0], record):

@@ -16,6 +16,7 @@ import dspy_thoughts as dt
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
+from dspy_thoughts.search.strategies import BUILT_IN
 from players import adds_up, calculates, reasons
 from scripted import scripted
 
@@ -90,7 +91,8 @@ def test_every_command_in_the_manual_and_in_the_help_parses():
 
 def test_the_reference_explains_every_setting_and_lists_every_name():
     reference = PAGES["reference"].read_text()
-    settings = {name for module in METHODS.values() for name in module.settings_type.model_fields}
+    kinds = [*(module.settings_type for module in METHODS.values()), *BUILT_IN]
+    settings = {name for kind in kinds for name in kind.model_fields}
     assert not [name for name in settings if f"| `{name}` |" not in reference]
     assert not [name for name in dt.__all__ if f"`{name}`" not in reference]
 

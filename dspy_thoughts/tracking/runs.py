@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.loop import in_thread, wait
+from dspy_thoughts.tracking.prompts import add_prompt, link_prompts
 from dspy_thoughts.tracking.store import Experiment
 
 logger = logging.getLogger(__name__)
@@ -98,10 +99,12 @@ class Run:
         """Add each to the prompt registry, as a new version of its name, and link it to this run."""
 
         def register(client: Any) -> None:
-            for name, text in prompts.items():
-                with suppress(MlflowException):  # Not every store has a prompt registry.
-                    version = client.register_prompt(slug(name), text, commit_message=self.name)
-                    client.link_prompt_version_to_run(self.id, version)
+            with suppress(MlflowException):  # Not every store has a prompt registry.
+                experiment_id = self._tracker.opened[1]
+                added = [
+                    add_prompt(client, slug(name), text, self.name, experiment_id) for name, text in prompts.items()
+                ]
+                link_prompts(client, self.id, added)
 
         self._attempt(register)
 

@@ -24,6 +24,7 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.serving import _Served
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tracking import registry
+from dspy_thoughts.tracking.runs import Tracker
 from dspy_thoughts.tracking.store import store_uri
 from players import adds_up, plays_24, sums
 from scripted import build
@@ -67,6 +68,19 @@ def test_logging_within_the_users_run_nests_there_and_leaves_their_settings_alon
         assert mlflow.get_run(run.id).data.tags["mlflow.parentRunId"] == theirs.info.run_id
     finally:
         mlflow.set_tracking_uri(None)
+
+
+def test_prompts_are_linked_to_their_run_and_experiment_and_no_other_store_is_made(workdir):
+    tracker = Tracker("prompts")
+    for version in "1", "2":
+        with tracker.start("tune") as run:
+            run.log_prompts({"sums.generator": f"Add, take {version}."})
+        client, experiment_id = tracker.opened
+        linked = json.loads(client.get_run(run.id).data.tags["mlflow.linkedPrompts"])
+        assert linked == [{"name": "sums.generator", "version": version}]
+        assert client.get_prompt_version("sums.generator", version).template == f"Add, take {version}."
+    assert client.get_prompt("sums.generator").tags["_mlflow_experiment_ids"] == f",{experiment_id},"
+    assert not (workdir / "mlflow.db").exists()
 
 
 def test_a_tracking_store_that_goes_down_costs_no_result_and_gets_it_later(monkeypatch, tmp_path, caplog):
