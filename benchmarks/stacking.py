@@ -17,13 +17,11 @@ EXAMPLE = Path(__file__).resolve().parents[1] / "examples/blocksworld.py"
 COMMAND = (
     f"thoughts optimize {EXAMPLE}:Blocksworld --model {SMOL_360M} --set concurrency=64 --set strategy=beam "
     "--space beam_width=2 --space threshold=none --space band=0 --space near_cut=0 "
-    "--candidates 1 --demos 4 --trials 2 --train 1500 --val 24 --test 24"
+    "--candidates 1 --demos 4 --trials 2 --train 300 --val 24 --test 12 --no-baselines --no-ablations"
 )
 METHODS = {
-    "paths at equal cost": "Random paths, one for each state that the tree values",
-    "no evaluator": "Random values",
-    "untuned": "The untuned prompt",
     "tuned": "The trained evaluator",
+    "untuned": "The untuned prompt",
 }
 PROBLEMS = 100
 
@@ -33,6 +31,7 @@ def scores(data: Path) -> str:
     task = runpy.run_path(str(EXAMPLE))["Blocksworld"]()
     problems = [own for own in dt.invent_examples(task, 10 * PROBLEMS, seed=1) if own.get("split") == "test"]
     programs = {title: load_program("stacking", method, task=task) for method, title in METHODS.items()}
+    programs["Random values"] = programs[METHODS["untuned"]].replace(scoring="random")
     found = {title: dt.evaluate(program, problems[:PROBLEMS]) for title, program in programs.items()}
     return methods_table(found, against=METHODS["tuned"], score="Solved")
 

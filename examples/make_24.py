@@ -1,4 +1,4 @@
-"""Game of 24 with three numbers, for `make demo`. Try it: thoughts solve examples/make_24.py:Make24 3 5 9"""
+"""Game of 24 with three numbers, for `make demo`. Try it: thoughts solve examples/make_24.py:Make24 2 3 4"""
 
 from fractions import Fraction
 from random import Random

@@ -23,7 +23,14 @@ from scripted import scripted
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 COMMANDS = typer.main.get_command(app).commands
+
+
+def names_a_city(call):
+    return 0.5 if call.role == "evaluator" else re.findall(r"office in (\w+)", call.text)[-1]
+
+
 MARKS = {"training": pytest.mark.real_model, "mlflow": [pytest.mark.tracked, pytest.mark.slow]}
+TUTORIALS = {"tutorial-tree": lambda call: call.rng.random(), "tutorial-graph": names_a_city}
 ROWS = "question,answer\n" + "".join(f"{n} + 3 + 4,{n + 7}\n" for n in range(30))
 
 
@@ -35,12 +42,12 @@ def blocks(page, language):
     "page",
     [
         pytest.param(page, marks=MARKS.get(page, ()))
-        for page in sorted(PAGES.keys() - {"own-code"})
+        for page in sorted(PAGES.keys() - {"own-code", *TUTORIALS})
         if blocks(page, "python")
     ],
 )
 def test_a_pages_examples_run(page, workdir, monkeypatch):
-    lm = scripted(reasons if page in ("methods", "architecture", "first-tuning", "long-inputs") else adds_up(0.3))
+    lm = scripted(reasons if page in ("methods", "architecture", "tutorial-deploy", "long-inputs") else adds_up(0.3))
     monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
     Path("mine.csv").write_text(ROWS)
     with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
@@ -79,6 +86,25 @@ def test_a_recipe_searches_tunes_saves_loads_and_serves_in_ten_lines(place, file
     options = ["--port", "0", "--model", "scripted", "--set", "adapter=compact"]
     CliRunner().invoke(app, [*command.split()[1:], *options], catch_exceptions=False)
     assert answers == ["3"]
+
+
+@pytest.mark.parametrize("page", sorted(TUTORIALS))
+def test_a_tutorials_files_commands_and_code_run(page, tmp_path, monkeypatch):
+    """With fewer problems, and a prompted evaluator."""
+    lm, names = scripted(TUTORIALS[page]), {}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(resolve, "make_lm", lambda *_: lm)
+    file, code = blocks(page, "python")
+    Path(file.split()[1]).write_text(file)
+    exec(file, {"__name__": "script"})
+    for command in re.findall(r"^thoughts (.*)", "".join(blocks(page, "sh")).replace("\\\n", " "), re.MULTILINE):
+        smaller = re.sub(r"--(train|val|test) \d+", r"--\1 4", re.sub(r"--teleprompter \S+", "", command))
+        result = CliRunner().invoke(app, [*shlex.split(smaller), "--set", "adapter=compact"], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    with dspy.context(lm=lm):
+        exec(code, names)
+    assert names["pred"].search.calls
 
 
 def test_every_command_in_the_manual_and_in_the_help_parses():

@@ -44,6 +44,15 @@ def test_blocksworld_is_tuned_on_rollouts_alone_and_its_test_goals_are_its_own(w
     assert tuned.report.roles["evaluator"].sources.keys() == {"rollouts"}
 
 
+def test_a_task_with_free_labels_is_tuned_even_if_the_student_solves_nothing(workdir):
+    task = runpy.run_path(EXAMPLES / "blocksworld.py")["Blocksworld"]
+    problems = [own.copy(plan=["unknown"]) for own in invent_examples(task, 8)]
+    tree = build(TreeOfThoughts, task, lambda call: 0.5, max_depth=2)
+    tuner = ThoughtTuner(lambda example, pred: bool(pred.plan), trials=2, baselines=False, ablations=False)
+    tuned = tuner.compile(tree, trainset=problems[:4], valset=problems[4:6], testset=problems[6:])
+    assert tuned.report.test["tuned"].score.mean == 0
+
+
 def test_a_recording_resumes_replays_with_no_model_and_holds_no_prompt(tmp_path, monkeypatch):
     engine = Engine(lambda call: "Answer: 3", True, 0)
 

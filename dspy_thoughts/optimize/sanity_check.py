@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import dspy
 
 from dspy_thoughts.eval.evaluation import Result
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import too_long_message
 from dspy_thoughts.modules.runs.fitting import SAFE_PROMPT
 from dspy_thoughts.optimize.baselines import Baselines, names_for
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.plan import Plan
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.search.chunks import length
 
 PROBLEMS, AT_ONCE = 12, 4
@@ -18,8 +20,7 @@ PROBLEMS, AT_ONCE = 12, 4
 def check_something_scores(plan: Plan) -> None:
     """The student's runs are those of the study's first trial, so this is free unless they all fail."""
     examples = [*plan.data.val, *plan.data.train][:PROBLEMS]
-    has_other_labels = plan.states or plan.labeller.policy.teacher or has_oracle(plan.student)
-    if has_other_labels or not examples[0].labels():
+    if _has_other_labels(plan) or not _gold(examples[0]):
         return
     results: list[Result] = []
     untuned = [name for name in reversed(names_for(plan.student)) if not name.startswith("tuned")]
@@ -48,10 +49,21 @@ def check_input_fits(plan: Plan) -> None:
         raise ValueError(too_long_message(inputs, getattr(getattr(plan.student, "settings", None), "split", None)))
 
 
+def _has_other_labels(plan: Plan) -> bool:
+    """Return whether states get labels even if the student solves nothing."""
+    student, labeller = plan.student, plan.labeller
+    is_free = isinstance(student, SearchModule) and labeller.is_free(SearchPath(student, ""))
+    return bool(plan.states or labeller.policy.teacher or has_oracle(student) or is_free)
+
+
+def _gold(example: dspy.Example) -> dict[str, object]:
+    return {name: value for name, value in example.labels().items() if name != "split"}
+
+
 def _side_by_side(examples: Sequence[dspy.Example], results: Sequence[Result]) -> str:
     answered = (n for n, result in enumerate(results) if any(value is not None for value in result.outputs.values()))
     example, outputs = examples[(n := next(answered, 0)) % len(examples)], results[n].outputs
-    gold = example.labels().toDict()
+    gold = _gold(example)
     shared = [name for name in gold if name in outputs]
     gold, reply = ({name: side[name] for name in shared or side} for side in (gold, outputs))
     return f"One has the gold value {_shortened(gold)}, and got the reply {_shortened(reply)}."
