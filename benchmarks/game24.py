@@ -40,17 +40,14 @@ COMMAND = (
     "--set strategy=beam --demos 4 --candidates 3 --trials 6 --val 32 --test 25"
 )
 TUNED = "The tuned tree"
-METHODS = {
-    "tuned": TUNED,
-    "untuned": "The untuned tree",
-    "no evaluator": "The tuned tree, with random values",
-    "paths at equal cost": "Independent paths from the tuned generator",
-}
+METHODS = {"tuned": TUNED, "untuned": "The untuned tree"}
 ABLATIONS = {
     "tuned": TUNED,
-    "generator": "With the untuned generator",
+    "no evaluator": "With random values",
     "evaluator": "With the untuned evaluator",
+    "generator": "With the untuned generator",
     "settings": "With the untuned settings",
+    "paths at equal cost": "Independent paths from the tuned generator, at equal cost",
 }
 # The command's `--test`.
 ABLATED_PUZZLES = 25

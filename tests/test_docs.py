@@ -26,7 +26,7 @@ COMMANDS = typer.main.get_command(app).commands
 
 
 def names_a_city(call):
-    return 0.5 if call.role == "evaluator" else re.findall(r"office in (\w+)", call.text)[-1]
+    return 0.5 if call.role == "evaluator" else ["None", *re.findall(r"office in (\w+)", call.text)][-1]
 
 
 MARKS = {"training": pytest.mark.real_model, "mlflow": [pytest.mark.tracked, pytest.mark.slow]}
