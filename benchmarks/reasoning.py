@@ -20,6 +20,7 @@ BBH = "date_understanding", "logical_deduction_five_objects"
 PROBLEMS_OF_EACH = 60
 WORD_PROBLEMS = 200
 WORDS = "question -> answer: int"
+WORD_SETTINGS = {"concurrency": 64, "max_tokens": 320}
 
 
 def reasoning_problems(data: Path) -> dict[str, list[dict[str, Any]]]:
@@ -62,14 +63,17 @@ def held_out_word_problems() -> list[dict[str, Any]]:
     return word_problems.problems(2 * WORD_PROBLEMS)[WORD_PROBLEMS:]
 
 
+def word_tree() -> dt.TreeOfThoughts:
+    return dt.TreeOfThoughts(WORDS, strategy="chains", lm=make_lm(SMOL_360M), **WORD_SETTINGS)
+
+
 def forks_against_fresh(data: Path) -> str:
-    options, problems = {"lm": make_lm(SMOL_360M), "concurrency": 64, "max_tokens": 320}, held_out_word_problems()
-    tree = dt.TreeOfThoughts(WORDS, strategy="chains", **options)
+    tree, problems = word_tree(), held_out_word_problems()
     forks = dt.evaluate(tree.replace(forks=True, branching=2, beam_width=2), problems)
     fresh = {samples: dt.evaluate(tree.replace(samples=samples), problems) for samples in range(4, 11)}
     equal = min(fresh, key=lambda samples: abs(fresh[samples].tokens - forks.tokens))
     methods = {
-        "One chain": dt.evaluate(dt.ChainOfThought(WORDS, **options), problems),
+        "One chain": dt.evaluate(dt.ChainOfThought(WORDS, lm=tree.lm, **WORD_SETTINGS), problems),
         (name := f"Fresh chains, at most {equal}"): fresh[equal],
         "With forks, at most 8": forks,
     }

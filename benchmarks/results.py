@@ -16,7 +16,9 @@ import typer
 
 import chains
 import game24
+import merging
 import passages
+import probe_on_chains
 import reasoning
 import stacking
 from recording import recording
@@ -29,8 +31,10 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "aime": chains.scores,
     "stacking": stacking.scores,
     "passages": passages.scores,
+    "merging": merging.scores,
     "reasoning": reasoning.tree_against_chain,
     "forks": reasoning.forks_against_fresh,
+    "forks.probe": probe_on_chains.scores,
 }
 """By the name that marks its place in the page, if it has one. Its recording is named by the part before any dot."""
 

@@ -126,7 +126,7 @@ def test_workers_share_prompts_trials_and_cap_and_a_dead_ones_trial_is_run_again
     dead = {trial.number for trial in history if trial.state == optuna.trial.TrialState.FAIL}
     assert dead and dead <= {number for trial in history for number in trial.system_attrs.get("retry_history", ())}
 
-    client = mlflow    client = mlflow.MlflowClient(tracking)
+    client = mlflow.MlflowClient(tracking)
     parent = client.get_run(reports[0]["run_id"])
     runs = client.search_runs([parent.info.experiment_id])
     assert parent.info.status == "FINISHED" and len(runs) == trials + 2  # The untuned baseline has one too.
