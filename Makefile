@@ -52,9 +52,9 @@ papers:
 	.venv-papers/bin/pip install --quiet openai==0.27.7 backoff numpy pandas sympy
 	.venv-papers/bin/pip install --quiet --no-deps tree-of-thoughts-llm==0.1.0 graph-of-thoughts==0.0.2
 
-# its-hub, for benchmarks/chains.py, and TreeQuest, for benchmarks/checkers.py.
+# its-hub, for benchmarks/chains.py.
 rivals: install
-	$(BIN)/pip install --quiet --upgrade --no-deps --target .rivals its-hub==1.2.0 treequest==0.3.3 ulid-py==1.1.0
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .rivals its-hub==1.2.0
 
 # llama.cpp built for this CPU, and SmolLM3-3B in its formats, for benchmarks/local.py. It needs CMake and 12 GB of disk.
 LLAMA := .llama/llama_cpp_python-0.3.38/vendor/llama.cpp

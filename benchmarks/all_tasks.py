@@ -10,11 +10,11 @@ from pathlib import Path
 import typer
 from rich.console import Console
 
-import players
 from dspy_thoughts import GraphOfThoughts, TreeOfThoughts, evaluate, read_examples
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import TASKS
-from scripted import build
+from fakes import players
+from fakes.scripted import build
 
 NO_SEARCH = {
     TreeOfThoughts: {"branching": 1, "threshold": None},

@@ -15,8 +15,8 @@ from typing import Annotated, Any
 
 import typer
 
-from players import numbers
-from server import Server
+from fakes.players import numbers
+from fakes.server import Server
 from tables import table
 
 # For the calls in flight at a kill, and those that were written down ahead of it.

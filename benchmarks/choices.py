@@ -18,8 +18,8 @@ import typer
 from scipy import optimize, special
 
 from dspy_thoughts import SelfConsistency, ThoughtTuner
-from players import numbers
-from scripted import build
+from fakes.players import numbers
+from fakes.scripted import build
 
 GAINS = {"worse": -0.03, "better": 0.15}
 SETTINGS = {"samples": 8, "lead": 2}

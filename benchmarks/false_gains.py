@@ -12,8 +12,8 @@ from random import Random
 import typer
 
 from dspy_thoughts import ThoughtTuner, TreeOfThoughts
-from players import numbers, sums
-from scripted import build
+from fakes.players import numbers, sums
+from fakes.scripted import build
 
 
 def tosses(seed):

@@ -10,8 +10,8 @@ import typer
 
 import dspy_thoughts as dt
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, sorts, sums
-from scripted import build
+from fakes.players import adds_up, plays_24, sorts, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 

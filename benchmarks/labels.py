@@ -22,9 +22,9 @@ from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import solvable
+from fakes.players import plays_24
+from fakes.scripted import scripted
 from floor import RandomEvaluator
-from players import plays_24
-from scripted import scripted
 
 
 def truth(state):

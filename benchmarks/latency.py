@@ -25,9 +25,9 @@ from dspy_thoughts import GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import Game24, Sorting
 from dspy_thoughts.tasks.game24 import Numbers, solvable
+from fakes.players import commas, numbers
+from fakes.server import Server
 from papers import LEVELS, RUNS
-from players import commas, numbers
-from server import Server
 
 DELAY, PROPOSALS, SAMPLES = 0.2, 8, 5
 PUZZLE, LIST = "4 5 6 10", Random(0).choices(range(10), k=128)

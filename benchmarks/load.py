@@ -20,8 +20,8 @@ from rich.console import Console
 
 from dspy_thoughts import Budget, TreeOfThoughts
 from dspy_thoughts.eval.tables import table
-from players import adds_up
-from server import Fault, Hang, RateLimit, Server
+from fakes.players import adds_up
+from fakes.server import Fault, Hang, RateLimit, Server
 
 SEARCHES, DELAY, SECONDS, QUIET = 1000, 0.05, 10, 1.0
 RATE, BURST, RATED_SECONDS, SETTLING = 50, 10, 40, 20

@@ -12,7 +12,7 @@ from typing import Any
 from dspy.lm15 import ContextLengthError
 
 import dspy_thoughts as dt
-from scripted import Call, scripted
+from fakes.scripted import Call, scripted
 from tables import table
 
 CONTEXT, CHARACTERS_A_TOKEN = 8192, 4

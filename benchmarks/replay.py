@@ -22,7 +22,7 @@ from dspy_thoughts import ThoughtTuner, TreeOfThoughts, evaluate
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import Numbers
-from scripted import Call
+from fakes.scripted import Call
 
 # Three verdicts of "sure".
 TOP_VALUE = 60

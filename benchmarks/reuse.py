@@ -17,8 +17,8 @@ from rich.console import Console
 from dspy_thoughts import ThoughtTuner, TreeOfThoughts, invent_examples
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.tasks import Game24
-from players import adds_up, plays_24, sums
-from scripted import build
+from fakes.players import adds_up, plays_24, sums
+from fakes.scripted import build
 
 
 def measure(student, problems, trials):

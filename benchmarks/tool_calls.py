@@ -9,7 +9,7 @@ from statistics import median
 import typer
 
 from dspy_thoughts import TreeOfThoughts, read_only
-from scripted import build
+from fakes.scripted import build
 
 SECONDS, LEVELS, RUNS = 0.2, 3, 9
 

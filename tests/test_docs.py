@@ -17,8 +17,8 @@ from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.search.strategies import BUILT_IN
-from players import adds_up, calculates, reasons
-from scripted import scripted
+from fakes.players import adds_up, calculates, reasons
+from fakes.scripted import scripted
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -9,15 +9,13 @@ import typer
 
 import floor
 import recording
-import strategies
 import tool_calls
 from dspy_thoughts import Direct, ThoughtTuner, TreeOfThoughts, invent_examples
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.tasks import Game24
-from players import plays_24
-from scripted import Engine, build, scripted
+from fakes.players import plays_24
+from fakes.scripted import Engine, build, scripted
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 BENCHMARKS = EXAMPLES.with_name("benchmarks")
@@ -85,13 +83,6 @@ def test_a_strategy_is_named_by_its_file_and_this_one_is_cheap_when_greed_works(
     own, beam = (program(numbers="4 5 6 10").search for program in (tot, tot.replace(strategy="beam")))
     assert own.stop_reason == beam.stop_reason == "solved"
     assert own.calls < beam.calls
-
-
-def test_the_strategies_benchmark_holds_every_method_to_its_tokens():
-    puzzles = invent_examples(Game24(), 3)
-    found = strategies.compare(scripted(plays_24(0.4)), puzzles[:2], puzzles[2:], 1200, use_moves=False)
-    assert len(found) == 11
-    assert all(0 < result.tokens <= 1200 for method in found.values() for result in method.results)
 
 
 def test_the_benchmark_of_tool_calls_makes_only_the_distinct_ones():

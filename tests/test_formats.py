@@ -16,8 +16,8 @@ from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.optimize.report.artifacts import Learnt, packed, unpacked
 from dspy_thoughts.search.settings import GraphSettings, TreeSettings
-from players import adds_up, calculates, sums
-from scripted import Engine, scripted
+from fakes.players import adds_up, calculates, sums
+from fakes.scripted import Engine, scripted
 
 FORMATS = Path(__file__).with_name("formats")
 

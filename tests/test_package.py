@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from players import adds_up, sums
-from server import Server
+from fakes.players import adds_up, sums
+from fakes.server import Server
 
 pytestmark = [pytest.mark.package, pytest.mark.timeout(1200)]
 

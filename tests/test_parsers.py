@@ -13,7 +13,7 @@ from dspy_thoughts.signatures.adaptive import read_subquestion
 from dspy_thoughts.signatures.scales import read_each
 from dspy_thoughts.signatures.types import named_type, type_name
 from dspy_thoughts.tasks import Crosswords, Game24
-from scripted import scripted
+from fakes.scripted import scripted
 
 PIECES = ["9**9**9", "4", "5.0", "1/0", "²", " ", "\n", "+", "*", "/", "(", ")", "[", "]", "=", ",", ":", "nan", "\0"]
 PIECES += ["Yes", "sure", "Answer:", "[uses", "h1.", "OCEAN", "(high)", "list", "int", "None", "|", "Literal", "'a'"]

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import dspy_thoughts as dt
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
-from players import adds_up, numbers, sums
-from scripted import Engine, build
+from fakes.players import adds_up, numbers, sums
+from fakes.scripted import Engine, build
 
 SUM = "question -> answer: int"
 FORMULA = '=HYPERLINK("http://example.com")'

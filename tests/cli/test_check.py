@@ -6,7 +6,7 @@ import sys
 from typer.testing import CliRunner
 
 from dspy_thoughts.cli.app import app
-from server import Fault, Server
+from fakes.server import Fault, Server
 
 
 def check(server, *options):

@@ -12,8 +12,8 @@ from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.optimize.store import Store
-from players import adds_up, plays_24, reasons, sorts, sums
-from scripted import scripted
+from fakes.players import adds_up, plays_24, reasons, sorts, sums
+from fakes.scripted import scripted
 
 pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.tracked]
 

@@ -18,9 +18,9 @@ import dspy_thoughts as dt
 from dspy_thoughts.http_api.app import create_app
 from dspy_thoughts.scoring.calibration import Calibration, vote_fingerprint
 from dspy_thoughts.tasks import Game24
-from players import adds_up, plays_24
-from scripted import CutOff, build
-from server import Fault, Server
+from fakes.players import adds_up, plays_24
+from fakes.scripted import CutOff, build
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 

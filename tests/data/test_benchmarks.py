@@ -18,7 +18,7 @@ from dspy_thoughts.cli import resolve
 from dspy_thoughts.data.examples import examples_for, problem_id
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
-from scripted import build
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 ROWS = [{"question": "1 + 1", "answer": 2}, {"question": "2 + 2", "answer": 4}]

@@ -9,8 +9,8 @@ from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.optimize.labels.collect import overruled
 from dspy_thoughts.tasks import Math
-from players import adds_up, sums
-from scripted import build
+from fakes.players import adds_up, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 TREE = TreeOfThoughts(SUM)

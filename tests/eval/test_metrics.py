@@ -7,8 +7,8 @@ from dspy.lm15 import AuthError
 
 from dspy_thoughts import CompactAdapter, Direct, GraphOfThoughts, ThoughtTuner, TreeOfThoughts, evaluate
 from dspy_thoughts.tasks import Sorting
-from players import adds_up, numbers, sorts, sums, writes_prompts
-from scripted import build, scripted
+from fakes.players import adds_up, numbers, sorts, sums, writes_prompts
+from fakes.scripted import build, scripted
 
 SUM = "question -> answer: int"
 ROWS = sums(30)

@@ -12,8 +12,8 @@ import pytest
 
 import batch
 from dspy_thoughts import TreeOfThoughts
-from players import adds_up, sums
-from server import Server
+from fakes.players import adds_up, sums
+from fakes.server import Server
 
 IN_FLIGHT = 4
 

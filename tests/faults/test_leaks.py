@@ -21,9 +21,9 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.optimize.prompts.teleprompters import run_stock
-from players import writes_prompts
-from scripted import scripted
-from server import Server
+from fakes.players import writes_prompts
+from fakes.scripted import scripted
+from fakes.server import Server
 
 SUM = "question -> answer: int"
 CANARY = "canary-7f3a9c"

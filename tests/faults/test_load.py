@@ -8,9 +8,9 @@ import dspy
 
 from dspy_thoughts import Direct, Search, TreeOfThoughts
 from dspy_thoughts.runtime.client import ModelClient
-from players import adds_up
-from scripted import build
-from server import Fault, Server
+from fakes.players import adds_up
+from fakes.scripted import build
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 

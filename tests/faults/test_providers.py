@@ -22,9 +22,9 @@ from dspy_thoughts import (
 )
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, reasons, sorts, sums, writes_prompts
-from scripted import CutOff
-from server import Fault, Server
+from fakes.players import adds_up, plays_24, reasons, sorts, sums, writes_prompts
+from fakes.scripted import CutOff
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 FATAL = {

@@ -9,9 +9,9 @@ from dspy.utils.exceptions import LMError
 from dspy_thoughts import Direct, ThoughtTuner, TreeOfThoughts, load, register
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.pipelines import without_models
-from players import adds_up, sums
-from scripted import scripted
-from server import Fault, Server
+from fakes.players import adds_up, sums
+from fakes.scripted import scripted
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 CANARY = "canary-7f3a9c"

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from dspy_thoughts import Direct
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.lm import cache
-from scripted import scripted
-from server import Server
+from fakes.scripted import scripted
+from fakes.server import Server
 
 SUM = "question -> answer: int"
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_thoughts import CompactAdapter
-from scripted import scripted
+from fakes.scripted import scripted
 
 adapter = CompactAdapter()
 

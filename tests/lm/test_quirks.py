@@ -7,8 +7,8 @@ import pytest
 from dspy.utils.exceptions import LMAuthError, LMInvalidRequestError
 
 from dspy_thoughts import BestOfN, Budget, Direct, SelfConsistency, TreeOfThoughts
-from players import adds_up
-from server import Fault, Server
+from fakes.players import adds_up
+from fakes.server import Fault, Server
 
 SUM, ANSWER = "question -> answer: int", "<answer>3</answer>"
 CLAUDE = "anthropic/claude-haiku-4-5"

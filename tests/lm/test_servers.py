@@ -9,9 +9,9 @@ from dspy.lm15 import Message
 
 from dspy_thoughts import BestOfN, CompactAdapter, Direct, SelfConsistency, evaluate
 from dspy_thoughts.lm.continuing import INSTRUCTION
-from players import adds_up
-from scripted import CutOff
-from server import Fault, Server
+from fakes.players import adds_up
+from fakes.scripted import CutOff
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from dspy_thoughts import AdaptiveGraphOfThoughts, Budget
 from dspy_thoughts.signatures.adaptive import read_subquestion
-from players import reasons
-from scripted import Unsure, build
+from fakes.players import reasons
+from fakes.scripted import Unsure, build
 
 SUM = "question -> answer: int"
 WHOLE = "the whole problem"

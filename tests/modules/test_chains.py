@@ -10,8 +10,8 @@ import dspy_thoughts as dt
 from dspy_thoughts import ChainOfThought, GraphOfThoughts, GraphTask, SelfConsistency, TreeOfThoughts, load
 from dspy_thoughts.search.steps import cut_into_steps
 from dspy_thoughts.tasks import Game24, Math
-from players import adds_up
-from scripted import CutOff, build
+from fakes.players import adds_up
+from fakes.scripted import CutOff, build
 
 SUM = "question -> answer: int"
 FORMATS = Path(__file__).parents[1] / "formats"

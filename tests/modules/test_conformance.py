@@ -26,9 +26,9 @@ from dspy_thoughts import (
     load,
 )
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, reasons, sorts, sums
-from scripted import CutOff, Unsure, build, scripted
-from scripted_xml import speaking_xml
+from fakes.players import adds_up, plays_24, reasons, sorts, sums
+from fakes.scripted import CutOff, Unsure, build, scripted
+from fakes.scripted_xml import speaking_xml
 
 SUM = "question -> answer: int"
 PUZZLES, LISTS = invent_examples(Game24(), 16), invent_examples(Sorting(), 16)

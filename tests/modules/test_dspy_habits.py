@@ -19,7 +19,7 @@ from dspy.utils.callback import BaseCallback
 
 import dspy_thoughts as dt
 from dspy_thoughts.data.splits import split
-from server import Server
+from fakes.server import Server
 
 SUM = "question -> answer: int"
 SEARCHES = {

@@ -6,8 +6,8 @@ import pytest
 from dspy_thoughts import BestOfN, GraphOfThoughts, GraphTask, IterativeRefinement, SelfConsistency
 from dspy_thoughts.tasks import Keywords, Sorting
 from dspy_thoughts.tasks.lists import share_out
-from players import commas, numbers, sorts
-from scripted import build
+from fakes.players import commas, numbers, sorts
+from fakes.scripted import build
 
 DIGITS = [7, 3, 9, 3, 0, 5, 8, 1, 6, 2, 4, 4, 9, 0, 1, 7]
 

@@ -7,8 +7,8 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.settings import GraphSettings
-from players import numbers, sums
-from scripted import build
+from fakes.players import numbers, sums
+from fakes.scripted import build
 
 
 class DraftAndChoose(SearchModule[GraphSettings]):

@@ -9,8 +9,8 @@ import pytest
 
 import dspy_thoughts as dt
 from dspy_thoughts.modules.copying import copy_of
-from players import adds_up, sums
-from scripted import build
+from fakes.players import adds_up, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 METHODS = [dt.SelfConsistency, dt.BestOfN, dt.IterativeRefinement, dt.TreeOfThoughts]

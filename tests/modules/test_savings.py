@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from dspy_thoughts import Budget, GraphOfThoughts, SelfConsistency, TreeOfThoughts, invent_examples
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, numbers, plays_24, reasons, sorts
-from scripted import build, scripted
-from server import Fault, Server
+from fakes.players import adds_up, numbers, plays_24, reasons, sorts
+from fakes.scripted import build, scripted
+from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
 PATIENCE = 20

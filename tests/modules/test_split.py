@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import dspy_thoughts as dt
 from dspy_thoughts.search.chunks import cut, length
+from fakes.scripted import CutOff, build
+from fakes.scripted_xml import speaking_xml
 from long_input import FACT, Reader, document
-from scripted import CutOff, build
-from scripted_xml import speaking_xml
 
 FACTS, QA = "document -> facts: list[str]", "question, passages: list[str] -> answer"
 TEXT, PLANTED = document(55_000, 30)

@@ -5,8 +5,8 @@ import pytest
 
 from dspy_thoughts import AdaptiveGraphOfThoughts, GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.tasks import Game24
-from players import adds_up
-from scripted import build
+from fakes.players import adds_up
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 NINE = " + ".join("123456789")

@@ -6,8 +6,8 @@ import pytest
 
 import dspy_thoughts as dt
 from dspy_thoughts.search import strategies
-from players import calculates, sums
-from scripted import build
+from fakes.players import calculates, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 BUILT_IN = {kind.name for kind in strategies.BUILT_IN}

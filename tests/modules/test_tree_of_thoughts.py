@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from dspy_thoughts import IllegalThought, TreeOfThoughts, TreeTask
 from dspy_thoughts.tasks import Game24, Game24WithFractions
 from dspy_thoughts.tasks.game24 import solvable
-from players import plays_24
-from scripted import CutOff, build, scripted
+from fakes.players import plays_24
+from fakes.scripted import CutOff, build, scripted
 
 
 class Spell(TreeTask[str]):

@@ -4,8 +4,8 @@ import dspy
 import pytest
 
 from dspy_thoughts import ThoughtTuner, TreeOfThoughts, evaluate, load
-from players import adds_up, numbers, sums
-from scripted import build
+from fakes.players import adds_up, numbers, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 pytestmark = pytest.mark.usefixtures("workdir")

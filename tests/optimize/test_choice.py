@@ -7,8 +7,8 @@ import dspy_thoughts as dt
 from dspy_thoughts.eval.evaluation import Evaluation, Result
 from dspy_thoughts.optimize.study.choice import choose, recommend
 from dspy_thoughts.optimize.study.trials import Trial
-from players import adds_up, numbers, sums
-from scripted import build
+from fakes.players import adds_up, numbers, sums
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 

@@ -4,8 +4,8 @@ from dspy.lm15 import Message, Request
 
 from dspy_thoughts import Budget, ThoughtTuner, TreeOfThoughts, exact_match, set_price
 from dspy_thoughts.eval.intervals import is_clear
-from players import adds_up, sums, writes_prompts
-from scripted import build, scripted
+from fakes.players import adds_up, sums, writes_prompts
+from fakes.scripted import build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

@@ -4,8 +4,8 @@ import dspy
 import pytest
 
 from dspy_thoughts import CompactAdapter, GraphOfThoughts, ThoughtTuner, TreeOfThoughts, evaluate
-from players import ADVICE, adds_up, heeds, numbers, sums, writes_prompts
-from scripted import scripted
+from fakes.players import ADVICE, adds_up, heeds, numbers, sums, writes_prompts
+from fakes.scripted import scripted
 
 SUM = "question -> answer: int"
 # The final answer is the sum and 100, times two, in words, so no example has a search's own answer.

@@ -9,8 +9,8 @@ import dspy_thoughts as dt
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.study.replay import Replay, can_replay
-from players import adds_up, numbers, sums
-from scripted import build, scripted
+from fakes.players import adds_up, numbers, sums
+from fakes.scripted import build, scripted
 
 SUM = "question -> answer: int"
 

@@ -13,8 +13,8 @@ import dspy_thoughts as dt
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, numbers, plays_24, sorts, sums
-from scripted import build, scripted
+from fakes.players import adds_up, numbers, plays_24, sorts, sums
+from fakes.scripted import build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

@@ -6,8 +6,8 @@ import pytest
 from dspy_thoughts import Budget, Task, ThoughtTuner, TreeOfThoughts
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.optimize.identity import identify
-from players import adds_up, sums
-from scripted import build
+from fakes.players import adds_up, sums
+from fakes.scripted import build
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

@@ -12,9 +12,9 @@ from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Keywords, Sorting
+from fakes.players import adds_up, numbers, plays_24, sorts, sums
+from fakes.scripted import build, scripted
 from labels import agreement
-from players import adds_up, numbers, plays_24, sorts, sums
-from scripted import build, scripted
 
 SUM = "question -> answer: int"
 

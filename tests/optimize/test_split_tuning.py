@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 import dspy_thoughts as dt
+from fakes.players import adds_up, sums
+from fakes.scripted import Unsure, build, scripted
 from long_input import FACT, Reader, document
-from players import adds_up, sums
-from scripted import Unsure, build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

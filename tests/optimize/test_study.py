@@ -5,8 +5,8 @@ import pytest
 from dspy_thoughts import SelfConsistency, ThoughtTuner, TreeOfThoughts
 from dspy_thoughts.eval.evaluation import Evaluation, Result
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, pareto_front
-from players import adds_up, sums
-from scripted import build, scripted
+from fakes.players import adds_up, sums
+from fakes.scripted import build, scripted
 
 SUM = "question -> answer: int"
 

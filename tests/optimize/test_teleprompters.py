@@ -13,8 +13,8 @@ from dspy_thoughts.optimize.labels.rollouts import Policy
 from dspy_thoughts.optimize.prompts.teleprompters import run_stock
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Sorting
-from players import ADVICE, adds_up, heeds, plays_24, sorts, sums, writes_prompts
-from scripted import build, scripted
+from fakes.players import ADVICE, adds_up, heeds, plays_24, sorts, sums, writes_prompts
+from fakes.scripted import build, scripted
 
 LISTS = invent_examples(Sorting(), 12)
 

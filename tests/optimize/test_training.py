@@ -5,7 +5,7 @@ import pytest
 
 import dspy_thoughts as dt
 from dspy_thoughts.tracking.store import store_uri
-from scripted import build, scripted
+from fakes.scripted import build, scripted
 
 pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.real_model]
 

@@ -10,8 +10,8 @@ from dspy.lm15 import AuthError
 from dspy_thoughts import Budget, GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples, load
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.tasks import Game24, Sorting
-from players import numbers, plays_24, sorts
-from scripted import build, scripted
+from fakes.players import numbers, plays_24, sorts
+from fakes.scripted import build, scripted
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

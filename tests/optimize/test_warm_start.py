@@ -7,8 +7,8 @@ import mlflow
 import pytest
 
 import dspy_thoughts as dt
-from players import adds_up, sums
-from scripted import build, scripted
+from fakes.players import adds_up, sums
+from fakes.scripted import build, scripted
 
 pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.tracked, pytest.mark.slow]
 TUNER = dt.ThoughtTuner(trials=4, candidates=2, demos=2)

@@ -18,8 +18,8 @@ import mlflow
 import optuna
 import pytest
 
-from players import adds_up, sums
-from server import Server
+from fakes.players import adds_up, sums
+from fakes.server import Server
 
 PASSWORD = "canary-storage-password"
 

@@ -8,7 +8,7 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
-from scripted import scripted
+from fakes.scripted import scripted
 
 SUM = "question -> answer: int"
 

@@ -12,9 +12,9 @@ from dspy.lm15 import AuthError
 from dspy_thoughts import Budget, Direct, GraphOfThoughts, SelfConsistency, ThoughtTuner, TreeOfThoughts, watch
 from dspy_thoughts.runtime.loop import is_on_loop
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, sorts, sums
-from scripted import build
-from server import Fault, Hang, Server
+from fakes.players import adds_up, plays_24, sorts, sums
+from fakes.scripted import build
+from fakes.server import Fault, Hang, Server
 
 SUM = "question -> answer: int"
 

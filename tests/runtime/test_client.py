@@ -9,8 +9,8 @@ from dspy.lm15 import ContextLengthError
 from dspy_thoughts import Budget, Direct, SelfConsistency, TreeOfThoughts
 from dspy_thoughts.lm.models import Price
 from dspy_thoughts.runtime import sending
-from players import reasons
-from scripted import build, scripted
+from fakes.players import reasons
+from fakes.scripted import build, scripted
 
 SUM = "question -> answer: int"
 

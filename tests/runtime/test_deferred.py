@@ -8,7 +8,7 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
-from scripted import scripted
+from fakes.scripted import scripted
 
 TASK = "question -> answer"
 ROWS = [dspy.Example(question=str(n), answer="done").with_inputs("question") for n in range(30)]

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from dspy_thoughts import TreeOfThoughts
-from scripted import build
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 

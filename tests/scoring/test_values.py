@@ -4,7 +4,7 @@ from dspy.lm15 import InvalidRequestError
 
 from dspy_thoughts import TreeOfThoughts
 from dspy_thoughts.tasks import Game24
-from scripted import build
+from fakes.scripted import build
 
 
 def scores(script, **settings):

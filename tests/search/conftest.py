@@ -2,8 +2,8 @@ import pytest
 
 from dspy_thoughts import AdaptiveGraphOfThoughts, BestOfN, GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, reasons, sorts
-from scripted import build
+from fakes.players import adds_up, plays_24, reasons, sorts
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 RUDE = "</script><img src=x onerror='document.title=1'><script>document.title=1</script>\"]; `[red]\x1b[2J{{ 7 * 7 }}"

@@ -6,7 +6,7 @@ import pytest
 
 import dspy_thoughts as dt
 from dspy_thoughts.search.strategies.ab_mcts import ab_mcts
-from scripted import build
+from fakes.scripted import build
 
 
 @pytest.mark.parametrize(("fresh", "refined", "share"), [(0.8, 0.1, (0, 0.2)), (0.1, 0.8, (0.8, 1))])

@@ -5,8 +5,8 @@ import pytest
 
 from dspy_thoughts import BestOfN, Budget, GraphOfThoughts, TreeOfThoughts
 from dspy_thoughts.tasks import Game24, Sorting
-from players import reasons, sorts
-from scripted import build
+from fakes.players import reasons, sorts
+from fakes.scripted import build
 
 SUM = "question -> answer: int"
 

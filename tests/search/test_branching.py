@@ -5,8 +5,8 @@ import pytest
 import dspy_thoughts as dt
 from dspy_thoughts.search.settings import around
 from dspy_thoughts.tasks import Game24
-from players import plays_24
-from scripted import build
+from fakes.players import plays_24
+from fakes.scripted import build
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from dspy_thoughts import Budget, Strategy, ThoughtTuner, TreeOfThoughts, TreeTask, load, register_strategy
 from dspy_thoughts.search.settings import TreeSettings
 from dspy_thoughts.search.strategies.monte_carlo import Visits
-from players import adds_up, sums
-from scripted import build
+from fakes.players import adds_up, sums
+from fakes.scripted import build
 
 
 class Walk(TreeTask[str]):

@@ -5,8 +5,8 @@ import pytest
 import dspy_thoughts as dt
 from dspy_thoughts import GraphOfThoughts, Search, TreeOfThoughts, watch
 from dspy_thoughts.tasks import Game24, Sorting
-from players import adds_up, plays_24, sorts
-from scripted import build
+from fakes.players import adds_up, plays_24, sorts
+from fakes.scripted import build
 
 
 def test_a_search_prints_its_result_and_then_a_tree_with_its_path_marked(search_of):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_thoughts import ChainOfThought, SelfConsistency, Task, TreeOfThoughts, evaluate, exact_match
-from scripted import build
+from fakes.scripted import build
 
 OPTIONS = "Which day?\nOptions:\n(A) 12/11/1937\n(B) 12/25/1937"
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from dspy_thoughts import GraphOfThoughts, invent_examples, read_examples
 from dspy_thoughts.tasks import Keywords, Sorting
-from players import sorts
-from scripted import build
+from fakes.players import sorts
+from fakes.scripted import build
 
 
 def test_keyword_errors_are_missing_plus_surplus_mentions():

@@ -9,8 +9,8 @@ from dspy_thoughts import Direct, IllegalThought, TreeOfThoughts, evaluate, inve
 from dspy_thoughts.data.examples import to_examples
 from dspy_thoughts.tasks import TASKS, Crosswords, Intersection, Math, Merge, Writing
 from dspy_thoughts.tasks.writing import endings_met
-from players import writes
-from scripted import build, scripted
+from fakes.players import writes
+from fakes.scripted import build, scripted
 
 ROWS = ["HEART", "EMBER", "ABUSE", "RESIN", "TREND"]
 CLUES = ["Pump", "Glowing coal", "Misuse", "Pine sap", "Fashion", "Core", "Cinder", "Insult", "Amber", "Drift"]

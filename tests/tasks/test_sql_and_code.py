@@ -7,7 +7,7 @@ import pytest
 import dspy_thoughts as dt
 from dspy_thoughts.tasks import Code, Sql, SqlShop, sandbox, sql
 from dspy_thoughts.tasks.code import examples_in
-from scripted import build
+from fakes.scripted import build
 
 STUB = 'def double(n):\n    """Twice n.\n    >>> double(2)\n    4\n    >>> double(0)\n    0\n    """'
 

@@ -26,9 +26,9 @@ from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tracking import registry
 from dspy_thoughts.tracking.runs import Tracker
 from dspy_thoughts.tracking.store import store_uri
-from players import adds_up, plays_24, sums
-from scripted import build
-from server import Server
+from fakes.players import adds_up, plays_24, sums
+from fakes.scripted import build
+from fakes.server import Server
 
 pytestmark = [pytest.mark.usefixtures("workdir"), pytest.mark.tracked]
 

@@ -96,8 +96,9 @@ class Fitter:
 
         def step(batch: list[int]) -> float:
             labels = torch.tensor([train[n].label for n in batch], device=network.device)
-            log_odds = network([texts[n] for n in batch])
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds, labels)
+            with torch.autocast("cpu", torch.bfloat16, enabled=_has_native_bfloat16()):
+                log_odds = network([texts[n] for n in batch])
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(log_odds.float(), labels)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
             optimizer.step()
@@ -141,6 +142,11 @@ class _Best:
 
     def restore(self) -> None:
         on_worker(partial(self._network.load_state_dict, strict=False), self._state)
+
+
+def _has_native_bfloat16() -> bool:
+    """Mixed precision then about halves a step's time. Where bfloat16 is emulated, it is slower."""
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _judged(val: Sequence[LabelledState], log_odds: torch.Tensor) -> Point:

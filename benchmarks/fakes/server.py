@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import dspy
 from dspy.lm15 import Config, Message, Request
 
-from scripted import Engine
+from fakes.scripted import Engine
 
 _names = itertools.count()
 

@@ -8,7 +8,7 @@ import dspy
 from dspy.lm15 import Message, TokenLogprob
 
 from dspy_thoughts.lm.continuing import INSTRUCTION
-from scripted import Engine
+from fakes.scripted import Engine
 
 FORMAT = "\n\nOutput format"
 FIELD = re.compile(r"^<(\w+)>\n(.*?)\n?</\1>$", re.M | re.S)
