@@ -27,7 +27,7 @@ from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
 from dspy_thoughts.optimize.prompts.compiler import Recipe, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.optimize.training.screening import CascadeReport, Screening, train_in_rounds
+from dspy_thoughts.optimize.training.screening import Cascade, CascadeReport, train_in_rounds
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import OPERATIONS, Numbers, solvable
 from programs import keep_programs, load_program, path_of, run_command, scratch_folder
@@ -113,11 +113,11 @@ def train_unseen(data: Path) -> None:
     labeller = LabellerWithout(Scorer(GAME.metric), Policy(1, None), True, barred)
     problems = split(dt.read_examples("puzzles.csv", GAME))
     compiler = RoleCompiler(Recipe({}, 0, 0, 0), labeller, TuningBudget(dt.Budget(), Store(None, "")), problems)
-    tree, found = load_program("game24"), Screening(report=CascadeReport())
+    tree, found = load_program("game24"), Cascade(report=CascadeReport())
     target = SearchPath(tree.replace(use_moves=True), "")
     train_in_rounds(dt.EvaluatorTrainer("finetune"), target, compiler, [], found)
     print(f"Trained on {found.report.train_states:,} states, with {len(barred):,} kept out.")
-    tree.tuning.screen = found.screen
+    tree.tuning.cheap_evaluator = found.cheap_evaluator
     tree.save(path_of("game24", "unseen"))
 
 

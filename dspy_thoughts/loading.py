@@ -78,10 +78,12 @@ def load(
         in_turn = [ModelName(**name) for name in state["tuning"].pop("models", [])]
         program.load_state({name: _without_model(part) for name, part in state.items() if name != "metadata"})
         program.models = models or ([] if lm else for_each_model(in_turn, lambda name: name.connect(api_base)))
-        if (screen := program.tuning.screen) and screen.weights:
-            program.tuning.screen = screen.model_copy(update={"weights": screen.weights.read_from(Path(path).parent)})
-        elif screen and screen.model and api_base:
-            program.tuning.screen = screen.on(screen.model.connect(api_base))
+        if (cheap_evaluator := program.tuning.cheap_evaluator) and cheap_evaluator.weights:
+            program.tuning.cheap_evaluator = cheap_evaluator.model_copy(
+                update={"weights": cheap_evaluator.weights.read_from(Path(path).parent)}
+            )
+        elif cheap_evaluator and cheap_evaluator.model and api_base:
+            program.tuning.cheap_evaluator = cheap_evaluator.on(cheap_evaluator.model.connect(api_base))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
     except ValidationError as error:

@@ -250,7 +250,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
                     setattr(self, name, dspy.Predict(signature))
                     getattr(self, name).lm = getattr(role, "lm", None)
                 if name == "evaluator":
-                    self.tuning.calibration = self.tuning.screen = None
+                    self.tuning.calibration = self.tuning.cheap_evaluator = None
 
     def frozen(self) -> Frozen:
         """A copy that no teleprompter around it can change, and that is still saved and loaded with its parent."""
@@ -291,8 +291,8 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         graph, pending = ThoughtGraph(), pending_calls()
         with ModelClient(self.settings, self.budget, self.default_lm()).open() as client, dry_run():
             client.before_asking = announce = announcer(graph)
-            if (screen := self.tuning.screen) and screen.linear:
-                client.keeps_requests, client.wants_logprobs = True, screen.linear.logprobs
+            if (cheap_evaluator := self.tuning.cheap_evaluator) and cheap_evaluator.linear:
+                client.keeps_requests, client.wants_logprobs = True, cheap_evaluator.linear.logprobs
             outcome = settle_deferred(self.search(inputs, client, graph), client, pending)
         # An evaluation or a tuning goes on, and counts these.
         if not outcome.outputs and not client.outer and client.bad_replies.keys() == {"too_long"}:
@@ -320,7 +320,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         """Whether a run, its roles apart, may block, and so needs a thread. A network and a model to load count too."""
         loads_a_model = self.tuning.model and not (self.lm or self.models or dspy.settings.lm)
         is_ours = is_built_in(self) and not may_block(self.task)
-        return bool(not is_ours or is_watched() or self.tuning.screen or loads_a_model)
+        return bool(not is_ours or is_watched() or self.tuning.cheap_evaluator or loads_a_model)
 
     def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`.

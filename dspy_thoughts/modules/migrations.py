@@ -44,8 +44,9 @@ def upgrade_pickle(attributes: dict[str, Any], kind: type[Settings]) -> dict[str
     """A search was pickled as its attributes. Any tool that was not deferred was called on every branch."""
     tuning = attributes["tuning"]
     tuning.lm = attributes.pop("lm")
+    tuning.cheap_evaluator = vars(tuning).pop("screen", None)
     tuning.settings = kind.of(upgrade_settings(vars(tuning.settings), kind))
-    _add_new_fields([tuning.screen, attributes.get("report")])
+    _add_new_fields([tuning.cheap_evaluator, attributes.get("report")])
     if "tools" in attributes:
         attributes["tools"] = tuple(map(_marked, attributes["tools"]))
     for role in [value for value in attributes.values() if isinstance(value, dspy.Module)]:

@@ -243,9 +243,14 @@ class TreeOfThoughts(SearchModule[Any]):
             return None if self.searches_a_module else self.settings.max_calls() + steps
         if self.lists_moves:
             return None
-        settings, screen = self.settings, self.tuning.screen
+        settings, cheap_evaluator = self.settings, self.tuning.cheap_evaluator
         again = settings.first_asks if isinstance(self.task, TreeTask) else 0  # After only illegal first steps
-        if screen and screen.weights and not (settings.band or settings.near_cut) and settings.evaluation == "value":
+        if (
+            cheap_evaluator
+            and cheap_evaluator.weights
+            and not (settings.band or settings.near_cut)
+            and settings.evaluation == "value"
+        ):
             settings = settings.model_copy(update={"scoring": "random"})  # Values cost no call.
         return settings.max_calls(self.rules) + again + (0 if defines(self.rules, "answer") else ANSWERING)
 

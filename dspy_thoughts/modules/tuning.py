@@ -37,11 +37,11 @@ class Tuning(Parameter, Generic[S]):
     settings: S
     budget: Budget
     apply: Callable[[dict[str, Any]], None] = field(repr=False, compare=False)
-    """Has the search take settings that were loaded. Within a pipeline, DSPy tells only this object of them."""
+    """Applies loaded settings to the search. Within a pipeline, DSPy tells only this object of them."""
     calibration: Calibration | None = None
     model: ModelName | None = None
     """The model that it was tuned with, which serves when no other is configured."""
-    screen: CheapEvaluator | None = None
+    cheap_evaluator: CheapEvaluator | None = None
     confidence: Calibration | None = None
     models: Sequence[dspy.BaseLM] = ()
     """Those that are sampled from in turn."""
@@ -53,14 +53,14 @@ class Tuning(Parameter, Generic[S]):
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        optional = [name for name in ("screen", "confidence", "test") if getattr(self, name)]
-        held = {name: getattr(self, name) for name in ("settings", "budget", "calibration", "model", *optional)}
-        if self.lm:
-            held["model"] = ModelName.of(self.lm)
-        state = {name: value and value.model_dump(mode="json") for name, value in held.items()}
-        return state | (
-            {"models": [ModelName.of(lm).model_dump(mode="json") for lm in self.models]} if self.models else {}
-        )
+        model = ModelName.of(self.lm) if self.lm else self.model
+        parts = {"settings": self.settings, "budget": self.budget, "calibration": self.calibration, "model": model}
+        optional = {"screen": self.cheap_evaluator, "confidence": self.confidence, "test": self.test}
+        parts |= {key: part for key, part in optional.items() if part}
+        state: dict[str, Any] = {key: part and part.model_dump(mode="json") for key, part in parts.items()}
+        if self.models:
+            state["models"] = [ModelName.of(lm).model_dump(mode="json") for lm in self.models]
+        return state
 
     def _restored(self, name: ModelName) -> dspy.BaseLM:
         return name.restore(next((lm for lm in self.models if lm.model == name.model), None))
@@ -79,4 +79,4 @@ class Tuning(Parameter, Generic[S]):
         if self.model:
             self.model.restore_price()
         self.models = for_each_model([ModelName(**name) for name in state.get("models", [])], self._restored)
-        self.screen = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None
+        self.cheap_evaluator = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

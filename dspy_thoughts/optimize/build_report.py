@@ -103,9 +103,9 @@ def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]
     if (rival := rival_name(tuned)) in samples:
         methods[rival] = _rival(context, tuned, samples[rival])
     methods["untuned"] = space.program({})
-    screened = [path for path, search in searches_in(tuned).items() if search.tuning.screen]
-    if screened and plan.cheap:
-        methods[NO_CASCADE] = space.program(point | {within(path, "band"): 1.0 for path in screened})
+    cascaded = [path for path, search in searches_in(tuned).items() if search.tuning.cheap_evaluator]
+    if cascaded and plan.cheap:
+        methods[NO_CASCADE] = space.program(point | {within(path, "band"): 1.0 for path in cascaded})
     return methods | {"tuned": tuned}
 
 
@@ -188,10 +188,10 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
 def _role_report(context: TuningContext, target: SearchPath, name: str, is_called: bool) -> RoleReport:
     student, budget = searches_in(context.plan.student)[target.path], context.budget
     role = context.roles.get((target.path, name)) or CompiledRole(note=context.plan.why_not(target.path, name))
-    screen, screening = target.search.tuning.screen, context.screenings.get(target.path)
-    is_trained = bool(name == "evaluator" and screen and screen.is_trained and screening)
-    if is_trained and screening:
-        learnt = {"train_keys": screening.train_keys, "sources": screening.sources, "note": None, "on_problems": False}
+    cheap_evaluator, cascade = target.search.tuning.cheap_evaluator, context.cascades.get(target.path)
+    is_trained = bool(name == "evaluator" and cheap_evaluator and cheap_evaluator.is_trained and cascade)
+    if is_trained and cascade:
+        learnt = {"train_keys": cascade.train_keys, "sources": cascade.sources, "note": None, "on_problems": False}
         role = role.model_copy(update=learnt)
     prompt = context.space.prompt(target.path, name, context.choice.point)
     report = describe_role(student, target.search, name, role, prompt)
@@ -212,9 +212,9 @@ def _role_report(context: TuningContext, target: SearchPath, name: str, is_calle
 
 
 def _cascades(context: TuningContext, tuned: dspy.Module) -> dict[str, CascadeReport]:
-    reports = {path: screening.report for path, screening in context.screenings.items()}
+    reports = {path: cascade.report for path, cascade in context.cascades.items()}
     for path, report in reports.items():
-        if not (report.note or searches_in(tuned)[path].tuning.screen):
+        if not (report.note or searches_in(tuned)[path].tuning.cheap_evaluator):
             report.note = "the study found no band at which the cascade does as well"
     return reports
 

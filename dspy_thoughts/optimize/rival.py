@@ -42,7 +42,7 @@ def _rival(search: SearchModule, prompt: Prompt | None, samples: int) -> SearchM
     if _checks_paths(search):
         unguided = {"scoring": "random", "threshold": None, "max_expansions": None}
         rival = search.replace(strategy=Paths.name, iterations=samples, **unguided)
-        rival.tuning.screen = None
+        rival.tuning.cheap_evaluator = None
     elif _checks_answers(search):
         rival = in_place_of(
             search, TreeOfThoughts, prompt, strategy=Chains.name, samples=samples, lead=samples, rounds=None

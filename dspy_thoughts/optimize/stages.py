@@ -25,7 +25,7 @@ from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.training.defaults import default_trainers
-from dspy_thoughts.optimize.training.screening import Screening, best_screen
+from dspy_thoughts.optimize.training.screening import Cascade, best_cascade
 from dspy_thoughts.optimize.unseen import UnseenProblems
 
 PILOT_PROBLEMS = 3
@@ -107,11 +107,13 @@ def _train_evaluator(context: TuningContext, path: str) -> None:
     chosen = [cheap] if cheap else [] if is_begun else default_trainers(target, context.compiler, known)
     if not chosen:
         return
-    work = partial(best_screen, chosen, target, context.compiler, known, required=bool(cheap))
-    found = context.screenings[path] = context.checkpoint(f"cascade/{path}", Screening, work)
-    if screen := found.screen:
-        context.space.add_screen(path, screen if screen.is_trained else screen.on(cheap), found.calibration)
-        if screen.is_trained:  # It ranked rivals better than the prompted one.
+    work = partial(best_cascade, chosen, target, context.compiler, known, required=bool(cheap))
+    found = context.cascades[path] = context.checkpoint(f"cascade/{path}", Cascade, work)
+    if cheap_evaluator := found.cheap_evaluator:
+        context.space.add_cascade(
+            path, cheap_evaluator if cheap_evaluator.is_trained else cheap_evaluator.on(cheap), found.calibration
+        )
+        if cheap_evaluator.is_trained:  # It ranked rivals better than the prompted one.
             context.space.offer_evaluator(path)
 
 

@@ -28,8 +28,10 @@ class UnseenProblems:
         if None in learnt:
             return []
         seen = {id for problems in learnt for id in problems or ()}
-        screens = [search.tuning.screen for search in searches_in(space.program(trial.point)).values()]
-        if any(screen and screen.is_trained for screen in screens):
+        cheap_evaluators = [
+            search.tuning.cheap_evaluator for search in searches_in(space.program(trial.point)).values()
+        ]
+        if any(cheap_evaluator and cheap_evaluator.is_trained for cheap_evaluator in cheap_evaluators):
             train = train[getattr(self.plan.cheap, "problems", EvaluatorTrainer.problems) :]
         return [example for example in train if problem_id(example) not in seen][:MAX_UNSEEN]
 

@@ -40,18 +40,18 @@ class Judge:
         self._client, self._search, self._evaluator = client, search, evaluator
         is_random = client.settings.scoring == "random"
         calibration = None if is_random else tuning.calibration
-        screen: CheapEvaluator | None = None if is_random or client.settings.band == 1 else tuning.screen
-        if screen and screen.linear and not screen.linear.suits(search, client.lm):
+        cheap: CheapEvaluator | None = None if is_random or client.settings.band == 1 else tuning.cheap_evaluator
+        if cheap and cheap.linear and not cheap.linear.suits(search, client.lm):
             warnings.warn(
-                f"The trained evaluator ({screen.linear.method}) was fitted on another prompt or model, so the "
+                f"The trained evaluator ({cheap.linear.method}) was fitted on another prompt or model, so the "
                 "prompted one serves in its place. Tune again to restore it.",
                 stacklevel=1,
             )
-            screen = None
-        self._screen = screen
+            cheap = None
+        self._cheap_evaluator = cheap
         self.stale = bool(calibration and calibration.fingerprint != fingerprint(evaluator, client.settings, client.lm))
-        if screen and screen.calibration:
-            self.stale |= screen.calibration.fingerprint != screen.fingerprint(evaluator, client.settings)
+        if cheap and cheap.calibration:
+            self.stale |= cheap.calibration.fingerprint != cheap.fingerprint(evaluator, client.settings)
         self._calibration = None if self.stale else calibration
         self._known: dict[bytes, _Raw] = {}
         if self.stale:
@@ -93,10 +93,11 @@ class Judge:
         thoughts: Sequence[Thought | None],
         choice: Choice | None,
     ) -> list[_Raw]:
-        if not (screen := self._screen) or not questions:
+        if not (cheap_evaluator := self._cheap_evaluator) or not questions:
             return self._by_evaluator(questions, depths, choice)
         found = [
-            _Raw(cheap, screen.calibration) for cheap in screen.values(self._client, self._search, questions, thoughts)
+            _Raw(cheap, cheap_evaluator.calibration)
+            for cheap in cheap_evaluator.values(self._client, self._search, questions, thoughts)
         ]
         scaled = [None if raw.found.fault else raw.at(depth) for raw, depth in zip(found, depths, strict=True)]
         passed = unsure(scaled, self._client.settings, choice)
@@ -117,7 +118,7 @@ class Judge:
 
     def certain_asks(self, questions: Sequence[Values], asked: set[bytes]) -> list[Ask]:
         """The calls that `score` will make for these, where that can be told already. `asked` gains them."""
-        if self._screen:
+        if self._cheap_evaluator:
             return []
         new = {key: q for q in questions if (key := content_key(q)) not in asked and key not in self._known}
         asked.update(new)

@@ -68,7 +68,7 @@ def write_program(program: Saveable, path: Path) -> None:
 
 def weights_files(program: Saveable) -> dict[str, bytes]:
     """What stands beside a search's file, by name."""
-    weights = program.tuning.screen and program.tuning.screen.weights
+    weights = program.tuning.cheap_evaluator and program.tuning.cheap_evaluator.weights
     return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
 
@@ -82,7 +82,7 @@ def program_digest(program: Saveable) -> str:
         (SamplingOptions.among(role.config), role.lm and role.lm.model) for _, role in program.named_predictors()
     ]
     settings = program.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
-    trained = tuning.screen and (tuning.screen.checksum or tuning.screen.model)
+    trained = tuning.cheap_evaluator and (tuning.cheap_evaluator.checksum or tuning.cheap_evaluator.model)
     facts = [roles, options, settings, tuning.budget, tuning.calibration, tuning.confidence, trained]
     return content_key([*facts, [own.model for own in program.models]]).hex()
 
@@ -92,8 +92,8 @@ def program_json(program: Saveable) -> bytes:
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:
         bare.tuning.model = ModelName.of(dspy.settings.lm)
-    if (screen := bare.tuning.screen) and screen.weights:
-        apart = screen.weights.model_copy(update={"safetensors": None})
-        bare.tuning.screen = screen.model_copy(update={"weights": apart})
+    if (cheap_evaluator := bare.tuning.cheap_evaluator) and cheap_evaluator.weights:
+        apart = cheap_evaluator.weights.model_copy(update={"safetensors": None})
+        bare.tuning.cheap_evaluator = cheap_evaluator.model_copy(update={"weights": apart})
     metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
     return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"

@@ -53,7 +53,7 @@ def ablated_programs(space: Space, point: Point, called: Collection[str] | None 
             if without is not None and (called is None or role in called):
                 programs[within(path, role)] = space.program(without)
     prompts = {name: value for name, value in point.items() if name.endswith((".prompt", ".demos"))}
-    as_given = space.program(prompts, screened=bool(point))
+    as_given = space.program(prompts, cascaded=bool(point))
     if _settings_of(as_given) != _settings_of(tuned):
         programs[SETTINGS] = as_given
     return programs
@@ -86,13 +86,13 @@ def _unguided(search: SearchModule) -> SearchModule:
     is_tree = isinstance(search.settings, TreeSettings)
     no_pruning = {name: None for name in ("threshold", "sure") if is_tree and hasattr(search.settings, name)}
     unguided = search.replace(scoring="random", **no_pruning)
-    unguided.tuning.screen = None
+    unguided.tuning.cheap_evaluator = None
     return unguided
 
 
 def _without_role(point: Point, path: str, role: str, search: SearchModule) -> Point | None:
     """Return the point with the role as the student had it, or None if it is so already."""
-    is_trained = role == "evaluator" and search.tuning.screen is not None
+    is_trained = role == "evaluator" and search.tuning.cheap_evaluator is not None
     if point.get(within(path, f"{role}.prompt"), UNTUNED) == UNTUNED and not (point and is_trained):
         return None
     names = [f"{role}.prompt", f"{role}.demos", *(EVALUATOR_SETTINGS if role == "evaluator" else ())]

@@ -59,7 +59,7 @@ def needs_new_replies(name: str, search: SearchModule) -> bool:
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
     """In an order in which each setting follows those that decide whether it matters."""
     own, axes = search.settings.model_dump(), {}
-    for name, values in {**search.tuning_space(), **(CASCADE if search.tuning.screen else {})}.items():
+    for name, values in {**search.tuning_space(), **(CASCADE if search.tuning.cheap_evaluator else {})}.items():
         # No limit on expansions suits a beam, and would let other strategies run to the cap.
         is_offered = name in own and (name != "max_expansions" or search.settings.is_used(name, own))
         axes[name] = list(dict.fromkeys([own[name], *values] if is_offered else values))

@@ -104,7 +104,7 @@ def can_replay(program: dspy.Module) -> bool:
     is_plain = all(type(getattr(program, role)) is dspy.Predict for role in program.roles())
     calls, most = program.budget.calls, program.most_calls({})
     has_room = program.budget == Budget(calls=calls) and most is not None and (calls is None or most < calls)
-    return is_plain and has_room and not program.tuning.screen
+    return is_plain and has_room and not program.tuning.cheap_evaluator
 
 
 class _ReplayClient(ModelClient):

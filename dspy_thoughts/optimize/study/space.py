@@ -37,12 +37,12 @@ Point = dict[str, Any]
 MIXED = 4
 
 
-def _suits(screen: CheapEvaluator | None, search: SearchModule) -> bool:
+def _suits(cheap_evaluator: CheapEvaluator | None, search: SearchModule) -> bool:
     """A probe or signals need the prompt that they were fitted on, and a search that goes by values."""
-    if not (screen and screen.linear):
+    if not (cheap_evaluator and cheap_evaluator.linear):
         return True
     only_votes = isinstance(search.settings, Chains) and not search.settings.use_evaluator
-    return not only_votes and screen.linear.suits(search, search.default_lm())
+    return not only_votes and cheap_evaluator.linear.suits(search, search.default_lm())
 
 
 class Space:
@@ -52,7 +52,7 @@ class Space:
         self._axes = {path: default_space(search) for path, search in self._searches.items()}
         self._chosen: set[str] = set()
         self._prompts: dict[str, dict[str, Prompt]] = {}
-        self._screenings: dict[str, tuple[CheapEvaluator, Calibration | None]] = {}
+        self._cascades: dict[str, tuple[CheapEvaluator, Calibration | None]] = {}
         self.models: dict[str, dspy.BaseLM] = {}
         for path in self._searches:
             if len(names := self._models_of(path)) > 1:
@@ -86,8 +86,8 @@ class Space:
         prompts = {
             role: [p.model_dump(exclude={"problems"}) for p in own.values()] for role, own in self._prompts.items()
         }
-        screens = {path: [s.checksum, s.calibration] for path, (s, _) in self._screenings.items()}
-        return digest(prompts | screens)
+        cheap_evaluators = {path: [s.checksum, s.calibration] for path, (s, _) in self._cascades.items()}
+        return digest(prompts | cheap_evaluators)
 
     def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
         """Each model and `value_batch` that a point may give the evaluator. None is its own model."""
@@ -120,9 +120,9 @@ class Space:
         if "use_evaluator" in self._axes[path] and within(path, "use_evaluator") not in self._chosen:
             self._axes[path]["use_evaluator"] = [False, True]
 
-    def add_screen(self, path: str, screen: CheapEvaluator, calibration: Calibration | None) -> None:
-        """With `calibration` for the evaluator's best prompt, which is the one that the screen was set against."""
-        self._screenings[path], axes = (screen, calibration), self._axes[path]
+    def add_cascade(self, path: str, cheap_evaluator: CheapEvaluator, calibration: Calibration | None) -> None:
+        """`calibration` is for the evaluator's best prompt, which the cheap evaluator was compared with."""
+        self._cascades[path], axes = (cheap_evaluator, calibration), self._axes[path]
         axes |= {name: list(values) for name, values in CASCADE.items() if name not in axes}
         if "evaluator.prompt" in axes:
             axes["evaluator.prompt"] = axes["evaluator.prompt"][:1]
@@ -194,8 +194,8 @@ class Space:
                 wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
         return self.point(lambda name, _: wanted[name])
 
-    def program(self, point: Point, screened: bool = False) -> dspy.Module:
-        """The student at a point. The empty point is the student as it came or, if `screened`, with its cascades."""
+    def program(self, point: Point, cascaded: bool = False) -> dspy.Module:
+        """The student at a point. The empty point is the student as it came or, if `cascaded`, with its cascades."""
         built = {}
         for path, student in self._searches.items():
             own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
@@ -216,14 +216,14 @@ class Space:
                     and type(student.generator) is dspy.Predict
                 ):
                     search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
-            if (point or screened) and path in self._screenings:
-                search.tuning.screen, calibration = self._screenings[path]
+            if (point or cascaded) and path in self._cascades:
+                search.tuning.cheap_evaluator, calibration = self._cascades[path]
                 if calibration and calibration.fingerprint == fingerprint(
                     search.evaluator, search.settings, search.default_lm()
                 ):
                     search.tuning.calibration = calibration
-            if search.settings.band == 1 or not _suits(search.tuning.screen, search):
-                search.tuning.screen = None
+            if search.settings.band == 1 or not _suits(search.tuning.cheap_evaluator, search):
+                search.tuning.cheap_evaluator = None
             built[path] = search
         return with_searches(self.student, built)
 

@@ -20,7 +20,7 @@ MIN_PROBLEMS, PROBE_PROBLEMS, SIGNALS_PROBLEMS = 40, 400, 64
 def can_train(search: SearchModule) -> bool:
     """Return whether the evaluator is a prompt that nothing has replaced."""
     is_prompt = type(search.evaluator) is dspy.Predict and search.settings.scoring != "random"
-    return is_prompt and not search.tuning.screen
+    return is_prompt and not search.tuning.cheap_evaluator
 
 
 def may_train(target: SearchPath, labeller: Labeller, given_states: int, problems: int) -> bool:

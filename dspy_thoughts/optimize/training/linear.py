@@ -33,7 +33,7 @@ VALIDATION_SHARE = 0.3
 
 
 class Fitted(NamedTuple):
-    screen: CheapEvaluator | None
+    cheap_evaluator: CheapEvaluator | None
     train: list[LabelledState]
     val: list[LabelledState]
 
@@ -92,7 +92,7 @@ def _observe(
     """Label a split's states and add their features, by `id`. A few problems go at a time, while they are cached."""
     search, labeller, budget = target.search, compiler.labeller, compiler.budget
     watched = search.replace(band=0, near_cut=0)
-    watched.tuning.screen = CheapEvaluator(linear=blank)
+    watched.tuning.cheap_evaluator = CheapEvaluator(linear=blank)
     examples, given = getattr(compiler.data, split)[:problems], compiler.given_for(target, "evaluator")[split]
     stage = f"Labelling {'validation' if split == 'val' else split} states for the {blank.method}"
     step = 2 if budget.is_capped else PROBLEMS_AT_ONCE

@@ -9,7 +9,7 @@ from random import Random
 from typing import cast
 
 import dspy
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluator import Valued, rival_ranking
@@ -55,30 +55,32 @@ class CascadeReport(BaseModel):
     seconds: float = 0
 
 
-class Screening(BaseModel):
+class Cascade(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     report: CascadeReport
-    screen: CheapEvaluator | None = None
+    cheap_evaluator: CheapEvaluator | None = Field(default=None, alias="screen")
     calibration: Calibration | None = None
     """The prompted evaluator's, on the same states."""
     train_keys: list[str] = []
     sources: dict[str, int] = {}
 
 
-def best_screen(
+def best_cascade(
     candidates: Sequence[EvaluatorTrainer | dspy.BaseLM],
     target: SearchPath,
     compiler: RoleCompiler,
     known: Sequence[LabelledState],
     required: bool,
-) -> Screening:
+) -> Cascade:
     """Make each, and return the one that ranks the validation states best, with the cost of all."""
     made = []
     for done, cheap in enumerate(candidates):
         with compiler.budget.share("Training the evaluator", 1 / (len(candidates) - done)):
-            made.append(make_screen(cheap, target, compiler, known, required))
+            made.append(make_cascade(cheap, target, compiler, known, required))
     if not made:
-        return Screening(report=CascadeReport(note="its share of the cap ran out"))
-    best = max(made, key=lambda found: (found.screen is not None, found.report.cheap_ranking or 0))
+        return Cascade(report=CascadeReport(note="its share of the cap ran out"))
+    best = max(made, key=lambda found: (found.cheap_evaluator is not None, found.report.cheap_ranking or 0))
     for other in (found.report for found in made if found is not best):
         for cost in ("calls", "tokens", "dollars", "seconds"):
             setattr(best.report, cost, getattr(best.report, cost) + getattr(other, cost))
@@ -87,21 +89,23 @@ def best_screen(
     return best
 
 
-def make_screen(
+def make_cascade(
     cheap: EvaluatorTrainer | dspy.BaseLM,
     target: SearchPath,
     compiler: RoleCompiler,
     known: Sequence[LabelledState],
     required: bool,
-) -> Screening:
+) -> Cascade:
     """`known` are training states that are labelled already. Unless it is `required`, a missing model is only noted."""
     budget, search, report = compiler.budget, target.search, CascadeReport()
-    found, spent, start = Screening(report=report), budget.spent(), time.monotonic()
+    found, spent, start = Cascade(report=report), budget.spent(), time.monotonic()
     val: list[LabelledState] = []
     if isinstance(cheap, EvaluatorTrainer) and cheap.method in ("probe", "signals"):
         report.method = cheap.method
         with budget.share("Training the evaluator", LABELLING_SHARE):
-            found.screen, train, val = train_linear(cast(Method, cheap.method), cheap.problems, target, compiler)
+            found.cheap_evaluator, train, val = train_linear(
+                cast(Method, cheap.method), cheap.problems, target, compiler
+            )
             _note_states(found, train)
     elif isinstance(cheap, EvaluatorTrainer):
         report.method = "encoder"
@@ -115,35 +119,41 @@ def make_screen(
             return found
     else:
         given = compiler.given_for(target, "evaluator")["val"]
-        found.screen = CheapEvaluator().on(cheap)
+        found.cheap_evaluator = CheapEvaluator().on(cheap)
         val = compiler.labels(target, "evaluator", "val", None, LABELLING_SHARE / 2, given).states
     states = [state for beam in thinned(val, VALUE_TRIED_STATES, Random(compiler.recipe.seed)) for state in beam]
-    if not found.screen or len({state.wins for state in states}) < 2:
-        found.screen, report.note = None, NEEDS_BOTH
+    if not found.cheap_evaluator or len({state.wins for state in states}) < 2:
+        found.cheap_evaluator, report.note = None, NEEDS_BOTH
     else:
         compiler.labeller.scorer.progress("Comparing the evaluators", 0, 1)
         with budget.share("Comparing the evaluators"), client_for(search).open() as client:
-            _compare(found, found.screen, target, client, states)
+            _compare(found, found.cheap_evaluator, target, client, states)
     calls, tokens, report.dollars, _ = (budget.spent() - spent).tolist()
     report.calls, report.tokens, report.seconds = round(calls), round(tokens), time.monotonic() - start
     return found
 
 
 def _compare(
-    found: Screening, screen: CheapEvaluator, target: SearchPath, client: ModelClient, states: list[LabelledState]
+    found: Cascade,
+    cheap_evaluator: CheapEvaluator,
+    target: SearchPath,
+    client: ModelClient,
+    states: list[LabelledState],
 ) -> None:
     evaluator, settings, report = target.search.evaluator, target.search.settings, found.report
-    values = screen.values(client, target.search, [own.inputs for own in states], [own.thought for own in states])
+    values = cheap_evaluator.values(
+        client, target.search, [own.inputs for own in states], [own.thought for own in states]
+    )
     cheap: list[Valued] = [(state, own.value or 0.0) for state, own in zip(states, values, strict=True)]
-    if not screen.is_trained:
-        found.screen = screen.model_copy(
-            update={"calibration": calibrate(cheap, screen.fingerprint(evaluator, settings))}
+    if not cheap_evaluator.is_trained:
+        found.cheap_evaluator = cheap_evaluator.model_copy(
+            update={"calibration": calibrate(cheap, cheap_evaluator.fingerprint(evaluator, settings))}
         )
     strong = raw_values(client, evaluator, states)
     found.calibration = calibrate(strong, fingerprint(evaluator, settings, client.lm))
     report.cheap_ranking, report.prompted_ranking = rival_ranking(cheap), rival_ranking(strong)
-    if screen.is_trained and report.cheap_ranking <= report.prompted_ranking:
-        found.screen, report.note = None, "it did not beat the prompted one on the validation problems"
+    if cheap_evaluator.is_trained and report.cheap_ranking <= report.prompted_ranking:
+        found.cheap_evaluator, report.note = None, "it did not beat the prompted one on the validation problems"
 
 
 def train_in_rounds(
@@ -151,7 +161,7 @@ def train_in_rounds(
     target: SearchPath,
     compiler: RoleCompiler,
     labelled: Sequence[LabelledState],
-    found: Screening,
+    found: Cascade,
 ) -> list[LabelledState]:
     """Search with the evaluator so far, label the states, and train on all that is known. Returns validation states."""
     given, report = compiler.given_for(target, "evaluator"), found.report
@@ -159,33 +169,37 @@ def train_in_rounds(
     known = {"train": list(labelled), "val": []}
     for rounds_left in range(max(trainer.rounds, 1), 0, -1):
         met: dict[str, list[LabelledState]] = {"train": [], "val": []}
-        for search, problems in _searches(trainer, target, compiler, found.screen, is_last=rounds_left == 1):
+        for search, problems in _searches(trainer, target, compiler, found.cheap_evaluator, is_last=rounds_left == 1):
             data = compiler.data._replace(train=compiler.data.train[:problems], val=compiler.data.val[:problems])
             label = partial(replace(compiler, data=data).labels, target.holding(search), "evaluator")
             met["val"] += label("val", None, 0.3 / rounds_left).states
             met["train"] += label("train", None, 1 / rounds_left).states
         for split, states in met.items():
             known[split] = list({(state.problem_id, state.key): state for state in known[split] + states}.values())
-        wrong = _misjudged(found.screen, met["train"])
-        if found.screen:
+        wrong = _misjudged(found.cheap_evaluator, met["train"])
+        if found.cheap_evaluator:
             report.misjudged.append(len(wrong))
         train, val = (overruled(known[split], given[split]) for split in known)
         if len({state.wins for state in val}) < 2:
             train, val = hold_out(train, val)
-        found.screen = training.fit(train, val, wrong) or found.screen
+        found.cheap_evaluator = training.fit(train, val, wrong) or found.cheap_evaluator
     _note_states(found, train)
     report.curve = training.curve
     return val
 
 
-def _note_states(found: Screening, train: Sequence[LabelledState]) -> None:
+def _note_states(found: Cascade, train: Sequence[LabelledState]) -> None:
     learnt = distinct(train)
     found.train_keys, found.sources = [state.key for state in learnt], Counter(state.source for state in learnt)
     found.report.train_states = len(learnt)
 
 
 def _searches(
-    trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCompiler, screen: CheapEvaluator | None, is_last: bool
+    trainer: EvaluatorTrainer,
+    target: SearchPath,
+    compiler: RoleCompiler,
+    cheap_evaluator: CheapEvaluator | None,
+    is_last: bool,
 ) -> list[tuple[SearchModule, int]]:
     """Return a round's searches, each with its number of problems. Random values steer until there is an evaluator.
 
@@ -193,16 +207,16 @@ def _searches(
     """
     if not trainer.rounds:
         return []
-    search = target.search.replace(band=0, near_cut=0, **{} if screen else {"scoring": "random"})
-    search.tuning.screen = screen
+    search = target.search.replace(band=0, near_cut=0, **{} if cheap_evaluator else {"scoring": "random"})
+    search.tuning.cheap_evaluator = cheap_evaluator
     if not (compiler.labeller.is_free(target) and search.has_job("generator")):
         return [(search, trainer.problems)]
     paid = [(search, min(trainer.problems, PAID_PROBLEMS))] if is_last else []
     return [(search.replace(use_moves=True), trainer.problems), *paid]
 
 
-def _misjudged(screen: CheapEvaluator | None, states: list[LabelledState]) -> set[str]:
-    if not (screen and screen.weights):
+def _misjudged(cheap_evaluator: CheapEvaluator | None, states: list[LabelledState]) -> set[str]:
+    if not (cheap_evaluator and cheap_evaluator.weights):
         return set()
-    values = load_network(screen.weights).values([state.inputs for state in states])
+    values = load_network(cheap_evaluator.weights).values([state.inputs for state in states])
     return {state.key for state, value in zip(states, values, strict=True) if (value >= 0.5) != state.wins}

@@ -90,10 +90,10 @@ class EvaluatorTrainer(Teleprompter):
             )
         train, val = ([] if rows is None else read_states(rows, student) for rows in (trainset, valset))
         train, val = ([state for state in states if state.is_value] for states in (train, val))
-        if not (screen := Training(self, Reporter(progress)).fit(train, val)):
+        if not (cheap_evaluator := Training(self, Reporter(progress)).fit(train, val)):
             raise ValueError(NEEDS_BOTH)
         trained = student.deepcopy()
-        trained.tuning.screen = screen
+        trained.tuning.cheap_evaluator = cheap_evaluator
         return trained
 
 
