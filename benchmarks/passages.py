@@ -3,12 +3,14 @@
 Each question gets its own passage and the seven nearest by TF-IDF that lack its answers, shuffled. An answer is right
 if it contains an acceptable one. The first 200 questions are tuned on, and the next 200 tested.
 
-    python benchmarks/passages.py $DATA default    # the default tuner, with its baselines
+    python benchmarks/passages.py $DATA graph      # the default tuner
     python benchmarks/passages.py $DATA signals    # the same, as for a hosted model
+    python benchmarks/passages.py $DATA call       # the rival: one call on all eight passages
 """
 
 import gzip
 import json
+import math
 from functools import cache, partial
 from pathlib import Path
 from random import Random
@@ -21,13 +23,19 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import dspy_thoughts as dt
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.lm.models import make_lm
-from programs import keep_programs, load_program, scratch_folder
+from programs import keep_program, load_program, path_of, scratch_folder
 from recording import SMOL_360M, Recording, recording
 from tables import methods_table
 
 SIGNATURE = "question, passages: list[str] -> answer"
 PASSAGES, TRAIN, VAL, TUNING, TEST = 8, 150, 40, 200, 200
 RERANKER, TUNED = "cross-encoder/ms-marco-MiniLM-L6-v2", "The graph, tuned"
+# A short limit keeps a reply from containing the answer by copying its passage.
+SETTINGS = {"max_tokens": 24, "concurrency": 64}
+# A demo holds eight passages, so three fill half of the model's context.
+CALL_TUNING = {"demos": 3, "candidates": 2, "trials": 2}
+# The problems on which a call's tokens are counted, and the fewest samples that make a vote.
+PRICED, MIN_VOTE = 10, 3
 
 Row = dict[str, Any]
 
@@ -66,12 +74,17 @@ def has_answer(example: dspy.Example, pred: dspy.Prediction) -> float:
 def scores(data: Path) -> str:
     rows = public_rows(data)
     texts, tested = texts_of(rows), problems(rows)[TUNING:]
-    methods = {"tuned chain of thought": "One tuned call", "vote at equal cost": "A vote at equal cost"}
-    programs = {title: load_program("passages.default", method, texts) for method, title in methods.items()}
-    programs["The graph, untuned"] = load_program("passages.default", "untuned", texts)
-    programs["The graph, with signals"] = load_program("passages.signals", "tuned", texts)
-    programs[TUNED] = tuned = load_program("passages.default", "tuned", texts)
-    found = {title: dt.evaluate(program, tested, has_answer) for title, program in programs.items()}
+    tuned = load_program("passages.graph", "tuned", texts)
+    found = {TUNED: dt.evaluate(tuned, tested, has_answer)}
+    rivals = {"With random values": tuned.replace(scoring="random")}
+    if path_of("passages.signals").exists():
+        rivals["The graph, with signals"] = load_program("passages.signals", "tuned", texts)
+    if path_of("passages.call").exists():
+        call = load_program("passages.call", "tuned", texts)
+        one_call = dt.evaluate(call, tested[:PRICED], has_answer)
+        vote = vote_of(call, max(MIN_VOTE, math.ceil(found[TUNED].tokens / one_call.tokens)))
+        rivals |= {f"A vote of {vote.settings.samples} tuned calls": vote, "One tuned call": call}
+    found |= {title: dt.evaluate(program, tested, has_answer) for title, program in rivals.items()}
     vectorizer = TfidfVectorizer(stop_words="english").fit([row["passage"] for row in rows])
     with recording("reranker", record=True) as kept:
         choices = {"TF-IDF": partial(by_tfidf, vectorizer), "a reranker": partial(by_reranker, kept)}
@@ -79,6 +92,12 @@ def scores(data: Path) -> str:
             narrowed = [row | {"passages": [row["passages"][choose(row)]]} for row in tested]
             found[f"The tuned generator, on the best passage by {name}"] = dt.evaluate(tuned, narrowed, has_answer)
     return methods_table(found, against=TUNED)
+
+
+def vote_of(call: dt.Direct, samples: int) -> dt.SelfConsistency:
+    vote = dt.SelfConsistency(SIGNATURE, lm=make_lm(SMOL_360M), samples=samples, reasoning=False, **SETTINGS)
+    vote.generator = call.generator
+    return vote
 
 
 def by_tfidf(vectorizer: TfidfVectorizer, row: Row) -> int:
@@ -100,18 +119,24 @@ def _reranker() -> Any:
     return pipeline("text-classification", RERANKER, function_to_apply="none", truncation=True)
 
 
-def main(data: Path, tuner: Literal["default", "signals"]) -> None:
+def main(data: Path, method: Literal["graph", "signals", "call"]) -> None:
+    """The tuner's own baselines reason first, which the limit on a reply has no room for. `call` takes their place."""
     rows = public_rows(data)
     tuning = problems(rows)[:TUNING]
     with scratch_folder(), recording("passages", record=True), working() as progress:
-        # A short limit keeps a reply from containing the answer by copying its passage.
-        student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), max_tokens=24, concurrency=64)
-        options: Row = {"teleprompter": {"evaluator": "signals"}, "baselines": False} if tuner == "signals" else {}
-        tuned = dt.ThoughtTuner(has_answer, progress=progress, **options).compile(
-            student, trainset=tuning[:TRAIN], valset=tuning[TRAIN : TRAIN + VAL], testset=tuning[TRAIN + VAL :]
+        options: Row = {"baselines": False, "ablations": False, "progress": progress}
+        student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
+        if method == "signals":
+            options["teleprompter"] = {"evaluator": "signals"}
+        if method == "call":
+            student = dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M), **SETTINGS)
+            options |= CALL_TUNING
+        val, test = tuning[TRAIN : TRAIN + VAL], tuning[TRAIN + VAL :]
+        tuned = dt.ThoughtTuner(has_answer, **options).compile(
+            student, trainset=tuning[:TRAIN], valset=val, testset=test
         )
-        keep_programs(f"passages.{tuner}", tuned.report, texts_of(rows))
-    print(tuned.report)
+        print(tuned.report)
+        keep_program(f"passages.{method}", "tuned", tuned, texts_of(rows))
 
 
 if __name__ == "__main__":

@@ -66,4 +66,5 @@ def register(
             run.save_program("tuned", Path(target := f"{folder}/tuned.json"))
         program = resolve.program_for(target, method, None, own_task, api_base, module, tools, run_code)
         uri = register(program, name, run_id=run.id if run else None)
-    return show_json({"uri": uri}) if as_json else show(f"Registered {uri}" + f", as models:/{name}" * ("@" in name))
+    alias = f", as models:/{name}" if "@" in name else ""
+    return show_json({"uri": uri}) if as_json else show(f"Registered {uri}{alias}")

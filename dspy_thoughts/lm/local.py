@@ -107,7 +107,9 @@ def local_lm(
     engine = LocalEngine(name, cache_tokens, chosen)
     engine.load()
     # float32 goes unnamed, as it does in the caches, programs and studies of the releases that had no other.
-    options = f":{chosen}" * (chosen != "float32") + ":thinking" * thinking
+    options = "" if chosen == "float32" else f":{chosen}"
+    if thinking:
+        options += ":thinking"
     return dspy.LM(
         PREFIX + name + version + options,
         engine=engine,

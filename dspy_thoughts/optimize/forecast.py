@@ -181,7 +181,7 @@ def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled
         found.append(size.of_chains(searched * rollouts * (2 if is_value else 0.5)))
     elif not by_oracle and not is_value and labelling != "chunks":
         found.append(size.of_search(searched * rollouts * size.one_path))
-    if is_value:  # Where labels are dear, only a few validation problems get them.
+    if is_value:  # Where labels are expensive, only a few validation problems get them.
         return found, min(VALUE_TRIED_STATES, (val if is_cheap else min(val, labelled)) * size.calls / 2)
     # The roles after the generator are tried on steps and drafts that are paid for.
     return found, min(TRIED_STATES, val * (size.one_path if role == "generator" else 1))
@@ -219,7 +219,7 @@ def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[U
 
 
 def _cost(parts: list[Usage], models: list[dspy.BaseLM]) -> StageCost:
-    """At the price of the dearest model."""
+    """At the price of the most expensive model."""
     calls, prompt, reply = map(sum, zip(*parts, strict=True))
     dollars = [prompt * price.prompt + reply * price.reply for lm in models if (price := price_of(lm))]
     return StageCost(

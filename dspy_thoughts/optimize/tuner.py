@@ -1,4 +1,4 @@
-"""`ThoughtTuner`: what the user asks for, checked, and handed to a job."""
+"""`ThoughtTuner` validates the options, builds a plan, and runs the stages of an optimization."""
 
 import uuid
 import warnings
@@ -150,12 +150,14 @@ class ThoughtTuner(Teleprompter):
         this one begins with.
         """
         plan = self._plan(student, trainset, valset, testset, states)
-        earlier = EarlierRun(start) if start else None
-        if earlier:
-            plan = replace(plan, start_run_id=earlier.id)
-            earlier.check_unseen(plan.data)
-            if earlier.metric != (metric := metric_name(plan.labeller.scorer.metric)):
-                warnings.warn(f"{earlier.name} had the metric {earlier.metric}, and this has {metric}.", stacklevel=2)
+        warm_start = EarlierRun(start) if start else None
+        if warm_start:
+            plan = replace(plan, start_run_id=warm_start.id)
+            warm_start.check_unseen(plan.data)
+            metric = metric_name(plan.labeller.scorer.metric)
+            if warm_start.metric != metric:
+                message = f"{warm_start.name} had the metric {warm_start.metric}, and this has {metric}."
+                warnings.warn(message, stacklevel=2)
         with quiet_optuna():
             identity = self._identify(plan)
             with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
@@ -163,7 +165,7 @@ class ThoughtTuner(Teleprompter):
                 run_logger = RunLogger(self.experiment, plan, store)
                 scope = store.once("cache scope", str, lambda: uuid.uuid4().hex)
                 with run_logger.run, cache.scope(scope):
-                    return run_stages(TuningContext(plan, store, run_logger, earlier))
+                    return run_stages(TuningContext(plan, store, run_logger, warm_start))
 
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
@@ -178,7 +180,8 @@ class ThoughtTuner(Teleprompter):
             self.goal.pareto,
             *filter(None, [self.cheap, plan.start_run_id]),
         ]
-        options += [self.orders] * (self.orders is not None)  # Not the default, so that a cap may change.
+        if self.orders is not None:  # The default is left out, so that a cap may change.
+            options.append(self.orders)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
     def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:

@@ -46,7 +46,8 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
     ]
     lm = model_of(evaluator, default)
     facts = [prompts, lm and without_precision(lm.model), settings.scoring, settings.value_batch, settings.adapter]
-    facts += [settings.thinking_tokens] * settings.judge_thinking
+    if settings.judge_thinking:
+        facts.append(settings.thinking_tokens)
     return _digest(facts)
 
 

@@ -96,7 +96,8 @@ class _Tally:
 
     def add(self, client: ModelClient, reply: Reply, found: float | None, bears_cost: bool = True) -> None:
         self.asked |= reply.fault != NOT_SENT
-        self.replies += [reply] * bears_cost
+        if bears_cost:
+            self.replies.append(reply)
         self.fault, self.text = reply.fault or "unparseable", reply.text or self.text
         if found is not None:
             self.values.append(found)

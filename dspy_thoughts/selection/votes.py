@@ -62,7 +62,8 @@ class Poll:
                 # Equality is not transitive: 5 equals both 5 km and 5 miles. So a group's first answer speaks for it.
                 equal = (first for first in self._firsts if self._agree(answer, first))
                 self._group_of[answer] = first = next(equal, answer)
-                self._firsts += [answer] * (first is answer)
+                if first is answer:
+                    self._firsts.append(answer)
 
 
 def weighted(votes: Mapping[Thought, float]) -> dict[Thought, float]:

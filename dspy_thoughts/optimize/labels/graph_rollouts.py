@@ -80,7 +80,9 @@ class GraphRollouts:
         if role != "evaluator":
             # The search has drawn the first of these samples already, so those come from the cache.
             module, samples = taught(getattr(self._program, role), self._policy.teacher), range(self._policy.rollouts)
-            roles = [(module, n) for n in samples] + [(getattr(self._program, role), 0)] * bool(self._policy.teacher)
+            roles = [(module, n) for n in samples]
+            if self._policy.teacher:
+                roles.append((getattr(self._program, role), 0))
             with client_for(self._program).open() as client:
                 replies = iter(client.ask([Ask(role, m, c.inputs, n) for c in found.values() for m, n in roles]))
             for contest in found.values():

@@ -147,7 +147,8 @@ class RoleCompiler:
         prompts, faults = [Prompt.of(UNTUNED, getattr(target.search, name))], list[str]()
         with self.budget.share(f"Compiling the {name}", 0.6):
             for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng, faults):
-                prompts += [prompt] * all(prompt.wordings != known.wordings for known in prompts)
+                if all(prompt.wordings != known.wordings for known in prompts):
+                    prompts.append(prompt)
         limit = VALUE_TRIED_STATES if train[0].is_value else TRIED_STATES
         halving = SuccessiveHalving(self.objective(target, name, val, "val", limit, rng), prompts)
         with self.budget.share(f"Trying {name} prompts"):

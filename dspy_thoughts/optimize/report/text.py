@@ -116,7 +116,8 @@ def _selection(report: Findings) -> Iterator[str]:
 def _cascade_notes(report: Findings) -> Iterator[str]:
     for path, found in report.cascades.items():
         name = "The cheap evaluator" + (f" of {path}" if path else "") + (f" ({found.method})" if found.method else "")
-        dollars, states = f", ${found.dollars:.2f}" * bool(found.dollars), f"{found.train_states:,} labelled states"
+        dollars = f", ${found.dollars:.2f}" if found.dollars else ""
+        states = f"{found.train_states:,} labelled states"
         yield (
             f"{name} took {found.seconds / 60:.1f} minutes and {found.calls:,} calls ({found.tokens:,} tokens{dollars})"
             + (f", and learnt from {states}." if found.train_states else ".")

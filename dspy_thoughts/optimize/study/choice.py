@@ -53,15 +53,15 @@ def choose(
         unseen: How many further problems there are that a trial's prompts did not learn from.
         gaps_on_unseen: On those, its scores less the untuned program's. This costs calls.
     """
-    allowed, thrifty = eligible(trials, token_limit), best_trial(trials, token_limit)
-    if not thrifty or not (untuned := next((trial for trial in allowed if not trial.point), None)):
-        return Choice(point=thrifty.point) if thrifty else None
+    allowed, cheapest = eligible(trials, token_limit), best_trial(trials, token_limit)
+    if not cheapest or not (untuned := next((trial for trial in allowed if not trial.point), None)):
+        return Choice(point=cheapest.point) if cheapest else None
     gaps = {trial.number: np.subtract(trial.evaluation.scores, untuned.evaluation.scores) for trial in allowed}
     rivals = [trial for trial in allowed if gaps[trial.number].any() or _saves(trial, untuned)]
     top = max(rivals, key=lambda trial: (trial.evaluation.score.mean, -trial.evaluation.tokens), default=None)
     scale = max(1, *(score for trial in allowed for score in trial.evaluation.scores))
     luck, evidence = _luck([gaps[trial.number] for trial in rivals]), None
-    for trial in {trial.number: trial for trial in (thrifty, top) if trial and trial in rivals}.values():
+    for trial in {trial.number: trial for trial in (cheapest, top) if trial and trial in rivals}.values():
         own, needed = list(gaps[trial.number]), -TOLERANCE * scale * _saves(trial, untuned)
         gain, error = fmean(own) - luck, standard_error(own, scale)
         has_hope = fmean(own) - SURE * scale / (len(own) + unseen(trial)) > needed

@@ -56,7 +56,8 @@ class Space:
         self.models: dict[str, dspy.BaseLM] = {}
         for path in self._searches:
             if len(names := self._models_of(path)) > 1:
-                self._axes[path] |= {slot: names + [None] * bool(n) for n, slot in enumerate(MODEL_SLOTS)}
+                first, *optional = MODEL_SLOTS
+                self._axes[path] |= {first: names} | {slot: [*names, None] for slot in optional}
         # A name with a search's path is the more particular, so it comes last and wins.
         for name, values in sorted(
             chosen.items(), key=lambda item: (not item[0].endswith("strategy"), item[0].count("."))

@@ -107,7 +107,7 @@ class Study:
                 if has_several_models and not self._study.get_trials(False, [TrialState.WAITING]):
                     self._store.once(f"mixes/{edition}", bool, self._enqueue_mixes)
                 with warnings.catch_warnings():
-                    # The user did not choose a trial's settings. The winner's doubts are raised when it is tested.
+                    # The user did not choose a trial's settings. The winner's warnings are raised when it is tested.
                     warnings.filterwarnings("ignore", module=SearchModule.__module__)
                     self._study.optimize(self._objective, n_trials=1, catch=_Unfinished)
             elif running:

@@ -78,8 +78,11 @@ def as_mermaid(search: SearchRecord) -> str:
 
 
 def _line(thought: Thought, status: str, most: int) -> str:
-    facts = [thought.operation] * (thought.operation in ("split", "aggregate", "refine")) + [score_text(thought)]
-    facts += [f"from {', '.join(map(str, thought.parents))}"] * (len(thought.parents) > 1)
+    facts = [score_text(thought)]
+    if thought.operation in ("split", "aggregate", "refine"):
+        facts.insert(0, thought.operation)
+    if len(thought.parents) > 1:
+        facts.append(f"from {', '.join(map(str, thought.parents))}")
     if status == "duplicate":
         facts.append(f"duplicate of {thought.same_as}" + (f": {thought.state_text}" if thought.state_text else ""))
     elif status not in (PATH, "kept"):
