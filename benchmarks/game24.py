@@ -19,8 +19,10 @@ import dspy
 import typer
 
 import dspy_thoughts as dt
+from dspy_thoughts.cli.output import working
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
@@ -106,16 +108,20 @@ def children(states: Iterable[Numbers]) -> list[Numbers]:
     return list(found.values())
 
 
-def train_unseen(data: Path) -> None:
+def train_unseen(data: Path, progress: Listener) -> None:
     """The tuner's own rounds of training, on listed moves."""
     first = children(GAME.start(example.numbers) for example in held_out(data))
     barred = frozenset(map(GAME.question, first + children(first)))
-    labeller = LabellerWithout(Scorer(GAME.metric), Policy(1, None), True, barred)
+    labeller = LabellerWithout(Scorer(GAME.metric, None, Reporter(progress)), Policy(1, None), True, barred)
     problems = split(dt.read_examples("puzzles.csv", GAME))
-    compiler = RoleCompiler(Recipe({}, 0, 0, 0), labeller, TuningBudget(dt.Budget(), Store(None, "")), problems)
+    compiler = RoleCompiler(
+        Recipe({}, demos=4, candidates=0, seed=0), labeller, TuningBudget(dt.Budget(), Store(None, "")), problems
+    )
     tree, found = load_program("game24"), Cascade(report=CascadeReport())
     target = SearchPath(tree.replace(use_moves=True), "")
     train_in_rounds(dt.EvaluatorTrainer("finetune"), target, compiler, [], found)
+    if not found.cheap_evaluator:
+        raise RuntimeError("No evaluator was trained.")
     print(f"Trained on {found.report.train_states:,} states, with {len(barred):,} kept out.")
     tree.tuning.cheap_evaluator = found.cheap_evaluator
     tree.save(path_of("game24", "unseen"))
@@ -128,7 +134,8 @@ def main(step: Literal["tune", "unseen"], data: Path) -> None:
         if step == "tune":
             keep_programs("game24", run_command(COMMAND).report)
         else:
-            train_unseen(data)
+            with working() as progress:
+                train_unseen(data, progress)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tables import methods_table
 NAME = "forks.probe"
 TRAIN, VAL = 140, 50
 # The plain vote is not in this space, so the tuner returns the probe whatever it gains.
-FIXED = {"strategy": "chains", "use_evaluator": True, "forks": False, "samples": 8, "lead": 2, "band": 0, "near_cut": 0}
+FIXED = {"strategy": "chains", "use_evaluator": True, "samples": 8, "lead": 2, "band": 0, "near_cut": 0}
 SPACE = {name: [value] for name, value in FIXED.items()}
 PROBED = "A vote of at most 8, weighed by the probe"
 

@@ -49,6 +49,7 @@ def test_a_task_with_free_labels_is_tuned_even_if_the_student_solves_nothing(wor
     tuner = ThoughtTuner(lambda example, pred: bool(pred.plan), trials=2, baselines=False, ablations=False)
     tuned = tuner.compile(tree, trainset=problems[:4], valset=problems[4:6], testset=problems[6:])
     assert tuned.report.test["tuned"].score.mean == 0
+    assert {loss.cause for loss in tuned.report.losses} == {"pruned"}
 
 
 def test_a_recording_resumes_replays_with_no_model_and_holds_no_prompt(tmp_path, monkeypatch):

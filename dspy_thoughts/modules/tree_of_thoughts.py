@@ -170,8 +170,6 @@ class TreeOfThoughts(SearchModule[Any]):
         strategies = [TreeSettings.of(self.changed_settings({"strategy": name})) for name in names]
         for strategy in settings, *strategies:
             axes |= {name: values for name, values in strategy.tuning_space().items() if name not in axes}
-        if "forks" in axes and not self._can_fork:
-            axes["forks"] = [False]
         if not defines(self.rules, "solved"):
             axes.pop("try_last", None)
         if not self.lists_moves:

@@ -21,13 +21,19 @@ def judging(judge):
     return lambda call: judge(call) if call.role == "evaluator" else writer(call)
 
 
-def test_the_first_trials_are_a_stopping_vote_one_chain_and_forks_and_the_rest_go_step_by_step_too():
+def test_the_first_trials_are_a_stopping_vote_and_one_chain_and_the_rest_go_step_by_step_too():
     report = tune(adds_up(0.3), rows=30, trials=12).report
     points = [trial.point for trial in report.trials[1:]]
     assert (points[0]["lead"], points[1]["samples"]) == (2, 1) and "branching" not in points[0]
-    assert {"branching", "beam_width"} <= next(point for point in points if point.get("forks")).keys()
+    assert not any(point.get("forks") for point in points)
     step_wise = next(trial for trial in report.trials[1:] if trial.point["strategy"] != "chains")
     assert "lead" not in step_wise.point and step_wise.evaluation.score.mean > 0
+
+
+def test_forks_are_tuned_where_the_student_has_them():
+    student = build(TreeOfThoughts, SUM, adds_up(0.3), forks=True)
+    point = tune(None, 30, student, trials=2, candidates=0).report.trials[1].point
+    assert point["forks"] and {"branching", "beam_width"} <= point.keys()
 
 
 def test_a_step_wise_trial_gets_demos_cut_from_the_compiled_chains():

@@ -43,6 +43,8 @@ def _loss(case: Case) -> Loss:
     if not by_oracle:
         if better := _better_answers(case, made):
             return loss(cause="pruned", depth=max(1, better[0].depth))
+        if "moves" in search.by_code and not was_cut:  # Code proposed every move.
+            missing = "pruned"
         return loss(cause=missing, depth=max(1, thoughts[-1].depth))
     winners = [thought for thought in made if program.rules.oracle(thought.state, case.example) >= 0.5]
     last = max(winners, key=lambda thought: (thought.depth, thought.status == "open"), default=thoughts[0])

@@ -19,11 +19,10 @@ CHEAPEST: Axes = {
     "max_layers": [1],
     "max_nesting": [0],
 }
-# After the student's own settings: one chain, a longer vote, forks, weighted votes, and another strategy.
+# After the student's own settings: one chain, a longer vote, weighted votes, and another strategy.
 FIRST_FOR_CHAINS: list[Axes] = [
     {"samples": [1]},
     {"samples": [16], "lead": [3]},
-    {"forks": [True], "branching": [2], "beam_width": [2]},
     {"use_evaluator": [True]},
     {"strategy": ["beam", "ab_mcts"], "branching": [2]},
 ]

@@ -1,6 +1,6 @@
 """The strategies that grow a tree by whole chains. `modules/runs/chains.py` runs them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from pydantic import PositiveInt
@@ -46,10 +46,16 @@ class Chains(WholeChains):
     use_evaluator: bool = False
 
     def tuning_space(self) -> Axes:
-        """The tuner offers `use_evaluator` only once it has measured the evaluator."""
-        refining = {} if self.rounds is None else {"rounds": [0, 1, 2, 3]}
-        shape = {"branching": around(self.branching, 2, 2), "beam_width": around(self.beam_width or 2, 1, 2)}
-        return {"samples": SAMPLES, **refining, "lead": LEADS, "forks": [False, True], "use_evaluator": [], **shape}
+        """Forks have shown no gain, so they are tuned only where they are on. The tuner may offer `use_evaluator`."""
+        axes: dict[str, Sequence[Any]] = {"samples": SAMPLES}
+        if self.rounds is not None:
+            axes["rounds"] = [0, 1, 2, 3]
+        axes |= {"lead": LEADS, "use_evaluator": []}
+        if self.forks:
+            axes["forks"] = [False, True]
+            axes["branching"] = around(self.branching, 2, 2)
+            axes["beam_width"] = around(self.beam_width or 2, 1, 2)
+        return axes
 
     @classmethod
     def is_used(cls, name: str, values: Mapping[str, Any]) -> bool:
