@@ -22,7 +22,7 @@ WORDS = ["ledger", "harbour", "notice", "tenant", "quarter", "delivery", "clause
 
 def document(characters: int, facts: int) -> tuple[str, list[str]]:
     rng = Random(0)
-    sentences = [" ".join(rng.choices(WORDS, k=10)).capitalize() + "." for _ in range(characters * 10 // 725)]
+    sentences = [" ".join(rng.choices(WORDS, k=10)).capitalize() + "." for _ in range(characters * 10 // 727)]
     planted = [f"Vault {n} opens with code {rng.randrange(10_000)}" for n in range(facts)]
     for fact, place in zip(planted, sorted(rng.sample(range(len(sentences)), facts)), strict=True):
         sentences[place] = f"{fact}."

@@ -1,83 +1,43 @@
-"""List every answer to an ambiguous question from RAMDocs, with a REAL small model that merges the documents' answers.
+"""List the countries in the Graph of Thoughts paper's passages, with a REAL small model that merges the parts' lists.
 
-The documents hold one to three right answers, beside misinformation and noise. The score is F1, in which an item is
-right if it contains a gold answer. The rows are shuffled; the first 134 are tuned on, and the other 200 tested.
+The tuning sees only the short passages that the task makes up. `results.py` then scores the public ones.
 
-    python benchmarks/merging.py $DATA
+    python benchmarks/merging.py
 """
 
-import json
 from pathlib import Path
-from random import Random
-from typing import Any
-
-import dspy
-import typer
 
 import dspy_thoughts as dt
-from dspy_thoughts.cli.output import working
-from dspy_thoughts.lm.models import make_lm
-from programs import keep_programs, load_program, scratch_folder
+from dspy_thoughts.tasks import Keywords
+from programs import keep_programs, load_program, run_command, scratch_folder
 from recording import SMOL_360M, recording
 from tables import methods_table
 
-SIGNATURE = "question, documents: list[str] -> answers: list[str]"
-TRAIN, VAL, TUNING = 84, 40, 134
-# The model merges, and does so in one round.
-SPACE = {"use_merge": [False], "chunk_size": [None], "parts": [16]}
+COMMAND = (
+    f"thoughts optimize keywords --model {SMOL_360M} --set concurrency=64 --set max_tokens=128 "
+    "--set parts=4 --set use_merge=false --space samples=1 --space keep=1 --space rounds=0 "
+    "--candidates 3 --demos 4 --trials 2 --train 24 --val 24 --test 8 --no-baselines"
+)
 TUNED = "The tuned aggregator"
-
-Row = dict[str, Any]
-
-
-def problems(data: Path) -> list[Row]:
-    """A document's `type` and `answer` are labels, and are left out."""
-    rows = map(json.loads, (data / "ramdocs/RAMDocs_test.jsonl").read_text().splitlines())
-    found = [
-        {
-            "question": row["question"],
-            "documents": [document["text"] for document in row["documents"]],
-            "answers": row["gold_answers"],
-        }
-        for row in rows
-    ]
-    return Random(0).sample(found, len(found))
-
-
-def texts_of(rows: list[Row]) -> list[str]:
-    return ["\n".join([row["question"], *row["documents"], *row["answers"]]) for row in rows]
-
-
-def f1(example: dspy.Example, pred: dspy.Prediction) -> float:
-    """Each gold answer counts once, so repeats lower the precision."""
-    items = [item.casefold() for item in pred.answers or []]
-    found = sum(any(gold.casefold() in item for item in items) for gold in example.answers)
-    return 2 * min(found, len(items)) / (len(items) + len(example.answers))
 
 
 def scores(data: Path) -> str:
-    rows = problems(data)
-    tuned = load_program("merging", "tuned", texts_of(rows))
+    """All three merge the lists of the same tuned generator."""
+    tuned = load_program("merging")
     programs = {
         TUNED: tuned,
-        "The untuned aggregator": load_program("merging", "aggregator", texts_of(rows)),
+        "The untuned aggregator": load_program("merging", "aggregator"),
         "Joining the lists in code": tuned.replace(use_merge=True),
     }
-    found = {title: dt.evaluate(program, rows[TUNING:], f1) for title, program in programs.items()}
+    passages = dt.read_examples(data / "got/countries.csv", Keywords())
+    found = {title: dt.evaluate(program, passages) for title, program in programs.items()}
     return methods_table(found, against=TUNED, score="F1")
 
 
-def main(data: Path) -> None:
-    rows = problems(data)
-    with scratch_folder(), recording("merging", record=True), working() as progress:
-        options = {"lm": make_lm(SMOL_360M), "max_tokens": 48, "concurrency": 64, "use_merge": False, "parts": 16}
-        student = dt.GraphOfThoughts(SIGNATURE, split="documents", **options)
-        tuner = dt.ThoughtTuner(f1, trials=3, candidates=3, space=SPACE, baselines=False, progress=progress)
-        val, test = rows[TRAIN : TRAIN + VAL], rows[TRAIN + VAL : TUNING]
-        tuned = tuner.compile(student, trainset=rows[:TRAIN], valset=val, testset=test)
-        print(tuned.report)
-        keep_programs("merging", tuned.report, texts_of(rows))
+def main() -> None:
+    with scratch_folder(), recording("merging", record=True):
+        keep_programs("merging", run_command(COMMAND).report)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

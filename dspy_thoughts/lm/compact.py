@@ -20,6 +20,12 @@ from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.fields import choices_of, is_scalar, read_scalar, read_structure, says_none, without_none
 
 EMPTY = "none"
+# An item of a list of texts ends at a comma, but for one within a number such as 1,637 or a date such as May 4, 1914.
+TEXT_ITEM = re.compile(
+    r"(?:\b\d{1,3}(?:,\d{3}){1,4}\b"
+    r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.? \d{1,2}(?:st|nd|rd|th)?, \d{4}\b"
+    r"|[^,\n])+"
+)
 
 
 @dataclass(frozen=True)
@@ -149,8 +155,9 @@ def _sections(names: list[str], reply: str) -> dict[str, str]:
     return texts
 
 
-def _items(text: str) -> list[str]:
-    items = [BULLET.sub("", item).strip(" .\"'[]\t\r") for item in re.split(r"[,\n]", text)]
+def _items(text: str, of_text: bool = True) -> list[str]:
+    pieces = TEXT_ITEM.findall(text) if of_text else re.split(r"[,\n]", text)
+    items = [BULLET.sub("", piece).strip(" .\"'[]\t\r") for piece in pieces]
     return [item for item in items if item and item.lower() != EMPTY]
 
 
@@ -163,5 +170,6 @@ def _read(field: FieldInfo, text: str, context: Context) -> Any:
         return None
     annotation = without_none(field.annotation)
     if _is_flat_list(annotation) and not text.startswith('["'):
-        return TypeAdapter(annotation).validate_python(lines_in(text) if _lines(field) else _items(text))
+        items = lines_in(text) if _lines(field) else _items(text, of_text=get_args(annotation)[0] is str)
+        return TypeAdapter(annotation).validate_python(items)
     return read_structure(annotation, text)
