@@ -1,43 +1,66 @@
-"""List the countries in the Graph of Thoughts paper's passages, with a REAL small model that merges the parts' lists.
+"""List the countries in the Graph of Thoughts paper's passages, with a REAL small model that merges the chunks' lists.
 
-The tuning sees only the short passages that the task makes up. `results.py` then scores the public ones.
+The score is F1 over distinct countries. The first 18 passages are tuned on, and `results.py` scores the other 32.
 
-    python benchmarks/merging.py
+    python benchmarks/merging.py $DATA
 """
 
 from pathlib import Path
+from typing import Any
+
+import dspy
+import typer
 
 import dspy_thoughts as dt
+from dspy_thoughts.cli.output import working
+from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.tasks import Keywords
-from programs import keep_programs, load_program, run_command, scratch_folder
+from dspy_thoughts.tasks.lists import overlap
+from programs import keep_programs, load_program, scratch_folder
 from recording import SMOL_360M, recording
 from tables import methods_table
 
-COMMAND = (
-    f"thoughts optimize keywords --model {SMOL_360M} --set concurrency=64 --set max_tokens=128 "
-    "--set parts=4 --set use_merge=false --space samples=1 --space keep=1 --space rounds=0 "
-    "--candidates 3 --demos 4 --trials 2 --train 24 --val 24 --test 8 --no-baselines"
-)
+SIGNATURE = dspy.Signature("text -> countries: list[str]", "List the countries that the text mentions, each once.")
+SETTINGS = {"chunk_size": 400, "parts": 16, "max_tokens": 128, "concurrency": 64}
+# The model merges, and does so in one round. The student joins the lists in code, so it is no candidate.
+SPACE = {"use_merge": [False], "chunk_size": [400], "parts": [16]}
+TRAIN, VAL, TUNING = 6, 10, 18
 TUNED = "The tuned aggregator"
+
+
+def passages(data: Path) -> list[dict[str, Any]]:
+    examples = dt.read_examples(data / "got/countries.csv", Keywords())
+    return [{"text": own.text, "countries": list(dict.fromkeys(own.countries))} for own in examples]
+
+
+def f1(example: dspy.Example, pred: dspy.Prediction) -> float:
+    return overlap(example.countries, list(set(pred.countries or [])))
 
 
 def scores(data: Path) -> str:
     """All three merge the lists of the same tuned generator."""
-    tuned = load_program("merging")
+    rows = passages(data)
+    texts = [row["text"] for row in rows]
+    tuned = load_program("merging", "tuned", texts)
     programs = {
         TUNED: tuned,
-        "The untuned aggregator": load_program("merging", "aggregator"),
+        "The untuned aggregator": load_program("merging", "aggregator", texts),
         "Joining the lists in code": tuned.replace(use_merge=True),
     }
-    passages = dt.read_examples(data / "got/countries.csv", Keywords())
-    found = {title: dt.evaluate(program, passages) for title, program in programs.items()}
+    found = {title: dt.evaluate(program, rows[TUNING:], f1) for title, program in programs.items()}
     return methods_table(found, against=TUNED, score="F1")
 
 
-def main() -> None:
-    with scratch_folder(), recording("merging", record=True):
-        keep_programs("merging", run_command(COMMAND).report)
+def main(data: Path) -> None:
+    rows = passages(data)
+    with scratch_folder(), recording("merging", record=True), working() as progress:
+        student = dt.GraphOfThoughts(SIGNATURE, split="text", lm=make_lm(SMOL_360M), **SETTINGS)
+        tuner = dt.ThoughtTuner(f1, trials=2, candidates=3, demos=4, space=SPACE, baselines=False, progress=progress)
+        val, test = rows[TRAIN : TRAIN + VAL], rows[TRAIN + VAL : TUNING]
+        tuned = tuner.compile(student, trainset=rows[:TRAIN], valset=val, testset=test)
+        print(tuned.report)
+        keep_programs("merging", tuned.report, [row["text"] for row in rows])
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

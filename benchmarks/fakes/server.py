@@ -102,7 +102,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, due = self.server, time.monotonic() + self.server.delay
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        size = int(self.headers["Content-Length"])
+        if len(content := self.rfile.read(size)) < size:  # The client was killed.
+            return None
+        body = json.loads(content)
         server.requests.append(body)
         try:
             if server.before:
