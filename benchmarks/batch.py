@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+import psutil
 import typer
 
 from fakes.players import numbers
@@ -23,20 +24,18 @@ from tables import table
 SPARE_CALLS = 200
 
 
-def run_until(command: list[str], folder: Path, should_kill: Callable[[], bool]) -> float:
-    """Return the process's peak memory, in MB."""
+def run_until(command: list[str], folder: Path, should_kill: Callable[[], bool]) -> tuple[float, float]:
+    """Return the process's peak memory in MB: its own, and with the files that it has mapped, such as DSPy's cache."""
     environment = os.environ | {"DSPY_CACHEDIR": str(folder / "cache")}
-    process = subprocess.Popen(
-        command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    while True:
-        ended, _, usage = os.wait4(process.pid, os.WNOHANG)
-        if ended:
-            process.returncode = 0
-            return usage.ru_maxrss / 1000
+    process = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    own = resident = 0
+    while process.poll() is None:
+        memory = process.memory_info()
+        own, resident = max(own, memory.rss - memory.shared), max(resident, memory.rss)
         if should_kill():
-            os.kill(process.pid, 9)
+            process.kill()
         time.sleep(0.02)
+    return own / 1e6, resident / 1e6
 
 
 def measure(rows: int) -> list[Any]:
@@ -47,14 +46,16 @@ def measure(rows: int) -> list[Any]:
         command = [sys.executable, "-m", "dspy_thoughts.cli", "run", "question -> answer: int", *options.split()]
         command += ["--model", "hosted_vllm/adder", "--api-base", server.url]
         limits = rows // 3, 2 * rows // 3, float("inf")
-        peak = max(run_until(command, folder, lambda limit=limit: len(server.requests) >= limit) for limit in limits)
+        peaks = [run_until(command, folder, lambda limit=limit: len(server.requests) >= limit) for limit in limits]
+        memory = [f"{max(sizes):.0f}" for sizes in zip(*peaks, strict=True)]
         answers = [json.loads(line)["answer"] for line in (folder / "out.jsonl").read_text().splitlines()]
         calls = len(server.requests)
-        return [f"{rows:,}", answers == list(range(1, rows + 1)), calls - rows, calls <= cap, f"{peak:.0f}"]
+        return [f"{rows:,}", answers == list(range(1, rows + 1)), calls - rows, calls <= cap, *memory]
 
 
 def main(rows: Annotated[list[int], typer.Option()]) -> None:
-    print(table(["Rows", "Each once, in order", "Calls repeated", "Within the cap", "Peak MB"], map(measure, rows)))
+    columns = ["Rows", "Each once, in order", "Calls repeated", "Within the cap", "Peak MB", "With mapped files"]
+    print(table(columns, map(measure, rows)))
 
 
 if __name__ == "__main__":
