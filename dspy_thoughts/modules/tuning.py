@@ -54,6 +54,7 @@ class Tuning(Parameter, Generic[S]):
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         model = ModelName.of(self.lm) if self.lm else self.model
+        parts: dict[str, BaseModel | None]
         parts = {"settings": self.settings, "budget": self.budget, "calibration": self.calibration, "model": model}
         optional = {"screen": self.cheap_evaluator, "confidence": self.confidence, "test": self.test}
         parts |= {key: part for key, part in optional.items() if part}
