@@ -66,7 +66,7 @@ def test_thinking_left_in_the_text_stays_out_of_the_fields_and_is_counted(openin
     with Server(lambda call: f"{opening}<answer>11</answer> no, wait </think> <answer>12</answer>") as server:
         for program in Direct(SUM, lm=server.lm()), SelfConsistency(SUM, lm=server.lm(), reasoning=False):
             pred = program(question="?")
-            assert pred.answer == 12 and 0 < pred.search.thinking_tokens < 5 * pred.search.calls
+            assert pred.answer == 12 and 0 < pred.search.thinking_tokens < pred.search.reply_tokens
 
 
 @pytest.mark.parametrize(
