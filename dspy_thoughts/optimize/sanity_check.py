@@ -50,10 +50,13 @@ def check_input_fits(plan: Plan) -> None:
 
 
 def _has_other_labels(plan: Plan) -> bool:
-    """Return whether states get labels even if the student solves nothing."""
+    """Return whether states get labels even if the student solves nothing. A chunk's demo is the gold answer."""
     student, labeller = plan.student, plan.labeller
-    is_free = isinstance(student, SearchModule) and labeller.is_free(SearchPath(student, ""))
-    return bool(plan.states or labeller.policy.teacher or has_oracle(student) or is_free)
+    if plan.states or labeller.policy.teacher or has_oracle(student):
+        return True
+    if not isinstance(student, SearchModule):
+        return False
+    return student.labelling == "chunks" or labeller.is_free(SearchPath(student, ""))
 
 
 def _gold(example: dspy.Example) -> dict[str, object]:
