@@ -25,7 +25,7 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.labels.collect import Labeller
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
+from dspy_thoughts.optimize.labels.labels import Labels, Policy
 from dspy_thoughts.optimize.prompts.compiler import Recipe, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store

@@ -18,7 +18,7 @@ from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.optimize.labels.collect import Labeller
-from dspy_thoughts.optimize.labels.rollouts import Policy
+from dspy_thoughts.optimize.labels.labels import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import solvable

@@ -47,7 +47,7 @@ def label(
         from dspy_thoughts.modules.saving.files import check_writable, write_lines
         from dspy_thoughts.optimize.labels.collect import Labeller
         from dspy_thoughts.optimize.labels.export import label_all
-        from dspy_thoughts.optimize.labels.rollouts import Policy
+        from dspy_thoughts.optimize.labels.labels import Policy
 
         check_writable(
             out, inputs=resolve.files_in(task, metric, own_task, method, module, *(tools or []), data=[data])

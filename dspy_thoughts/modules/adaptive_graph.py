@@ -40,11 +40,4 @@ class AdaptiveGraphOfThoughts(SearchModule[AdaptiveSettings]):
         return adaptive_calls(self.settings)
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
-        run = AdaptiveRun(self, inputs, client, graph)
-        if not (answer := run.solve()):
-            return Outcome({}, [], "", False, set(), [])
-        path = graph.lineage(answer)
-        trace = [call for thought in path for call in run.traces[thought]]
-        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        deferred = [action for thought in path for action in thought.deferred]
-        return Outcome(answer.outputs, path, reasoning, False, set(), trace, deferred=deferred)
+        return AdaptiveRun(self, inputs, client, graph).search()

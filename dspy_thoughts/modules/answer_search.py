@@ -1,19 +1,16 @@
 """The base of the methods on whole answers: the graph, and the baselines. Each is a short plan on a `GraphRun`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeVar
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import check_field
-from dspy_thoughts.modules.runs.answers import ranked
 from dspy_thoughts.modules.runs.fitting import truncated
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.tunable import Labelling
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
-from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import AnswerSettings, GraphSettings
 from dspy_thoughts.search.tasks import GraphTask, Values, defines
@@ -105,25 +102,4 @@ class AnswerSearch(SearchModule[S]):
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         run = self._new_run(truncated(self, inputs, client) if self.settings.truncate else inputs, client, graph)
-        try:
-            answers = self.plan(run)
-        except OutOfBudget:
-            best = run.best_so_far()
-        else:
-            if not isinstance(answers, list) or any(answer.problem != run.root.id for answer in answers):
-                raise ValueError(f"{type(self).__name__}.plan must return a list of answers to run.root.")
-            with suppress(OutOfBudget):
-                run.keep_best(answers, 1)
-            best = next(iter(ranked(answers)), None)
-        proved, made_by, votes = best in run.proved, list(run.made_by.items()), run.votes_for(best)
-        run.put_in_order()
-        if best is None:
-            return Outcome({}, [], "", False, run.by_code, [])
-        if proved:
-            best.status = "solved"
-        path, replies = graph.lineage(best), dict(made_by)
-        trace = [call for thought in path if thought in replies for call in replies[thought].trace]
-        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
-        complaint = None if proved else best.complaint
-        outcome = Outcome(best.outputs, path, reasoning, proved, run.by_code, trace, complaint, votes)
-        return outcome._replace(reply=replies.get(best), deferred=best.deferred)
+        return run.follow(self.plan)

@@ -4,42 +4,32 @@ import asyncio
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 from weakref import WeakSet
 
 import dspy
-from pydantic import ValidationError
 
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.copying import copy_of, deep_copy_attributes, shared_by_copies
-from dspy_thoughts.modules.field_split import InputTooLong, too_long_message
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.frozen import Frozen
-from dspy_thoughts.modules.migrations import upgrade_program
-from dspy_thoughts.modules.runs.answers import show
-from dspy_thoughts.modules.runs.deferred import settle_deferred
-from dspy_thoughts.modules.runs.outcome import Outcome, prediction_of
-from dspy_thoughts.modules.saving.manifest import write_program
-from dspy_thoughts.modules.saving.pickling import pickled_state, unpickle
-from dspy_thoughts.modules.saving.roles import guard
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.runs.run import run_search
+from dspy_thoughts.modules.saving.module import SavedAsJson
 from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tunable import Tunable
 from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
-from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.runtime.deferral import dry_run, pending_calls
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
 from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.runtime.tools import check_tools_of
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.limits import check_input
-from dspy_thoughts.search.record import Thought, ThoughtGraph
-from dspy_thoughts.search.settings import THINKING, first_fault
+from dspy_thoughts.search.record import ThoughtGraph
+from dspy_thoughts.search.settings import THINKING, validated
 from dspy_thoughts.search.tasks import Task, Values, is_built_in, may_block
-from dspy_thoughts.search.watching import announcer, is_watched
+from dspy_thoughts.search.watching import is_watched
 from dspy_thoughts.signatures.derive import Signature, signature_of
-from dspy_thoughts.signatures.graph import refine_inputs
 
 DEFAULT_BUDGET = Budget(calls=500)
 # Of a task's default settings, these hold for a method that the task was not written for too.
@@ -56,7 +46,7 @@ def _demos(search: dspy.Module, role: str) -> bool:
     return bool(getattr(vars(search).get(role), "demos", None))
 
 
-class SearchModule(dspy.Module, Tunable, Generic[S]):
+class SearchModule(SavedAsJson, Tunable, Generic[S]):
     """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
 
     Args:
@@ -135,21 +125,6 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
 
-    def sample_ask(self, inputs: Values, sample: int) -> Ask:
-        """The call for one of the generator's answers. Each model numbers its own, so all orders share replies."""
-        if not (models := self.models):
-            return Ask("generator", self.generator, inputs, sample)
-        rounds, place = divmod(sample, len(models))
-        own = [lm is models[place] for lm in models]
-        return Ask("generator", self.generator, inputs, rounds * sum(own) + sum(own[:place]), lm=models[place])
-
-    def refine_ask(self, inputs: Values, draft: Thought, sample: int) -> Ask:
-        """The call for a better answer. A user's module is run again, since only it has its context and tools."""
-        if not self.searches_a_module:
-            return Ask("refiner", self.refiner, refine_inputs(draft, inputs), sample)
-        feedback = f"{show(draft.outputs)}\n{draft.complaint or 'That may be wrong or incomplete.'}"
-        return Ask("generator", self.generator, inputs, sample, feedback=feedback)
-
     def typical_calls(self, inputs: Values, share: float) -> float:
         """For a forecast, in which a search that may stop early makes `share` of the calls that it could.
 
@@ -209,7 +184,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
 
     @property
     def takes_models(self) -> bool:
-        """Whether its generator's calls are made by `sample_ask`."""
+        """Whether it samples whole answers, which several models can take in turn."""
         return False
 
     @property
@@ -223,10 +198,7 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         """
         other = self.deepcopy()
         caps = {name: changes.pop(name) for name in Budget.model_fields if name in changes}
-        try:
-            other.tuning.budget = Budget(**self.budget.model_dump() | caps)
-        except ValidationError as error:
-            raise ValueError(f"Bad budget {first_fault(error)}") from None
+        other.tuning.budget = validated(Budget, "budget", **self.budget.model_dump() | caps)
         models = changes.pop("models", self.models)
         other.change_settings(changes)
         if lost := [name for name in self.roles() if _demos(self, name) and not _demos(other, name)]:
@@ -272,41 +244,18 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
 
     def forward(self, *, lm: dspy.BaseLM | None = None, config: Values | None = None, **inputs: Any) -> dspy.Prediction:
         """As in a call of `dspy.Predict`, `lm` and `config` hold for this call alone. They apply to every role."""
-        inputs, around, search = self.with_defaults(inputs), ModelClient.around(), self
-        if lm or config:
-            search = self.deepcopy()
-            for role in search.predictors():
-                role.lm, role.config = lm or role.lm, role.config | (config or {})
-        run = partial(search._run, traced_as=self)
-        return around.stand_in(self, inputs, run) if around and around.stand_in else run(inputs)
-
-    def _run(self, inputs: Values, traced_as: Self) -> dspy.Prediction:
+        inputs, search, originals = self.with_defaults(inputs), self, {}
         if self not in _warned and BINDING not in vars(self):
             _warned.add(self)
             for warning in self.validate_settings(inputs):
                 warnings.warn(warning, stacklevel=1)
-        for role in map(vars(self).get, self.roles()):
-            if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
-                check_tools_of(role)
-        graph, pending = ThoughtGraph(), pending_calls()
-        with ModelClient(self.settings, self.budget, self.default_lm()).open() as client, dry_run():
-            client.before_asking = announce = announcer(graph)
-            if (cheap_evaluator := self.tuning.cheap_evaluator) and cheap_evaluator.linear:
-                client.keeps_requests, client.wants_logprobs = True, cheap_evaluator.linear.logprobs
-            outcome = settle_deferred(self.search(inputs, client, graph), client, pending)
-        # An evaluation or a tuning goes on, and counts these.
-        if not outcome.outputs and not client.outer and client.bad_replies.keys() == {"too_long"}:
-            raise InputTooLong(too_long_message(inputs, getattr(self.settings, "split", None)))
-        for thought in graph.thoughts:
-            thought.deferred = ()  # They hold the tools.
-            thought.evidence = thought.evidence if client.ledger.is_tuning else None
-        if announce:
-            announce()
-        if (trace := dspy.settings.trace) is not None:
-            own = dict(zip(self.predictors(), traced_as.predictors(), strict=True)) if traced_as is not self else {}
-            trace += [(own.get(role, role), *call) for role, *call in outcome.trace]
-            del trace[: max(0, len(trace) - dspy.settings.max_trace_size)]
-        return prediction_of(self, inputs, graph, client, outcome)
+        if lm or config:
+            search = self.deepcopy()
+            originals = dict(zip(search.predictors(), self.predictors(), strict=True))
+            for role in originals:
+                role.lm, role.config = lm or role.lm, role.config | (config or {})
+        run, around = partial(run_search, search, originals), ModelClient.around()
+        return around.stand_in(self, inputs, run) if around and around.stand_in else run(inputs)
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
         forward = partial(type(self).forward, self, **inputs)
@@ -321,40 +270,6 @@ class SearchModule(dspy.Module, Tunable, Generic[S]):
         loads_a_model = self.tuning.model and not (self.lm or self.models or dspy.settings.lm)
         is_ours = is_built_in(self) and not may_block(self.task)
         return bool(not is_ours or is_watched() or self.tuning.cheap_evaluator or loads_a_model)
-
-    def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
-        """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`.
-
-        With `save_program=True`, or a path that ends in `.pkl`, that JSON is pickled. No form holds a key.
-        """
-        if save_program or Path(path).suffix == ".pkl":
-            super().save(path, save_program, modules_to_serialize)
-        else:
-            write_program(self, Path(path))
-
-    def named_parameters(self) -> list[tuple[str, Any]]:
-        """DSPy asks for these before it saves or loads any program that holds the search."""
-        parameters = super().named_parameters()
-        for name, parameter in parameters:
-            if isinstance(parameter, dspy.Predict):
-                guard(parameter, name)
-        return parameters
-
-    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
-        super().load_state(upgrade_program(state), allow_unsafe_lm_state=allow_unsafe_lm_state)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return pickled_state(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        unpickle(self, state)
-
-    def __copy__(self) -> Self:
-        return self.deepcopy()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo.update(shared_by_copies(self) | memo)
-        return deep_copy_attributes(self, memo)
 
     def with_defaults(self, inputs: Values) -> Values:
         fields = self.signature.input_fields

@@ -7,7 +7,6 @@ import dspy
 
 from dspy_thoughts.modules.tuning import Tuning
 from dspy_thoughts.runtime.asks import Ask
-from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import GraphSettings
 from dspy_thoughts.search.tasks import GraphTask, Task, Values
 from dspy_thoughts.signatures.derive import Signature
@@ -29,10 +28,6 @@ class SearchContext(Protocol):
     def models(self) -> Sequence[dspy.BaseLM]: ...
 
     def roles(self) -> dict[str, Signature]: ...
-
-    def sample_ask(self, inputs: Values, sample: int) -> Ask: ...
-
-    def refine_ask(self, inputs: Values, draft: Thought, sample: int) -> Ask: ...
 
     def worst_case_calls(self, **inputs: Any) -> int | None: ...
 

@@ -42,31 +42,23 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         """Split to the leaves, answer them, and merge upward. Returns answers to `run.root`."""
         if isinstance(run, SplitRun):
             return run.solve()
-        levels = [[run.root]]
-        while len(levels) <= self.settings.max_depth and (parts := run.split(levels[-1])):
-            levels.append(parts)
-        whole = self._by_branch(run, run.root) if levels[1:] and run.may_branch() else self._by_level(run, levels)
-        run.score_by_code(whole)
-        return run.keep_best(whole, 1)
+        level = [run.root]
+        for _ in range(self.settings.max_depth):
+            level = run.split(level)
+        answers = self._solve(run, [run.root])
+        run.score_by_code(answers)
+        return run.keep_best(answers, 1)
 
-    def _by_branch(self, run: GraphRun, problem: Thought) -> list[Thought]:
-        """Each merge starts as soon as its own parts are answered."""
-        if not run.parts(problem):
-            return run.improve(run.generate([problem]))
-        answered = run.branches(partial(self._by_branch, run), run.parts(problem))
-        return self._merged(run, [answer for answers in answered for answer in answers], [problem])
-
-    def _by_level(self, run: GraphRun, levels: list[list[Thought]]) -> list[Thought]:
-        """In a fixed order, so that a cap always falls in the same place."""
-        leaves = [problem for level in levels for problem in level if not run.parts(problem)]
-        best = run.improve(run.generate(leaves))
-        for level in reversed(levels[:-1]):
-            best += self._merged(run, best, [problem for problem in level if run.parts(problem)])
-        return [answer for answer in best if answer.problem == run.root.id]
-
-    def _merged(self, run: GraphRun, answers: list[Thought], wholes: list[Thought]) -> list[Thought]:
-        merged = run.aggregate(answers, into=wholes)
-        return merged if run.merges_by_code else run.improve(merged)
+    def _solve(self, run: GraphRun, problems: list[Thought]) -> list[Thought]:
+        """Answer the leaves among the problems, and merge the others from the answers to their parts."""
+        leaves = [problem for problem in problems if not run.parts(problem)]
+        wholes = [problem for problem in problems if run.parts(problem)]
+        answers = run.improve(run.generate(leaves)) if leaves else []
+        if not wholes:
+            return answers
+        parts = [part for whole in wholes for part in run.parts(whole)]
+        merged = run.aggregate(run.in_parallel(partial(self._solve, run), parts), into=wholes)
+        return answers + (merged if run.merges_by_code else run.improve(merged))
 
     @property
     def rules(self) -> GraphTask:

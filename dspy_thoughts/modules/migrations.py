@@ -1,15 +1,18 @@
 """Convert what earlier releases stored, as it is opened."""
 
+import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.lm.local import PREFIX
+from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
 from dspy_thoughts.lm.names import SamplingOptions
 from dspy_thoughts.runtime.tools import DeferredTool, read_only
 from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.signatures.derive import Signature, goal_of
 
 ADDRESS_KEY = re.compile("base|url|endpoint|model_list")
 
@@ -53,6 +56,34 @@ def upgrade_pickle(attributes: dict[str, Any], kind: type[Settings]) -> dict[str
         for _, agent in role.named_sub_modules(dspy.ReAct):
             agent.tools = {name: _marked(tool) for name, tool in agent.tools.items()}
     return attributes | {"_signatures": {}}
+
+
+class LineNumber(int):
+    """Where a class begins in its file, which Python holds from 3.13 on. The first release's digests include it."""
+
+
+def first_release_parts(parts: dict[str, Any], signatures: Sequence[Signature]) -> dict[str, Any]:
+    """Return the parts of a study's identity that the first release described differently, as it described them.
+
+    A stored digest cannot be converted, so an old study is recognised by these.
+    """
+    program = json.dumps(parts["program"])
+    for signature in signatures:  # Each role's prompt began with DSPy's default instruction.
+        program = program.replace(json.dumps(goal_of(signature))[1:-1], json.dumps(signature.instructions)[1:-1])
+    models = {name: _before_precisions(parts[name]) for name in ("model", "metric", "options")}
+    return models | {"task": parts["task"], "program": json.loads(program)}
+
+
+def _before_precisions(described: Any) -> Any:
+    """With each local model as the release described it that had one precision, and a default limit of 256 tokens."""
+    match described:
+        case [str(model), [temperature, limit, *others]] if model.startswith(PREFIX):
+            return [without_precision(model), [temperature, 256 if limit == MAX_TOKENS else limit, *others]]
+        case list():
+            return list(map(_before_precisions, described))
+        case dict():
+            return {name: _before_precisions(item) for name, item in described.items()}
+    return described
 
 
 def _add_new_fields(value: Any) -> None:

@@ -38,7 +38,7 @@ class TuningContext:
             self.budget.replies.update(warm_start.replies())
             earlier_roles = warm_start.roles_for(plan.student)
         self.compiler = RoleCompiler(plan.recipe, plan.labeller, self.budget, plan.data, plan.states, earlier_roles)
-        plan.reporter.spent = lambda: self.budget.spent().tolist()
+        plan.reporter.spent = self.budget.settled
 
         self.called_roles: list[str] = []
         """Those that the student called while its cost was measured."""

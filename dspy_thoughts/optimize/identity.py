@@ -1,11 +1,8 @@
 """What makes two tunings the same one, so that one may go on from the other and nothing else is mixed in."""
 
-import inspect
-import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import dspy
@@ -14,27 +11,17 @@ from pydantic_core import to_jsonable_python
 from dspy_thoughts.data.examples import data_digest, digest
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
-from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.migrations import first_release_parts
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
+from dspy_thoughts.optimize.describe import describe, is_users, without_lines
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.signatures.derive import goal_of
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-# The keywords of a model that change its replies. The others may hold a secret, and may differ between workers.
-MODEL_OPTIONS = (
-    "temperature",
-    "max_tokens",
-    "max_completion_tokens",
-    "top_p",
-    "seed",
-    "rollout_id",
-    "reasoning_effort",
-)
 
 
 def identify(
@@ -45,20 +32,19 @@ def identify(
     parts_of = [part for _, part in bare.named_sub_modules()]
     searches = [part for part in parts_of if isinstance(part, SearchModule)]
     state = to_jsonable_python(bare.dump_state(), fallback=str)
-    code = [_describe(part) for part in parts_of if _is_users(type(part))]
+    code = [describe(part) for part in parts_of if is_users(type(part))]
     parts = {
         "data": [data_digest(examples) for examples in data],
         "labelled states": [state.model_dump() for state in states],
-        "task": [[_describe(search.task), search.signature.dump_state()] for search in searches],
+        "task": [[describe(search.task), search.signature.dump_state()] for search in searches],
         "program": [code, type(student).__name__, _as_chosen(state, searches)],
-        "model": [_describe(models_in(student)), type(ModelClient(Settings()).adapter).__name__],
-        "metric": _describe(metric),
-        "options": _describe(options),
+        "model": [describe(models_in(student)), type(ModelClient(Settings()).adapter).__name__],
+        "metric": describe(metric),
+        "options": describe(options),
     }
-    digests = {name: digest(_without_lines(part)) for name, part in parts.items()}
-    earlier = digests | {name: digest(_before_precisions(parts[name])) for name in ("model", "metric", "options")}
-    earlier["task"] = digest(parts["task"])
-    earlier["program"] = digest(_before_goals(parts["program"], searches))
+    digests = {name: digest(without_lines(part)) for name, part in parts.items()}
+    described = first_release_parts(parts, [search.signature for search in searches])
+    earlier = digests | {name: digest(part) for name, part in described.items()}
     return {"format": FORMAT, "title": title_of(student), "digests": digests, "as_first_released": earlier}
 
 
@@ -75,39 +61,6 @@ def open_store(url: str | None, study: str | None, heartbeat: int, identity: dic
 
 def _default_name(title: str, digests: dict[str, str]) -> str:
     return re.sub(r"\W+", "-", title).lower()[:60] + "-" + digest(digests)[:8]
-
-
-class _LineNumber(int):
-    """Where a class begins in its file, which Python holds from 3.13 on. The first release's digests include it."""
-
-
-def _without_lines(described: Any) -> Any:
-    match described:
-        case list():
-            return [_without_lines(item) for item in described if not isinstance(item, _LineNumber)]
-        case dict():
-            return {name: _without_lines(item) for name, item in described.items()}
-    return described
-
-
-def _before_precisions(described: Any) -> Any:
-    """With each local model as the release described it that had one precision, and a default limit of 256 tokens."""
-    match described:
-        case [str(model), [temperature, limit, *others]] if model.startswith(PREFIX):
-            return [without_precision(model), [temperature, 256 if limit == MAX_TOKENS else limit, *others]]
-        case list():
-            return list(map(_before_precisions, described))
-        case dict():
-            return {name: _before_precisions(item) for name, item in described.items()}
-    return described
-
-
-def _before_goals(described: Any, searches: list[SearchModule]) -> Any:
-    """With each role's prompt as the first release wrote it, in which all began with DSPy's default instruction."""
-    text = json.dumps(described)
-    for signature in (search.signature for search in searches):
-        text = text.replace(json.dumps(goal_of(signature))[1:-1], json.dumps(signature.instructions)[1:-1])
-    return json.loads(text)
 
 
 def join(store: Store, identity: dict[str, Any]) -> None:
@@ -154,56 +107,4 @@ def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
     names = [name for name, value in own.items() if stored["digests"].get(name) != value]
     return " and ".join(
         {"data": "data set", "labelled states": "states file", "options": "set of options"}.get(n, n) for n in names
-    )
-
-
-def _describe(value: Any, depth: int = 3) -> Any:
-    """Plain data that is the same in every process. The user's code goes by its source, and a library's by name."""
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, dspy.BaseLM):
-        return [value.model, [value.kwargs.get(name) for name in MODEL_OPTIONS]]
-    if isinstance(value, dict):
-        return {str(key): _describe(item, depth) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_describe(item, depth) for item in value]
-    if inspect.isclass(value):
-        members = [pair for cls in value.__mro__ if _is_users(cls) for pair in vars(cls).items()]
-        methods = [_LineNumber(item) if name == "__firstlineno__" else item for name, item in members]
-        return [value.__qualname__, [_constant(item, depth) for item in methods]]
-    if inspect.isfunction(value := getattr(value, "__func__", value)):
-        return _function(value, depth) if _is_users(value) else value.__qualname__
-    held = {**getattr(value, "__dict__", {}), **getattr(value, "keywords", {}), "func": getattr(value, "func", None)}
-    return [_describe(type(value), depth), {name: _constant(item, depth) for name, item in held.items()}]
-
-
-def _function(function: Any, depth: int) -> Any:
-    codes = [function.__code__]
-    for code in codes:  # Comprehensions and lambdas have code of their own.
-        codes += filter(inspect.iscode, code.co_consts)
-    source: Any = [[code.co_code.hex(), code.co_names, [_constant(c, 1) for c in code.co_consts]] for code in codes]
-    with suppress(OSError):
-        source = inspect.getsource(function)
-    named = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
-    used = {**named, **inspect.getclosurevars(function).nonlocals}
-    used |= {f"default {n}": default for n, default in enumerate(function.__defaults__ or ())}
-    return [source, {str(name): found for name, item in used.items() if (found := _constant(item, depth)) is not None}]
-
-
-def _constant(value: Any, depth: int) -> Any:
-    """Lists and other objects are left out, since a counter or a log would make every run a new one."""
-    if isinstance(value, staticmethod | classmethod | property):
-        value = getattr(value, "__func__", None) or getattr(value, "fget", None)
-    stable = isinstance(value, str | int | float | dspy.BaseLM) or inspect.isfunction(value)
-    return _describe(value, depth - 1) if stable and depth else None
-
-
-def _is_users(thing: Any) -> bool:
-    return (thing.__module__ or "").partition(".")[0] not in (
-        "dspy",
-        "dspy_thoughts",
-        "builtins",
-        "abc",
-        "typing",
-        "functools",
     )

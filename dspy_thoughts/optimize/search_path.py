@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import dspy
 
 from dspy_thoughts.data.examples import digest, problem_id
+from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.running import Run, Visit, client_for, do_all, run_many, run_one
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches
 from dspy_thoughts.parsing.fields import allows_none
+from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.tasks import Values
 
 
@@ -49,13 +51,24 @@ class Case:
     visit: Visit
     _scores: dict[str, float] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def problem_id(self) -> str:
         return problem_id(self.example)
 
     @property
+    def graph(self) -> ThoughtGraph:
+        return self.visit.pred.search.graph
+
+    @property
     def scores_for_free(self) -> bool:
         return not self.target.path and not self.scorer.asks_a_judge(self.target.program)
+
+    def state(self, role: str, inputs: Values, group: object = None, **facts: Any) -> LabelledState:
+        """Make a state of this problem. By default it is a reply to learn, by rollouts, in the problem's one group."""
+        name = self.problem_id if group is None else f"{self.problem_id}/{group}"
+        facts.setdefault("label", 1)
+        facts.setdefault("source", "rollouts")
+        return LabelledState(problem_id=self.problem_id, role=role, inputs=inputs, group=name, **facts)
 
     def score(self, outputs: Values) -> float:
         if not (answer := self._answer_in(outputs)):

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import dspy
 from dspy.teleprompt import Teleprompter
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.data.given_states import read_states
@@ -24,7 +25,7 @@ from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import identify, join, open_store
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
-from dspy_thoughts.optimize.labels.rollouts import Policy
+from dspy_thoughts.optimize.labels.labels import Policy
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.report.run_logger import RunLogger
@@ -36,8 +37,22 @@ from dspy_thoughts.optimize.training.linear import can_probe
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.settings import validated
 
 ORDERS = 3
+
+
+class _Options(BaseModel):
+    trials: Annotated[int, Field(ge=2)]
+    demos: PositiveInt | None
+    candidates: NonNegativeInt | None
+    rollouts: PositiveInt
+    orders: PositiveInt | None
+    labels: Literal["auto", "rollouts"]
+    token_limit: PositiveInt | None
+    study: Annotated[str, Field(min_length=1, max_length=200)] | None
+    heartbeat: PositiveInt
+    traces: NonNegativeInt
 
 
 class ThoughtTuner(Teleprompter):
@@ -108,21 +123,10 @@ class ThoughtTuner(Teleprompter):
         seed: int = 0,
         progress: Listener | None = None,
     ) -> None:
-        counts: dict[str, tuple[int | None, int]] = {
-            "trials": (trials, 2),
-            "demos": (demos, 1),
-            "candidates": (candidates, 0),
-            "rollouts": (rollouts, 1),
-            "orders": (orders, 1),
-        }
-        counts |= {"heartbeat": (heartbeat, 1), "token_limit": (token_limit, 1), "traces": (traces, 0)}
-        for name, (value, least) in counts.items():
-            if value is not None and value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}.")
-        if labels not in ("auto", "rollouts"):
-            raise ValueError(f"labels is auto or rollouts, not {labels!r}.")
-        if study is not None and not 0 < len(study) <= 200:
-            raise ValueError("A study's name has 1 to 200 characters.")
+        sizes = {"trials": trials, "demos": demos, "candidates": candidates, "rollouts": rollouts, "orders": orders}
+        validated(
+            _Options, **sizes, labels=labels, token_limit=token_limit, study=study, heartbeat=heartbeat, traces=traces
+        )
         self.metric, self.judge, self.progress = metric, judge, progress
         self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
         self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces

@@ -1,6 +1,6 @@
 """The record of one search: its thoughts, their edges, and what it cost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -80,6 +80,8 @@ class Thought(BaseModel):
     """With `split=`, the chunk that this thought poses."""
     role_inputs: dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
     """What roles get in the place of `inputs`, where those are too long to be sent whole."""
+    asked: Mapping[str, dict[str, Any]] = Field(default_factory=dict, exclude=True, repr=False)
+    """For a whole answer, by role, the inputs of the calls that wrote it and valued it."""
     evidence: Any = Field(default=None, exclude=True, repr=False)
     """The generator's call that wrote it, for a probe or for signals."""
 
@@ -196,11 +198,8 @@ class SearchRecord(BaseModel):
         """How it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
         facts += [f"votes {' to '.join(f'{vote.votes:.3g}' for vote in self.votes)}"] if self.votes else []
-        facts += (
-            [f"{'' if self.calibrated else 'uncalibrated '}confidence {self.confidence:.2f}"]
-            if self.votes and self.confidence is not None
-            else []
-        )
+        if self.votes and self.confidence is not None:
+            facts.append(f"{'' if self.calibrated else 'uncalibrated '}confidence {self.confidence:.2f}")
         facts += [f"{self.thinking_tokens:,} tokens of thinking"] if self.thinking_tokens else []
         facts += [f"{self.cached_tokens:,} from the prompt cache"] if self.cached_tokens else []
         facts += [f"{self.retries} retries"] if self.retries else []

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
@@ -16,6 +16,7 @@ MIN_CHUNK_SIZE = 100
 MAX_SIZE = 1000
 THINKING = ("thinking", "judge_thinking", "thinking_tokens")
 
+Model = TypeVar("Model", bound=BaseModel)
 Axes = Mapping[str, Sequence[Any]]
 """By setting, the values that a study tries."""
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -57,10 +58,7 @@ class Settings(BaseModel):
         for name in sorted(values.keys() - kind.model_fields.keys()):
             problem = kind._does_not_apply(name) if name in cls.related_names() else f"Unknown setting {name!r}."
             raise ValueError(f"{problem} Choose from: {', '.join(sorted(kind.model_fields))}.")
-        try:
-            return kind(**values)
-        except ValidationError as error:
-            raise ValueError(f"Bad setting {first_fault(error)}") from None
+        return validated(kind, "setting", **values)
 
     @classmethod
     def class_for(cls, values: Mapping[str, Any]) -> type[Self]:
@@ -181,6 +179,14 @@ def around(own: int, lowest: int, factor: int) -> range:
     step = max(1, own // 2)
     start = own - step * max(0, (own - lowest) // step)
     return range(start, min(max(factor * own, 5), MAX_SIZE) + 1, step)
+
+
+def validated(kind: type[Model], noun: str = "option", /, **values: Any) -> Model:
+    """Build a pydantic model, and raise its first fault in one line."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise ValueError(f"Bad {noun} {first_fault(error)}") from None
 
 
 def first_fault(error: ValidationError) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Optional, Union, get_origin
 
+from dspy.adapters.utils import serialize_for_json
+
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.parsing.fields import without_none
 from dspy_thoughts.search.record import Thought
@@ -20,6 +22,10 @@ def answer_type(user: Signature) -> Any:
 
 def as_answer(answer: Thought) -> Any:
     return next(iter(answer.outputs.values())) if len(answer.outputs) == 1 else answer.outputs
+
+
+def show(values: Values) -> str:
+    return "\n".join(f"{name}: {serialize_for_json(value)}" for name, value in values.items())
 
 
 def answer_fields(user: Signature, reasoning: bool) -> Fields:
@@ -96,5 +102,5 @@ def aggregate_inputs(problem: Thought, parts: Sequence[Thought]) -> Values:
     return {**problem_inputs(problem), "parts": [as_answer(part) for part in parts]}
 
 
-def refine_inputs(draft: Thought, problem: Values | None = None) -> Values:
-    return {**(problem or problem_inputs(draft)), "draft": as_answer(draft), "complaint": draft.complaint or ""}
+def refine_inputs(draft: Thought, problem: Values) -> Values:
+    return {**problem, "draft": as_answer(draft), "complaint": draft.complaint or ""}

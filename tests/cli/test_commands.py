@@ -149,7 +149,7 @@ def test_a_users_task_comes_from_a_file_and_is_asked_for_again_on_load(thoughts,
         ("optimize game24 --teleprompter generator=best", "not a teleprompter"),
         ("optimize game24 --states missing.jsonl", "no such file"),
         ("optimize game24 --out tuned.pkl", "must end in .json"),
-        ("optimize game24 --trials 1", "at least 2"),
+        ("optimize game24 --trials 1", "trials=1: input should be greater than or equal to 2"),
     ],
 )
 def test_bad_arguments_get_one_line_before_anything_is_spent(thoughts, line, message):

@@ -3,7 +3,7 @@ from collections import defaultdict
 import dspy
 import pytest
 
-from dspy_thoughts import BestOfN, GraphOfThoughts, GraphTask, IterativeRefinement, SelfConsistency
+from dspy_thoughts import BestOfN, GraphOfThoughts, GraphTask, IterativeRefinement, SelfConsistency, TreeOfThoughts
 from dspy_thoughts.tasks import Keywords, Sorting
 from dspy_thoughts.tasks.lists import share_out
 from fakes.players import commas, numbers, sorts
@@ -183,7 +183,7 @@ def forgetful(call):
         ({"samples": 1, "rounds": 1}, "Ann Bo Cy Di", None),
         ({"samples": 1, "rounds": 0}, "Ann Cy Di", "The merge dropped: Bo."),
     ],
-    ids=["scored down", "repaired", "reported"],
+    ids=["outranked", "repaired", "reported"],
 )
 def test_a_merge_that_drops_what_its_parts_held_does_not_pass_in_silence(settings, names, complaint):
     pred = build(GraphOfThoughts, Names(), forgetful, keep=1, threshold=0.5, **settings)(text="Ann Bo Cy Di")
@@ -231,3 +231,27 @@ def test_a_vote_ignores_the_users_own_reasoning_field_and_blank_answers():
     got = build(SelfConsistency, "q -> reasoning, answer", in_turn(generator=replies), samples=6, concurrency=1)
     pred = got(q="?")
     assert (pred.answer, pred.search.bad_replies) == ("3", {"empty": 3})
+
+
+class Even(GraphTask):
+    signature = "question -> answer: int"
+
+    def check(self, inputs, outputs):
+        return "It is odd." if outputs["answer"] % 2 else None
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        (TreeOfThoughts, {"strategy": "chains", "lead": None}),
+        (SelfConsistency, {}),
+        (BestOfN, {}),
+        (GraphOfThoughts, {"aggregation": "vote", "rounds": 0, "reasoning": True}),
+        (GraphOfThoughts, {"aggregation": "select", "rounds": 0, "reasoning": True}),
+    ],
+)
+def test_in_every_method_a_complaint_outweighs_votes_and_the_evaluator(method, settings):
+    replies = [f"Reasoning: Hm.\nAnswer: {answer}" for answer in (3, 3, 4)]
+    script = in_turn(generator=replies, evaluator={"3": 0.9, "4": 0.1})
+    pred = build(method, Even(), script, samples=3, concurrency=1, **settings)(question="?")
+    assert (pred.answer, pred.search.complaint) == (4, None)

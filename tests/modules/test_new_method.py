@@ -26,7 +26,7 @@ class DraftAndChoose(SearchModule[GraphSettings]):
         shown = ", ".join(str(draft.outputs["answer"]) for draft in drafts if not draft.fault)
         choice = client.ask_last(Ask("chooser", self.chooser, {**inputs, "drafts": shown}))
         answer = graph.add("aggregate", [root], outputs=client.answer_in(choice, self.signature))
-        return Outcome(answer.outputs, [root, answer], "", False, set(), drafts[0].trace + choice.trace)
+        return Outcome(answer.outputs, [root, answer], trace=drafts[0].trace + choice.trace)
 
 
 def test_its_own_roles_and_space_are_tuned(workdir):

@@ -9,7 +9,7 @@ from dspy_thoughts import GraphOfThoughts, ThoughtTuner, TreeOfThoughts, exact_m
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.labels.collect import Labeller
-from dspy_thoughts.optimize.labels.rollouts import Policy
+from dspy_thoughts.optimize.labels.labels import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Keywords, Sorting
 from fakes.players import adds_up, numbers, plays_24, sorts, sums

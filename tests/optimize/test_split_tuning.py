@@ -109,6 +109,20 @@ def test_signals_serve_wherever_an_evaluator_does(method, settings):
     assert "trained evaluator" in report.trials[1].evaluation.calls_by_model
 
 
+def test_a_graph_that_answers_nothing_untuned_learns_from_the_gold_answers():
+    def needs_demos(call):
+        found = re.search(r"item\d+x0", call.text)
+        return found[0] if found and call.demos else "None"
+
+    student, rows = build(dt.GraphOfThoughts, QA, needs_demos, split="passages"), questions(16)
+    report = (
+        dt.ThoughtTuner(trials=2, **QUICK)
+        .compile(student, trainset=rows[:4], valset=rows[4:12], testset=rows[12:])
+        .report
+    )
+    assert (report.test["untuned"].score.mean, report.test["tuned"].score.mean) == (0, 1)
+
+
 def test_a_probe_needs_a_local_model_and_a_tuner():
     student = build(dt.GraphOfThoughts, QA, Reader(), split="passages")
     with pytest.raises(ValueError, match="For any other, use signals"):

@@ -9,7 +9,7 @@ import pytest
 from dspy_thoughts import CompactAdapter, GraphOfThoughts, ThoughtTuner, TreeOfThoughts, invent_examples
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.optimize.labels.collect import Labeller
-from dspy_thoughts.optimize.labels.rollouts import Policy
+from dspy_thoughts.optimize.labels.labels import Policy
 from dspy_thoughts.optimize.prompts.teleprompters import run_stock
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.tasks import Game24, Sorting

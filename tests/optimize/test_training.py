@@ -134,7 +134,7 @@ def test_with_no_model_to_download_the_default_tuner_goes_on_and_says_so(monkeyp
 def test_the_prompted_evaluator_is_kept_where_training_does_not_beat_it():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(rounds=1, **SMALL)}, **QUICK)
     tuned = tuner.compile(trail(0), trainset=WALKERS)
-    assert not tuned.tuning.cheap_evaluator and "The prompted evaluator is kept: it did not beat" in str(tuned.report)
+    assert not tuned.tuning.cheap_evaluator and "The prompted evaluator is kept: the trained one" in str(tuned.report)
 
 
 def test_a_smaller_model_settles_clear_cases_and_each_models_calls_are_counted_apart():

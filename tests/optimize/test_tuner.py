@@ -201,7 +201,7 @@ def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
         ({"space": {"critic.lm": ["x"]}}, PUZZLES, "neither a setting"),
         ({"budget": Budget(dollars=1)}, PUZZLES, "no known price"),
         ({"storage": "studies.db"}, PUZZLES, "not a database URL"),
-        ({"trials": 0}, PUZZLES, "at least 2"),
+        ({"trials": 0}, PUZZLES, "greater than or equal to 2"),
         ({}, PUZZLES[:3], "Too few distinct problems"),
     ],
 )

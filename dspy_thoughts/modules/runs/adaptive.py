@@ -9,7 +9,7 @@ from typing import Any
 
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.context import AdaptiveContext
-from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.values import LOGPROBS, value
@@ -18,6 +18,7 @@ from dspy_thoughts.search.budget import Cap, OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.adaptive import WHOLE_PROBLEM, read_subquestion
+from dspy_thoughts.signatures.graph import show
 from dspy_thoughts.signatures.scales import uncertainty
 
 _say_once = cache(logging.getLogger(__name__).warning)
@@ -55,9 +56,19 @@ class AdaptiveRun:
         self._owed: list[Goal] = []
         self._cut_by: Cap | None = None
         self._by_entropy = self._settings.difficulty == "entropy"
-        self.traces: defaultdict[Thought, list[Any]] = defaultdict(list)
+        self._traces: defaultdict[Thought, list[Any]] = defaultdict(list)
 
-    def solve(self) -> Thought | None:
+    def search(self) -> Outcome:
+        answer = self._solve()
+        if not answer:
+            return Outcome()
+        path = self._graph.lineage(answer)
+        trace = [call for thought in path for call in self._traces[thought]]
+        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
+        deferred = [action for thought in path for action in thought.deferred]
+        return Outcome(answer.outputs, path, reasoning, trace=trace, deferred=deferred)
+
+    def _solve(self) -> Thought | None:
         root = self._root
         self._client.ledger.keep_room = True
         with suppress(OutOfBudget):
@@ -89,7 +100,7 @@ class AdaptiveRun:
     def _layer(self, goal: Goal, reply: Reply) -> list[Goal]:
         """The new sub-questions in a planner's reply. If it was cut off, the last is not to be trusted."""
         reply.charge(goal.thought)
-        self.traces[goal.thought] += reply.trace
+        self._traces[goal.thought] += reply.trace
         lines = as_lines(reply.outputs.get("subquestions") or [])
         layer: list[Goal] = []
         for text, numbers in map(read_subquestion, lines[:-1] if reply.fault else lines):
@@ -190,7 +201,7 @@ class AdaptiveRun:
             answer.text = str(reply.outputs.get("reasoning") or show(outputs))
         else:
             answer.text = f"{goal.text} {outputs['finding']}"
-        self.traces[answer] += reply.trace
+        self._traces[answer] += reply.trace
         return answer
 
 

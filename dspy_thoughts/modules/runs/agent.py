@@ -1,30 +1,31 @@
-"""Follow one path of a tree with tools to its end."""
+"""One chain of a tree with tools, as a single call of a role."""
 
 from typing import Any
 
 import dspy
 
 from dspy_thoughts.modules.context import TreeContext
+from dspy_thoughts.search.paths import follow_path
 from dspy_thoughts.search.steps import stated_answer
-from dspy_thoughts.search.tasks import IllegalThought
 from dspy_thoughts.signatures.tree import generator_inputs
 
+STEPS = "_steps"
 
-def follow_one_path(program: TreeContext, rules: Any, /, **inputs: Any) -> dspy.Prediction:
-    """One chain of actions, as a single call of a role. Its `steps` are each thought with the state that it led to."""
-    state, steps = rules.start(**inputs), list[tuple[str, Any]]()
-    while len(steps) < program.settings.max_depth and not rules.done(state):
+
+def run_agent(program: TreeContext, rules: Any, /, **inputs: Any) -> dspy.Prediction:
+    """Return the outputs and, under `STEPS`, each thought before the answer with the state that it led to."""
+
+    def propose(state: Any) -> list[str]:
         pred = program.generator(**generator_inputs(rules, inputs, state, program.settings))
-        try:
-            state = rules.step(state, thought := rules.trimmed(str(pred.get("step") or "").strip()))
-        except IllegalThought:
-            break
-        steps.append((thought, state))
+        return [rules.trimmed(str(pred.get("step") or "").strip())]
+
+    path = follow_path(rules, rules.start(**inputs), program.settings.max_depth, propose)
+    steps, is_done = [(step.text, step.state) for step in path.steps], rules.done(path.end)
     (name, field), *others = program.signature.output_fields.items()
-    if rules.done(state) and field.annotation is str and not others:
-        outputs = {name: stated_answer(steps[-1][0])}
+    if is_done and field.annotation is str and not others:
+        outputs = {name: stated_answer(path.steps[-1].text)}
     else:
-        ask = program.answer_ask(program.answerer, inputs, state)
+        ask = program.answer_ask(program.answerer, inputs, path.end)
         outputs = ask.module(**ask.inputs)
     answer = {name: outputs.get(name) for name in program.signature.output_fields}
-    return dspy.Prediction(**{**answer, "_steps": steps[:-1] if rules.done(state) else steps})
+    return dspy.Prediction(**answer, **{STEPS: steps[:-1] if is_done else steps})

@@ -2,27 +2,21 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import and_
 from typing import Any
 
 from dspy.adapters.utils import serialize_for_json
 
-from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.search.record import Action, Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.steps import cut_into_steps
-from dspy_thoughts.search.tasks import GraphTask, Task, Values, call_each
-from dspy_thoughts.selection.votes import Group, Poll
+from dspy_thoughts.search.tasks import GraphTask, Values
+from dspy_thoughts.signatures.graph import show
 
 
 class Answers:
-    def __init__(self, task: Task, rules: GraphTask, graph: ThoughtGraph, merges_by_code: bool) -> None:
-        self._voting_task, self._task = task, rules
-        self._unchecked: list[Thought] = []
-        self._graph, self._merges_by_code = graph, merges_by_code
-        self._polls: dict[Thought, Poll] = {}
-        self.last_vote: dict[Thought, list[Group]] = {}
+    def __init__(self, task: GraphTask, graph: ThoughtGraph, merges_by_code: bool) -> None:
+        self._task, self._graph, self._merges_by_code = task, graph, merges_by_code
         self.parts: dict[Thought, list[Thought]] = {}
         self.times_given: dict[Thought, int] = {}
         self._distinct: dict[Thought, dict[str, Thought]] = defaultdict(dict)
@@ -75,17 +69,9 @@ class Answers:
         self.times_given[first] = self.times_given.get(first, 0) + 1
         if first is answer:
             answer.complaint = self._complaint(answer, list(covers) or parents)
-            self._unchecked.append(answer)
         else:
             answer.status, answer.same_as = "merged", first.id
         return answer, first
-
-    def check(self) -> None:
-        """Put the task's own complaint first, on each answer that has been added since the last check."""
-        answers, self._unchecked = self._unchecked, []
-        complaints = call_each(self._task.check, [(answer.inputs, answer.outputs) for answer in answers])
-        for answer, complaint in zip(answers, complaints, strict=True):
-            answer.complaint = " ".join(filter(None, [complaint, answer.complaint])) or None
 
     def problem(self, answer: Thought) -> Thought:
         if answer.problem is None:
@@ -102,26 +88,8 @@ class Answers:
             groups[self.problem(answer)].append(answer)
         return dict(groups)
 
-    def count(self, problem: Thought, votes: Mapping[Thought, float]) -> list[Group]:
-        if problem not in self._polls:
-            self._polls[problem] = Poll(self._voting_task, problem.inputs)
-        return self._polls[problem].count(votes)
-
-    def elect(self, votes: Mapping[Thought, float]) -> Thought:
-        """Of the equal answers with the most votes, the one that has most. If all abstain, the first."""
-        problem = self.problem(first := next(iter(votes)))
-        self.last_vote[problem] = groups = self.count(problem, votes)
-        return max(groups[0].answers, key=votes.__getitem__) if groups else first
-
-    def best_so_far(self, problem: Thought, merge: Callable[[Thought, list[Thought]], Thought] | None) -> list[Thought]:
-        """The best answer to the problem or, with none, the best answers to its parts, merged if there is a way."""
-        if standing := [answer for answer in self._distinct[problem].values() if answer.status != "pruned"]:
-            if all(answer.score is None for answer in standing):
-                standing = [answer for answer in standing if not answer.complaint] or standing
-                return [self.elect({answer: self.times_given[answer] for answer in standing})]
-            return ranked(standing)[:1]
-        found = [answer for part in self.parts.get(problem, []) for answer in self.best_so_far(part, merge)]
-        return [merge(problem, found)] if merge and found else found
+    def open_answers(self, problem: Thought) -> list[Thought]:
+        return [answer for answer in self._distinct[problem].values() if answer.status != "pruned"]
 
     def _complaint(self, answer: Thought, parents: list[Thought]) -> str | None:
         complaints = []
@@ -177,21 +145,5 @@ def inherited_calls(parents: Sequence[Thought]) -> list[Action]:
 
 
 def ranked(answers: Sequence[Thought]) -> list[Thought]:
-    """Best first. The scored come before the unscored, and of equals, one with no complaint and then the earlier."""
-    return sorted(answers, key=lambda answer: (answer.score is None, -(answer.score or 0), bool(answer.complaint)))
-
-
-def show(values: Values) -> str:
-    return "\n".join(f"{name}: {serialize_for_json(value)}" for name, value in values.items())
-
-
-def working_in(reply: Reply) -> list[str]:
-    """A reply's reasoning cut into steps or, from a module of several calls, what each but the last gave."""
-    calls = [{k: v for k, v in pred.items() if k != "logprobs" and v} for *_, pred in reply.trace[:-1]]
-    return [f"{show(call)}\n" for call in calls] + cut_into_steps(str(reply.outputs.get("reasoning") or ""))
-
-
-def answer_step(outputs: Values) -> str:
-    """The outputs as the last step of a path."""
-    final = {name: value for name, value in outputs.items() if name != "reasoning"} or outputs
-    return "Answer: " + show(final).removeprefix(f"{next(iter(final))}: " if len(final) == 1 else "")
+    """Sort best first: those with no complaint, then by score, with the unscored last. Equals keep their order."""
+    return sorted(answers, key=lambda answer: (bool(answer.complaint), answer.score is None, -(answer.score or 0)))

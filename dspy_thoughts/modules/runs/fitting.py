@@ -10,6 +10,7 @@ import dspy
 from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.context import SearchContext
+from dspy_thoughts.modules.runs.answer_run import sample_ask
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
@@ -70,7 +71,7 @@ def truncated(program: SearchContext, inputs: Values, client: ModelClient) -> Va
             value = cut(value, max(1, int(length(value) * room.bytes / byte_size(value))))[0].value
         if room.is_proven(value):
             break
-        reply = client.ask_ahead(replace(program.sample_ask(inputs | {field: value}, 0), may_overflow=True))
+        reply = client.ask_ahead(replace(sample_ask(program, inputs | {field: value}, 0), may_overflow=True))
         room.learn(value, reply)
         if reply.fault != "too_long" or not room.fit(value):
             break

@@ -18,6 +18,8 @@ class Chain(NamedTuple):
     steps: list[Thought]
     leaf: Thought
     forked_at: Thought | None
+    refinements: int
+    """How many times over it is a refinement."""
 
 
 class Fork(NamedTuple):

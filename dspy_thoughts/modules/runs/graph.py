@@ -2,40 +2,31 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Literal, Self
 
 from dspy_thoughts.modules.context import AnswerContext
-from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked, show
-from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
+from dspy_thoughts.modules.runs.answer_run import AnswerRun, Job
+from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked
+from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.evidence import Evidence
-from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.chunks import byte_size, length, pack
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
+from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
-from dspy_thoughts.signatures.graph import aggregate_inputs, problem_inputs, score_inputs
+from dspy_thoughts.signatures.graph import aggregate_inputs, problem_inputs, show
 
-# What a checker's complaint leaves of the evaluator's value.
-COMPLAINT_FACTOR = 0.5
 # In characters. A longer input that has been split is read by the leaves alone.
 SHORT_INPUT = 2000
 
 
-class Job(NamedTuple):
-    operation: Operation
-    problem: Thought
-    parents: list[Thought]
-    inputs: Values
-    covers: Sequence[Thought] = ()
-
-
-class GraphRun:
+class GraphRun(AnswerRun):
     """One run of a graph. A thought either poses a problem, as `root` does, or answers one.
 
     Each operation takes a list of thoughts, works on it concurrently, records vertices and edges, and returns
@@ -43,21 +34,36 @@ class GraphRun:
     """
 
     def __init__(self, program: AnswerContext, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
-        self.settings, self.graph = program.run_settings, graph
-        self._program, self._client = program, client
-        self._task: GraphTask = program.rules
+        super().__init__(program, program.rules, inputs, client, graph)
+        self.settings = program.run_settings
         self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
-        self._answers = Answers(program.task, self._task, graph, self.merges_by_code)
-        self._judge = Judge(client, program)
-        self._samples: Counter[tuple[Operation, tuple[Thought, ...]]] = Counter()
+        self._answers = Answers(self._task, graph, self.merges_by_code)
         self.root = self._answers.pose("start", inputs, [])
+        self._last_vote: dict[Thought, list[Group]] = {}
         self._branched = False
         self._homes: dict[int, int] = {}
-        """By id, the problem of each thought that is no answer to it: a bad reply, or a merge of some of its parts."""
-        self._answer_signature = program.signature
-        self.by_code: set[str] = set()
-        self.proved: set[Thought] = set()
-        self.made_by: dict[Thought, Reply] = {}
+        """By id, the problem that each reply was asked about."""
+
+    def follow(self, plan: Callable[[Self], list[Thought]]) -> Outcome:
+        """Run a plan, and return the best of its answers or, at a cap, the best so far."""
+        try:
+            answers = plan(self)
+        except OutOfBudget:
+            best = self._best_so_far()
+        else:
+            if not isinstance(answers, list) or any(answer.problem != self.root.id for answer in answers):
+                raise ValueError(f"{type(self._program).__name__}.plan must return a list of answers to run.root.")
+            with suppress(OutOfBudget):
+                self.keep_best(answers, 1)
+            best = next(iter(ranked(answers)), None)
+        votes = self._last_vote.get(self.root, [])
+        has_won = votes and best in votes[0].answers
+        outcome = self._outcome(best, "", votes if has_won else [])
+        if self._branched:
+            self._renumber()
+        path = sorted(outcome.path, key=lambda thought: thought.id)
+        reasoning = "\n".join(thought.text for thought in path if thought.problem is not None)
+        return outcome._replace(path=path, reasoning=reasoning)
 
     def split(self, problems: Sequence[Thought], parts: int | None = None) -> list[Thought]:
         """The parts of each problem, by the task's `split`. A leaf has none."""
@@ -90,7 +96,7 @@ class GraphRun:
         def wanted(problem: Thought, answers: list[Thought | None]) -> int:
             lead, left = self.settings.lead, (samples or self.settings.samples) - len(answers)
             votes = Counter(filter(None, answers))
-            return votes_to_settle(self._answers.count(problem, votes) if lead else [], lead, left)
+            return votes_to_settle(self._count(problem, votes) if lead else [], lead, left)
 
         while places := [n for n, count in enumerate(map(wanted, problems, drawn)) for _ in range(count)]:
             jobs = [Job("generate", problems[n], [problems[n]], problems[n].inputs) for n in places]
@@ -98,31 +104,6 @@ class GraphRun:
                 drawn[n].append(answer)
         self._client.ledger.check()
         return _distinct([answer for answers in drawn for answer in answers])
-
-    def score(self, answers: Sequence[Thought]) -> list[Thought]:
-        """Score those that have no score: by the task's `score` where it gives one, else by the evaluator."""
-        self.score_by_code(answers)
-        unscored = [answer for answer in dict.fromkeys(answers) if answer.score is None]
-        for answer in unscored:
-            if answer.evidence:
-                answer.evidence.votes = self._votes(answer)
-        self._judge.score(unscored, [score_inputs(answer) for answer in unscored])
-        for answer in unscored:
-            if answer.complaint and answer.score:
-                answer.score *= COMPLAINT_FACTOR
-        self._client.ledger.check()
-        return list(answers)
-
-    def score_by_code(self, answers: Sequence[Thought]) -> None:
-        """Score as many as the task's `score` can, at no cost."""
-        unscored = [answer for answer in answers if answer.score is None and self.settings.use_score]
-        scores = call_each(self._task.score, [(answer.inputs, answer.outputs) for answer in unscored])
-        for answer, score in zip(unscored, scores, strict=True):
-            answer.score = checked_score(self._task, score)
-            if answer.score is not None:
-                self.by_code.add("score")
-            if answer.score == 1:
-                self.proved.add(answer)
 
     def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
         """The best `n` answers to each problem. Where there are no more than that, none is scored."""
@@ -185,7 +166,7 @@ class GraphRun:
     def refine(self, answers: Sequence[Thought]) -> list[Thought]:
         """Each answer's refinement, or the answer itself where the refinement scores worse."""
         drafts = list(dict.fromkeys(answers))
-        jobs = [Job("refine", self._answers.problem(draft), [draft], problem_inputs(draft)) for draft in drafts]
+        jobs = [self._refine_job(self._answers.problem(draft), draft, problem_inputs(draft)) for draft in drafts]
         pairs = [(draft, new) for draft, new in zip(drafts, self._work(jobs), strict=True) if new and new is not draft]
         self.score([answer for pair in pairs for answer in pair])
         better = {draft: new for draft, new in pairs if ranked([new, draft])[0] is new}
@@ -206,21 +187,22 @@ class GraphRun:
             best = good + self.refine(weak)
         return best
 
-    def may_branch(self) -> bool:
-        """Whether parts can go at their own pace, which is where no cap can bind."""
+    def in_parallel(self, solve: Callable[[list[Thought]], list[Thought]], problems: list[Thought]) -> list[Thought]:
+        """Solve each problem at its own pace. If a cap could bind, they go together, so that it falls in one place."""
+        if len(problems) < 2 or not self._may_branch:
+            return solve(problems)
+        self._branched = True
+        solved = interleave([partial(solve, [problem]) for problem in problems], self._client)
+        return [answer for answers in solved for answer in answers]
+
+    @cached_property
+    def _may_branch(self) -> bool:
         most = self._program.worst_case_calls(**self.root.inputs) if self._client.ledger.room()[0] < math.inf else 0
         # One more, since the worst case is the cap itself where the settings allow more than that.
         return self._client.ledger.surely_fits(math.inf if most is None else most + 1)
 
-    def branches(self, solve: Callable[[Thought], list[Thought]], parts: Sequence[Thought]) -> list[list[Thought]]:
-        """Work on each part while the others wait for the model."""
-        self._branched = True
-        return interleave([partial(solve, part) for part in parts], self._client)
-
-    def put_in_order(self) -> None:
-        """After branches, number the thoughts by problem, parts first, and not by which reply came first."""
-        if not self._branched:
-            return
+    def _renumber(self) -> None:
+        """Number the thoughts by problem, parts first, and not by which reply came first."""
         place: dict[int | None, int] = {problem.id: n for n, problem in enumerate(self._parts_first(self.root))}
         self.graph.reorder(lambda thought: place.get(self._homes.get(thought.id, thought.problem), -1))
 
@@ -229,22 +211,37 @@ class GraphRun:
             yield from self._parts_first(part)
         yield problem
 
-    def best_so_far(self) -> Thought | None:
+    def _best_so_far(self) -> Thought | None:
         """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
         with suppress(OutOfBudget):
             self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
-        found = self._answers.best_so_far(self.root, self._merge_by_code if self.merges_by_code else None)
+        found = self._best_for(self.root)
         if not found or found[0].problem == self.root.id:
             return found[0] if found else None
         job = _merge_job(self.root, self._merge_groups(found, max_count=len(found))[0])
-        answer = self._record(job, self._client.ask_last(self._ask(job)))
+        return self._ask_last(job)
+
+    def _best_for(self, problem: Thought) -> list[Thought]:
+        """Return the best answer to the problem or, with none, those to its parts, merged if code can do that."""
+        answers = self._answers.open_answers(problem)
+        if any(answer.score is not None for answer in answers):
+            return ranked(answers)[:1]
+        if answers:
+            return [self._elect({answer: self._answers.times_given[answer] for answer in answers})]
+        found = [answer for part in self.parts(problem) for answer in self._best_for(part)]
+        return [self._merge_by_code(problem, found)] if self.merges_by_code and found else found
+
+    def _elect(self, votes: Mapping[Thought, float]) -> Thought:
+        """Return the answer with the most votes within the winning group. If none is eligible, all of them vote."""
+        first = next(iter(votes))
+        problem = self._answers.problem(first)
+        groups = self._last_vote[problem] = self._count(problem, votes) or self._poll(problem).count(votes)
+        return max(groups[0].answers, key=votes.__getitem__) if groups else first
+
+    def _ask_last(self, job: Job) -> Thought | None:
+        answer = self._take(job, self._client.ask_last(self._ask(job)))
         self._check()
         return answer
-
-    def votes_for(self, answer: Thought | None) -> list[Group]:
-        """The last vote on the whole problem, if this answer won it."""
-        groups = self._answers.last_vote.get(self.root, [])
-        return groups if groups and answer in groups[0].answers else []
 
     def _choose(self, groups: list[list[Thought]], by: str) -> list[Thought]:
         if by != "count":
@@ -255,7 +252,7 @@ class GraphRun:
                 chosen.append(ranked(group)[0])
             else:
                 votes = {answer: float(self._answers.times_given[answer]) for answer in group}
-                chosen.append(self._answers.elect(weighted(votes) if by == "vote" else votes))
+                chosen.append(self._elect(weighted(votes) if by == "vote" else votes))
         return _keep([answer for group in groups for answer in group], chosen, f"lost the {by}")
 
     def _votes(self, answer: Thought) -> int:
@@ -290,52 +287,25 @@ class GraphRun:
         return self._add_by_code("aggregate", whole, parts, outputs)
 
     def _add_by_code(self, operation: Operation, problem: Thought, parents: list[Thought], outputs: Values) -> Thought:
-        _, answer = self._answers.add(operation, problem, parents, outputs, deferred=inherited_calls(parents))
+        answer, first = self._answers.add(operation, problem, parents, outputs, deferred=inherited_calls(parents))
+        if answer is first:
+            self._unchecked.append(answer)
         self._check()
-        return answer
+        return first
 
-    def _check(self) -> None:
-        with suppress(OutOfBudget):  # An answer that there is no time to check is still the best so far.
-            self._answers.check()
-
-    def _work(self, jobs: list[Job]) -> list[Thought | None]:
-        replies = self._client.ask([self._ask(job) for job in jobs])
-        answers = [self._record(job, reply) for job, reply in zip(jobs, replies, strict=True)]
-        self._check()
-        self._client.ledger.check()
-        return answers
-
-    def _ask(self, job: Job) -> Ask:
-        sample = self._samples[key := (job.operation, tuple(job.parents))]
-        self._samples[key] += 1
-        if job.operation == "generate":
-            return self._program.sample_ask(job.inputs, sample)
-        if job.operation == "refine":
-            return self._program.refine_ask(job.inputs, job.parents[0], sample)
-        return Ask("aggregator", self._program.aggregator, job.inputs, sample)
-
-    def _read(self, job: Job, reply: Reply) -> Values:
-        """Return the reply's outputs. A bad reply has none, and is recorded."""
-        if reply.fault == NOT_SENT:
-            return {}
-        outputs = self._client.answer_in(reply, self._answer_signature)
-        if reply.fault:
-            reply.charge(failed := self.graph.add(job.operation, job.parents, status="bad_reply", reason=reply.fault))
-            self._homes[failed.id] = job.problem.id
-        return outputs
+    def _credit(self, thought: Thought, job: Job, reply: Reply) -> None:
+        super()._credit(thought, job, reply)
+        self._homes[thought.id] = job.problem.id
 
     def _record_partial(self, job: Job, reply: Reply) -> Thought | None:
         if not (outputs := self._read(job, reply)):
             return None
         deferred = [*(call for parent in job.parents for call in parent.deferred), *reply.deferred]
         merged = self.graph.add("aggregate", job.parents, outputs=outputs, text=show(outputs), deferred=deferred)
-        reply.charge(merged)
-        self._homes[merged.id], self.made_by[merged] = job.problem.id, reply
+        self._credit(merged, job, reply)
         return merged
 
-    def _record(self, job: Job, reply: Reply) -> Thought | None:
-        if not (outputs := self._read(job, reply)):
-            return None
+    def _record(self, job: Job, reply: Reply, outputs: Values) -> Thought:
         reasoning = "" if "reasoning" in outputs else str(reply.outputs.get("reasoning") or "")
         is_rerun = job.operation == "refine" and self._program.searches_a_module
         deferred = [*([] if is_rerun else inherited_calls(job.parents)), *reply.deferred]
@@ -343,8 +313,9 @@ class GraphRun:
             job.operation, job.problem, job.parents, outputs, reasoning, deferred, job.covers
         )
         answer.evidence = Evidence.of(reply)
-        reply.charge(answer)
-        self.made_by[answer] = reply
+        self._credit(answer, job, reply)
+        if answer is first:
+            self._unchecked.append(answer)
         return first
 
 

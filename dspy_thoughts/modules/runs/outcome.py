@@ -1,7 +1,7 @@
 """What a run found, and the prediction that is made of it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import dspy
@@ -17,13 +17,13 @@ from dspy_thoughts.selection.votes import Group, agreement
 
 
 class Outcome(NamedTuple):
-    outputs: Values
+    outputs: Values = {}  # noqa: RUF012
     """Empty if there is nothing to give."""
-    path: list[Thought]
-    reasoning: str
-    solved: bool
-    by_code: set[str]
-    trace: list[Any]
+    path: Sequence[Thought] = ()
+    reasoning: str = ""
+    solved: bool = False
+    by_code: Collection[str] = ()
+    trace: Sequence[Any] = ()
     """The calls that made the path."""
     complaint: str | None = None
     votes: Sequence[Group] = ()

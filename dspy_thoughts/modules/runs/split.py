@@ -9,16 +9,17 @@ from typing import Any
 from dspy_thoughts.lm.context_window import BYTES_PER_TOKEN
 from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.field_split import ListSplit, collects, empty_outputs, holds_nothing, item_key
-from dspy_thoughts.modules.runs.answers import ranked, show
+from dspy_thoughts.modules.runs.answer_run import Job
+from dspy_thoughts.modules.runs.answers import ranked
 from dspy_thoughts.modules.runs.fitting import Room
-from dspy_thoughts.modules.runs.graph import GraphRun, Job
+from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.runtime.asks import Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.chunks import CHUNK_SIZE, Chunk, byte_size, cut, cut_to_fit
 from dspy_thoughts.search.record import Span, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.wording import HOLDS_NOTHING, value_text
-from dspy_thoughts.signatures.graph import chunk_signature
+from dspy_thoughts.signatures.graph import chunk_signature, show
 
 # In bytes. Answers that are longer are prose, which is merged and not ranked.
 SHORT_ANSWER = 400
@@ -32,6 +33,7 @@ class SplitRun(GraphRun):
         super().__init__(program, inputs, client, graph)
         self._field = str(self.settings.split)
         self._others = {name: value for name, value in inputs.items() if name != self._field}
+        self._aggregator = program.aggregator
         self._room = Room(program.generator, self._others, client)
         self._collects = collects(program.signature, self.settings)
         user: Any = program.signature
@@ -141,8 +143,7 @@ class SplitRun(GraphRun):
         job = self._last_merge(self.root, answers)
         if can_join and len(job.covers) < len(answers):
             return [self._merge_by_code(self.root, answers)]
-        merged = self._record(job, self._client.ask_last(self._ask(job)))
-        self._check()
+        merged = self._ask_last(job)
         if merged:
             return self.improve([merged])
         if can_join:
@@ -159,13 +160,13 @@ class SplitRun(GraphRun):
         return max(len(self._equals.get(_answer_key(answer), ())), super()._votes(answer))
 
     def _merge_room(self) -> float:
-        return min(CHUNK_SIZE, Room(self._program.aggregator, self._others, self._client).bytes)
+        return min(CHUNK_SIZE, Room(self._aggregator, self._others, self._client).bytes)
 
     def _ask(self, job: Job) -> Ask:
         return replace(super()._ask(job), may_overflow=job.operation == "generate")
 
-    def _record(self, job: Job, reply: Reply) -> Thought | None:
-        answer = super()._record(job, reply)
+    def _take(self, job: Job, reply: Reply) -> Thought | None:
+        answer = super()._take(job, reply)
         if job.operation != "generate":
             return answer
         self._room.learn(self._value(job.problem), reply)

@@ -46,8 +46,8 @@ def search_by_steps(
             best.reply = str(rest)
     trace = [call for reply in replies for call in reply.trace]
     deferred = [*best.deferred, *(action for reply in replies for action in reply.deferred)]
-    outcome = Outcome(outputs, path, "\n".join(steps), best is tree.solution, tree.by_code, trace)
-    outcome = outcome._replace(votes=votes, deferred=deferred)
+    is_solved = best is tree.solution
+    outcome = Outcome(outputs, path, "\n".join(steps), is_solved, tree.by_code, trace, votes=votes, deferred=deferred)
     if not outputs and tree.out_of_expansions:
         return outcome._replace(limit="max_expansions")
     if outputs and tree.provable and not tree.solution:

@@ -50,6 +50,10 @@ class TuningBudget:
         drawn_by_all = np.array([account[name] for name in FIGURES])
         return np.array([*(drawn_by_all - self._in_hand()), time.monotonic() - self._root.started])
 
+    def settled(self) -> list[float]:
+        """Return what is spent, without the worst case of this worker's calls in flight."""
+        return list(self.spent() - [*self._root.reserved, 0])
+
     def left(self) -> Amount:
         return np.maximum(self._limits[-1] - self.spent(), 0)
 

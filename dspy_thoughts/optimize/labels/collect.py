@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import dspy
 
@@ -11,17 +10,12 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.chain_steps import label_chains, sampling_chains
-from dspy_thoughts.optimize.labels.chunks import ChunkLabeller
-from dspy_thoughts.optimize.labels.graph_oracle import label_graph
-from dspy_thoughts.optimize.labels.graph_rollouts import GraphRollouts
-from dspy_thoughts.optimize.labels.module_runs import label_module
-from dspy_thoughts.optimize.labels.move_rollouts import MoveRollouts
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy
-from dspy_thoughts.optimize.labels.run_rollouts import label_runs
-from dspy_thoughts.optimize.labels.tree_oracle import label_tree
-from dspy_thoughts.optimize.labels.tree_rollouts import TreeRollouts
-from dspy_thoughts.optimize.search_path import Case, SearchPath
+from dspy_thoughts.optimize.labels.by_oracle import label_by_oracle
+from dspy_thoughts.optimize.labels.by_rollouts import label_by_rollouts
+from dspy_thoughts.optimize.labels.by_rollouts.chains import sampling_chains
+from dspy_thoughts.optimize.labels.by_rollouts.moves import has_free_rollouts
+from dspy_thoughts.optimize.labels.labels import Labels, Policy
+from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.search.tasks import defines
 
 # Each role's states come from a search that uses the roles before it.
@@ -56,11 +50,9 @@ class Labeller:
 
     def is_free(self, target: SearchPath) -> bool:
         """Return whether code can list a tree's states and label them, with no model."""
-        task = target.search.task
-        if target.search.labelling != "steps" or not defines(task, "moves"):
+        if target.search.labelling != "steps" or not defines(target.search.task, "moves"):
             return False
-        scores_for_free = not target.path and not self.scorer.asks_a_judge(target.program)
-        return self.by_oracle(target, "evaluator") or (defines(task, "answer") and scores_for_free)
+        return self.by_oracle(target, "evaluator") or has_free_rollouts(target, self.scorer)
 
     def batches(
         self,
@@ -97,30 +89,10 @@ class Labeller:
             return Labels([])
         is_chains = search.labelling == "chains"
         cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, by_oracle)
-        label = partial(self._label, cheapest if search.labelling == "parts" else search, role)
-        jobs = [partial(label, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
+        labelled = cheapest if search.labelling == "parts" else search
+        label = label_by_oracle if by_oracle else partial(label_by_rollouts, policy=self.policy)
+        jobs = [partial(label, labelled, role, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
         return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
-
-    def _label(self, search: Any, role: str, case: Case) -> Labels:
-        graph = case.visit.pred.search.graph
-        if search.searches_a_module and role == "generator":
-            return label_module(search, case, self.policy)
-        match search.labelling, self.by_oracle(case.target, role):
-            case "chains", _:
-                return label_chains(search, role, case)
-            case "chunks", _:
-                return ChunkLabeller(search, case).label(role)
-            case "steps", True:
-                return Labels(label_tree(search, role, case.example, graph))
-            case "steps", False if self.is_free(case.target) and not search.has_job("generator"):
-                return MoveRollouts(search, case, self.policy).label()
-            case "steps", False:
-                return TreeRollouts(search, case, self.policy).label(role)
-            case "parts", True:
-                return Labels(label_graph(search, role, case.example, graph, self.scorer))
-            case "parts", False:
-                return GraphRollouts(search, case, self.policy).label(role)
-        return label_runs(search, role, case, self.policy)
 
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:

@@ -10,7 +10,7 @@ from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE, Labeller, labelled_roles
-from dspy_thoughts.optimize.labels.rollouts import Labels
+from dspy_thoughts.optimize.labels.labels import Labels
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.search.budget import Budget
@@ -23,7 +23,7 @@ def label_all(
     found: dict[str, list[Labels]] = {role: [] for role in labelled_roles(search)}
     with closing(Store(None, "labels")) as store:
         budget = TuningBudget(cap, store)
-        reporter.spent = lambda: budget.spent().tolist()
+        reporter.spent = budget.settled
         with budget.share("Labelling"):
             for start in range(0, len(examples), PROBLEMS_AT_ONCE):
                 reporter("Labelling", start, len(examples))

@@ -1,11 +1,13 @@
 """What a tree's roles are to learn, once it is known which thoughts can win."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from random import Random
 from typing import Any
 
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines
 from dspy_thoughts.signatures.tree import value_inputs, vote_inputs
@@ -20,23 +22,24 @@ def needs_evaluator(tree: TreeOfThoughts, thought: Thought) -> bool:
 
 
 def evaluator_states(
-    tree: TreeOfThoughts, problem: Values, id: str, graph: ThoughtGraph, labels: Mapping[Thought, Values]
+    tree: TreeOfThoughts, case: Case, graph: ThoughtGraph, labels: Mapping[Thought, Values]
 ) -> Iterator[LabelledState]:
     """A state for each thought or, for votes, a ballot for each depth. `labels` has each one's label and its source."""
+    problem = case.visit.inputs
     for depth in sorted({thought.depth for thought in labels}):
         beam = {thought: facts["label"] for thought, facts in labels.items() if thought.depth == depth}
-        row: Values = {"problem_id": id, "role": "evaluator", "depth": depth, "group": f"{id}/{depth}"}
+        state = partial(case.state, "evaluator", group=depth, depth=depth)
         if tree.settings.evaluation == "value":
             for thought in beam:
                 inputs = value_inputs(tree.rules, problem, graph[thought.parents[0]], thought)
-                yield LabelledState(**row, **labels[thought], inputs=inputs, thought=thought)
+                yield state(inputs, thought=thought, **labels[thought])
         elif len(set(beam.values())) > 1:
-            rng, best = Random(row["group"]), max(beam, key=beam.__getitem__)
+            rng, best = Random(f"{case.problem_id}/{depth}"), max(beam, key=beam.__getitem__)
             worse = [thought for thought in beam if beam[thought] < beam[best]]
             ballot = rng.sample(worse, min(len(worse), tree.settings.ballot_size - 1))
             ballot.insert(rng.randint(0, len(ballot)), best)
-            vote = {"inputs": vote_inputs(tree.rules, problem, ballot), "outputs": {"best": ballot.index(best) + 1}}
-            yield LabelledState.model_validate(row | labels[best] | vote | {"label": 1})
+            facts = labels[best] | {"label": 1, "outputs": {"best": ballot.index(best) + 1}}
+            yield state(vote_inputs(tree.rules, problem, ballot), **facts)
 
 
 def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str, Any], bool], reply: Values) -> Grade:

@@ -17,9 +17,9 @@ from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.running import is_timed
 from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
-from dspy_thoughts.optimize.labels.chain_steps import ANSWERS
+from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
-from dspy_thoughts.optimize.labels.rollouts import Labels
+from dspy_thoughts.optimize.labels.labels import Labels
 from dspy_thoughts.optimize.labels.sampling import balanced, hold_out, thinned, worth_learning
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
@@ -263,7 +263,7 @@ class RoleCompiler:
 
 
 def _answer_ranking(tried: Sequence[Valued]) -> Estimate | None:
-    contests = rival_contests([(state, value) for state, value in tried if state.group.endswith(ANSWERS)])
+    contests = rival_contests([(state, value) for state, value in tried if state.group.endswith(f"/{ANSWERS}")])
     if not contests:
         return None
     # Wilson's interval, which unlike Student's is wide for a few problems that were all ranked right.

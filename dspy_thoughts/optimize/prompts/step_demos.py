@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.playouts import as_path
+from dspy_thoughts.optimize.labels.by_rollouts.paths import as_path
 from dspy_thoughts.search.steps import Steps
 
 

@@ -14,7 +14,6 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
-from dspy_thoughts.modules.runs.answers import show
 from dspy_thoughts.optimize.prompts.reflections import failed_reflections
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
@@ -22,6 +21,7 @@ from dspy_thoughts.scoring.values import model_of, value
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.selection.equality import Equality
+from dspy_thoughts.signatures.graph import show
 
 Choice: TypeAlias = Teleprompter | str
 

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import client_for, do_all
+from dspy_thoughts.optimize.labels.by_rollouts.paths import PathFinisher
 from dspy_thoughts.optimize.labels.collect import has_oracle
-from dspy_thoughts.optimize.labels.playouts import Playout, Playouts
 from dspy_thoughts.optimize.search_path import Case, SearchPath
 from dspy_thoughts.search.budget import Cap
+from dspy_thoughts.search.paths import Path
 from dspy_thoughts.search.record import Thought
 
 Cause = Literal["never proposed", "pruned", "cut by the budget"]
@@ -64,9 +65,9 @@ def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     elif program.labelling == "steps":
         ends = [t for t in made if t.depth >= program.settings.max_depth or program.rules.done(t.state)]
         with client_for(program).open() as client:
-            finisher = Playouts(program, program.rules, case.visit.inputs, client, None)
-            playouts = finisher.answered([Playout(t.state) for t in ends])
-        answers = [playout.outputs for playout in playouts]
+            finisher = PathFinisher(program, program.rules, case.visit.inputs, client, None)
+            paths = finisher.answered([Path(t.state) for t in ends])
+        answers = [path.outputs for path in paths]
     else:
         is_split = program.labelling == "chunks"
         ends = [thought for thought in made if thought.problem == 0 or (is_split and thought.problem)]

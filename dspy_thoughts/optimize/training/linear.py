@@ -14,7 +14,7 @@ from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.chain_steps import ANSWERS
+from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import PATIENCE, PROBLEMS_AT_ONCE, overruled
 from dspy_thoughts.optimize.labels.sampling import hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
@@ -113,7 +113,7 @@ def _observe(
 
 def _is_usable(state: LabelledState, search: SearchModule) -> bool:
     """Whole chains are weighed by their answers, so their steps would only add cost."""
-    is_weighed = search.labelling != "chains" or state.group.endswith(ANSWERS)
+    is_weighed = search.labelling != "chains" or state.group.endswith(f"/{ANSWERS}")
     return bool(state.thought and state.thought.evidence and is_weighed)
 
 

@@ -153,7 +153,7 @@ def _compare(
     found.calibration = calibrate(strong, fingerprint(evaluator, settings, client.lm))
     report.cheap_ranking, report.prompted_ranking = rival_ranking(cheap), rival_ranking(strong)
     if cheap_evaluator.is_trained and report.cheap_ranking <= report.prompted_ranking:
-        found.cheap_evaluator, report.note = None, "it did not beat the prompted one on the validation problems"
+        found.cheap_evaluator, report.note = None, "the trained one ranked the validation states no better"
 
 
 def train_in_rounds(

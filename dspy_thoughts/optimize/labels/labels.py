@@ -1,4 +1,4 @@
-"""What the labellers that go by the final metric have in common."""
+"""What a labeller returns, and how rollouts are played and judged."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -7,9 +7,10 @@ from typing import NamedTuple
 import dspy
 
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.modules.runs.answers import show
+from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.graph import show
 
 # Under a graded metric, a rollout wins if it comes this near to the best that the problem has seen.
 NEAR = 0.9
@@ -38,11 +39,17 @@ class Labels(NamedTuple):
         """Why the rollouts cannot tell a good state from a bad one."""
         if self.lost and not self.won:
             return f"every one of {self.lost} rollouts failed; try a stronger teacher or a metric with partial credit"
-        return (
-            f"every one of {self.won} rollouts won, so there is nothing to learn"
-            if self.won and not self.lost
-            else None
-        )
+        if self.won and not self.lost:
+            return f"every one of {self.won} rollouts won, so there is nothing to learn"
+        return None
+
+
+def taught(role: dspy.Module, teacher: dspy.BaseLM | None) -> dspy.Module:
+    """Return the role on the teacher's model, where there is one."""
+    if teacher:
+        role = copy_of(role)
+        role.set_lm(teacher)
+    return role
 
 
 def is_win(score: float, top: float) -> bool:

@@ -9,13 +9,12 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import ListSplit, collects, holds_nothing, item_key
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
-from dspy_thoughts.modules.runs.answers import show
-from dspy_thoughts.optimize.labels.rollouts import Labels, grade_answer, is_win
+from dspy_thoughts.optimize.labels.labels import Labels, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.chunks import cut
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.signatures.graph import aggregate_inputs, is_collection, score_inputs
+from dspy_thoughts.signatures.graph import is_collection, show
 
 # In characters. A demo is paid for at every call, so it shows only the piece of a chunk that holds the gold answer.
 DEMO_SIZE = 1200
@@ -26,7 +25,7 @@ MIN_QUOTE, MAX_QUOTING_CHUNKS = 3, 3
 class ChunkLabeller:
     def __init__(self, program: GraphOfThoughts, case: Case) -> None:
         self._program, self._case = program, case
-        self._graph = graph = case.visit.pred.search.graph
+        self._graph = graph = case.graph
         self._field: Any = program.settings.split
         split_again = {thought.parents[0] for thought in graph.thoughts if thought.span}
         self._chunks = [thought for thought in graph.thoughts if thought.span and thought.id not in split_again]
@@ -50,8 +49,9 @@ class ChunkLabeller:
         scores = self._case.scores([answer.outputs for answer in self._answers])
         wins = [is_win(score, max(scores)) for score in scores]
         states = [
-            self._state("evaluator", score_inputs(answer), label=won, score=score, thought=answer)
+            self._state("evaluator", answer.asked["evaluator"], label=won, score=score, thought=answer)
             for answer, score, won in zip(self._answers, scores, wins, strict=True)
+            if "evaluator" in answer.asked
         ]
         return Labels(states if len(set(wins)) > 1 else [], sum(wins), len(wins) - sum(wins))
 
@@ -83,24 +83,24 @@ class ChunkLabeller:
             empty = [n for n, target in enumerate(targets) if holds_nothing(target)]
             for n in full[:2] + empty[:1]:
                 grade = partial(_grade_items, targets[n])
-                yield self._state("generator", pieces[n], outputs=targets[n], label=1, grade=grade)
+                yield self._state("generator", pieces[n], outputs=targets[n], grade=grade)
 
     def _useful_parts(self) -> Iterator[LabelledState]:
         """The model's own answers to chunks, as good as the whole that they made."""
         if score := self._case.score(self._case.given_answer()):
             for answer in sorted(self._answers, key=lambda answer: len(str(answer.inputs)))[:1]:
-                yield self._state("generator", answer.inputs, outputs=answer.outputs, label=1, score=score)
+                yield self._state("generator", answer.inputs, outputs=answer.outputs, score=score)
 
     def _merges(self) -> Iterator[LabelledState]:
         """The last merge, with the gold answer as far as its parts support it, or else with its own if that scores."""
         for merge in self._graph.thoughts:
             parts = [self._graph[parent] for parent in merge.parents]
             is_last = merge.problem == 0 or (merge.status == "bad_reply" and not self._is_in_rounds)
-            if not (merge.operation == "aggregate" and merge.calls and is_last):
+            if not ("aggregator" in merge.asked and is_last):
                 continue
             target = self._supported_gold(parts) or merge.outputs
             if target and self._case.score(target):
-                yield self._demo("aggregator", aggregate_inputs(self._graph[0], parts), target)
+                yield self._demo("aggregator", merge.asked["aggregator"], target)
                 return
 
     @property
@@ -124,11 +124,10 @@ class ChunkLabeller:
     def _demo(self, role: str, inputs: Values, outputs: Values) -> LabelledState:
         score = self._case.score(outputs)
         grade = partial(grade_answer, self._case, score, outputs)
-        return self._state(role, inputs, outputs=outputs, label=1, score=score, grade=grade)
+        return self._state(role, inputs, outputs=outputs, score=score, grade=grade)
 
     def _state(self, role: str, inputs: Values, **facts: Any) -> LabelledState:
-        id = self._case.problem_id
-        return LabelledState(problem_id=id, group=id, role=role, inputs=inputs, source="rollouts", depth=2, **facts)
+        return self._case.state(role, inputs, depth=2, **facts)
 
 
 def gold_answers(program: SearchModule, row: Values) -> list[Values]:

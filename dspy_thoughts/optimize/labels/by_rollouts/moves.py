@@ -4,15 +4,22 @@ from collections.abc import Hashable
 from random import Random
 from typing import Any
 
+from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.playouts import legal_children
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, is_win
+from dspy_thoughts.optimize.labels.labels import Labels, Policy, is_win
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, needs_evaluator
-from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.optimize.search_path import Case, SearchPath
+from dspy_thoughts.search.paths import is_finished, legal_children
 from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.tasks import defines
 
 # How many times more rollouts a state gets than where they are paid for.
 FREE_FACTOR = 64
+
+
+def has_free_rollouts(target: SearchPath, scorer: Scorer) -> bool:
+    """Return whether code answers for the end of a path, and scores that answer."""
+    return defines(target.search.task, "answer") and not target.path and not scorer.asks_a_judge(target.program)
 
 
 class MoveRollouts:
@@ -27,7 +34,7 @@ class MoveRollouts:
         self._endings: list[float] = []
 
     def label(self) -> Labels:
-        graph = self._case.visit.pred.search.graph
+        graph = self._case.graph
         met = [thought for thought in graph.thoughts if needs_evaluator(self._tree, thought)]
         # Deepest first, since what is settled below shortens the rollouts above.
         best: dict[Thought, float] = {}
@@ -40,8 +47,8 @@ class MoveRollouts:
         labels = {}
         for thought in met:
             won = int(is_win(best[thought], top))
-            labels[thought] = {"label": won, "source": "rollouts", "rollouts": counts[thought], "won": won}
-        states = evaluator_states(self._tree, self._case.visit.inputs, self._case.problem_id, graph, labels)
+            labels[thought] = {"label": won, "rollouts": counts[thought], "won": won}
+        states = evaluator_states(self._tree, self._case, graph, labels)
         won = sum(is_win(score, top) for score in self._endings)
         return Labels(list(states), won, len(self._endings) - won)
 
@@ -50,7 +57,7 @@ class MoveRollouts:
         task, key = self._task, (self._task.key(state), depth)
         if key in self._settled:
             return self._settled[key]
-        is_leaf = depth >= self._tree.settings.max_depth or task.done(state) or task.solved(state)
+        is_leaf = is_finished(task, state, self._tree.settings.max_depth - depth)
         children = [] if is_leaf else list(legal_children(task, state, list(task.moves(state))).values())
         best = 0.0
         if not children:

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice, pairwise
-from random import Random
+from itertools import pairwise
 from typing import Any
 
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.playouts import Playout, Playouts, legal_children
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
+from dspy_thoughts.optimize.labels.by_rollouts.paths import PathFinisher
+from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.search.paths import Path, is_finished
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values, defines
 from dspy_thoughts.signatures.tree import generator_inputs
@@ -26,9 +26,8 @@ class TreeRollouts:
 
     def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
         self._tree, self._task, self._case, self._policy = tree, tree.rules, case, policy
-        self._listed = tree.lists_moves
         self._graph = ThoughtGraph()
-        self._root = self._graph.add("start", [], state=case.visit.pred.search.graph[0].state)
+        self._root = self._graph.add("start", [], state=case.graph[0].state)
         self._children: defaultdict[Thought, dict[Any, Thought]] = defaultdict(dict)
         self._scores: defaultdict[Thought, list[float]] = defaultdict(list)
         self._ends: dict[Thought, tuple[float, Values]] = {}
@@ -60,12 +59,12 @@ class TreeRollouts:
                 own[thought.id].evidence = thought.evidence
         chosen = own[search.path[-1]]
         if chosen is not self._root:
-            self._record(chosen, [Playout(chosen.state, outputs=self._case.given_answer())])
+            self._record(chosen, [Path(chosen.state, outputs=self._case.given_answer())])
         leaves = [thought for thought in own.values() if self._is_leaf(thought) and thought is not chosen]
         with client_for(self._tree).open() as client:
-            answers = self._playouts(client).answered([Playout(leaf.state) for leaf in leaves])
-        for leaf, playout in zip(leaves, answers, strict=True):
-            self._record(leaf, [playout])
+            answers = self._finisher(client).answered([Path(leaf.state) for leaf in leaves])
+        for leaf, path in zip(leaves, answers, strict=True):
+            self._record(leaf, [path])
 
     def _roll_out(self, thought: Thought, count: int) -> None:
         """Bring the paths through a thought up to `count`."""
@@ -74,27 +73,22 @@ class TreeRollouts:
         samples = range(self._samples[thought], self._samples[thought] + missing)
         self._samples[thought] = samples.stop
         with client_for(self._tree).open() as client:
-            playouts, rng = self._playouts(client), Random(f"{thought.state} {samples.start}")
-            if self._listed:
-                paths = islice(playouts.by_moves(thought.state, thought.depth, rng), missing)
-                self._record(thought, playouts.answered(list(paths)))
-            else:
-                self._record(thought, playouts.by_model(thought.state, thought.depth, samples))
+            self._record(thought, self._finisher(client).finish(thought.state, thought.depth, samples))
 
-    def _record(self, start: Thought, playouts: list[Playout]) -> None:
+    def _record(self, start: Thought, paths: list[Path]) -> None:
         if self._case.scorer.metric is is_solved:
-            scores = [self._case.score_path(playout.state, playout.outputs) for playout in playouts]
+            scores = [self._case.score_path(path.end, path.outputs) for path in paths]
         else:
-            scores = self._case.scores([playout.outputs for playout in playouts])
-        for playout, score in zip(playouts, scores, strict=True):
+            scores = self._case.scores([path.outputs for path in paths])
+        for path, score in zip(paths, scores, strict=True):
             end = start
-            for step, others in zip(playout.steps, playout.passed_over or [[]] * len(playout.steps), strict=True):
-                for other, state in legal_children(self._task, end.state, others).items():
+            for step in path.steps:
+                for other, state in step.passed_over.items():
                     self._child(end, other, state)
-                end = self._child(end, step, self._task.step(end.state, step))
+                end = self._child(end, step.text, step.state)
             self._top = max(self._top, score)
             if end not in self._ends or score > self._ends[end][0]:
-                self._ends[end] = score, playout.outputs
+                self._ends[end] = score, path.outputs
             for thought in self._graph.lineage(end):
                 self._scores[thought].append(score)
 
@@ -104,7 +98,7 @@ class TreeRollouts:
             self._bisect(self._graph.lineage(min(failed, key=lambda end: end.id)))
         met = [t for t in self._graph.thoughts if needs_evaluator(self._tree, t)]
         labels = {t: {"label": self._label(t), **self._evidence(t)} for t in met if self._is_settled(t)}
-        return evaluator_states(self._tree, self._case.visit.inputs, self._case.problem_id, self._graph, labels)
+        return evaluator_states(self._tree, self._case, self._graph, labels)
 
     def _bisect(self, path: list[Thought]) -> None:
         """Find the first bad step of a failed path, with rollouts from as few of its states as that takes."""
@@ -140,9 +134,9 @@ class TreeRollouts:
     def _state(
         self, role: str, at: Thought, inputs: Values, outputs: Values, facts: Values, grade: Any
     ) -> LabelledState:
-        id = self._case.problem_id
-        place: Values = {"problem_id": id, "role": role, "depth": at.depth, "group": f"{id}/{at.id}"}
-        return LabelledState(**place, **facts, inputs=inputs, outputs=outputs, label=1, score=self._top, grade=grade)
+        return self._case.state(
+            role, inputs, at.id, depth=at.depth, outputs=outputs, score=self._top, grade=grade, **facts
+        )
 
     def _best_end(self) -> Thought:
         """Of the best paths, the tersest one that shows its working. A lone step may be a lucky guess."""
@@ -167,19 +161,18 @@ class TreeRollouts:
         return self._label(thought) >= 0.5 or seen >= (1 if self._is_leaf(thought) else self._policy.rollouts)
 
     def _evidence(self, thought: Thought) -> Values:
-        return {"source": "rollouts", "rollouts": len(self._scores[thought]), "won": self._wins(thought)}
+        return {"rollouts": len(self._scores[thought]), "won": self._wins(thought)}
 
     def _wins(self, thought: Thought) -> int:
         return sum(is_win(score, self._top) for score in self._scores[thought])
 
     def _is_leaf(self, thought: Thought) -> bool:
-        state = thought.state
-        return thought.depth >= self._tree.settings.max_depth or self._task.done(state) or self._task.solved(state)
+        return is_finished(self._task, thought.state, self._tree.settings.max_depth - thought.depth)
 
     def _child(self, parent: Thought, step: str, state: Any) -> Thought:
         if (key := self._task.key(state)) not in self._children[parent]:
             self._children[parent][key] = self._graph.add("generate", [parent], text=step, state=state)
         return self._children[parent][key]
 
-    def _playouts(self, client: ModelClient) -> Playouts:
-        return Playouts(self._tree, self._task, self._case.visit.inputs, client, self._policy.teacher)
+    def _finisher(self, client: ModelClient) -> PathFinisher:
+        return PathFinisher(self._tree, self._task, self._case.visit.inputs, client, self._policy.teacher)

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.answer_search import AnswerSearch
-from dspy_thoughts.optimize.labels.chunks import gold_answers
-from dspy_thoughts.optimize.labels.graph_questions import merges_by_code, questions, remarks, scored_by_code
-from dspy_thoughts.optimize.labels.playouts import taught
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_answers
+from dspy_thoughts.optimize.labels.graph_states import questions, remarks
+from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, taught
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.record import Thought
-from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.signatures.graph import aggregate_inputs, score_inputs
+from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.signatures.graph import aggregate_inputs
 
 
 @dataclass
@@ -53,7 +53,8 @@ class GraphRollouts:
                 self._parts[self._graph[thought.parents[0]]].append(thought)
         on_path = (self._graph[id] for id in search.path)
         self._held = {self._graph[answer.problem]: answer.outputs for answer in on_path if answer.problem is not None}
-        self._is_free = bool(self._parts) and merges_by_code(program) and case.scores_for_free
+        self._merges_by_code = program.run_settings.use_merge and defines(program.rules, "merge")
+        self._is_free = bool(self._parts) and self._merges_by_code and case.scores_for_free
 
     def label(self, role: str) -> Labels:
         contests = self._contests(role)
@@ -69,7 +70,7 @@ class GraphRollouts:
 
     def _contests(self, role: str) -> list[Contest]:
         found: dict[object, Contest] = {}
-        for inputs, thought in questions(self._program, role, self._graph):
+        for inputs, thought in questions(role, self._graph):
             problem = thought if thought.problem is None else self._graph[thought.problem]
             if self._is_part_of_root(problem):
                 key = problem.id if role == "evaluator" else digest(inputs)
@@ -100,8 +101,8 @@ class GraphRollouts:
                 continue
             quality = max(top, best) / (2 if remarks(self._program, contest.inputs, outputs) else 1)
             grade = partial(self._grade, contest, outputs)
-            facts: Values = self._facts(role, contest) | {"won": contest.won, "score": quality}
-            yield LabelledState(**facts, inputs=contest.inputs, outputs=outputs, label=1, grade=grade)
+            facts: Values = {"rollouts": len(contest.scores), "won": contest.won, "score": quality}
+            yield self._state(role, contest, contest.inputs, outputs=outputs, grade=grade, **facts)
 
     def _without(self, problem: Thought) -> float:
         """The final score with this part left out, where that is free to know. The best of bad replies is no better."""
@@ -117,10 +118,9 @@ class GraphRollouts:
             # Rivals that all lead to one score say nothing of each other, unless the score is plainly right or wrong.
             if len(set(contest.scores)) > 1 or best == 1 or (whole and not best):
                 for answer, score in zip(contest.answers, contest.scores, strict=True):
-                    if not scored_by_code(self._program, contest.problem.inputs, answer.outputs):
-                        inputs, won = score_inputs(answer), int(0 < score == best)
-                        facts: Values = self._facts("evaluator", contest) | {"rollouts": 1, "won": won, "score": score}
-                        yield LabelledState(**facts, inputs=inputs, label=won, thought=answer)
+                    won = int(0 < score == best)
+                    facts: Values = {"label": won, "rollouts": 1, "won": won, "score": score}
+                    yield self._state("evaluator", contest, answer.asked["evaluator"], thought=answer, **facts)
 
     def _grade(self, contest: Contest, best_outputs: Values, reply: Values) -> Grade:
         # The other parts may have improved since, so the best reply is scored again beside this one.
@@ -143,7 +143,7 @@ class GraphRollouts:
         return made
 
     def _merge(self, whole: Thought, each: list[list[Values]]) -> list[Values]:
-        if merges_by_code(self._program):
+        if self._merges_by_code:
             return [self._program.rules.merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
         aggregator = taught(self._program.aggregator, self._policy.teacher)
         inputs = [aggregate_inputs(whole, [_answer(whole, part) for part in parts]) for parts in each]
@@ -163,10 +163,8 @@ class GraphRollouts:
         golds = [] if self._case.target.path else gold_answers(self._program, dict(self._case.example.items()))
         return golds[0] if golds else {}
 
-    def _facts(self, role: str, contest: Contest) -> Values:
-        id = self._case.problem_id
-        place = {"problem_id": id, "role": role, "depth": contest.depth, "group": f"{id}/{contest.problem.id}"}
-        return place | {"source": "rollouts", "rollouts": len(contest.scores)}
+    def _state(self, role: str, contest: Contest, inputs: Values, **facts: Any) -> LabelledState:
+        return self._case.state(role, inputs, contest.problem.id, depth=contest.depth, **facts)
 
 
 def _answer(problem: Thought, outputs: Values) -> Thought:

@@ -7,16 +7,15 @@ from functools import partial
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.runs.chains import question_on
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.rollouts import Labels, Policy, grade_answer, is_win
+from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.steps import agreed_steps
 from dspy_thoughts.search.strategies import Chains
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.signatures.graph import refine_inputs
 
 # The end of the name of a group of states that holds one problem's rival answers.
-ANSWERS = "/answers"
+ANSWERS = "answers"
 
 
 def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfThoughts:
@@ -31,22 +30,20 @@ def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfTh
 
 
 def label_chains(tree: TreeOfThoughts, role: str, case: Case) -> Labels:
-    graph = case.visit.pred.search.graph
+    graph = case.graph
     leaves = [thought for thought in graph.thoughts if thought.outputs]
     scores = dict(zip(leaves, case.scores([leaf.outputs for leaf in leaves]), strict=True))
     top = max(scores.values(), default=0)
     right, wrong = ([leaf for leaf in leaves if is_win(scores[leaf], top) == side] for side in (True, False))
     states: list[LabelledState] = []
-    drafts = {leaf: next((t for t in graph.lineage(leaf)[-2::-1] if t.outputs), None) for leaf in right}
-    if role != "evaluator" and (own := [leaf for leaf in right if bool(drafts[leaf]) == (role == "refiner")]):
+    own = [leaf for leaf in right if role in leaf.asked]
+    if own and role != "evaluator":
         # Of the best, the tersest that shows its working.
         best = min(own, key=lambda leaf: (-scores[leaf], leaf.depth < 2, len(str(leaf.state))))
-        inputs = refine_inputs(draft, case.visit.inputs) if (draft := drafts[best]) else case.visit.inputs
         outputs = {"reasoning": "\n".join(best.state.steps[:-1]), **best.outputs}
-        facts: Values = {"label": 1, "source": "rollouts", "rollouts": len(leaves), "won": len(right), "score": top}
-        facts["grade"] = partial(grade_answer, case, top, best.outputs)
-        place = {"problem_id": case.problem_id, "group": case.problem_id, "role": role}
-        states = [LabelledState.model_validate({"inputs": inputs, "outputs": outputs, **facts, **place})]
+        facts: Values = {"rollouts": len(leaves), "won": len(right), "score": top}
+        grade = partial(grade_answer, case, top, best.outputs)
+        states = [case.state(role, best.asked[role], outputs=outputs, grade=grade, **facts)]
     elif right and wrong and role == "evaluator":  # It is asked only where chains disagree.
         states = list(_steps(tree, case, right, wrong))
     return Labels(states, len(right), len(wrong))
@@ -54,23 +51,16 @@ def label_chains(tree: TreeOfThoughts, role: str, case: Case) -> Labels:
 
 def _steps(tree: TreeOfThoughts, case: Case, right: list[Thought], wrong: list[Thought]) -> Iterator[LabelledState]:
     """A right chain's steps are good. A wrong one's are bad from the first that no right chain makes too."""
-    graph, id, rules = case.visit.pred.search.graph, case.problem_id, tree.rules
+    graph, rules = case.graph, tree.rules
     won, lost = (Counter(step for leaf in side for step in graph.lineage(leaf)[1:]) for side in (right, wrong))
     labels = dict.fromkeys(won, 1)
     for leaf in wrong:
         agreed = max(agreed_steps(leaf.state.steps[:-1], str(rival.state)) for rival in right)
         labels = dict.fromkeys(graph.lineage(leaf)[1 + agreed :], 0) | labels
-    row = partial(LabelledState, problem_id=id, role="evaluator", source="rollouts")
     for step, label in labels.items():
         if step.status != "merged":
             inputs = question_on(rules, case.visit.inputs, graph, step)
-            group, rollouts = id + (ANSWERS if step.outputs else "/steps"), won[step] + lost[step]
-            yield row(
-                inputs=inputs,
-                label=label,
-                depth=step.depth,
-                group=group,
-                rollouts=rollouts,
-                won=won[step],
-                thought=step,
+            facts: Values = {"label": label, "rollouts": won[step] + lost[step], "won": won[step]}
+            yield case.state(
+                "evaluator", inputs, ANSWERS if step.outputs else "steps", depth=step.depth, thought=step, **facts
             )
