@@ -32,7 +32,7 @@ def _write_lines(path: Path, columns: Sequence[str], rows: Rows) -> None:
 
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Rows) -> None:
-    """With a byte-order mark, by which Excel knows UTF-8."""
+    """Write with a byte-order mark, by which Excel knows UTF-8."""
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_csv_cell, columns))

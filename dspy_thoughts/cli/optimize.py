@@ -182,7 +182,7 @@ def _student_of(run: str | None, path: Path, has_new_model: bool) -> str:
 
 
 def _save_others(report: Any, out: Path, front: bool) -> Iterator[tuple[str, Path]]:
-    """The recommended baseline, and the programs of the front, so that choosing one takes no new run."""
+    """Save the recommended baseline and the programs of the front, so that choosing one takes no new run."""
     wanted = {trial.name: trial for trial in report.front if front}
     if report.recommended != "tuned":
         wanted[report.recommended] = report.recommended

@@ -119,7 +119,7 @@ def working() -> Iterator[Stages]:
 
 
 def _message(error: BaseException | None) -> str | None:
-    """None for a bug, in a task or here, whose traceback is the way to it."""
+    """Return an error's message for the user, or None for a bug, which needs its traceback."""
     from dspy.utils.exceptions import LMError
 
     from dspy_thoughts.eval.metric_errors import BROKEN
@@ -135,7 +135,7 @@ def _message(error: BaseException | None) -> str | None:
 
 
 def _storage_failure(error: BaseException | None) -> BaseException | None:
-    """The database's own error, which Optuna and MLflow wrap."""
+    """Return the database's own error, which Optuna and MLflow wrap."""
     from sqlalchemy.exc import DBAPIError
 
     while error and not isinstance(error, DBAPIError | sqlite3.Error):

@@ -106,7 +106,7 @@ def space_from(items: list[str] | None, api_base: str | None) -> dict[str, list[
 
 
 def teleprompters_from(items: list[str] | None) -> dict[str, list[Any]]:
-    """By role. One given for a role wins over one given for all."""
+    """Return the teleprompters by role. One given for a role wins over one given for all."""
     from dspy_thoughts.optimize.teleprompter_choices import by_role
 
     chains = {role: text.split("+") for role, _, text in (item.rpartition("=") for item in items or [])}
@@ -156,12 +156,12 @@ def set_prices(prices: list[str] | None, lm: dspy.BaseLM | None) -> None:
 
 
 def side_model(name: str, api_base: str | None) -> dspy.LM:
-    """A role's or a judge's model, which may be local though the main one is on a server."""
+    """Return a role's or a judge's model, which may be local though the main one is on a server."""
     return make_lm(name, None if name.startswith(PREFIX) else api_base)
 
 
 def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchModule:
-    """The program, held to what the judge leaves of a cap on calls that the command gives."""
+    """Return the program, held to what the judge leaves of a cap on calls that the command gives."""
     calls, judging = program.budget.calls, program.task.judge_calls
     if calls is None or "calls" not in settings_from(sets):
         return program
@@ -195,7 +195,7 @@ def splits(
     sizes: dict[str, int | None],
     states: str | None = None,
 ) -> Splits:
-    """With as many problems in a split as `sizes` asks for, if the task can make them.
+    """Split the problems as `sizes` asks, inventing more if the task can.
 
     With no `data`, traces that hold their problems and answers serve.
     """
@@ -214,14 +214,14 @@ def splits(
 
 
 def files_in(*arguments: str | None, data: Iterable[str | None] = ()) -> list[str]:
-    """The paths of the data, and of those arguments that are a saved program or `file.py:name`."""
+    """Return the paths of the data, and of those arguments that are a saved program or `file.py:name`."""
     named = [argument.rpartition(":")[0] if ".py:" in argument else argument for argument in filter(None, arguments)]
     sources = [name_and_config(source)[0] for source in filter(None, data)]
     return sources + [name for name in named if name.endswith((".py", ".json"))]
 
 
 def inputs_from(program: SearchModule, words: list[str]) -> Values:
-    """Values in the signature's order, or NAME=VALUE. With a single input, all the words are its value."""
+    """Parse values in the signature's order, or NAME=VALUE. A single input gets all the words."""
     fields = program.signature.input_fields
     named = dict(word.split("=", 1) for word in words if "=" in word and word.partition("=")[0] in fields)
     bare = [word for word in words if "=" not in word or word.partition("=")[0] not in fields]

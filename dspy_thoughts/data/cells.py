@@ -103,7 +103,7 @@ class FieldType:
 
 
 def _readings(text: str) -> dict[str, str]:
-    """The plain number that the text is under each decimal mark that fits it."""
+    """Return the plain number that the text is under each decimal mark that fits it."""
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     fitting = [mark for mark, number in NUMBERS.items() if number.fullmatch(text)]
     return {mark: re.sub(rf"[^-\d{mark}]", "", text).replace(mark, ".") for mark in fitting}

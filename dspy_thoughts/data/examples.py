@@ -28,7 +28,7 @@ from dspy_thoughts.signatures.derive import signature_of
 
 
 def read_examples(path: str | Path, task: Any, *, columns: Mapping[str, str] | None = None) -> list[dspy.Example]:
-    """The problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task or signature.
+    """Read the problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task.
 
     `columns` says, by field, which column holds it, where that has another name. In a table with no header, it
     gives each column's position, counted from 1.
@@ -42,7 +42,7 @@ def read_examples(path: str | Path, task: Any, *, columns: Mapping[str, str] | N
 
 
 def invent_examples(task: Task | type[Task], count: int, seed: int = 0) -> list[dspy.Example]:
-    """Up to `count` distinct problems from the task's `invent`."""
+    """Make up to `count` distinct problems with the task's `invent`."""
     if not defines(task := as_task(task), "invent"):
         raise ValueError("This task cannot make its own problems. Give it a data file.")
     rng = Random(seed)
@@ -57,12 +57,12 @@ def invent_examples(task: Task | type[Task], count: int, seed: int = 0) -> list[
 
 
 def task_of(program: dspy.Module) -> Task:
-    """A search's task. A pipeline has none, and so no metric, measures or reader of its own."""
+    """Return a search's task. A pipeline has none, and so no metric, measures or reader of its own."""
     return program.task if isinstance(program, SearchModule) else Task()
 
 
 def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the data") -> list[dspy.Example]:
-    """Examples for a search or a pipeline. Unless a row says otherwise, a pipeline's inputs are those of `forward`."""
+    """Convert rows to a program's examples. Unless a row says otherwise, a pipeline's inputs are `forward`'s."""
     if isinstance(program, SearchModule):
         return to_examples(rows, program.task, source)
     examples = []
@@ -83,7 +83,7 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
 def to_examples(
     rows: Iterable[Any], task: Task, source: str = "the data", columns: Mapping[str, str] | None = None
 ) -> list[dspy.Example]:
-    """Examples from dicts or a `datasets.Dataset`. Rows that are examples already pass through."""
+    """Convert dicts or a `datasets.Dataset` to examples. Rows that are examples already pass through."""
     signature = signature_of(task)
     inputs = signature.input_fields
     types = {name: FieldType(field.annotation, is_input=name in inputs) for name, field in signature.fields.items()}
@@ -223,7 +223,7 @@ def digest(value: Any) -> str:
 
 
 def problem_id(example: dspy.Example) -> str:
-    """The same for the same inputs, whatever the row's place in whatever file."""
+    """Identify a problem by its inputs, whatever its place in a file."""
     return digest(example.inputs().toDict())
 
 

@@ -28,7 +28,7 @@ ONE_OBJECT_A_LINE = re.compile(r"\s*+\{.*\}[ \t]*+\n\s*+\{")
 
 
 def read_rows(source: str | Path, wanted: Collection[str] = ()) -> list[Row]:
-    """The file's rows. A line of text has the column `text`; a JSON item that is no object, `item` and `index`.
+    """Read a file's rows. A line of text has the column `text`; a JSON item that is no object, `item` and `index`.
 
     The `wanted` columns help to tell a table's header from a title above it.
     """

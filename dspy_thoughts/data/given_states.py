@@ -34,7 +34,7 @@ _LABEL = FieldType(float)
 
 
 def read_states(source: Any, program: dspy.Module) -> list[LabelledState]:
-    """From a path, dicts or a `datasets.Dataset`. Of two labels for one state, a person's wins, or else the later."""
+    """Read labelled states from a path, dicts or a `Dataset`. For one state, a person's label wins, or the later."""
     name, rows = (str(source), read_rows(source)) if isinstance(source, str | Path) else ("states", source)
     searches = searches_in(program)
     roles = {within(path, role): (s, role) for path, s in searches.items() for role in s.roles()}

@@ -24,7 +24,7 @@ class ClassIndex(int):
 
 
 def split_named(name: object) -> str | None:
-    """The split that a name such as `test_sft` or `validation_matched` stands for."""
+    """Return the split that a name such as `test_sft` or `validation_matched` stands for."""
     words = re.findall("[a-z]+", str(name).lower())
     if {"no", "non", "not"}.intersection(words):
         return None
@@ -32,12 +32,12 @@ def split_named(name: object) -> str | None:
 
 
 def name_and_config(source: str) -> list[str]:
-    """What `datasets` is given for a source. The name is a path if the data is on this machine."""
+    """Return what `datasets` is given for a source. The name is a path if the data is on this machine."""
     return source.removeprefix(PREFIX).split(":", 1) if source.startswith(PREFIX) else [str(Path(source).resolve())]
 
 
 def load_splits(source: str) -> Mapping[str, Any]:
-    """From the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote.
+    """Load a dataset from the hub, from a folder in the hub's layout, or from one that `save_to_disk` wrote.
 
     A split of local text files with no declared types is given as their paths, since `datasets` would guess types.
     """

@@ -44,7 +44,7 @@ def is_empty(cell: Any) -> bool:
 
 
 def find_header(table: Table, wanted: Collection[str]) -> Header | None:
-    """The first row with the wanted names or else, since rows of one cell are titles, the first with several."""
+    """Return the first row with the wanted names or else, since rows of one cell are titles, the first with several."""
     names, found = set(map(plain_name, wanted)), []
     for index, cells in enumerate(table[:HEADER_WITHIN]):
         if own := [plain_name(str(cell)) for cell in cells if not is_empty(cell)]:
@@ -55,7 +55,7 @@ def find_header(table: Table, wanted: Collection[str]) -> Header | None:
 
 
 def check_is_header(names: Collection[str], wanted: Collection[str]) -> None:
-    """For a row that has failed as a header: say so if it reads like a problem."""
+    """Raise a clear error if a row that has failed as a header reads like a problem."""
     if wanted and any(re.search(r"[?=]|\A[-+(]?\d|\w\.\Z", name) or len(name.split()) > 5 for name in names):
         first = ", ".join(names)[:60]
         raise ValueError(f"the table seems to have no header, since its first row is {first!r}. {by_position(wanted)}")

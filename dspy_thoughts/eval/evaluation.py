@@ -151,7 +151,7 @@ class Scorer:
         return bool(self.judge or task_of(program).judge_calls)
 
     def evaluate(self, program: dspy.Module, examples: Sequence[dspy.Example], stage: str = "") -> Evaluation:
-        """With a `stage`, its progress is shown. No deferred tool runs."""
+        """Run and score the program. With a `stage`, its progress is shown. No deferred tool runs."""
         with dry_run():
             return self._evaluate(program, examples, stage)
 
@@ -200,7 +200,7 @@ class Scorer:
         return Result(**known, **judging, outputs=outputs, measures=measures)
 
     def feedback(self, program: dspy.Module, example: dspy.Example, pred: dspy.Prediction | None, role: str) -> str:
-        """The metric's own words on a prediction, if it has any."""
+        """Return the metric's own words on a prediction, if it has any."""
         if pred is None or is_default(self.metric):
             return ""
         with self._judging(program):

@@ -53,7 +53,7 @@ def auroc(valued: Sequence[Valued]) -> float | None:
 
 
 def rival_ranking(valued: Sequence[Valued]) -> float:
-    """How often a winner is valued above a loser of the same beam, which is all that a search asks of an evaluator.
+    """Return how often a winner is valued above a loser of the same beam, which is all that a search needs.
 
     With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
     """
@@ -62,12 +62,12 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
 
 def rival_contests(valued: Sequence[Valued]) -> list[float]:
-    """The AUROC within each beam that holds a winner and a loser."""
+    """Return the AUROC within each beam that holds a winner and a loser."""
     return [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
 
 
 def calibration_error(valued: Sequence[Valued]) -> float:
-    """The expected gap between value and win rate, over ten bins of equal width."""
+    """Return the expected gap between value and win rate, over ten bins of equal width."""
     return sum(share * abs(value - rate) for value, rate, share in reliability(valued))
 
 

@@ -25,7 +25,7 @@ class Estimate(BaseModel):
 
 
 def estimate(values: Sequence[float], bounds: tuple[float, float] = (-float("inf"), float("inf"))) -> Estimate:
-    """Student's interval, cut to `bounds`."""
+    """Return the mean with Student's interval, cut to `bounds`."""
     n, mean = len(values), fmean(values)
     if n < 2:
         return Estimate(mean=mean, low=None, high=None, n=n)
@@ -34,7 +34,7 @@ def estimate(values: Sequence[float], bounds: tuple[float, float] = (-float("inf
 
 
 def mean_score(scores: Sequence[float]) -> Estimate:
-    """Wilson's interval for right-or-wrong scores, and Student's for graded ones."""
+    """Return the mean with Wilson's interval for right-or-wrong scores, and Student's for graded ones."""
     if set(scores) <= {0, 1}:
         low, high = stats.binomtest(int(sum(scores)), len(scores)).proportion_ci(method="wilson")
         return Estimate(mean=fmean(scores), low=low, high=high, n=len(scores))
@@ -42,7 +42,7 @@ def mean_score(scores: Sequence[float]) -> Estimate:
 
 
 def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
-    """Whether the difference is one to act on: its interval excludes 0, and so does a test of its signs.
+    """Return whether the difference is one to act on: its interval excludes 0, and so does a test of its signs.
 
     On a handful of right-or-wrong scores Student's interval alone is too narrow: two wins of two give [1, 1].
     """
@@ -53,7 +53,7 @@ def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
 
 
 def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
-    """The mean difference between two sets of scores on the same problems."""
+    """Return the mean difference between two sets of scores on the same problems."""
     top = _top([*after, *before])
     return estimate([a - b for a, b in zip(after, before, strict=True)], (-top, top))
 

@@ -46,7 +46,7 @@ class MetricErrors:
 
 
 def describe(error: Exception) -> str:
-    """Its type, its text, and the innermost line of it that is in no installed library."""
+    """Return its type, its text, and the innermost line of it that is in no installed library."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not {"site-packages", "dspy_thoughts"} & set(Path(frame.filename).parts)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""

@@ -23,12 +23,12 @@ Metric = Callable[..., Any]
 
 
 def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
-    """1 if every output that the example has is equal to the prediction's, as answers are in a vote."""
+    """Score 1 if every output that the example has is equal to the prediction's, as answers are in a vote."""
     return _match(Task(), example, pred)
 
 
 def is_solved(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
-    """1 if the task's `solved` confirmed the path."""
+    """Score 1 if the task's `solved` confirmed the path."""
     return float(pred.search.stop_reason == "solved")
 
 
@@ -64,7 +64,7 @@ def is_default(metric: Metric) -> bool:
 
 
 def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
-    """The metric given, else the task's, else exact match. Refuses examples that it could not score."""
+    """Return the metric given, else the task's, else exact match. Refuses examples that it could not score."""
     if not isinstance(program, SearchModule):
         return metric or exact_match
     task = program.task
@@ -83,7 +83,7 @@ def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequenc
 
 
 def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list[str]) -> bool:
-    """Whether a task's own metric needs the right outputs. Some, as for a puzzle, go by the inputs alone."""
+    """Return whether a task's own metric needs the right outputs. Some, as for a puzzle, go by the inputs alone."""
     try:
         if metric == task.metric and not task.judge_calls:
             metric(bare, dspy.Prediction(**dict.fromkeys(outputs)))
@@ -102,7 +102,7 @@ def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> fl
 
 
 def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str) -> str:
-    """What the metric says in words: of this role or, since it may know only other names, of the whole program."""
+    """Return the metric's feedback on this role or, since it may know only other names, on the whole program."""
     for name in (role, None):
         try:
             found = _call(metric, example, pred, name)
@@ -121,7 +121,7 @@ def _call(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: st
 
 
 def _invoke(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None) -> Any:
-    """With None for a `trace`, `pred_name` or `pred_trace` that it requires, and the role's name if it takes one."""
+    """Call a metric, with None for a `trace` or `pred_trace` that it requires, and the role's name if it takes one."""
     extras: list[inspect.Parameter] = []
     function = metric
     if isinstance(metric, dspy.Module):

@@ -45,7 +45,7 @@ class ModelCheck(BaseModel):
 
 
 def check_model(lm: dspy.BaseLM) -> ModelCheck:
-    """A bad key, an unknown model or a dead server raises its error."""
+    """Check a model. A bad key, an unknown model or a dead server raises its error."""
     with ModelClient(SHORT, lm=lm.copy(cache=False)).open() as client:
         _ask(client, "Say hello.")
         findings = {
@@ -133,7 +133,7 @@ def _context(lm: dspy.BaseLM) -> Finding:
 
 
 def _served_context(lm: dspy.BaseLM) -> int | None:
-    """From the server's list of models, as vLLM and SGLang give it, or as llama.cpp does."""
+    """Read the context length from the server's list of models, as vLLM, SGLang and llama.cpp give it."""
     headers = {"Authorization": f"Bearer {key}"} if (key := lm.kwargs.get("api_key")) else {}
     try:
         request = urllib.request.Request(f"{(server_of(lm) or '').rstrip('/')}/models")

@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
 
 def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> ModelClient:
-    """A client with no cap, behind which the program's calls are written as they would be without it."""
+    """Return a client with no cap, behind which the program's calls are written as they would be without it."""
     if isinstance(program, SearchModule):
         return ModelClient(program.settings, lm=lm or program.default_lm(), **options)
     concurrency = max((search.settings.concurrency for search in searches_in(program).values()), default=1)
@@ -45,12 +45,12 @@ def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: A
 
 
 def is_timed(program: dspy.Module) -> bool:
-    """Such runs go one at a time, since those that queued for the model would use up each other's seconds."""
+    """Return whether a search has a cap on seconds. Such runs go one at a time, or queueing would use those up."""
     return any(search.budget.seconds for search in searches_in(program).values())
 
 
 def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) -> Run:
-    """With `given`, that search is not run on those inputs, and the rest of the program gets its prediction."""
+    """Run the program once. With `given`, that search is not run, and the rest of the program gets its prediction."""
     visits: list[Visit] = []
 
     def stand_in(search: SearchModule, values: Values, run: Callable[[Values], dspy.Prediction]) -> dspy.Prediction:
@@ -90,7 +90,7 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
 def run_many(
     program: dspy.Module, examples: Sequence[dspy.Example], count: Callable[[int], None] | None = None
 ) -> list[Run]:
-    """The runs, in input order. `count` hears how many are done."""
+    """Run the program on each example, and return the runs in input order. `count` is told how many are done."""
     jobs = [partial(run_one, program, dict(example.inputs().items())) for example in examples]
     return do_all(client_for(program), jobs, in_turn=is_timed(program), count=count)
 
@@ -102,7 +102,7 @@ def do_all(
     in_turn: bool = False,
     count: Callable[[int], None] | None = None,
 ) -> list[T]:
-    """The jobs' results in order, with the client's limit on concurrency over all of them."""
+    """Run the jobs under the client's limit on concurrency, and return their results in order."""
     results: dict[int, T] = {}
     counting = threading.Lock()
 

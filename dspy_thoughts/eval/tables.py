@@ -43,7 +43,7 @@ def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    """A column with nothing in it is left out."""
+    """Build a table, without any column that is empty."""
     cells = [list(map(_cell, row)) for row in rows]
     used = [n for n in range(len(columns)) if any(row[n] not in ("-", "") for row in cells)]
     names = [columns[n] for n in used]

@@ -34,7 +34,7 @@ class Message(BaseModel):
 
 
 def inputs_from(messages: Sequence[Message], program: SearchModule, typed: type[BaseModel]) -> Values:
-    """A lone text input of a plain signature gets the whole conversation. Several inputs are a JSON object."""
+    """Return a chat's inputs. A lone text input gets the whole conversation, and several are a JSON object."""
     fields, last = typed.model_fields, messages[-1]
     if last.role != "user":
         raise ValueError("The last message must be the user's.")

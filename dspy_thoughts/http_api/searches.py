@@ -35,7 +35,7 @@ class Searches:
     def start(
         self, request: Request, inputs: Values, caps: Budget, max_tokens: int | None = None
     ) -> asyncio.Task[dspy.Prediction]:
-        """Refuses at once what it cannot take. The task raises a `Refusal` if the search fails."""
+        """Start a search, or refuse it at once. The task raises a `Refusal` if the search fails."""
         with as_bad_request():
             check_inputs(self._program, inputs)
             models = [lm for lm in models_in(self._program).values() if lm]
@@ -50,7 +50,7 @@ class Searches:
         return task
 
     def _within(self, caps: Budget) -> SearchModule:
-        """The program, with those of the request's caps that are lower than its own."""
+        """Return the program, with those of the request's caps that are lower than its own."""
         own = dict(self._program.budget)
         lower = {name: cap for name, cap in caps if cap is not None and (own[name] is None or cap < own[name])}
         return self._program.replace(**lower) if lower else self._program

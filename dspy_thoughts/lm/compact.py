@@ -136,7 +136,7 @@ def _text(value: Any, lines: Lines | None = None) -> str:
 
 
 def _is_bare(item: Any) -> bool:
-    """Whether the item reads back the same from a comma-separated line."""
+    """Return whether the item reads back the same from a comma-separated line."""
     return type(item) in (int, float) or (isinstance(item, str) and "\n" not in item and _items(item) == [item])
 
 

@@ -13,7 +13,7 @@ def start_of(request: Request) -> str | None:
 
 
 def with_start(request: Request, as_turn: bool) -> Request:
-    """The request with its start among its messages: as a last turn of the assistant's, or else shown in the prompt."""
+    """Put a request's start among its messages: as a last turn of the assistant's, or else in the prompt."""
     if (start := start_of(request)) is None:
         return request
     *earlier, last = request.messages
@@ -26,7 +26,7 @@ def with_start(request: Request, as_turn: bool) -> Request:
 
 
 def whole_reply(response: Response, start: str, may_repeat: bool) -> Response:
-    """The start and its continuation, as one text. Some servers repeat the start, as do models that are shown it."""
+    """Join the start and its continuation. Some servers repeat the start, as do models that are shown it."""
     rest = "".join(part.text for part in response.message.parts if isinstance(part, TextPart))
     text = rest if may_repeat and start.strip() and rest.lstrip().startswith(start.strip()) else start + rest
     others = [part for part in response.message.parts if not isinstance(part, TextPart)]

@@ -70,7 +70,7 @@ class LMCall:
         self.is_cached_by_dspy: bool = self._call.cache
 
     def key(self) -> str:
-        """A hash of all that decides the reply, the server's address included."""
+        """Return a hash of all that decides the reply, the server's address included."""
         return dspy.cache.cache_key(self._call.key(self.lm) | {"server": server_of(self.lm)}, ["api_key", "timeout"])
 
     async def from_dspys_cache(self, in_thread: InThread) -> Responses | None:
@@ -130,7 +130,7 @@ class LMCall:
 
 
 async def _post(engine: AsyncLM15Engine, request: Request, samples: int) -> Responses:
-    """By DSPy's own client for the provider, with `n` added and the body of an error kept."""
+    """Post by DSPy's own client for the provider, with `n` added and the body of an error kept."""
     provider, routed = engine._target(request)
     tapped, replies = copy(provider), []
 
@@ -157,7 +157,7 @@ async def _post(engine: AsyncLM15Engine, request: Request, samples: int) -> Resp
 
 
 def speaks_chat(lm: dspy.BaseLM) -> bool:
-    """Whether DSPy's own client reaches the model by chat completions, which have `n`."""
+    """Return whether DSPy's own client reaches the model by chat completions, which have `n`."""
     if not isinstance(lm.engine, str) or type(lm).__call__ is not dspy.BaseLM.__call__:
         return False
     call = execution.prepare(lm, Request(lm.model, (Message.user("."),)), {})
@@ -216,6 +216,6 @@ def has_inputs(example: dspy.Example) -> bool:
 
 
 def in_prompts_names(signature: Any, demo: Any) -> dict[str, Any]:
-    """The demo under the signature's names. In a prompt, `dspy.ChainOfThought` calls its reasoning a plan."""
+    """Return the demo under the signature's names. In a prompt, `dspy.ChainOfThought` calls its reasoning a plan."""
     names = {field.json_schema_extra.get("__dspy_reasoning_field"): name for name, field in signature.fields.items()}
     return {names.get(name, name): value for name, value in demo.items()}

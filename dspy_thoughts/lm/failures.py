@@ -17,7 +17,7 @@ CLASSES = {
 
 
 def corrected(error: errors.LMError) -> errors.LMError:
-    """The error as the class that its status calls for. DSPy's clients go by its wording first."""
+    """Return the error as the class that its status calls for. DSPy's clients go by its wording first."""
     right = CLASSES.get(_kind(error) or "")
     if right is None or isinstance(error, right | errors.LMBillingError):
         return error
@@ -26,12 +26,12 @@ def corrected(error: errors.LMError) -> errors.LMError:
 
 
 def is_transient(error: errors.LMError) -> bool:
-    """Whether the same request may succeed later."""
+    """Return whether the same request may succeed later."""
     return errors.is_retryable_lm_error(error) and not BAD_HEADER.search(error.message)
 
 
 def fault_of(error: Exception) -> str | None:
-    """The kind of bad reply that an error amounts to, if it concerns this prompt alone."""
+    """Return the kind of bad reply that an error amounts to, if it concerns this prompt alone."""
     if isinstance(error, ValueError) and str(error).startswith("ReAct failed to produce final outputs"):
         return "unparseable"
     if not isinstance(error, errors.LMProviderError) or isinstance(error, errors.LMUnsupportedModelError):
@@ -42,7 +42,7 @@ def fault_of(error: Exception) -> str | None:
 
 
 def is_unsupported(error: Exception) -> bool:
-    """Whether the provider may just not take one of the request's options."""
+    """Return whether the provider may just not take one of the request's options."""
     refusal = isinstance(error, errors.LMInvalidRequestError | errors.LMUnsupportedFeatureError)
     return refusal and not isinstance(error, errors.LMUnsupportedModelError) and not fault_of(error)
 
@@ -53,7 +53,7 @@ def may_be_billed(error: Exception) -> bool:
 
 
 def finish_of(response: Response) -> str:
-    """OpenAI gives a refusal as a part of its own, where the others give a finish reason."""
+    """Return the finish reason. OpenAI gives a refusal as a part of its own."""
     refused = any(isinstance(part, RefusalPart) for part in response.message.parts)
     return "content_filter" if refused else response.finish_reason
 

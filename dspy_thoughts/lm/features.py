@@ -57,7 +57,7 @@ class Features:
         return in_servers_terms(request, self.refused_fields) if is_templated(lm) else with_start(request, is_local(lm))
 
     def after_error(self, lm: dspy.BaseLM, asked: Request, sent: Request, error: LMError) -> Self | None:
-        """The features to try next, if a change to the request may mend what was refused."""
+        """Return the features to try next, if a change to the request may mend what was refused."""
         limit, temperature = self.reasoning_limit(asked), sent.config.temperature
         if limit and limit == sent.config.max_tokens and (fault_of(error) == "too_long" or "max_" in error.message):
             is_lower = limit // 2 > (asked.config.max_tokens or 0) and limit >= ROOM_TO_REASON // 2
@@ -75,7 +75,7 @@ class Features:
         return None
 
     def after_reply(self, lm: dspy.BaseLM, asked: Request, responses: Sequence[Response], judging: bool) -> Self | None:
-        """The features to try next, if the model spent its limit on reasoning, or may have."""
+        """Return the features to try next, if the model spent its limit on reasoning, or may have."""
         if self.reasoning_limits or not _is_cramped(lm, asked):
             return None
         with_room = replace(self, reasoning_limits=frozenset({(0, REASONING_MAX_TOKENS)}))
@@ -101,7 +101,7 @@ def _size(request: Request) -> int:
 
 
 def _own_budget(request: Request) -> int:
-    """Of Anthropic's `thinking` option, which DSPy passes on as it is."""
+    """Return the budget in Anthropic's `thinking` option, which DSPy passes on as it is."""
     thinking = (request.config.extensions or {}).get("thinking")
     return thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
 
@@ -112,7 +112,7 @@ def _has_reasoning(response: Response) -> bool:
 
 
 def _is_cramped(lm: dspy.BaseLM, request: Request) -> bool:
-    """Whether the limit was chosen with no thought of reasoning."""
+    """Return whether the limit was chosen with no thought of reasoning."""
     own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
     has_budget = allowance(request) or _own_budget(request) or thinking_beside(request)
     return not (own_limit or has_budget) and (request.config.max_tokens or ROOM_TO_REASON) < ROOM_TO_REASON

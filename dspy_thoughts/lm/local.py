@@ -120,7 +120,7 @@ def local_lm(
 
 
 def local_lm_named(model: str, precision: Precision | None = None) -> dspy.LM:
-    """The LM for `local/NAME[:PRECISION][:thinking][:MAX_TOKENS]`. `precision` serves if the string names none."""
+    """Load `local/NAME[:PRECISION][:thinking][:MAX_TOKENS]`. `precision` serves if the string names none."""
     name, options = model.removeprefix(PREFIX), dict[str, Any](precision=precision)
     while not Path(name).is_dir() and (found := re.fullmatch(r"(.+):(\w+)", name)):
         name, word = found.groups()
@@ -139,7 +139,7 @@ def local_lm_named(model: str, precision: Precision | None = None) -> dspy.LM:
 
 
 def without_precision(model: str) -> str:
-    """A model's name as it would be in float32."""
+    """Return a model's name as it would be in float32."""
     return re.sub(rf":({'|'.join(PRECISIONS)})(?=(:thinking)?$)", "", model) if model.startswith(PREFIX) else model
 
 

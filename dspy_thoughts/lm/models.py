@@ -52,7 +52,7 @@ def unpriced(lm: dspy.BaseLM) -> ValueError:
 
 
 def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
-    """The LM for a DSPy model string, or for `local/<hub id or folder>` with its options."""
+    """Return the LM for a DSPy model string, or for `local/<hub id or folder>` with its options."""
     if not model.startswith(PREFIX):
         # DSPy reads every provider's key from the environment but this one's, which it takes to need none.
         key = os.environ.get("HOSTED_VLLM_API_KEY") if model.startswith("hosted_vllm/") else None
@@ -69,7 +69,7 @@ def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
 
 
 def server_of(lm: dspy.BaseLM) -> str | None:
-    """Its address, where that is not the provider's own. DSPy also takes one from the environment."""
+    """Return its address, where that is not the provider's own. DSPy also takes one from the environment."""
     if (address := lm.kwargs.get("api_base") or lm.kwargs.get("base_url")) or not isinstance(lm.engine, str):
         return address
     prefix = re.split("[/:]", lm.model)[0].upper() if re.search("[/:]", lm.model) else "OPENAI"
@@ -77,18 +77,18 @@ def server_of(lm: dspy.BaseLM) -> str | None:
 
 
 def is_private(lm: dspy.BaseLM) -> bool:
-    """Whether its name alone would not lead back to it, but perhaps to a public provider."""
+    """Return whether its name alone would not lead back to it, but perhaps to a public provider."""
     return bool(server_of(lm)) if isinstance(lm.engine, str) else not is_local(lm)
 
 
 def is_self_hosted(lm: dspy.BaseLM) -> bool:
-    """Whether it is on a server where other weights may come to stand under the same name."""
+    """Return whether it is on a server where other weights may come to stand under the same name."""
     has_own_server = server_of(lm) or lm.model.startswith(SELF_HOSTED)
     return isinstance(lm.engine, str) and bool(has_own_server) and not any(list_price(lm.model) or ())
 
 
 def price_of(lm: dspy.BaseLM) -> Price | None:
-    """The price that was set, else the list price, else None. The embedded engine is free."""
+    """Return the price that was set, else the list price, else None. The embedded engine is free."""
     if lm.model in _prices:
         return _prices[lm.model]
     if is_local(lm):
@@ -97,7 +97,7 @@ def price_of(lm: dspy.BaseLM) -> Price | None:
 
 
 def listed_facts(model: str) -> dict[str, Any]:
-    """What DSPy's list of hosted models says of it."""
+    """Return what DSPy's list of hosted models says of it."""
     provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
     return model_info(provider, name)
 

@@ -48,7 +48,7 @@ class SamplingOptions(BaseModel):
 
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the options that a file may hold."""
+        """Return those of the options that a file may hold."""
         given = {name: value for name, value in options.items() if value is not None}
         try:
             cls.model_validate(given)
@@ -139,7 +139,7 @@ class _NoAddress:
 
 
 def restore_model(saved: dict[str, Any]) -> dspy.BaseLM:
-    """Pickles name this function."""
+    """Restore a saved model. Pickles name this function."""
     return ModelName(**saved).restore()
 
 

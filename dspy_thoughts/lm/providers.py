@@ -34,7 +34,7 @@ class Provider:
             logger.warning("%s %s", self.model, message)
 
     def takes_n(self, lm: dspy.BaseLM) -> bool:
-        """Whether one request may ask for several samples."""
+        """Return whether one request may ask for several samples."""
         if self._takes_n is None:
             with suppress(LMError, LM15Error):  # A missing key is for the real request to report.
                 self._takes_n = speaks_chat(lm)
@@ -65,7 +65,7 @@ _providers: dict[tuple[str, str | None], Provider] = {}
 
 
 def provider_of(lm: dspy.BaseLM) -> Provider:
-    """The same for the life of the process."""
+    """Return the model's provider, which is the same for the life of the process."""
     key = lm.model, server_of(lm)
     return _providers.get(key) or _providers.setdefault(key, Provider(lm.model))
 

@@ -109,7 +109,7 @@ def kind_of(status: int | None, code: str | None, message: str) -> Kind | None:
 
 
 def read_error_body(body: bytes) -> tuple[str | None, float | None]:
-    """What DSPy's clients miss in an error: its message, and the seconds to wait."""
+    """Return what DSPy's clients miss in an error: its message, and the seconds to wait."""
     try:
         found = _ErrorBody.model_validate_json(body)
     except ValidationError:
@@ -137,7 +137,7 @@ def failure_in(body: bytes) -> ProviderError | None:
 
 
 def with_prefix_marked(request: Request) -> Request:
-    """The request with a mark after all that a role's calls share: its instructions and its demos."""
+    """Return the request with a mark after all that a role's calls share: its instructions and its demos."""
     if request.config.cache or not quirks_of(request.model).marks_prefixes:
         return request
     demos = len(request.messages) - 1

@@ -42,7 +42,7 @@ class RateLimiter:
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Around all of a request's attempts. Time with no request says nothing of the server, and is not measured."""
+        """Mark the time of a request's attempts. Idle time says nothing of the server, and is not measured."""
         if not self._users and self._measuring_since is not None:
             self._measuring_since += time.monotonic() - self._idle_since
         self._users += 1

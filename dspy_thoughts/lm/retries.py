@@ -55,7 +55,7 @@ class Attempts:
             self._breaker.notify()
 
     def may_go(self) -> bool:
-        """Raises the error of a prober that has given up since this request began."""
+        """Return whether to send now. Raises the error of a prober that has given up since this request began."""
         breaker, self._streak = self._breaker, self._breaker.streaks
         if breaker.failures_in_a_row < OPEN_AFTER:
             return True
@@ -86,7 +86,7 @@ class Attempts:
         self._breaker.failures_in_a_row += 1
 
     def pause_after(self, error: LMError) -> float | None:
-        """Seconds until the next attempt, or None to give up. Any other request's success renews the patience."""
+        """Return the seconds until the next attempt, or None to give up. Any success resets the count."""
         breaker, self._made = self._breaker, self._made + 1
         self._in_silence = 1 if breaker.answers > self._answers else self._in_silence + 1
         self._answers = breaker.answers

@@ -22,7 +22,7 @@ CHARACTERS = {"\r": "a carriage return, as a file saved on Windows leaves", "\n"
 
 
 def scrubbed(text: str, lm: dspy.BaseLM | None = None) -> str:
-    """Without any URL's user, password and query, any secret of the environment, or any of the model's."""
+    """Remove any URL's user, password and query, any secret of the environment, and any of the model's."""
     spellings = {
         spelling for _, secret in _secrets(lm) for spelling in _spellings(secret) if len(spelling) >= MIN_SECRET_LENGTH
     }
@@ -32,7 +32,7 @@ def scrubbed(text: str, lm: dspy.BaseLM | None = None) -> str:
 
 
 def scrub(error: LMError, lm: dspy.BaseLM) -> None:
-    """In place, and without its causes, which hold the same words."""
+    """Remove secrets from an error in place, and drop its causes, which hold the same words."""
     if (found := BAD_HEADER.search(error.message)) and (causes := list(_unsendable(lm))):
         error.message = f"A key cannot be sent ({found[0]}): {'; '.join(causes)}. Take that out."
         error.args = (f"[{lm.model}] {error.message}",)
@@ -41,7 +41,7 @@ def scrub(error: LMError, lm: dspy.BaseLM) -> None:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as Python, JSON and URLs quote it."""
+    """List a secret as it is, and as Python, JSON and URLs quote it."""
     raw = secret.encode(errors="backslashreplace")
     return {secret, secret.strip(), repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1], quote(raw, safe="")}
 
@@ -54,7 +54,7 @@ def _unsendable(lm: dspy.BaseLM) -> Iterator[str]:
 
 
 def _secrets(lm: dspy.BaseLM | None) -> Iterator[tuple[str, str]]:
-    """Each with the name of where it was given."""
+    """Return the secrets, each with the name of where it was given."""
     yield from ((name, value) for name, value in os.environ.items() if SECRET_NAME.search(name.upper()))
     if lm is None:
         return

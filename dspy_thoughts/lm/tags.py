@@ -25,7 +25,7 @@ _CHAT_TAG = re.compile(r"\[(?=\[ ## \w+ ## \]\])")
 
 
 def without_tags(adapter: Any, signature: Any, inputs: Values, demos: list[Values]) -> tuple[Values, list[Values]]:
-    """The inputs and demos with all markup in their text escaped. Attachments that are objects stay attachments."""
+    """Escape all markup in the text of the inputs and demos. Attachments that are objects stay attachments."""
     escape = _escape_for(adapter, signature)
 
     def escape_saved(text: str) -> str:
@@ -41,7 +41,7 @@ def without_tags(adapter: Any, signature: Any, inputs: Values, demos: list[Value
 
 
 def without_markers(value: Any) -> Any:
-    """For a value that an adapter out of our reach will write, as GEPA's does."""
+    """Escape a value that an adapter out of our reach will write, as GEPA's does."""
     return _each_text(value, _escape_markers)
 
 
@@ -68,7 +68,7 @@ def _escape_for(adapter: Any, signature: Any) -> Escape:
 
 
 def _each_text(value: Any, escape: Escape) -> Any:
-    """A copy with each text escaped, or the value itself if that changes nothing."""
+    """Return a copy with each text escaped, or the value itself if that changes nothing."""
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, str):
@@ -101,7 +101,7 @@ def _holds_attachments(annotation: Any, within: tuple[Any, ...] = ()) -> bool:
 
 
 def _is_saved_attachment(text: str) -> bool:
-    """Whether the text is one marker and no more, and names no file."""
+    """Return whether the text is one marker and no more, and names no file."""
     if not (text.startswith(START) and text.endswith(END)) or _MARKER.search(payload := text[len(START) : -len(END)]):
         return False
     try:

@@ -24,7 +24,7 @@ def is_templated(lm: dspy.BaseLM) -> bool:
 
 
 def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
-    """The request with its thinking and the start of its reply put as a server takes them, but for `refused` fields."""
+    """Put a request's thinking and the start of its reply as a server takes them, but for `refused` fields."""
     continues = bool(start_of(request)) and refused.isdisjoint(CONTINUING)
     request = with_start(request, as_turn=continues)
     if allowance(request) is None and not continues:
@@ -45,7 +45,7 @@ def fields_in(request: Request) -> frozenset[str]:
 
 
 def fields_named(request: Request, message: str) -> set[str]:
-    """Those that an error objects to. For a Mistral tokenizer, vLLM says only `chat_template`."""
+    """Return those that an error objects to. For a Mistral tokenizer, vLLM says only `chat_template`."""
     return {name for name in fields_in(request) if name.removesuffix("_kwargs") in message}
 
 

@@ -14,12 +14,12 @@ DEFAULT_THINKING_TOKENS = 2048
 
 
 def allowance(request: Request) -> int | None:
-    """The tokens that the model may think for, or None if that is left to the model."""
+    """Return the tokens that the model may think for, or None if that is left to the model."""
     return (request.config.extensions or {}).get(OPTION)
 
 
 def with_thinking_apart(response: Response) -> Response:
-    """Moves thinking that a server left in the text to a part of its own, and drops its log-probabilities.
+    """Move thinking that a server left in the text to a part of its own, and drop its log-probabilities.
 
     The opening tag may have been the prompt's, and the closing one may have been cut off.
     """
@@ -44,7 +44,7 @@ def _reply_start(text: str) -> int:
 
 
 def thinking_tokens(response: Response) -> int:
-    """As the provider reports them or, where it does not, the thinking's share of the reply's characters."""
+    """Count thinking tokens as the provider reports them, or else by their share of the reply's characters."""
     if response.usage.reasoning_tokens:
         return response.usage.reasoning_tokens
     parts = with_thinking_apart(response).message.parts

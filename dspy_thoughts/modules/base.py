@@ -96,7 +96,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
                 part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
 
     def suits(self, task: Task) -> bool:
-        """Whether the task's default settings were written for this method."""
+        """Return whether the task's default settings were written for this method."""
         return bool(self.task_type and isinstance(task, self.task_type))
 
     def task_settings(self) -> Values:
@@ -115,7 +115,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         raise NotImplementedError
 
     def roles(self) -> dict[str, Signature]:
-        """Each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
+        """Return each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
         shape = self.settings.whole_chains, *(getattr(self.settings, name, None) for name in STRUCTURAL)
         shape += (getattr(self.settings, "rounds", None) is None,)
         if shape not in self._signatures:
@@ -126,7 +126,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         raise NotImplementedError
 
     def typical_calls(self, inputs: Values, share: float) -> float:
-        """For a forecast, in which a search that may stop early makes `share` of the calls that it could.
+        """Estimate a run's calls, where a search that may stop early makes `share` of those that it could.
 
         Where its settings set no bound, it is the cap.
         """
@@ -135,7 +135,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         return max(1, min(most, self.budget.calls or most) * share)
 
     def most_calls(self, inputs: Values) -> int | None:
-        """What the settings allow if each role is one call, or None if they set no bound."""
+        """Return the most calls that the settings allow if each role is one call, or None if they set no bound."""
         return None
 
     def validate_settings(self, inputs: Values) -> list[str]:
@@ -146,7 +146,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         return [f"These settings allow {most:,} calls, so the default cap of {cap} may cut a run short. Set `calls`."]
 
     def worst_case_calls(self, **inputs: Any) -> int | None:
-        """The most calls that one run can make. A graph that splits its problem needs the inputs to tell.
+        """Return the most calls that one run can make. A graph that splits its problem needs the inputs to tell.
 
         Where code decides how far the search goes (listed moves, your own `plan`, a role that you replaced), it is
         the budget's cap on calls, or None with no such cap.
@@ -192,7 +192,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         return self.tuning.budget
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other settings or caps, as in `tot.replace(beam_width=5, seconds=30)`.
+        """Return a copy with other settings or caps, as in `tot.replace(beam_width=5, seconds=30)`.
 
         A role whose fields change, as the generator's do with `generation`, starts again untuned, with a warning.
         """
@@ -225,11 +225,11 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
                     self.tuning.calibration = self.tuning.cheap_evaluator = None
 
     def frozen(self) -> Frozen:
-        """A copy that no teleprompter around it can change, and that is still saved and loaded with its parent."""
+        """Return a copy that no outer teleprompter can change, and that is still saved and loaded with its parent."""
         return Frozen(self.deepcopy())
 
     def default_lm(self) -> dspy.BaseLM | None:
-        """The model for roles with none of their own: the module's, else DSPy's, else the one it was tuned with."""
+        """Return the model for roles with none of their own: the module's, else DSPy's, else the tuning's."""
         if own := self.lm or next(iter(self.models), None):
             return own
         lm = dspy.settings.lm
@@ -243,7 +243,7 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         return super().get_lm() or self.lm
 
     def forward(self, *, lm: dspy.BaseLM | None = None, config: Values | None = None, **inputs: Any) -> dspy.Prediction:
-        """As in a call of `dspy.Predict`, `lm` and `config` hold for this call alone. They apply to every role."""
+        """Run the search. As with `dspy.Predict`, `lm` and `config` hold for this call alone, and for every role."""
         inputs, search, originals = self.with_defaults(inputs), self, {}
         if self not in _warned and BINDING not in vars(self):
             _warned.add(self)

@@ -18,7 +18,7 @@ DEPTH, MAX_ITEMS = 5, 200
 
 
 def copy_of(module: Program, replacements: Mapping[int, Any] | None = None) -> Program:
-    """A copy of the modules and their prompts, which shares all else that they hold."""
+    """Return a copy of the modules and their prompts, which shares all else that they hold."""
     return copy.deepcopy(module, {**shared_by_copies(module), **(replacements or {})})
 
 
@@ -31,7 +31,7 @@ def deep_copy_attributes(module: Program, memo: dict[int, Any]) -> Program:
 
 
 def shared_by_copies(module: dspy.Module) -> dict[int, Any]:
-    """A memo for `copy.deepcopy`. A plain list, dict, set or retriever is copied, and what it holds is shared."""
+    """Make a memo for `copy.deepcopy`. A plain list, dict, set or retriever is copied, and its items shared."""
     memo: dict[int, Any] = {}
     parts = [part for _, part in module.named_sub_modules()]
     own = {id(part) for part in (*parts, *module.predictors())}

@@ -75,7 +75,7 @@ def first_release_parts(parts: dict[str, Any], signatures: Sequence[Signature]) 
 
 
 def _before_precisions(described: Any) -> Any:
-    """With each local model as the release described it that had one precision, and a default limit of 256 tokens."""
+    """Describe each local model as the first release did: with one precision, and a default limit of 256 tokens."""
     match described:
         case [str(model), [temperature, limit, *others]] if model.startswith(PREFIX):
             return [without_precision(model), [temperature, 256 if limit == MAX_TOKENS else limit, *others]]

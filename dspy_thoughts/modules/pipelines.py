@@ -11,7 +11,7 @@ from dspy_thoughts.search.tasks import Task
 
 
 def searches_in(program: dspy.Module) -> dict[str, SearchModule]:
-    """By attribute path, which is empty for a lone search. Frozen ones, and roles of another, are left out."""
+    """Return the searches by attribute path, which is empty for a lone one. Frozen and nested ones are left out."""
     if isinstance(program, SearchModule):
         return {"": program}
     open_to_tuning = {id(parameter) for parameter in program.parameters()}
@@ -24,13 +24,13 @@ def searches_in(program: dspy.Module) -> dict[str, SearchModule]:
 
 
 def with_searches(program: Program, searches: Mapping[str, SearchModule]) -> Program:
-    """A copy that holds these in the place of its own."""
+    """Return a copy that holds these in the place of its own."""
     own = searches_in(program)
     return copy_of(program, {id(own[path]): search for path, search in searches.items()})
 
 
 def without_models(program: Program) -> Program:
-    """A copy to save. DSPy would write a pinned model's headers and address."""
+    """Return a copy to save. DSPy would write a pinned model's headers and address."""
     bare = copy_of(program)
     for _, part in bare.named_sub_modules():
         part.lm = None
@@ -46,7 +46,7 @@ def title_of(program: dspy.Module) -> str:
 
 
 def models_in(program: dspy.Module) -> dict[str, dspy.BaseLM | None]:
-    """The model that serves each predictor, by the predictor's path."""
+    """Return the model that serves each predictor, by the predictor's path."""
     found = {name: predictor.lm or dspy.settings.lm for name, predictor in program.named_predictors()}
     for path, search in program.named_sub_modules(SearchModule):
         for name, predictor in search.named_predictors():
@@ -56,5 +56,5 @@ def models_in(program: dspy.Module) -> dict[str, dspy.BaseLM | None]:
 
 
 def within(path: str, name: str) -> str:
-    """The name of a search's role or setting, as seen from the whole program."""
+    """Return the name of a search's role or setting, as seen from the whole program."""
     return f"{path}.{name}" if path else name

@@ -20,14 +20,14 @@ def as_task(task: Any) -> Task:
 
 
 def as_module(module: Any) -> dspy.Module | None:
-    """The module, if that is what it is, or one made from its class."""
+    """Return the module, if that is what it is, or one made from its class."""
     if isinstance(module, type) and issubclass(module, dspy.Module):
         return module()
     return module if isinstance(module, dspy.Module) else None
 
 
 def task_of_module(module: dspy.Module, signature: Any) -> Task:
-    """From the signature or task that is given with it, or else from its own."""
+    """Make a task from the signature or task that is given with a module, or else from its own."""
     if signature is None and isinstance(module, dspy.ChainOfThought):
         signature = module.predict.signature.delete("reasoning")
     if signature is None and isinstance(own := getattr(module, "task", None), Task):

@@ -164,7 +164,7 @@ class TreeOfThoughts(SearchModule[Any]):
         return defines(self.rules, "oracle")
 
     def tuning_space(self) -> Axes:
-        """The spaces of the strategies that could take this one's place, without what the task has no use for."""
+        """Join the spaces of the strategies that could take this one's place, as far as they suit the task."""
         settings, names = self.settings, self._rival_strategies()
         axes: dict[str, Sequence[Any]] = {"strategy": names} if names else {}
         strategies = [TreeSettings.of(self.changed_settings({"strategy": name})) for name in names]
@@ -277,7 +277,7 @@ class TreeOfThoughts(SearchModule[Any]):
         return search_by_steps(self, self.rules, inputs, client, graph)
 
     def step_config(self, lm: dspy.BaseLM | None = None) -> Values:
-        """Where a local model that writes one free-form step is to stop."""
+        """Return the stop sequence for a local model that writes one free-form step."""
         free_form = not isinstance(self.task, TreeTask) and self.settings.generation == "sample"
         if not free_form or type(self.generator) is not dspy.Predict:
             return {}
@@ -285,11 +285,11 @@ class TreeOfThoughts(SearchModule[Any]):
         return {"stop": [(ToolSteps if self.tools else StepByStep).stop]} if lm and is_local(lm) else {}
 
     def is_cut(self, state: Any) -> bool:
-        """Whether a free-form path ends before it has reached an answer."""
+        """Return whether a free-form path ends before it has reached an answer."""
         return not isinstance(self.task, TreeTask) and not self.rules.done(state)
 
     def answer_ask(self, answerer: dspy.Module, inputs: Values, state: Any) -> Ask:
-        """The call for the outputs of a path. Where that was cut, the answerer first reasons on to the end."""
+        """Return the call for the outputs of a path. Where that was cut, the answerer first reasons on to the end."""
         if self.is_cut(state) and type(answerer) is dspy.Predict:
             answerer = partial(answerer, signature=roles.reasoning_on(answerer.signature), demos=[])
         return Ask("answerer", answerer, {**inputs, "state": str(state)})

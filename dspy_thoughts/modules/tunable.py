@@ -20,21 +20,21 @@ class Tunable:
         return False
 
     def tuning_space(self) -> Axes:
-        """The values of its settings that a study tries, each setting after those that decide whether it matters."""
+        """Return the values that a study tries, each setting after those that decide whether it matters."""
         return {}
 
     def has_job(self, role: str) -> bool:
-        """False where it is known before any run that code does the role's job, or that there is none."""
+        """Return False if it is known before any run that code does the role's job, or that there is none."""
         return True
 
     def single_path(self) -> Self:
-        """The search following one path, which is the cheapest way to see what its generator is worth."""
+        """Return the search following one path, which is the cheapest way to see what its generator is worth."""
         return self
 
     def for_labelling(self, role: str, by_oracle: bool) -> Self:
-        """The search, set so that it meets the role's states at the least cost."""
+        """Return the search, set so that it meets the role's states at the least cost."""
         return self.single_path() if role == "answerer" or (role == "generator" and not by_oracle) else self
 
     def pruning(self) -> tuple[int | None, float | None]:
-        """How many rivals it keeps, and the value below which it drops one, as far as it does either."""
+        """Return how many rivals it keeps, and the value below which it drops one, as far as it does either."""
         return None, None

@@ -59,7 +59,7 @@ def as_trials(validated: Mapping[str, Evaluation]) -> list[Trial]:
 
 
 def one_run_of(student: dspy.Module) -> str:
-    """What a single run with the student's own tools, or of its own module, is called."""
+    """Return what a single run with the student's own tools, or of its own module, is called."""
     searches = searches_in(student).values()
     return REACT if any(s.tools for s in searches) else ONE_RUN if any(s.searches_a_module for s in searches) else CHAIN
 
@@ -70,7 +70,7 @@ def names_for(student: dspy.Module) -> list[str]:
 
 
 def expected_costs(student: dspy.Module, one_run: Amount) -> dict[str, Amount]:
-    """What each baseline is taken to cost on a problem, until that is measured."""
+    """Return what each baseline is taken to cost on a problem, until that is measured."""
     factors = {f"tuned {one_run_of(student)}": WITH_DEMOS, VOTE: SAMPLES[1] * WITH_DEMOS}
     return {name: factors.get(name, 1) * one_run for name in names_for(student)}
 

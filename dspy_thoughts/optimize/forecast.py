@@ -169,7 +169,7 @@ def forecast_batch(search: SearchModule, sample: list[Values], rows: int, budget
 
 
 def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled: int) -> tuple[list[Usage], float]:
-    """What a role's labels take, and the calls that it takes to try one of its prompts."""
+    """Return what a role's labels take, and the calls that it takes to try one of its prompts."""
     val, rollouts, labelling = len(plan.data.val), plan.labeller.policy.rollouts, target.search.labelling
     is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
     is_cheap = by_oracle or labelling in ("chains", "chunks")
@@ -219,7 +219,7 @@ def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[U
 
 
 def _cost(parts: list[Usage], models: list[dspy.BaseLM]) -> StageCost:
-    """At the price of the most expensive model."""
+    """Price the usage as on the most expensive model."""
     calls, prompt, reply = map(sum, zip(*parts, strict=True))
     dollars = [prompt * price.prompt + reply * price.reply for lm in models if (price := price_of(lm))]
     return StageCost(

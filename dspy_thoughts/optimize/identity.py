@@ -27,7 +27,7 @@ FORMAT = 1
 def identify(
     student: dspy.Module, data: Splits, states: Sequence[LabelledState], metric: Any, options: Any
 ) -> dict[str, Any]:
-    """A digest of each thing that results depend on. The number of trials and the cap are not among them."""
+    """Return a digest of each thing that results depend on. The number of trials and the cap are not among them."""
     bare = without_models(student)
     parts_of = [part for _, part in bare.named_sub_modules()]
     searches = [part for part in parts_of if isinstance(part, SearchModule)]
@@ -49,7 +49,7 @@ def identify(
 
 
 def open_store(url: str | None, study: str | None, heartbeat: int, identity: dict[str, Any]) -> Store:
-    """Of the study that is named, or else of the one that is named after this identity."""
+    """Open the store of the study that is named, or else of the one that is named after this identity."""
     store = Store(url, study or _default_name(identity["title"], identity["digests"]), heartbeat)
     earlier = _default_name(identity["title"], identity["as_first_released"])
     stored = None if study or store.count("identity") else store.result_in(earlier, "identity")

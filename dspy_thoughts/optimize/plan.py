@@ -61,13 +61,13 @@ class Plan:
         return has_labels and not is_chosen and can_train(search)
 
     def roles(self) -> list[tuple[str, str]]:
-        """Those to compile, in order, each after its search's path."""
+        """Return those to compile, in order, each after its search's path."""
         searches = searches_in(self.student).items()
         pairs = [(path, name) for path, search in searches for name in labelled_roles(search)]
         return [pair for pair in pairs if not self.why_not(*pair)]
 
     def why_not(self, path: str, role: str) -> str | None:
-        """Why a role is not to be compiled."""
+        """Return why a role is not to be compiled."""
         if role not in labelled_roles(searches_in(self.student)[path]):
             return "no label says what it should write"
         if not self.recipe.candidates or self.space.keeps_prompt(path, role):
@@ -77,7 +77,7 @@ class Plan:
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 
     def models(self) -> list[dspy.BaseLM]:
-        """All that the tuning is known to call."""
+        """Return all that the tuning is known to call."""
         held = [
             value
             for choices in self.recipe.teleprompters.values()

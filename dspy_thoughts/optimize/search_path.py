@@ -94,7 +94,7 @@ class Case:
         return answer if may_be_none or any(value is not None for value in answer.values()) else {}
 
     def _run(self, outputs: Values) -> Run:
-        """The whole program's, had the search answered so."""
+        """Return the whole program's run, had the search answered so."""
         answer = self._answer_in(outputs)
         search = self.visit.pred.search.model_copy(update={"answered": True, "outputs": answer})
         pred = dspy.Prediction(**{"reasoning": "", **outputs, **answer}, search=search)
@@ -103,7 +103,7 @@ class Case:
         return run_one(self.target.program, dict(self.example.inputs().items()), self.visit._replace(pred=pred))
 
     def given_answer(self) -> Values:
-        """What the search answered, which is empty if it had nothing to give."""
+        """Return what the search answered, which is empty if it had nothing to give."""
         pred = self.visit.pred
         return {name: pred[name] for name in self.visit.search.signature.output_fields if pred.search.answered}
 

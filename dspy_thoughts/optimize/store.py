@@ -58,7 +58,7 @@ class Store:
         self._engine.dispose()
 
     def once(self, name: str, kind: type[T], work: Callable[[], T]) -> T:
-        """A stage's result: the stored one, or another worker's when that is done, or else what `work` returns."""
+        """Return a stage's result: the stored one, or another worker's when that is done, or else `work()`."""
         while not (stored := self._results(_stages.c.name == name)):
             if not self._claim(name):
                 time.sleep(POLL_SECONDS)
@@ -84,14 +84,14 @@ class Store:
         return self._do(sql.select(sql.func.count()).where(done))[0][0]
 
     def others(self, name: str, unless: str) -> dict[str, Any]:
-        """By study, this stage's result in each other tuning that has no stage beginning with `unless`."""
+        """Return this stage's result in each other study that has no stage beginning with `unless`."""
         ended = sql.select(_stages.c.study).where(_stages.c.name.startswith(unless), _stages.c.result.is_not(None))
         wanted = ~self._own(_stages) & (_stages.c.name == name) & _stages.c.result.is_not(None)
         rows = self._do(sql.select(_stages.c.study, _stages.c.result).where(wanted, _stages.c.study.not_in(ended)))
         return {study: json.loads(result) for study, result in rows}
 
     def result_in(self, study: str, name: str) -> Any:
-        """This stage's result in any tuning, or None."""
+        """Return this stage's result in any tuning, or None."""
         rows = self._do(sql.select(_stages.c.result).where(_stages.c.study == study, _stages.c.name == name))
         return json.loads(rows[0][0] or "null") if rows else None
 
@@ -139,14 +139,14 @@ class Store:
         return [result for (result,) in self._do(query)]
 
     def _now(self) -> Any:
-        """By the database's clock, since the workers' may differ."""
+        """Return the time by the database's clock, since the workers' may differ."""
         return self._do(sql.select(sql.func.now()))[0][0].replace(tzinfo=None)
 
     def _own(self, table: sql.Table) -> Any:
         return table.c.study == self.study
 
     def _do(self, statement: Any) -> Any:
-        """A query's rows, or how many rows were changed."""
+        """Return a query's rows, or how many rows were changed."""
         with self._lock, self._engine.begin() as connection:
             result = connection.execute(statement)
             return result.all() if result.returns_rows else result.rowcount

@@ -14,7 +14,7 @@ NAMES = (*STOCK, *METHODS)
 
 
 def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
-    """Of a chain for all roles, only the evaluator gets a trainer."""
+    """Return the teleprompters by role. Of a list for all roles, only the evaluator gets a trainer."""
     if not isinstance(given, Mapping):
         shared = _checked(given)
         given = {role: [c for c in shared if role == "evaluator" or not _trains(c)] for role in ROLE_ORDER}
@@ -26,7 +26,7 @@ def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
 def take_cheap_evaluator(
     chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
 ) -> EvaluatorTrainer | dspy.BaseLM | None:
-    """Takes the trainer out of the chains, since it changes no prompt."""
+    """Take the trainer out of the teleprompters, since it changes no prompt."""
     found: list[Any] = [lm] if lm else []
     for role, chain in chains.items():
         trainers: list[Any] = list(filter(_trains, chain))

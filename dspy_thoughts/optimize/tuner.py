@@ -147,7 +147,7 @@ class ThoughtTuner(Teleprompter):
         states: Any = None,
         start: str | None = None,
     ) -> Program:
-        """A tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`.
+        """Return a tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`.
 
         `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
         `start` is the MLflow run of an earlier tuning of this student, whose prompts, trials, labels and replies
@@ -174,7 +174,7 @@ class ThoughtTuner(Teleprompter):
     def estimate(
         self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
     ) -> Forecast:
-        """The calls, tokens and dollars that `compile` would take, by stage. No model is called."""
+        """Estimate the calls, tokens and dollars that `compile` would take, by stage. No model is called."""
         return forecast(self._plan(student, trainset, valset, testset, states))
 
     def _identify(self, plan: Plan) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class UnseenProblems:
         return [example for example in train if problem_id(example) not in seen][:MAX_UNSEEN]
 
     def gaps(self, trial: Trial) -> list[float]:
-        """Its scores less the untuned program's, as far as the cap goes."""
+        """Return its scores less the untuned program's, as far as the cap goes."""
         examples, gaps = self.of(trial), list[float]()
         programs = [self.plan.space.program(point) for point in (trial.point, {})]
         step = 2 if self.budget.is_capped else 32

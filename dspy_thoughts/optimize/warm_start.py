@@ -41,7 +41,7 @@ class EarlierRun:
         return report.best_within(tokens, dollars)
 
     def save_program(self, name: str, path: Path) -> None:
-        """That of a trial or a method of the test, with any weights beside it."""
+        """Save the program of a trial or of a tested method, with any weights beside it."""
         program = self._files.read(PROGRAM) or b"" if name == "tuned" else self._files.read_of_child(name, PROGRAM)
         for file in self._files.names():
             if file.endswith(".safetensors") and file.encode() in program:
@@ -81,7 +81,7 @@ class EarlierRun:
         return found
 
     def check_unseen(self, data: Splits) -> None:
-        """Its prompts and settings must not be judged on problems that they came from."""
+        """Refuse to judge its prompts and settings on problems that they came from."""
         trained = set(self.learnt.train)
         validated = {result.problem_id for trial in self.report.trials for result in trial.evaluation.results}
         for name, examples, seen in ("validation", data.val, trained), ("test", data.test, trained | validated):

@@ -11,7 +11,7 @@ class Fenced:
 
 
 def lines_in(text: str) -> list[str]:
-    """A list's items, without their bullets or a first line that only announces them."""
+    """Return a list's items, without their bullets or a first line that only announces them."""
     lines = [line for line in text.splitlines() if line.strip()]
     announces = lines[1:] and (lines[0].rstrip("* ").endswith(":") or all(map(BULLET.match, lines[1:])))
     return [BULLET.sub("", line).strip() for line in lines[bool(announces and not BULLET.match(lines[0])) :]]
@@ -22,12 +22,12 @@ def is_fenced(field: Any) -> bool:
 
 
 def fenced_blocks(text: str) -> list[str]:
-    """What stands in each Markdown fence. The last may be left open."""
+    """Return what stands in each Markdown fence. The last may be left open."""
     blocks = re.sub(r"```[\w+-]*[ \t]*\r?\n", "```", text).split("```")[1::2]
     return [block.strip("\r\n") for block in blocks if block.strip()]
 
 
 def without_fences(signature: Any, outputs: dict[str, Any]) -> dict[str, Any]:
-    """The outputs, with the first block of each `Fenced` field in the place of its whole text."""
+    """Return the outputs, with the first block of each `Fenced` field in the place of its whole text."""
     texts = {name: outputs.get(name) for name, field in signature.output_fields.items() if is_fenced(field)}
     return outputs | {name: blocks[0] for name, text in texts.items() if text and (blocks := fenced_blocks(text))}

@@ -90,5 +90,5 @@ class Reply:
 
 
 def content_key(value: Any) -> bytes:
-    """A hash of all that a value puts in a prompt. A `repr` may leave some out, as an image's does."""
+    """Return a hash of all that a value puts in a prompt. A `repr` may leave some out, as an image's does."""
     return hashlib.blake2b(to_json(value, fallback=str, bytes_mode="base64"), digest_size=16).digest()

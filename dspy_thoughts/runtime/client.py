@@ -97,7 +97,7 @@ class ModelClient:
 
     @staticmethod
     def sent_so_far() -> Spend:
-        """Through the outermost client that is open."""
+        """Return what has been sent through the outermost client that is open."""
         return client.ledger.chain[-1].sent if (client := ModelClient.around()) else Spend()
 
     @contextmanager
@@ -175,7 +175,7 @@ class ModelClient:
             reply.fault = "empty"
 
     def answer_in(self, reply: Reply, signature: type[dspy.Signature]) -> Values:
-        """The signature's outputs, or none from a bad reply. A None that its field allows is an answer."""
+        """Return the signature's outputs, or none from a bad reply. A None that its field allows is an answer."""
         fields = signature.output_fields
         outputs = {name: reply.outputs.get(name) for name in fields}
         if not any(allows_none(fields[name].annotation) and reply.outputs.get(name, "") is None for name in fields):

@@ -37,11 +37,11 @@ class Account(Protocol):
     """What all the workers of a tuning have really sent."""
 
     def covers(self, worst: Spend, limits: Sequence[float]) -> bool:
-        """Whether one more call keeps that total within the limits."""
+        """Return whether one more call keeps that total within the limits."""
 
 
 def limits_of(budget: Budget) -> list[float]:
-    """Calls, tokens, dollars and seconds."""
+    """Return the limits on calls, tokens, dollars and seconds."""
     return [math.inf if most is None else most for most in budget.model_dump().values()]
 
 
@@ -114,7 +114,7 @@ class Ledger:
             raise self.expire() from None
 
     def room(self) -> tuple[float, Cap]:
-        """How many more calls fit the run, if none is larger than the largest so far, and the cap that decides it."""
+        """Return how many more calls of the largest size so far fit the run, and the cap that decides it."""
         rooms: list[tuple[float, Cap]] = [(math.inf, "max_calls")]
         each = self._largest._replace(calls=1)
         for ledger in self._runs:
@@ -124,7 +124,7 @@ class Ledger:
         return min(rooms)
 
     def surely_fits(self, calls: float) -> bool:
-        """Whether no cap of a run can refuse any of that many calls, so that their order cannot matter."""
+        """Return whether no cap of a run can refuse any of that many calls, so that their order cannot matter."""
         by_size = any(limit < math.inf for ledger in self._runs for limit in ledger._limits[1:])
         return not by_size and calls <= self.room()[0]
 

@@ -18,7 +18,7 @@ class ReplyCache:
         self.kept: dict[str, Responses] | None = {} if keeps_all else None
 
     async def fetch(self, call: LMCall, send: Callable[[], Awaitable[Responses]]) -> tuple[Responses, bool]:
-        """The responses, and whether they had to be sent for. If a request fails, the next like it is sent."""
+        """Return the responses, and whether they had to be sent for. If a request fails, the next like it is sent."""
         if self.kept is None and not call.is_cached_by_dspy:
             return await send(), True
         key, kept = call.key(), {} if self.kept is None else self.kept

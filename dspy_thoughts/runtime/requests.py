@@ -122,7 +122,7 @@ def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Val
 
 
 def worst_spend(request: Request, price: Price | None, samples: int = 1) -> Spend:
-    """An upper bound that needs no tokenizer: no token is shorter than a byte."""
+    """Return an upper bound that needs no tokenizer: no token is shorter than a byte."""
     parts = [part for message in request.messages for part in message.parts]
     prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
     prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
@@ -131,7 +131,7 @@ def worst_spend(request: Request, price: Price | None, samples: int = 1) -> Spen
 
 
 def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:
-    """What the provider reports, or the worst case where it reports nothing."""
+    """Return what the provider reports, or the worst case where it reports nothing."""
     prompt, reply = response.usage.input_tokens, response.usage.output_tokens
     return worst if prompt is None or reply is None else _spend(prompt, reply, price)
 

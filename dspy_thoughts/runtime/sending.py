@@ -130,7 +130,7 @@ class Sender:
         return expiry if is_up or self.ledger.counted.calls or isinstance(expiry, CapReached) else error
 
     async def _pay_for(self, call: LMCall, attempts: Attempts) -> Responses:
-        """Gives nothing if the cap has no room for several samples at once, though it may for one at a time."""
+        """Reserve, send and record a call. Returns nothing if the cap has no room for several samples at once."""
         if (price := price_of(call.lm)) is None and self.ledger.caps_dollars:
             raise unpriced(call.lm)
         worst = worst_spend(call.request, price, samples=call.samples)

@@ -40,7 +40,7 @@ def post_status(text: str) -> None:
 
 
 def _callers_loop() -> asyncio.AbstractEventLoop | None:
-    """The loop that runs in this thread, or that this thread works for."""
+    """Return the loop that runs in this thread, or that this thread works for."""
     try:
         return asyncio.get_running_loop()
     except RuntimeError:

@@ -56,7 +56,7 @@ class Blocking:
 
 
 def with_blocking_methods(task: T) -> T:
-    """The task or, if it has async methods, a copy on which those are `Blocking`. They still get the task as `self`."""
+    """Return the task or, if it has async methods, a copy on which those are `Blocking`."""
     names = [name for name in MAY_BE_ASYNC if asyncio.iscoroutinefunction(getattr(task, name, None))]
     blocking = copy(task) if names else task
     for name in names:

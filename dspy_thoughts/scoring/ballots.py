@@ -45,7 +45,7 @@ def _knock_outs(
     inputs: Callable[[list[Thought]], Values],
     samples: range,
 ) -> list[float]:
-    """Each rival's share of the rounds that it could win, or none if the budget allowed no vote."""
+    """Return each rival's share of the rounds that it could win, or none if the budget allowed no vote."""
     fields = {sample: _order(rivals, sample) for sample in samples}
     wins = dict.fromkeys(rivals, 0)
     rounds = 0
@@ -80,6 +80,6 @@ def _order(rivals: Sequence[Thought], sample: int) -> list[Thought]:
 
 
 def _deal(field: list[Thought], size: int) -> list[list[Thought]]:
-    """As few ballots as hold the field, of nearly equal length."""
+    """Deal the rivals into as few ballots as hold them, of nearly equal length."""
     count = -(-len(field) // size)
     return [field[start::count] for start in range(count)]

@@ -28,7 +28,7 @@ def can_batch(evaluator: dspy.Module) -> bool:
 
 
 def batches(questions: Sequence[Any], size: int) -> list[list[int]]:
-    """The positions of questions that differ only in their candidate, `size` at a time."""
+    """Return the positions of questions that differ only in their candidate, `size` at a time."""
     families: dict[bytes, list[int]] = {}
     for index, question in enumerate(questions):
         families.setdefault(content_key(_shared(question)), []).append(index)

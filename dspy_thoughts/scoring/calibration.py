@@ -36,7 +36,7 @@ def log_odds(value: float) -> float:
 
 
 def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM | None) -> str:
-    """A digest of all that decides the raw values: prompt, model and scoring mode. Precision hardly moves them."""
+    """Hash all that decides the raw values: prompt, model and scoring mode. Precision hardly moves them."""
     prompts = [
         (
             predictor.signature.dump_state(),
@@ -52,7 +52,7 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
 
 
 def vote_fingerprint(search: Any, default: dspy.BaseLM | None) -> str:
-    """A digest of all that decides how often the winner of a search's vote is right."""
+    """Return a digest of all that decides how often the winner of a search's vote is right."""
     chosen = search.settings.model_dump(exclude_defaults=True, exclude={"concurrency", "max_asks"})
     return _digest(
         [fingerprint(search.generator, search.settings, default), chosen, *(lm.model for lm in search.models)]

@@ -38,7 +38,7 @@ class CheapEvaluator(BaseModel):
     _lm: dspy.BaseLM | None = PrivateAttr(default=None)
 
     def on(self, lm: dspy.BaseLM) -> Self:
-        """A copy that asks this model."""
+        """Return a copy that asks this model."""
         other = self.model_copy(update={"model": ModelName.of(lm)})
         other._lm = lm
         return other
@@ -58,7 +58,7 @@ class CheapEvaluator(BaseModel):
     def values(
         self, client: ModelClient, search: Roles, questions: Sequence[Values], thoughts: Sequence[Thought | None]
     ) -> list[Valuation]:
-        """As they come, before calibration."""
+        """Return the raw values, before calibration."""
         if self.is_trained:
             wait(partial(client.ledger.note_free_calls, TRAINED, len(questions)))
         if self.linear:
@@ -81,7 +81,7 @@ class CheapEvaluator(BaseModel):
 
 
 def unsure(values: Sequence[float | None], settings: Settings, choice: Choice | None) -> list[int]:
-    """The positions of the cheap values that go on to the strong evaluator: in the band, by the cut, or missing."""
+    """Return the positions of the values that go to the strong evaluator: in the band, by the cut, or missing."""
     found = {n for n, value in enumerate(values) if value is None or abs(value - 0.5) < settings.band / 2}
     if choice and len(every := [*values, *choice.scored]) > choice.keep:
         ranked = sorted(range(len(every)), key=lambda n: -(every[n] or 0))

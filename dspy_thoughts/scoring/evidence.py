@@ -34,7 +34,7 @@ class Evidence:
 
     @classmethod
     def of(cls, reply: Reply, step: str = "") -> Self | None:
-        """Of a whole reply, or of one step within it. None unless the client kept the request."""
+        """Make the evidence of a whole reply, or of one step within it. Returns None unless the request was kept."""
         if reply.request is None:
             return None
         start = reply.text.find(step) if step else -1
@@ -73,6 +73,6 @@ def signals(thought: Thought, verdict: float | None) -> Features:
 
 
 def _entropy(token: TokenLogprob) -> float:
-    """Over the few rivals that the server lists."""
+    """Return the entropy over the few rivals that the server lists."""
     logprobs = [max(rival.logprob, MIN_LOGPROB) for rival in token.top]
     return -sum(math.exp(logprob) * logprob for logprob in logprobs)

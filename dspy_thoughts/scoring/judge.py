@@ -62,7 +62,7 @@ class Judge:
             )
 
     def score(self, thoughts: Sequence[Thought], questions: Sequence[Values], choice: Choice | None = None) -> None:
-        """A question that this run has put before is not put again."""
+        """Score the thoughts. A question that this run has put before is not put again."""
         keys = list(map(content_key, questions))
         places = sorted({key: n for n, key in reversed(list(enumerate(keys))) if key not in self._known}.values())
         choice = choice if len(places) == len(thoughts) else None
@@ -117,7 +117,7 @@ class Judge:
         return [_Raw(valuation, self._calibration) for valuation in found]
 
     def certain_asks(self, questions: Sequence[Values], asked: set[bytes]) -> list[Ask]:
-        """The calls that `score` will make for these, where that can be told already. `asked` gains them."""
+        """Return the calls that `score` will make for these, where that can be told already. `asked` gains them."""
         if self._cheap_evaluator:
             return []
         new = {key: q for q in questions if (key := content_key(q)) not in asked and key not in self._known}

@@ -40,7 +40,7 @@ class Valuation(NamedTuple):
 
 
 def model_of(role: dspy.Module, default: dspy.BaseLM | None) -> dspy.BaseLM | None:
-    """The model that serves a role, or None if the role is all code."""
+    """Return the model that serves a role, or None if the role is all code."""
     predictors = [role] if type(role) is dspy.Predict else role.predictors()
     return next((predictor.lm or default for predictor in predictors), None)
 
@@ -51,7 +51,7 @@ def value(
     questions: Sequence[Values],
     undecided: Callable[[list[Bounds]], list[bool]] | None = None,
 ) -> list[Valuation]:
-    """With `undecided`, half of the samples come first, and the rest only where it says that they can matter."""
+    """Value each question. With `undecided`, half of the samples come first, and the rest only where they matter."""
     if not questions:
         return []
     if client.settings.scoring == "random":
@@ -74,7 +74,7 @@ def value(
 
 
 def certain_asks(client: ModelClient, evaluator: dspy.Module, questions: Sequence[Values]) -> list[Ask]:
-    """The call that `value` will make for each question, if each gets one of its own whatever the others are."""
+    """Return the call that `value` will make for each question, if each gets one of its own whatever the others are."""
     scale = _known_scale(client, evaluator)
     if (
         not scale
@@ -177,7 +177,7 @@ def _probe(client: ModelClient, evaluator: dspy.Module, question: Values) -> tup
 
 
 def _asking_on(evaluator: dspy.Module, scale: Scale) -> Any:
-    """The evaluator with its question and demos put on `scale`. A user's own module is asked as it is."""
+    """Return the evaluator with its question and demos put on `scale`. A user's own module is asked as it is."""
     if scale == "logprob" or type(evaluator) is not dspy.Predict or FIELD["logprob"] not in evaluator.signature.fields:
         return evaluator
     known = [(demo, read_value(demo)) for demo in evaluator.demos]

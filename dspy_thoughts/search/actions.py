@@ -28,10 +28,10 @@ class Tools(Protocol):
         """By tool, the names of its arguments in order."""
 
     async def observe(self, action: Action) -> str:
-        """The tool's result, or its error, as short text."""
+        """Return the tool's result, or its error, as short text."""
 
     def deferred(self, actions: Sequence[Action]) -> list[Action]:
-        """Those of the calls that are only noted for now."""
+        """Return those of the calls that are only noted for now."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class ToolSteps(StepByStep):
         return self.tools.deferred(state.actions)
 
     def _read(self, thought: str) -> tuple[str, Action | None]:
-        """The thought up to the end of its first call, and that call. An answer that comes first has none."""
+        """Return the thought up to the end of its first call, and that call. An answer that comes first has none."""
         label, answer = ACTION.search(thought), ANSWER.search(thought)
         # A call that the thought only speaks of is not the action.
         after = label.end() if label else answer.start() if answer and THOUGHT.search(thought) else 0
@@ -133,7 +133,7 @@ class ToolSteps(StepByStep):
 
 
 def observed(thought: str, observation: str | None) -> str:
-    """A step as roles see it. An observation's further lines are indented, so that none can pass for a step."""
+    """Return a step as roles see it. An observation's further lines are indented, so that none can pass for a step."""
     return thought if observation is None else f"{thought}\n{OBSERVATION} " + observation.replace("\n", "\n  ")
 
 

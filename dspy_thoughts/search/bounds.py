@@ -9,7 +9,7 @@ ANSWERING = 2
 
 
 def valuing_calls(settings: Settings, candidates: int) -> int:
-    """One call more where the run may have to find out that its model gives no log-probabilities."""
+    """Return the calls that valuing takes, with one more to find out whether the model gives log-probabilities."""
     samples = {"logprob": 1, "random": 0}.get(settings.scoring, settings.value_samples)
     return candidates * samples + bool(candidates and settings.scoring == "auto")
 

@@ -16,7 +16,7 @@ class Choice(NamedTuple):
     """Whether the order among those kept matters too, as it does among leaves."""
 
     def undecided(self, bounds: Sequence[Bounds]) -> list[bool]:
-        """For each thought, from the least and the most that its score can still come to."""
+        """Return whether each thought is undecided, from the least and the most that its score can still come to."""
         every = [*bounds, *((score, score) for score in self.scored)]
 
         def is_open(low: float, high: float) -> bool:

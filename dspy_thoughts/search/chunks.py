@@ -68,7 +68,7 @@ def length(value: Any) -> int:
 
 
 def byte_size(value: Any) -> int:
-    """Across languages, tokens go with bytes more closely than with characters."""
+    """Return the size in bytes, which across languages follows tokens more closely than characters do."""
     return len(_as_text(value).encode())
 
 

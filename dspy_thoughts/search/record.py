@@ -121,7 +121,7 @@ class ThoughtGraph(BaseModel):
             thought.parents = [new[parent] for parent in thought.parents]
 
     def lineage(self, thought: Thought) -> list[Thought]:
-        """The thought and all that it was made from, oldest first."""
+        """Return the thought and all that it was made from, oldest first."""
         found, pending = {thought.id}, [thought]
         while pending:
             new = set(pending.pop().parents) - found
@@ -195,7 +195,7 @@ class SearchRecord(BaseModel):
         return sorted(spans, key=lambda span: span.start)
 
     def summary(self) -> str:
-        """How it ended and what it cost, in a line."""
+        """Say how it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
         facts += [f"votes {' to '.join(f'{vote.votes:.3g}' for vote in self.votes)}"] if self.votes else []
         if self.votes and self.confidence is not None:

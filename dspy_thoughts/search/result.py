@@ -31,15 +31,15 @@ class Search(SearchRecord):
         return wording.conclusion(self)
 
     def to_json(self) -> str:
-        """Every field, and every thought."""
+        """Serialize every field and every thought."""
         return to_json(self, indent=2, fallback=str).decode()
 
     def to_mermaid(self) -> str:
-        """A flowchart, with the winning path in bold."""
+        """Draw a flowchart, with the winning path in bold."""
         return text.as_mermaid(self)
 
     def to_html(self) -> str:
-        """One page with the result and the graph, which needs no network."""
+        """Render one page with the result and the graph, which needs no network."""
         return page.as_page(self)
 
     def _repr_html_(self) -> str:

@@ -42,7 +42,7 @@ class StepByStep(TreeTask[Steps]):
         return state.then(thought)
 
     def trimmed(self, thought: str) -> str:
-        """The part of a reply that is the step."""
+        """Return the part of a reply that is the step."""
         return thought
 
     def done(self, state: Steps) -> bool:
@@ -53,12 +53,12 @@ class StepByStep(TreeTask[Steps]):
 
 
 def stated_answer(step: str) -> str | None:
-    """What follows "Answer:", where that opens a line or a sentence."""
+    """Return what follows "Answer:", where that opens a line or a sentence."""
     return found[1].strip() if (found := ANSWER.search(step)) else None
 
 
 def cut_into_steps(reasoning: str) -> list[str]:
-    """Lines and sentences, which join up to the text again. A heading stays with what it announces."""
+    """Cut into lines and sentences, which join up to the text again. A heading stays with what it announces."""
     ends = [found.end() for found in BREAK.finditer(reasoning.rstrip()) if found[1] is not None]
     cuts = [end for start, end in pairwise([0, *ends]) if _can_end_a_step(reasoning[start:end])]
     cuts = cuts[:: len(cuts) // MAX_STEPS + 1]
@@ -70,7 +70,7 @@ def _can_end_a_step(text: str) -> bool:
 
 
 def agreed_steps(steps: Sequence[str], rival: str) -> int:
-    """How many of the first steps the rival chain makes too: it has all their numbers, and most of their words."""
+    """Count the first steps that the rival chain makes too: it has all their numbers, and most of their words."""
     known = _terms(rival)
     for count, terms in enumerate(map(_terms, steps)):
         if any(term[0].isdigit() for term in terms - known) or len(terms & known) < SHARED_WORDS * len(terms):

@@ -30,25 +30,25 @@ class Task:
     """Marks a built-in task that waits for something, and so gets a thread, as a user's does."""
 
     def metric(self, example: Any, pred: Any) -> float:
-        """The quality of a final answer, from 0 to 1. Used in tuning and evaluation, never in a search."""
+        """Score a final answer from 0 to 1. Used in tuning and evaluation, never in a search."""
         if self.headline is None:
             raise NotImplementedError
         return self.measures(example, pred)[self.headline]
 
     def measures(self, example: Any, pred: Any) -> Mapping[str, float]:
-        """Further figures to report beside the metric, such as a count of errors."""
+        """Return further figures to report beside the metric, such as a count of errors."""
         return {}
 
     def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
-        """Answers with equal keys are one answer, in a vote and to the default metric. None abstains."""
+        """Return a key that equal answers share, in a vote and to the default metric. None abstains."""
         raise NotImplementedError
 
     def read(self, row: Values) -> Values:
-        """An example's fields from one row of a data file. A `split` field puts it in train, val or test."""
+        """Return an example's fields from one row of a data file. A `split` field puts it in train, val or test."""
         return row
 
     def invent(self, rng: Random) -> Values:
-        """The fields of one new example, for use without a data file."""
+        """Return the fields of one new example, for use without a data file."""
         raise NotImplementedError
 
 
@@ -62,66 +62,66 @@ class TreeTask(Task, ABC, Generic[State]):
 
     @abstractmethod
     def start(self, *args: Any, **inputs: Any) -> State:
-        """The first state, from the signature's inputs by name. Raise `ValueError` for bad ones."""
+        """Return the first state, from the signature's inputs by name. Raise `ValueError` for bad ones."""
 
     @abstractmethod
     def step(self, state: State, thought: str) -> State:
-        """The state after `thought`, or raise `IllegalThought`. It may be async, and then steps run concurrently."""
+        """Return the state after `thought`, or raise `IllegalThought`. If it is async, steps run concurrently."""
 
     @abstractmethod
     def done(self, state: State) -> bool:
-        """Whether the state is a leaf."""
+        """Return whether the state is a leaf."""
 
     def answer(self, state: State) -> Any:
-        """The outputs, best effort: a dict, or the value of a lone output. Without it, the answerer writes them."""
+        """Return the outputs as a dict, or the value of a lone output. Without this, the answerer writes them."""
         raise NotImplementedError
 
     def solved(self, state: State) -> bool:
-        """Proof of a solution, which ends the search. With it, any other leaf is a dead end."""
+        """Return whether the state is a solution, which ends the search. With this, any other leaf is a dead end."""
         return False
 
     def one_step_left(self, state: State) -> bool:
-        """Whether every next step makes a leaf, so that with `solved` a proof may be one call away."""
+        """Return whether every next step makes a leaf, so that with `solved` a proof may be one call away."""
         return False
 
     def key(self, state: State) -> Hashable:
-        """States with equal keys are merged."""
+        """Return a key that equal states share, so that they are merged."""
         return state
 
     def instruction(self, state: State) -> str:
-        """The kind of step wanted next, where that changes along the way."""
+        """Return the kind of step wanted next, where that changes along the way."""
         raise NotImplementedError
 
     def confidence(self, thought: str) -> float:
-        """How sure the generator says it is of this thought. Surer ones are tried first; equals keep their order."""
+        """Return how sure the generator says it is. Surer thoughts are tried first; equals keep their order."""
         return 0.0
 
     def question(self, state: State) -> str:
-        """How a self-contained state is put to the evaluator."""
+        """Return how a self-contained state is put to the evaluator."""
         return str(state)
 
     def observation(self, state: State) -> str | None:
-        """What the world answered to the last step, which the evaluator and the views show beside that step."""
+        """Return what the world answered to the last step, which the evaluator and the views show beside that step."""
         return None
 
     def action(self, state: State) -> Any:
-        """The call of a tool that the last step made."""
+        """Return the call of a tool that the last step made."""
         return None
 
     def _deferred(self, state: State) -> Sequence[Any]:
-        """The calls of deferred tools on the way to the state."""
+        """Return the calls of deferred tools on the way to the state."""
         return ()
 
     def moves(self, state: State) -> Iterable[str]:
-        """Every step worth trying, in the generator's place."""
+        """List every step worth trying, in the generator's place."""
         raise NotImplementedError
 
     def score(self, state: State) -> float | None:
-        """A value from 0 to 1 in the evaluator's place, or None to leave this state to the evaluator."""
+        """Return a value from 0 to 1 in the evaluator's place, or None to leave this state to the evaluator."""
         return None
 
     def oracle(self, state: State, example: Any) -> float:
-        """Whether the state can still win. Used for labels, never in a search."""
+        """Return whether the state can still win. Used for labels, never in a search."""
         raise NotImplementedError
 
 
@@ -129,23 +129,23 @@ class GraphTask(Task):
     """A problem solved in parts, or by rival answers. `inputs` and `outputs` are dicts of the signature's fields."""
 
     def split(self, inputs: Values, parts: int) -> list[Values]:
-        """About `parts` smaller inputs of the same signature. A single one means a leaf."""
+        """Split into about `parts` smaller inputs of the same signature. A single one means a leaf."""
         return [inputs]
 
     def merge(self, inputs: Values, parts: list[Values]) -> Values:
-        """The outputs for `inputs` from those of its answered parts, two or more, in the aggregator's place."""
+        """Merge the outputs of two or more answered parts into those for `inputs`, in the aggregator's place."""
         raise NotImplementedError
 
     def score(self, inputs: Values, outputs: Values) -> float | None:
-        """A value from 0 to 1 in the evaluator's place, or None to defer. A 1 is proof that the answer is right."""
+        """Return a value from 0 to 1 in the evaluator's place, or None to defer. A 1 proves the answer right."""
         return None
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        """A complaint about the answer, such as a failed test. The refiner gets it."""
+        """Return a complaint about the answer, such as a failed test. The refiner gets it."""
         return None
 
     def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
-        """What the parts held and their merge lacks: by default, items of list and set outputs.
+        """Return what the parts held and their merge lacks: by default, items of list and set outputs.
 
         Override it where a merge rightly drops things, as a top ten does.
         """
@@ -158,19 +158,19 @@ class GraphTask(Task):
         return lost
 
     def oracle(self, inputs: Values, example: Any) -> Values:
-        """The right outputs for these inputs, which may be a part. Used for labels, never in a search."""
+        """Return the right outputs for these inputs, which may be a part. Used for labels, never in a search."""
         raise NotImplementedError
 
 
 def defines(task: Task, method: str) -> bool:
-    """Whether the task has its own version of an optional method."""
+    """Return whether the task has its own version of an optional method."""
     defaults = [vars(base).get(method) for base in (Task, TreeTask, GraphTask)]
     found = inspect.getattr_static(task, method, None)
     return found is not None and found not in defaults
 
 
 def description(task: Task) -> str | None:
-    """The docstring of the nearest class that the user wrote."""
+    """Return the docstring of the nearest class that the user wrote."""
     own = [cls for cls in type(task).__mro__ if issubclass(cls, Task) and cls not in (Task, TreeTask, GraphTask)]
     return next((inspect.cleandoc(cls.__doc__) for cls in own if cls.__doc__), None)
 
@@ -182,7 +182,7 @@ def checked_score(task: Task, score: float | None) -> float | None:
 
 
 def call_each(method: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """A task's method on each set of arguments: all at once where it is async, and else in turn."""
+    """Call a task's method on each set of arguments: all at once where it is async, and else in turn."""
     return method.each(calls) if hasattr(method, "each") else [method(*arguments) for arguments in calls]
 
 
@@ -191,5 +191,5 @@ def may_block(task: Task) -> bool:
 
 
 def is_built_in(instance: object) -> bool:
-    """Whether its class is this package's own."""
+    """Return whether its class is this package's own."""
     return type(instance).__module__.startswith("dspy_thoughts.")

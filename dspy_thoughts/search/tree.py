@@ -32,10 +32,10 @@ class Roles(Protocol):
     """The model's side of a tree search."""
 
     def propose(self, samples: Mapping[Thought, range], preview: "Preview | None" = None) -> list[list[Proposal]]:
-        """Next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
+        """Return next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
-        """Other next steps, in the light of why these were illegal."""
+        """Return other next steps, in the light of why these were illegal."""
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         """Note that the proposal became this thought."""
@@ -47,7 +47,7 @@ class Roles(Protocol):
         """Have a critique of the path to this thought reach later proposals."""
 
     def threshold(self) -> float | None:
-        """The score below which a thought is dropped, if scores can be read that way."""
+        """Return the score below which a thought is dropped, if scores can be read that way."""
 
     def check_budget(self) -> None:
         """Raise `OutOfBudget` if a call has been refused or time is up."""
@@ -92,17 +92,17 @@ class Tree:
         return thought.depth >= self.settings.max_depth or self.task.done(thought.state)
 
     def value(self, thought: Thought) -> float:
-        """Its score or, if it has none, the value to rank it by."""
+        """Return its score or, if it has none, the value to rank it by."""
         return self._unknown if thought.score is None else thought.score
 
     def is_near_proof(self, thought: Thought) -> bool:
-        """Whether expanding the thought settles it: each child will be a solution or a dead end."""
+        """Return whether expanding the thought settles it: each child will be a solution or a dead end."""
         return self.provable and (
             thought.depth + 1 == self.settings.max_depth or self.task.one_step_left(thought.state)
         )
 
     def expand(self, parents: Sequence[Thought], to_keep: int | None = None) -> list[Thought]:
-        """The parents' new children: legal, distinct, and in the order proposed. Each thought is expanded once.
+        """Expand each parent once, and return the new children: legal, distinct, and in the order proposed.
 
         A strategy that will keep the best few of them says how many, so that each can be valued as soon as it exists.
         """
@@ -132,7 +132,7 @@ class Tree:
         return self._checked([child for child in self._children[parent][known:] if child.status == "open"])
 
     def children(self, parent: Thought) -> list[Thought]:
-        """Its children that still stand, with those that another parent of the same depth reached first."""
+        """Return its children that still stand, with those that another parent of the same depth reached first."""
         return [child for child in dict.fromkeys(self._children.get(parent, [])) if child.status == "open"]
 
     def evaluate(self, rivals: Sequence[Thought]) -> list[Thought]:
@@ -144,7 +144,7 @@ class Tree:
         return sorted((thought for thought in rivals if thought.status == "open"), key=lambda t: -self.value(t))
 
     def best_of(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
-        """The best `n`, with the others left standing. Thoughts that would be among them anyway are not evaluated."""
+        """Return the best `n`, and leave the others open. Those that would be kept anyway are not evaluated."""
         if self._roles.threshold() is None and (n is None or len(rivals) <= n):
             return list(rivals)
         return self.evaluate(rivals)[:n]
@@ -177,7 +177,7 @@ class Tree:
         self._score(finalists)
 
     def best(self) -> Thought:
-        """The solution, or else the best of the finalists, or else the start."""
+        """Return the solution, or else the best of the finalists, or else the start."""
         if self.solution:
             return self.solution
         finalists = self.finalists()
@@ -187,7 +187,7 @@ class Tree:
         return max(finalists, key=self.value, default=self.root)
 
     def finalists(self) -> list[Thought]:
-        """The leaves still standing or, with none, the deepest thoughts that are."""
+        """Return the leaves still standing or, with none, the deepest thoughts that are."""
         standing = [thought for thought in self.graph.thoughts[1:] if thought.status == "open"]
         deepest = max((thought.depth for thought in standing), default=0)
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
@@ -251,7 +251,7 @@ class Tree:
         return [t for t, score in zip(thoughts, self._scores_by_code(thoughts), strict=True) if score is None]
 
     def _preview(self, to_keep: int) -> Preview:
-        """Gives the children that will be valued, whatever else is proposed and in whatever order it comes."""
+        """Make a function that gives the children which will be valued, whatever else is proposed."""
         keys: set[Hashable] = set()
         waiting: list[Thought] = []
         lock, certain = threading.Lock(), 0 if self._roles.threshold() is not None else to_keep

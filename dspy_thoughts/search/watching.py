@@ -31,7 +31,7 @@ def is_watched() -> bool:
 
 
 def announcer(graph: ThoughtGraph) -> Callable[[], None] | None:
-    """Tells the watcher, if there is one, of the thoughts that it has not had."""
+    """Make a function that tells the watcher, if there is one, of the thoughts that it has not had."""
     if not (callback := _watcher.get()):
         return None
     told: set[int] = set()

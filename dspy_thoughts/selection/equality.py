@@ -23,7 +23,7 @@ class Equality:
         self._context = Context(inputs)
 
     def key(self, outputs: Values) -> Any:
-        """What `same` compares, or None for an answer that abstains."""
+        """Return what `same` compares, or None for an answer that abstains."""
         if self._by_task:
             return self._task.answer_key(self._inputs, outputs)
         return {name: self._key(value) for name, value in outputs.items() if name != "reasoning" or len(outputs) == 1}
@@ -32,7 +32,7 @@ class Equality:
         return a is not None and a == b if self._by_task else _same(a, b)
 
     def same_vote(self, a: Any, b: Any) -> bool:
-        """As `same`, but a long text, such as an explanation, is passed over where shorter outputs stand beside it."""
+        """Compare as `same` does, but pass over a long text, such as an explanation, beside shorter outputs."""
         if not self._by_task and (short := [name for name in a if not (_is_long(a[name]) and _is_long(b[name]))]):
             return all(_same(a[name], b[name]) for name in short)
         return self.same(a, b)
@@ -78,7 +78,7 @@ def _bare_words(answer: Any) -> str:
 
 
 def _same(a: Any, b: Any) -> bool:
-    """Of two keys. A list keeps its order, and a tuple stands for a set."""
+    """Compare two keys. A list keeps its order, and a tuple stands for a set."""
     if isinstance(a, Normalized) or isinstance(b, Normalized):
         return type(a) is type(b) and a.matches(b)
     if isinstance(a, dict) and isinstance(b, dict):

@@ -9,7 +9,7 @@ from dspy_thoughts.selection.votes import Group, Poll, weighted
 
 
 def vote_among_leaves(tree: Tree, poll: Poll, output: str) -> tuple[Thought, list[Group]]:
-    """The best leaf and, if that is finished, the votes. A path that was cut has only its own.
+    """Return the best leaf and, if that is finished, the votes. A path that was cut has only its own.
 
     A leaf counts as often as it was written, times its value. A tie goes to the longer path, since a lone step may be
     a guess.

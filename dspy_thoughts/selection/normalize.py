@@ -59,7 +59,7 @@ def normalize(answer: str, context: Context) -> Normalized:
 
 
 def _code_form(code: str, is_sql: bool) -> Hashable:
-    """What is quoted stays as it is, and so does the case of all but SQL."""
+    """Normalize code. What is quoted stays as it is, and so does the case of all but SQL."""
     parts = QUOTED.split(code.rstrip("; "))
     for place in range(0, len(parts), 2):
         part = " ".join(parts[place].casefold().split()) if is_sql else re.sub(r"(?<=\S)[ \t]+", " ", parts[place])

@@ -31,7 +31,7 @@ class Poll:
         self._firsts: list[Thought] = []
 
     def count(self, votes: Mapping[Thought, float]) -> list[Group]:
-        """The most votes first, and of equals the earliest. Answers that abstain are in no group."""
+        """Group the votes, the most first and of equals the earliest. Answers that abstain are in no group."""
         self._place(votes)
         groups: dict[Thought, list[Thought]] = {}
         for answer in filter(self._group_of.__contains__, votes):
@@ -40,7 +40,7 @@ class Poll:
         return sorted(counted, key=lambda group: -group.votes)
 
     def is_free_text(self, answers: Sequence[Thought]) -> bool:
-        """Whether the answers are all too long for a majority to be hoped for."""
+        """Return whether the answers are all too long for a majority to be hoped for."""
         self._place(answers)
         return bool(answers) and all(self._is_long(answer) and not answer.deferred for answer in answers)
 
@@ -67,14 +67,14 @@ class Poll:
 
 
 def weighted(votes: Mapping[Thought, float]) -> dict[Thought, float]:
-    """The same total of votes, shared out by the answers' scores."""
+    """Return the same total of votes, shared out by the answers' scores."""
     values = {answer: UNKNOWN if answer.score is None else answer.score for answer in votes}
     mean = fmean(values.values(), list(votes.values())) if votes else 0
     return {answer: votes[answer] * (values[answer] / mean if mean else 1) for answer in votes}
 
 
 def votes_to_settle(groups: Sequence[Group], lead: int | None, left: int) -> int:
-    """The fewest of the samples that are `left` which could put an answer `lead` votes ahead. 0 once one is."""
+    """Return the fewest of the samples that are `left` which could put an answer `lead` votes ahead. 0 once one is."""
     first, second, *_ = [*(group.votes for group in groups), 0, 0]
     return left if lead is None else max(0, min(left, math.ceil(round(lead - first + second, 6))))
 
@@ -84,5 +84,5 @@ def typical_votes(samples: int, lead: int | None) -> float:
 
 
 def agreement(groups: Sequence[Group]) -> float:
-    """The chance that one more vote would go to the first group, by Laplace's rule of succession."""
+    """Return the chance that one more vote would go to the first group, by Laplace's rule of succession."""
     return (groups[0].votes + 1) / (sum(group.votes for group in groups) + 2)

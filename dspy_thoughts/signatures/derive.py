@@ -18,7 +18,7 @@ RESERVED_OUTPUTS = {"search", "logprobs", "items", "values", "keys", "labels", "
 
 
 def signature_of(task: Task) -> Signature:
-    """The task's signature, with its docstring as the instruction."""
+    """Return the task's signature, with its docstring as the instruction."""
     if getattr(task, "signature", None) is None:
         raise ValueError(f'{type(task).__name__} needs a signature, such as signature = "question -> answer".')
     signature = ensure_signature(task.signature)
@@ -39,7 +39,7 @@ def outputs_of(signature: Signature) -> Fields:
 
 
 def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Signature:
-    """A signature with the groups' fields in order. The user's instruction comes first, since all roles share it."""
+    """Build a signature with the groups' fields in order. The user's instruction, which roles share, is first."""
     fields: dict[str, tuple[Any, Any]] = {}
     for group in groups:
         if clash := sorted(fields.keys() & group.keys()):
@@ -55,7 +55,7 @@ def derive(role: str, user: Signature, instruction: str, *groups: Fields) -> Sig
 
 
 def goal_of(user: Signature) -> str:
-    """The user's instruction. DSPy's default one would tell a role to produce fields that are not its job."""
+    """Return the user's instruction. DSPy's default one would tell a role to produce fields that are not its job."""
     if user.instructions != default_instructions(user):
         return user.instructions
     inputs, outputs = (" and ".join(side).replace("_", " ") for side in (user.input_fields, user.output_fields))

@@ -15,7 +15,7 @@ from dspy_thoughts.signatures.scales import scale_field
 
 
 def answer_type(user: Signature) -> Any:
-    """The type of one answer: that of a lone output, or else a dict of them all."""
+    """Return the type of one answer: that of a lone output, or else a dict of them all."""
     names, types = tuple(user.output_fields), tuple(field.annotation for field in user.output_fields.values())
     return types[0] if len(types) == 1 else dict[Literal[names], Union[types]]  # type: ignore  # noqa: UP007
 
@@ -44,7 +44,7 @@ def is_collection(annotation: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def chunk_signature(user: Any, reasoning: bool, field: str) -> Signature:
-    """The generator's, for one chunk of a field. Each output has a way to say that the chunk holds nothing."""
+    """Return the generator's, for one chunk of a field. Each output has a way to say that the chunk holds nothing."""
     outputs = {}
     for name, (kind, info) in answer_fields(user, reasoning).items():
         outputs[name] = kind if kind is str or is_collection(kind) else Optional[kind], info  # noqa: UP045

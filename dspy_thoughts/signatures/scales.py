@@ -35,14 +35,14 @@ def scale_field(scale: Scale) -> Fields:
 
 @lru_cache(maxsize=256)
 def on_scale(signature: Signature, scale: Scale) -> Signature:
-    """The evaluator's Yes/No signature, tuned instructions included, asking on another scale."""
+    """Return the evaluator's Yes/No signature, tuned instructions included, asking on another scale."""
     [(name, (annotation, field))] = scale_field(scale).items()
     return signature.delete(FIELD["logprob"]).append(name, field, annotation)
 
 
 @lru_cache(maxsize=256)
 def for_several(signature: Signature, scale: Scale) -> Signature:
-    """The evaluator's Yes/No signature, tuned instructions included, asking about a list of candidates."""
+    """Return the evaluator's Yes/No signature, tuned instructions included, asking about a list of candidates."""
     words = {"logprob": "Yes or No", "verdict": "sure, likely or impossible", "rating": "a rating from 0 to 10"}[scale]
     one = signature.fields["candidate"].annotation
     kind = Annotated[list[one], Lines(numbered=True)]  # type: ignore
@@ -55,7 +55,7 @@ def for_several(signature: Signature, scale: Scale) -> Signature:
 
 
 def read_each(words: Sequence[str], scale: Scale) -> list[float | None]:
-    """The values in a reply about several candidates."""
+    """Return the values in a reply about several candidates."""
     spelt = [_word(word) for item in words for word in item.replace(",", " ").split()]
     as_field = [
         int(word) if word.isdecimal() and len(word) < 3 else word.capitalize() if scale == "logprob" else word
@@ -65,12 +65,12 @@ def read_each(words: Sequence[str], scale: Scale) -> list[float | None]:
 
 
 def yes_probabilities(tokens: Sequence[TokenLogprob]) -> list[float | None]:
-    """One for each Yes or No in the reply."""
+    """Return one for each Yes or No in the reply."""
     return [yes_probability([token]) for token in tokens if _word(token.token) in ("yes", "no")]
 
 
 def write_value(value: float, scale: Scale) -> dict[str, Any]:
-    """What an evaluator that knew `value` would reply."""
+    """Return what an evaluator that knew `value` would reply."""
     replies = {
         "logprob": "Yes" if value >= 0.5 else "No",
         "verdict": min(VERDICTS, key=lambda verdict: abs(VERDICTS[verdict] - value)),
@@ -80,7 +80,7 @@ def write_value(value: float, scale: Scale) -> dict[str, Any]:
 
 
 def read_value(reply: Mapping[str, Any]) -> float | None:
-    """The value in an evaluator's output fields, or None if there is none within range."""
+    """Return the value in an evaluator's output fields, or None if there is none within range."""
     value = None
     if "value" in reply:
         value = reply["value"]

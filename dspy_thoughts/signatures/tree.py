@@ -25,14 +25,14 @@ def _request(task: TreeTask, reflect: bool) -> Fields:
 
 
 def sample_signature(user: Signature, task: TreeTask, reflect: bool) -> Signature:
-    """One next step a call."""
+    """Ask for one next step a call."""
     step = {"step": wanted(str, task.thought)}
     request = _request(task, reflect)
     return derive("Generator", user, "Write the next step only.", *_situation(user, task), request, step)
 
 
 def propose_signature(user: Signature, task: TreeTask, reflect: bool) -> Signature:
-    """Several rival next steps in one call."""
+    """Ask for several rival next steps in one call."""
     steps = wanted(Annotated[list[str], Lines()], f"the alternatives, one a line, each {task.thought}")
     return derive(
         "Generator",
@@ -90,7 +90,7 @@ def answer_signature(user: Signature) -> Signature:
 
 @lru_cache(maxsize=256)
 def reasoning_on(answerer: Signature) -> Signature:
-    """The answerer's signature, tuned instructions included, for a path that was cut before its end."""
+    """Return the answerer's signature, tuned instructions included, for a path that was cut before its end."""
     instructions = f"{answerer.instructions}\nThe work is unfinished, so first carry it on to the end."
     if "reasoning" not in answerer.fields:
         kind, field = wanted(str, "the rest of the working, step by step", default="")
@@ -100,7 +100,7 @@ def reasoning_on(answerer: Signature) -> Signature:
 
 @lru_cache(maxsize=256)
 def with_rejected(generator: Signature) -> Signature:
-    """The generator's signature, tuned instructions included, for a second try after only illegal steps."""
+    """Return the generator's signature, tuned instructions included, for a second try after only illegal steps."""
     kind, field = given(str, "steps that were illegal, each with the reason")
     return generator.append(REJECTED, field, kind)
 

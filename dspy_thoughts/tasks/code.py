@@ -70,12 +70,12 @@ class Code(GraphTask):
         return "\n".join(list(dict.fromkeys(filter(None, self._tried(inputs, outputs))))[:MAX_COMPLAINTS]) or None
 
     def score(self, inputs: Values, outputs: Values) -> float:
-        """The share of the docstring's examples that pass. With none, the code has only to load."""
+        """Return the share of the docstring's examples that pass. With none, the code has only to load."""
         faults = self._tried(inputs, outputs)
         return faults.count(None) / len(faults)
 
     def metric(self, example: Any, pred: Any) -> float:
-        """Whether the hidden tests pass."""
+        """Return whether the hidden tests pass."""
         tests = ((example.test, None),)
         return float(bool(pred.code) and _faults(self.sandbox, _whole(example.stub, pred.code), tests) == (None,))
 
@@ -88,7 +88,7 @@ class Code(GraphTask):
 
 
 def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
-    """Each call in the last function's docstring that has a literal result, as a doctest or as in `f(1) == 2`."""
+    """Yield each call in the last function's docstring that has a literal result, as a doctest or as in `f(1) == 2`."""
     defined = re.findall(r"^def (\w+)", stub, re.MULTILINE)
     named_in_prose = re.findall(r"\b([A-Za-z_]\w*)\(", stub)
     name = re.escape([*defined[-1:], *named_in_prose, "?"][0])

@@ -99,5 +99,5 @@ class Crosswords(TreeTask[Board]):
 
 
 def _grid(rows: list[str]) -> str:
-    """The 25 letters, with blanks where the rows fall short."""
+    """Return the 25 letters, with blanks where the rows fall short."""
     return "".join(row.upper().replace(" ", "").ljust(SIZE, BLANK)[:SIZE] for row in rows[:SIZE]).ljust(SIZE**2, BLANK)

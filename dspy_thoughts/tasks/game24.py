@@ -94,7 +94,7 @@ class Game24(TreeTask[Numbers]):
         return f"Can you get 24 by adding, subtracting, multiplying or dividing {', '.join(others)} and {last}?"
 
     def moves(self, state: Numbers) -> Iterator[str]:
-        """The moves with a whole, non-negative result."""
+        """Return the moves with a whole, non-negative result."""
         return (move for move, result, _ in _moves(state.left) if result.denominator == 1)
 
     def oracle(self, state: Numbers, example: Any) -> bool:
@@ -122,7 +122,7 @@ class Game24(TreeTask[Numbers]):
 
 class Game24WithFractions(Game24):
     def moves(self, state: Numbers) -> Iterator[str]:
-        """Every move with a non-negative result. A few puzzles, such as 3 3 8 8, need a fraction on the way."""
+        """List every move with a non-negative result. A few puzzles, such as 3 3 8 8, need a fraction on the way."""
         return (move for move, _, _ in _moves(state.left))
 
 

@@ -10,7 +10,7 @@ from dspy_thoughts.signatures.scales import Rating
 
 
 def rate(instruction: str, **texts: str) -> float:
-    """One call: the judge's rating of the texts, from 0 to 1."""
+    """Ask the judge to rate the texts from 0 to 1, in one call."""
     fields = {name: given(str, name) for name in texts} | {"rating": wanted(Rating, "a rating from 0 to 10")}
     try:
         return dspy.Predict(dspy.Signature(fields, instruction))(**texts).rating / 10

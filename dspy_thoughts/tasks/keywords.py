@@ -24,14 +24,14 @@ class Keywords(GraphTask):
         return {"countries": [name for part in parts for name in part["countries"]]}
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        """Holds the answer against the text alone. It has no idea what is a country."""
+        """Check the answer against the text alone, with no list of countries."""
         listed = Counter[str](outputs["countries"])
         found = {name: len(_mentions([name], inputs["text"])) for name in listed}
         wrong = [f"The text has {name} {found[name]} times, not {n}." for name, n in listed.items() if found[name] != n]
         return " ".join(wrong) or None
 
     def oracle(self, inputs: Values, example: Any) -> Values:
-        """The passage's gold names, wherever they occur in this part of it."""
+        """Return the passage's gold names, wherever they occur in this part of it."""
         return {"countries": _mentions(example.countries, inputs["text"])}
 
     def metric(self, example: Any, pred: Any) -> float:

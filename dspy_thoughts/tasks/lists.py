@@ -9,16 +9,16 @@ Item = TypeVar("Item")
 
 
 def share_out(items: list[Item], parts: int) -> list[list[Item]]:
-    """At most `parts` runs of nearly equal length, in order."""
+    """Cut into at most `parts` runs of nearly equal length, in order."""
     parts = max(1, min(parts, len(items)))
     return [items[start:end] for start, end in pairwise(len(items) * part // parts for part in range(parts + 1))]
 
 
 def errors(wanted: Sequence[Hashable], got: Sequence[Hashable]) -> int:
-    """Missing plus surplus items, repeats counted."""
+    """Count the missing and surplus items, with repeats."""
     return (Counter(wanted) - Counter(got)).total() + (Counter(got) - Counter(wanted)).total()
 
 
 def overlap(wanted: Sequence[Hashable], got: Sequence[Hashable]) -> float:
-    """The F1 score of the items, repeats counted."""
+    """Return the F1 score of the items, repeats counted."""
     return 1 - errors(wanted, got) / (len(wanted) + len(got)) if wanted or got else 1.0

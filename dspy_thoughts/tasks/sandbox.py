@@ -21,7 +21,7 @@ runpy.run_path("program.py", run_name="__main__")
 
 
 def run_in_child_process(program: str) -> str:
-    """What the program printed, errors included. It gets an empty folder, no input, and no environment."""
+    """Return what the program printed, errors included. It gets an empty folder, no input, and no environment."""
     if os.name != "posix":
         raise ValueError("A child process can be limited only on Linux and macOS. Give Code a sandbox of your own.")
     limits = map(str, (SECONDS, MEMORY_BYTES, OUTPUT_BYTES, 0))

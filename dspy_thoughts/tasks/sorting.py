@@ -61,7 +61,7 @@ class Sorting(GraphTask):
 
 
 def _errors(numbers: list[int], got: list[int]) -> int:
-    """The paper's error scope: neighbours out of order, plus missing and surplus numbers."""
+    """Return the paper's error scope: neighbours out of order, plus missing and surplus numbers."""
     return sum(a > b for a, b in pairwise(got)) + errors(numbers, got)
 
 

@@ -42,7 +42,7 @@ class Sql(GraphTask):
         return sqlite3.connect(f"{Path(self.database).as_uri()}?mode=ro", uri=True, timeout=SECONDS)
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        """The query's result. Raises `sqlite3.Error` if it fails, would write, or passes a limit."""
+        """Return the query's result. Raises `sqlite3.Error` if it fails, would write, or passes a limit."""
         with closing(self.connect()) as connection:
             deadline, rows, size = time.monotonic() + SECONDS, [], 0
             connection.text_factory = lambda text: text.decode(errors="replace")
@@ -67,14 +67,14 @@ class Sql(GraphTask):
         return None
 
     def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
-        """Its rows, in order if it asks for one. With no rows, as many wrong queries give, it abstains."""
+        """Return its rows, in order if it asks for one. With no rows, as many wrong queries give, it abstains."""
         rows = self._rows_or_none(outputs["sql"])
         if not rows or all(value is None for row in rows for value in row):
             return None
         return tuple(rows if _is_ordered(outputs["sql"]) else sorted(rows, key=repr))
 
     def metric(self, example: Any, pred: Any) -> float:
-        """Whether it gives the same rows as the gold query, and in the same order if that asks for one."""
+        """Return whether it gives the same rows as the gold query, and in the same order if that asks for one."""
         gold, rows = self._rows_or_none(example.sql), self._rows_or_none(pred.sql)
         if gold is None:
             why = self.check({}, {"sql": example.sql})

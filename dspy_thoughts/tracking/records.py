@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
 
 def read_runs(names: Sequence[str]) -> list[Record]:
-    """Each name is a run's id, the start of one, a run's name, or an experiment: its tunings and evaluations."""
+    """Read runs by id, the start of an id, name, or experiment."""
     with plain_errors():
         runs, experiments = _all_runs(client := client_to_read())
         found = {run.info.run_id: run for name in names for run in _named(name, runs, experiments)}
@@ -64,7 +64,7 @@ class TuningFiles:
 
 
 def _all_runs(client: Any) -> tuple[list[Any], dict[str, str]]:
-    """The finished runs, oldest first, and the experiments' ids by name."""
+    """Return the finished runs, oldest first, and the experiments' ids by name."""
     experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
     runs, page = [], None
     while experiments and (page is None or page.token):

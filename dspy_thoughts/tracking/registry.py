@@ -75,7 +75,7 @@ def _name_and_alias(name: str) -> tuple[str, str | None]:
 
 
 def download(uri: str, folder: str) -> Path:
-    """The program's file, with its weights beside it."""
+    """Return the program's file, with its weights beside it."""
     if not (found := re.fullmatch(r"models:/([^/@']+)(?:@(.+)|/(\d+|latest))", uri)):
         raise ValueError(f"{uri} is not models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest.")
     with plain_errors():

@@ -48,7 +48,7 @@ class Tracker:
         return self._opened
 
     def attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
-        """What `work` makes of a client, or None."""
+        """Return what `work` makes of a client, or None."""
         try:
             job = partial(in_thread, lambda: work(self.opened[0]))
             return None if self.is_down else wait(lambda: asyncio.wait_for(job(), PATIENCE + size / 1e6))
@@ -59,7 +59,7 @@ class Tracker:
             return None
 
     def start(self, *words: str) -> "Run":
-        """A run named by the words, and by four letters that tell it from its namesakes."""
+        """Return a run named by the words, and by four letters that tell it from its namesakes."""
         return self.create(f"{slug('-'.join(words))}-{uuid.uuid4().hex[:4]}", self.experiment.parent_id)
 
     def create(self, name: str, parent_id: str | None) -> "Run":
@@ -69,7 +69,7 @@ class Tracker:
         )
 
     def reopen(self, id: str) -> "Run | None":
-        """None if this store does not have the run, or it was deleted."""
+        """Reopen a run. Returns None if this store does not have it, or it was deleted."""
 
         def name_of(client: Any) -> str | None:
             try:

@@ -22,7 +22,7 @@ def is_default() -> bool:
 
 
 def store_uri() -> str:
-    """That of the user's setting or active run or, with neither, `mlruns/` in the working folder."""
+    """Return the store of the user's setting or active run or, with neither, `mlruns/` in the working folder."""
     return f"sqlite:///{DEFAULT_FOLDER.resolve() / 'mlflow.db'}" if is_default() else mlflow.get_tracking_uri()
 
 
@@ -44,7 +44,7 @@ class Experiment:
         self.parent_id: str | None = self._active and self._active.info.run_id
 
     def open(self) -> tuple[Any, str]:
-        """A client, and the experiment's id."""
+        """Return a client, and the experiment's id."""
         if self._folder:
             self._folder.mkdir(exist_ok=True)
         client = mlflow.MlflowClient(self.uri)

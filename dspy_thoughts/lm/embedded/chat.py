@@ -138,6 +138,6 @@ _load = cache(ChatModel)
 
 
 def chat_model(name: str, cache_tokens: int | None, precision: str) -> ChatModel:
-    """The one copy of these weights in this process."""
+    """Return the one copy of these weights in this process."""
     with _loading:
         return _load(name, cache_tokens, precision)

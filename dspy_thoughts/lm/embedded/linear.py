@@ -76,7 +76,7 @@ def _quantise(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _largest(x: torch.Tensor) -> torch.Tensor:
-    """Each row's largest magnitude, found with no copy of the row, and never 0."""
+    """Return each row's largest magnitude, found with no copy of the row, and never 0."""
     return torch.maximum(x.amax(1, keepdim=True), x.amin(1, keepdim=True).neg_()).clamp_(min=1e-20)
 
 

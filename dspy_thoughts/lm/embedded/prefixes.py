@@ -29,7 +29,7 @@ class PrefixTree:
         return self._capacity - self._used + len(self._idle)
 
     def held(self, tokens: list[int]) -> int:
-        """How many leading tokens are held already, and so would take no further slot."""
+        """Return how many leading tokens are held already, and so would take no further slot."""
         node = self.root
         for count, token in enumerate(tokens):
             if token not in node.children or not (node := node.children[token]).users:

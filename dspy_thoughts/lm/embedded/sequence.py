@@ -88,7 +88,7 @@ class Sequence:
         return reason or ("length" if len(self.tokens) >= self.limit else None)
 
     def finish(self, hidden: torch.Tensor | None) -> None:
-        """Called with each slot's hidden state, while the sequence still holds its slots."""
+        """Take each slot's hidden state, while the sequence still holds its slots."""
 
     def _think(self, logits: torch.Tensor) -> None:
         """Thinking that uses up its allowance, or would end the turn, is closed, so that a reply always follows."""
@@ -134,7 +134,7 @@ class Sequence:
         return "stop" if stops or token in self._ends else None
 
     def guess(self, free: int, most: int) -> list[int]:
-        """What followed the last time that the text ended as it does now. A longer match earns a longer guess.
+        """Return what followed the last time that the text ended as it does now. A longer match earns a longer guess.
 
         `free` of them cost next to nothing. More are worth their cost only while guesses keep coming true.
         """
@@ -145,7 +145,7 @@ class Sequence:
         return list(islice(cycle(self.tokens[start:]), min(most, length)))
 
     def _match(self) -> tuple[int, int]:
-        """The length of the latest longest earlier match with the text's end, and where it ends."""
+        """Return the length of the latest longest earlier match with the text's end, and where it ends."""
         tokens = self.tokens
         length, start = 0, 0
         for end in reversed([end for end, token in enumerate(tokens[:-1], 1) if token == tokens[-1]]):
@@ -166,7 +166,7 @@ class Sequence:
         return self._tokenizer.decode([token for token in tokens if token not in self._ends], skip_special_tokens=True)
 
     def _logprob(self, logprobs: torch.Tensor, token: int, top: int) -> TokenLogprob:
-        """The model's own log-probabilities, before temperature. Every choice is listed, however unlikely."""
+        """Return the model's own log-probabilities, before temperature. Every choice is listed, however unlikely."""
         decode = self._tokenizer.decode
         rivals = dict.fromkeys([*logprobs.topk(top).indices.tolist(), *self._allowed()])
         return TokenLogprob(

@@ -28,12 +28,12 @@ def device_for(precision: str) -> torch.device:
 
 
 def dtype_for(precision: str) -> torch.dtype:
-    """Of all that is not a linear layer's own work: norms, attention and the cache."""
+    """Return the type of all but the linear layers: norms, attention and the cache."""
     return torch.float32 if device_for(precision).type == "cpu" else getattr(torch, precision)
 
 
 def weights_size(config: Any, precision: str) -> int:
-    """The bytes that the loaded model takes, known before any weight is read or downloaded."""
+    """Return the bytes that the loaded model takes, known before any weight is read or downloaded."""
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     total = sum(weight.numel() for weight in model.parameters())
@@ -81,7 +81,7 @@ def _look_up(table: Any, tokens: torch.Tensor) -> torch.Tensor:
 
 
 def _pack_linear_layers(model: Any, precision: str) -> None:
-    """A few at a time, so that the weights are never held twice."""
+    """Pack a few layers at a time, so that the weights are never held twice."""
     users = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
     fusions: dict[tuple[str, str], list[str]] = {}
     for path, layer in model.named_modules():

@@ -27,7 +27,7 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, question: Mapping[str, Any]) -> "Text":
-        """An evaluator's inputs as they stand, with nothing worked out from them."""
+        """Return an evaluator's inputs as they stand, with nothing worked out from them."""
         texts = {name: _written(value) for name, value in sorted(question.items())}
         candidate = texts.pop("candidate", "")
         return cls("".join(f"{name}: {text}\n" for name, text in texts.items()), candidate)
@@ -54,14 +54,14 @@ class Network(torch.nn.Module):
         return network
 
     def weights(self) -> Weights:
-        """The parameters that were trained. The body's go in 16 bits, which halves the file."""
+        """Return the parameters that were trained. The body's go in 16 bits, which halves the file."""
         trained = {name: p.detach().cpu() for name, p in self.named_parameters() if p.requires_grad}
         content = safetensors.torch.save({n: p if n.startswith("head.") else p.half() for n, p in trained.items()})
         checksum = hashlib.sha256(content).hexdigest()
         return Weights(shape=self.shape, base_checksum=self.base_checksum, checksum=checksum, safetensors=content)
 
     def features(self, texts: Sequence[Text]) -> torch.Tensor:
-        """The mean of all tokens' last hidden states, and of the candidate's alone."""
+        """Return the mean of all tokens' last hidden states, and of the candidate's alone."""
         prefix, suffix = self.shape.prefix, self.shape.suffix
         whole = [text.context + (text.candidate.removeprefix(prefix).removesuffix(suffix) or "none") for text in texts]
         batch = self.tokenizer(whole, padding=True, truncation=True, max_length=MAX_TOKENS, return_offsets_mapping=True)
@@ -74,7 +74,7 @@ class Network(torch.nn.Module):
         return (parts @ hidden / parts.sum(2, keepdim=True).clamp(min=1)).flatten(1)
 
     def all_features(self, texts: Sequence[Text]) -> torch.Tensor:
-        """In batches of like length, which need little padding."""
+        """Compute features in batches of like length, which need little padding."""
         order = torch.tensor(sorted(range(len(texts)), key=lambda n: sum(map(len, texts[n]))))
         read = torch.no_grad()(self.features)
         found = [on_worker(read, [texts[n] for n in batch.tolist()]) for batch in order.split(BATCH)]
@@ -87,7 +87,7 @@ class Network(torch.nn.Module):
         return on_worker(self.head, self.all_features(texts)).detach()[:, 0].cpu()
 
     def values(self, questions: Sequence[Mapping[str, Any]]) -> list[float]:
-        """From 0 to 1. A text is read only once."""
+        """Value each question from 0 to 1. A text is read only once."""
         texts = list(map(Text.of, questions))
         with self._lock:
             found = {text: self._known[text] for text in texts if text in self._known}
@@ -124,6 +124,6 @@ def _pretrained(shape: Shape) -> tuple[Any, Any]:
 
 
 def _checksum(body: torch.nn.Module) -> str:
-    """Of the values alone, whatever transformers calls them and in whatever order it holds them."""
+    """Hash the values alone, whatever transformers calls them and in whatever order it holds them."""
     each = sorted(hashlib.sha256(parameter.detach().numpy()).digest() for parameter in body.parameters())
     return hashlib.sha256(b"".join(each)).hexdigest()

@@ -98,7 +98,7 @@ class AdaptiveRun:
             goals = [goal for goal in goals if layers[goal]]
 
     def _layer(self, goal: Goal, reply: Reply) -> list[Goal]:
-        """The new sub-questions in a planner's reply. If it was cut off, the last is not to be trusted."""
+        """Return the new sub-questions in a planner's reply. If it was cut off, the last is not to be trusted."""
         reply.charge(goal.thought)
         self._traces[goal.thought] += reply.trace
         lines = as_lines(reply.outputs.get("subquestions") or [])
@@ -118,7 +118,7 @@ class AdaptiveRun:
         return layer
 
     def _hard(self, goals: list[Goal]) -> list[Goal]:
-        """The goals above the threshold of difficulty. Each one's thought is scored by how easy it is."""
+        """Return the goals above the threshold of difficulty. Each one's thought is scored by how easy it is."""
         if self._by_entropy:
             self._draft(self._affordable(goals, calls_each=1))
         if not self._by_entropy:
@@ -165,7 +165,7 @@ class AdaptiveRun:
         return goal.answer
 
     def _affordable(self, goals: list[Goal], calls_each: int) -> list[Goal]:
-        """As many as the budget has room for, beyond the answers that are owed."""
+        """Return as many goals as the budget has room for, beyond the answers that are owed."""
         room, cap = self._client.ledger.room()
         spare = max(0, room - sum(not goal.answer for goal in self._owed))
         if len(goals) * calls_each <= spare:

@@ -79,7 +79,7 @@ class Answers:
         return self._graph[answer.problem]
 
     def whole(self, problem: Thought) -> Thought:
-        """The problem that this one was split from, or itself."""
+        """Return the problem that this one was split from, or itself."""
         return self._graph[problem.parents[0]] if problem.operation == "split" else problem
 
     def by_problem(self, answers: Iterable[Thought]) -> dict[Thought, list[Thought]]:
@@ -100,7 +100,7 @@ class Answers:
         return " ".join(complaints) or None
 
     def _count_gaps(self, answer: Thought, parents: list[Thought]) -> int:
-        """How many of the smallest parts a merge had no answer to."""
+        """Return how many of the smallest parts a merge had no answer to."""
         if answer.operation == "aggregate" and parents[0].problem != answer.problem:
             covered = sum(self._size(self.problem(part)) - self._gaps.get(part, 0) for part in parents)
             self._gaps[answer] = self._size(self.problem(answer)) - covered
@@ -112,7 +112,7 @@ class Answers:
         return int(problem not in self.not_needed)
 
     def _lost(self, answer: Thought, parents: list[Thought]) -> list[str]:
-        """What a model's merge lacks of all that its parts held, or of what its rivals agreed on."""
+        """Return what a model's merge lacks of all that its parts held, or of what its rivals agreed on."""
         if answer.operation == "refine":
             self._sources[answer] = self._sources.get(parents[0], [])
         elif answer.operation == "aggregate" and parents[0].problem == answer.problem:
@@ -130,7 +130,7 @@ class Answers:
 
 
 def _stand_in(value: Any, findings: list[str]) -> Any:
-    """What a role gets for a long input: its parts' answers if the type can hold them, and otherwise nothing."""
+    """Return what a role gets for a long input: its parts' answers if the type can hold them, and otherwise nothing."""
     if isinstance(value, str):
         return "\n".join(findings)
     if isinstance(value, list | tuple):

@@ -234,5 +234,5 @@ def answer_step(outputs: Values) -> str:
 
 
 def question_on(rules: StepByStep, inputs: Values, graph: ThoughtGraph, thought: Thought) -> Values:
-    """What the evaluator is asked. A refinement starts afresh, so its draft is no part of the work so far."""
+    """Return what the evaluator is asked. A refinement starts afresh, so its draft is no part of the work so far."""
     return value_inputs(rules, inputs, graph[0 if thought.operation == "refine" else thought.parents[0]], thought)

@@ -10,7 +10,7 @@ from dspy_thoughts.search.settings import TreeSettings
 
 
 def settle_deferred(outcome: Outcome, client: ModelClient, pending: MutableSequence[Action] | None) -> Outcome:
-    """An agent that is only told "noted" may ask twice, so equal calls are one. With no answer there are none."""
+    """Make the winning path's deferred calls. An agent may ask twice, so equal calls are one."""
     distinct = {str(action): action for action in outcome.deferred if outcome.outputs}
     actions = list(distinct.values())
     outcome = outcome._replace(deferred=actions)

@@ -30,13 +30,13 @@ class Fork(NamedTuple):
 
 
 def steps_to_value(chain: Chain) -> list[Thought]:
-    """A few, evenly spread."""
+    """Return a few of the steps, evenly spread."""
     stride = math.ceil(len(chain.steps) / VALUED_STEPS) or 1
     return chain.steps[stride - 1 : -1 : stride]
 
 
 def before_the_drop(chain: Chain) -> Fork | None:
-    """After the last step before the value drops most."""
+    """Fork after the last step before the value drops most."""
     valued = [(n, t.score) for n, t in enumerate([*chain.steps, chain.leaf], 1) if t.score is not None]
     drops = [(before - after, n, before) for (n, before), (_, after) in pairwise(valued) if after < before]
     _, depth, promise = max(drops, default=(0, 0, 0))
@@ -44,7 +44,7 @@ def before_the_drop(chain: Chain) -> Fork | None:
 
 
 def before_the_disagreement(chain: Chain, rivals: Iterable[Thought]) -> Fork | None:
-    """After the last step that a chain with another answer makes too."""
+    """Fork after the last step that a chain with another answer makes too."""
     depth = max((agreed_steps(chain.texts, str(rival.state)) for rival in rivals), default=0)
     return _fork(chain, depth, depth)
 

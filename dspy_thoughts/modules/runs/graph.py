@@ -66,7 +66,7 @@ class GraphRun(AnswerRun):
         return outcome._replace(path=path, reasoning=reasoning)
 
     def split(self, problems: Sequence[Thought], parts: int | None = None) -> list[Thought]:
-        """The parts of each problem, by the task's `split`. A leaf has none."""
+        """Split each problem by the task's `split`, and return the parts. A leaf has none."""
         self._client.ledger.check()
         for problem in problems:
             pieces = self._task.split(problem.inputs, parts or self.settings.parts)
@@ -77,7 +77,7 @@ class GraphRun(AnswerRun):
         return [part for problem in problems for part in self.parts(problem)]
 
     def parts(self, problem: Thought) -> list[Thought]:
-        """What the problem was split into."""
+        """Return what the problem was split into."""
         return self._answers.parts.get(problem, [])
 
     def pose(self, inputs: Values, after: Sequence[Thought] = ()) -> Thought:
@@ -90,7 +90,7 @@ class GraphRun(AnswerRun):
         return self._add_by_code("add", problem, list(after) or [problem], outputs)
 
     def generate(self, problems: Sequence[Thought], samples: int | None = None) -> list[Thought]:
-        """Up to `samples` distinct answers to each problem, until one has the `lead`. Another call draws new ones."""
+        """Sample up to `samples` answers to each problem, until one has the `lead`. Returns the distinct ones."""
         drawn: list[list[Thought | None]] = [[] for _ in problems]
 
         def wanted(problem: Thought, answers: list[Thought | None]) -> int:
@@ -106,7 +106,7 @@ class GraphRun(AnswerRun):
         return _distinct([answer for answers in drawn for answer in answers])
 
     def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
-        """The best `n` answers to each problem. Where there are no more than that, none is scored."""
+        """Keep the best `n` answers to each problem. Where there are no more than that, none is scored."""
         n = n or self.settings.keep
         groups = self._answers.by_problem(answers).values()
         self.score([answer for group in groups if len(group) > n for answer in group])
@@ -114,12 +114,12 @@ class GraphRun(AnswerRun):
         return _keep(answers, kept, "not among the best")
 
     def keep_valid(self, answers: Sequence[Thought]) -> list[Thought]:
-        """The answers with no complaint against them."""
+        """Keep the answers with no complaint against them."""
         self._client.ledger.check()
         return _keep(answers, [answer for answer in answers if not answer.complaint], "failed its check")
 
     def unfinished(self, answers: Sequence[Thought]) -> list[Thought]:
-        """The answers to problems that have none good enough: free of complaints, and scoring the threshold."""
+        """Return the answers to problems that have none good enough: free of complaints, and scoring the threshold."""
         threshold = 0 if self._judge.stale else self.settings.threshold
         clean = [answer for answer in answers if not answer.complaint]
         if threshold:
@@ -164,7 +164,7 @@ class GraphRun(AnswerRun):
         return merged + _distinct(self._work(jobs))
 
     def refine(self, answers: Sequence[Thought]) -> list[Thought]:
-        """Each answer's refinement, or the answer itself where the refinement scores worse."""
+        """Refine each answer, and return the refinement unless that ranks below it."""
         drafts = list(dict.fromkeys(answers))
         jobs = [self._refine_job(self._answers.problem(draft), draft, problem_inputs(draft)) for draft in drafts]
         pairs = [(draft, new) for draft, new in zip(drafts, self._work(jobs), strict=True) if new and new is not draft]
@@ -212,7 +212,7 @@ class GraphRun(AnswerRun):
         yield problem
 
     def _best_so_far(self) -> Thought | None:
-        """The best whole answer. With only parts answered, they are merged at once, in the room kept for that."""
+        """Return the best whole answer. If only parts are answered, merge them in the room kept for that."""
         with suppress(OutOfBudget):
             self.score_by_code([t for t in self.graph.thoughts if t.problem is not None and t.status == "open"])
         found = self._best_for(self.root)

@@ -24,7 +24,7 @@ class Runnable(SearchContext, Protocol):
 
 
 def run_search(search: Runnable, originals: Mapping[dspy.Predict, dspy.Predict], inputs: Values) -> dspy.Prediction:
-    """If the search is a copy, `originals` has the predictors that DSPy's trace is to show for its own."""
+    """Run a search. If it is a copy, `originals` has the predictors that DSPy's trace is to show for its own."""
     for role in map(vars(search).get, search.roles()):
         if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
             check_tools_of(role)

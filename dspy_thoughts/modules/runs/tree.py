@@ -105,7 +105,7 @@ class TreeRoles:
         return replies
 
     def _is_eager(self) -> bool:
-        """By default, where no value can be wasted: on a level that holds a solution, or on a state's twin."""
+        """Return whether to value steps as they come. By default, only where no value can be wasted."""
         settings, task = self._settings, self._task
         safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
         eager = getattr(settings, "eager", None)
@@ -133,7 +133,7 @@ class TreeRoles:
 
 
 def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
-    """The steps in a generator's reply. If it was cut off, the last is not to be trusted."""
+    """Return the steps in a generator's reply. If it was cut off, the last is not to be trusted."""
     if reply.fault == NOT_SENT:
         return []
     written = as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step", "")]
@@ -145,7 +145,7 @@ def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
 
 
 def _without_bullet(text: str, task: TreeTask, state: Any) -> str:
-    """A step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
+    """Return a step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
     if isinstance(task, StepByStep):
         return task.trimmed(text)
     if len(lines := lines_in(text)) == 1 and lines[0] != text:

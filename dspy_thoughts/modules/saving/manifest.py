@@ -67,7 +67,7 @@ def write_program(program: Saveable, path: Path) -> None:
 
 
 def weights_files(program: Saveable) -> dict[str, bytes]:
-    """What stands beside a search's file, by name."""
+    """Return what stands beside a search's file, by name."""
     weights = program.tuning.cheap_evaluator and program.tuning.cheap_evaluator.weights
     return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
@@ -88,7 +88,7 @@ def program_digest(program: Saveable) -> str:
 
 
 def program_json(program: Saveable) -> bytes:
-    """A search's file."""
+    """Serialize a search to the content of its file."""
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:
         bare.tuning.model = ModelName.of(dspy.settings.lm)

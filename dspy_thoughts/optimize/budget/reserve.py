@@ -19,7 +19,7 @@ WITH_DEMOS = np.array([1, 3, 3, 0])
 
 
 def cost_of(results: Sequence[Result], summary: Callable[..., Amount] = np.mean) -> Amount:
-    """For one problem, the judge's part included."""
+    """Return the cost of one problem, the judge's part included."""
     each = [[r.calls + r.judge_calls, r.tokens + r.judge_tokens, (r.cost or 0) + r.judge_cost, 0] for r in results]
     return summary(each, axis=0)
 
@@ -32,7 +32,7 @@ class Reserve:
         """What each method of the test is expected to cost on one problem."""
 
     def amount(self, tuned: Amount | None = None) -> Amount:
-        """With `tuned`, enough too if a program of that cost should turn out the best."""
+        """Return what to keep for the test. With `tuned`, enough too if a program of that cost should win."""
         costs = self.costs | ({} if tuned is None else {"tuned": np.maximum(self.costs.get("tuned", 0), tuned)})
         each = sum(costs.values()) + (self._tuned_runs - 1) * SENT_SHARE * costs.get("tuned", 0)
         kept = np.minimum(MARGIN * self._problems * each + self._budget.largest, MAX_TEST_SHARE * self._budget.cap)
@@ -40,6 +40,6 @@ class Reserve:
         return kept
 
     def affordable(self) -> int:
-        """How many test problems the rest of the cap should pay for."""
+        """Return how many test problems the rest of the cap should pay for."""
         each, left = sum(self.costs.values(), np.zeros(4)), self._budget.left() - self._budget.largest
         return int(min([self._problems, *(left[each > 0] / (MARGIN * each[each > 0]))]))

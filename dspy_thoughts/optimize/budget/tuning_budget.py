@@ -45,7 +45,7 @@ class TuningBudget:
         return bool(np.isfinite(self.cap).any())
 
     def spent(self) -> Amount:
-        """By all workers, ever. The seconds are this process's own."""
+        """Return what all workers have ever spent. The seconds are this process's own."""
         account = self._store.account()
         drawn_by_all = np.array([account[name] for name in FIGURES])
         return np.array([*(drawn_by_all - self._in_hand()), time.monotonic() - self._root.started])

@@ -35,7 +35,7 @@ def _values(tree: TreeOfThoughts, case: Case) -> Iterator[LabelledState]:
 
 
 def _steps(tree: TreeOfThoughts, case: Case) -> Iterator[LabelledState]:
-    """States with a known good child: among those proposed or, where the task lists moves, along a winning line."""
+    """Yield states with a known good child: among those proposed or, with listed moves, along a winning line."""
     task, settings, problem, graph = tree.rules, tree.settings, case.visit.inputs, case.graph
 
     def can_win(step: str, child: object) -> bool:

@@ -28,7 +28,7 @@ PATIENCE = 24
 
 
 def labelled_roles(search: SearchModule) -> list[str]:
-    """In the order of compiling. Whole runs label a role of any name."""
+    """Return the roles that get labels, in the order of compiling. Whole runs label a role of any name."""
     others = [name for name in search.roles() if name not in ROLE_ORDER and search.labelling == "runs"]
     return others + [name for name in ROLE_ORDER if name in search.roles()]
 
@@ -63,7 +63,7 @@ class Labeller:
         enough: int | None,
         capped: bool,
     ) -> Iterator[Labels]:
-        """The labels of a few problems at a time, until there are `enough` of each kind.
+        """Yield the labels of a few problems at a time, until there are `enough` of each kind.
 
         A cap loses the batch in hand, so under one the batches are small.
         """
@@ -96,7 +96,7 @@ class Labeller:
 
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:
-    """The user's states, and those found that the user has not labelled."""
+    """Return the user's states, and those found that the user has not labelled."""
     known = {state.key: state for state in found}
     own = []
     for state in given:
@@ -111,6 +111,6 @@ def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) ->
 
 
 def useful_count(states: Sequence[LabelledState]) -> int:
-    """Demos to learn from or, for an evaluator of values, states of the rarer label."""
+    """Count the demos to learn from or, for an evaluator of values, the states of the rarer label."""
     winners = sum(state.wins for state in states)
     return min(winners, len(states) - winners) if states and states[0].is_value else winners

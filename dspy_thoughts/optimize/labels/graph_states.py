@@ -20,7 +20,7 @@ def questions(role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]
 
 
 def remarks(program: AnswerSearch, inputs: Values, reply: Values) -> str:
-    """What code can say against a reply to a role's inputs: a failed check, and what a merge dropped."""
+    """Return what code can say against a reply to a role's inputs: a failed check, and what a merge dropped."""
     task, names = program.rules, list(program.signature.output_fields)
     outputs = {name: reply.get(name) for name in names}
     if None in outputs.values():

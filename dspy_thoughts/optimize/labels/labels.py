@@ -57,7 +57,7 @@ def is_win(score: float, top: float) -> bool:
 
 
 def grade_answer(case: Case, best: float, best_outputs: Values, final: Values) -> Grade:
-    """A reply that leads to the search's answer `final`, against the best reply that is known and its score."""
+    """Grade a reply that leads to the answer `final`, against the best reply that is known and its score."""
     score, from_metric = case.score(final), partial(case.feedback, final)
     leads = f"This answer leads to a final score of {score:.2f}"
     if score >= best:

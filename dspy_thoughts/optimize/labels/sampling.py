@@ -11,7 +11,7 @@ WINNERS, LOSERS = 3, 6
 
 
 def balanced(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
-    """Equal shares of each label, within a label of each depth, and within a depth of each problem."""
+    """Draw equal shares of each label, within a label of each depth, and within a depth of each problem."""
     distinct = list({state.key: state for state in states}.values())
     shuffled = rng.sample(distinct, len(distinct))
     return _in_turn(
@@ -24,7 +24,7 @@ def balanced(states: Sequence[LabelledState], count: int, rng: Random) -> list[L
 
 
 def worth_learning(states: Sequence[LabelledState], count: int) -> list[LabelledState]:
-    """All values, or else the good replies. Of those with a score, the better half, or as many as make up `count`."""
+    """Keep all values, or else the good replies: of those with a score, the better half, or at least `count`."""
     good = [state for state in states if state.is_value or state.wins]
     scores = sorted((state.score for state in good if state.score is not None and not state.is_value), reverse=True)
     bar = scores[: max(count, len(scores) // 2)][-1] if scores else 0
@@ -32,7 +32,7 @@ def worth_learning(states: Sequence[LabelledState], count: int) -> list[Labelled
 
 
 def thinned(states: Sequence[LabelledState], limit: int, rng: Random) -> list[list[LabelledState]]:
-    """Beams in random order, of about `limit` states in all. Weights make up for what a large beam loses."""
+    """Draw beams in random order, of about `limit` states in all. Weights make up for what a large beam loses."""
     groups = list(group_by(states, lambda state: state.group).values())
     beams: list[list[LabelledState]] = []
     for group in rng.sample(groups, len(groups)):

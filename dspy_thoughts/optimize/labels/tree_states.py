@@ -24,7 +24,7 @@ def needs_evaluator(tree: TreeOfThoughts, thought: Thought) -> bool:
 def evaluator_states(
     tree: TreeOfThoughts, case: Case, graph: ThoughtGraph, labels: Mapping[Thought, Values]
 ) -> Iterator[LabelledState]:
-    """A state for each thought or, for votes, a ballot for each depth. `labels` has each one's label and its source."""
+    """Yield a state for each thought or, for votes, a ballot for each depth. `labels` has each one's label."""
     problem = case.visit.inputs
     for depth in sorted({thought.depth for thought in labels}):
         beam = {thought: facts["label"] for thought, facts in labels.items() if thought.depth == depth}
@@ -43,7 +43,7 @@ def evaluator_states(
 
 
 def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str, Any], bool], reply: Values) -> Grade:
-    """Half for proposing legal, distinct steps, and half for a winner among those that a search would take."""
+    """Grade half for legal, distinct steps, and half for a winner among those that a search would take."""
     steps, wanted = (reply["steps"], wanted) if "steps" in reply else ([reply.get("step", "")], 1)
     children: dict[Any, bool] = {}
     remarks = []

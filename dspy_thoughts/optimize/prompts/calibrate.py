@@ -20,7 +20,7 @@ PRIOR = [(0.6, 0.6), (0.6, 0.6), (0.9, 0.9), (0.9, 0.9)]
 
 
 def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibration | None:
-    """From each problem's uncalibrated confidence and score. A proof needs no calibration."""
+    """Fit a calibration to each problem's raw confidence and score. A proof needs none."""
     runs = [result.orders or [(result.confidence, result.score)] for result in results]
     seen = [
         (confidence, score, 1 / len(own)) for own in runs for confidence, score in own if confidence not in (None, 1)
@@ -35,7 +35,7 @@ def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibra
 
 
 def calibrate(valued: Sequence[Valued], fingerprint: str) -> Calibration | None:
-    """One line for all depths, and one for each depth with enough labels. None if there are too few in all."""
+    """Fit one line for all depths, and one for each depth with enough labels. Returns None if there are too few."""
     if not (overall := _fit(valued)):
         return None
     depths = sorted({state.depth for state, _ in valued})

@@ -79,7 +79,7 @@ class RoleCompiler:
     """By `PATH.ROLE`, from the run that this tuning goes on from."""
 
     def compile(self, target: SearchPath, name: str, ways: Ways = ()) -> CompiledRole:
-        """An evaluator is calibrated for each of the `ways` that it may be asked in."""
+        """Compile one role. An evaluator is calibrated for each of the `ways` that it may be asked in."""
         cuts = len(self.budget.cut_short)
         role = self._compile(target, name, ways, Random(f"{self.recipe.seed} {name}"))
         role.cut_short = len(self.budget.cut_short) > cuts
@@ -96,7 +96,7 @@ class RoleCompiler:
         part: float,
         given: Sequence[LabelledState] = (),
     ) -> Labels:
-        """The role's states on one split, as far as `part` of the cap goes. Enough of the user's own make it free."""
+        """Label a role's states on one split, within `part` of the cap. Enough of the user's own make it free."""
         found: list[Labels] = []
         if useful_count(given) < (enough or 2 * self.recipe.demos):
             stage = f"Labelling {'validation' if split == 'val' else split} states: {within(target.path, name)}"
@@ -184,7 +184,7 @@ class RoleCompiler:
         rng: Random,
         faults: list[str],
     ) -> Iterator[Prompt]:
-        """The role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
+        """Yield the role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
 
         The `earlier` prompts take the place of the draws, and the teleprompters go on from the best of them.
         """
@@ -244,7 +244,7 @@ class RoleCompiler:
                     prompt.calibrations += filter(None, [calibrate(tried, mark)])
 
     def given_for(self, target: SearchPath, name: str) -> dict[str, list[LabelledState]]:
-        """The user's states by split. Those of test problems are dropped, and those of unknown ones shared out."""
+        """Divide the user's states by split. Those of test problems are dropped, and unknown ones shared out."""
         homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
         tested = [list(map(str, example.inputs().values())) for example in self.data.test]
         found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
@@ -272,6 +272,6 @@ def _answer_ranking(tried: Sequence[Valued]) -> Estimate | None:
 
 
 def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
-    """A balanced draw, in which what a person labelled is passed over last."""
+    """Return a balanced draw, in which what a person labelled is passed over last."""
     own = [state for state in states if state.source not in OWN_SOURCES]
     return balanced(own if useful_count(own) >= count else states, count, rng)

@@ -118,7 +118,7 @@ class SuccessiveHalving:
             return self.objective.run(prompt, items), client.bad_replies["too_long"]
 
     def ranked(self) -> list[Prompt]:
-        """Those that have been tried, best first, on the items that all of them have had."""
+        """Return those that have been tried, best first, on the items that all of them have had."""
         started = [prompt for prompt in self.prompts if prompt.name in self.tried]
         common = min((len(self.tried[prompt.name]) for prompt in started), default=0)
         return sorted(started, key=lambda prompt: -self.objective.score(self.tried[prompt.name][:common]))

@@ -41,7 +41,7 @@ class Prompt(BaseModel):
 
     @classmethod
     def from_calls(cls, name: str, role: dspy.Module, runs: Sequence[LabelledState]) -> Self:
-        """With each predictor's own call in each of the runs as its demos."""
+        """Make a prompt whose demos are each predictor's own call in each of the runs."""
         prompt = cls.of(name, role, runs)
         for place, wording in enumerate(prompt.wordings):
             wording.demos = [run.calls[place] for run in runs if run.calls[place]]
@@ -65,7 +65,7 @@ class Prompt(BaseModel):
 
 
 def same_fields(one: SearchModule, other: SearchModule, role: str) -> bool:
-    """Whether a prompt for the role in one fits the other. That for whole chains does not fit single steps."""
+    """Return whether a prompt for the role in one fits the other. That for whole chains does not fit single steps."""
     return role in other.roles() and list(one.roles()[role].fields) == list(other.roles()[role].fields)
 
 

@@ -136,7 +136,7 @@ def run_stock(
 
 
 def grade(state: LabelledState, reply: Values) -> Grade:
-    """By the state's own means or, for the user's labels, by agreement with them."""
+    """Grade a reply by the state's own grader or, for the user's labels, by agreement with them."""
     if not reply:
         return Grade(0.0, "The reply was empty, cut off or not in the form asked for.")
     if state.grade:

@@ -117,16 +117,16 @@ class Findings(BaseModel):
         return self.least_detectable("untuned") if {"tuned", "untuned"} <= self.test.keys() else None
 
     def least_detectable(self, over: str) -> float:
-        """The least true gain over that method that a test of this size would show four times in five."""
+        """Return the least true gain over that method that a test of this size would show four times in five."""
         scores = self.test["tuned"].scores, self.test[over].scores
         return POWER * standard_error(np.subtract(*scores), max(1, *scores[0], *scores[1]))
 
     def gain(self, over: str = "untuned") -> Estimate:
-        """The tuned program's score less another method's, paired by problem."""
+        """Return the tuned program's score less another method's, paired by problem."""
         return paired_gain(self.test["tuned"].scores, self.test[over].scores)
 
     def finding(self, over: str = "untuned") -> int:
-        """1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
+        """Return 1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
         clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
         return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
 
@@ -137,12 +137,12 @@ class Findings(BaseModel):
         return [(level.answers / len(results), level.errors / level.answers) for level in found]
 
     def rival(self) -> str | None:
-        """The baseline with the highest test score, and of equals the cheapest."""
+        """Return the baseline with the highest test score, and of equals the cheapest."""
         tested = sorted(self.test.keys() & set(NAMES), key=lambda name: (expense(self.test[name]), name))
         return max(tested, key=lambda name: self.test[name].score.mean, default=None)
 
     def rival_handicap(self) -> str | None:
-        """Why a win over the baselines would not show that search helps."""
+        """Return why a win over the baselines would not show that search helps."""
         tested = [self.test[name] for name in NAMES if name in self.test]
         if self.baselines_cut_short:
             return "the cap cut its tuning short"
@@ -157,7 +157,7 @@ class Findings(BaseModel):
         return None
 
     def repaid_after(self) -> int | None:
-        """After how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
+        """Return after how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
         if NO_CASCADE not in self.test or "tuned" not in self.test:
             return None
         without, tuned, stages = self.test[NO_CASCADE], self.test["tuned"], self.cascades.values()

@@ -37,7 +37,7 @@ def compare_methods(
     budget: TuningBudget,
     reserve: Reserve,
 ) -> dict[str, Evaluation]:
-    """Every method on the same problems: all of them, or as many as the cap pays for."""
+    """Evaluate every method on the same problems: all of them, or as many as the cap pays for."""
     results: dict[str, list[Result]] = {name: [] for name in methods}
     done = 0
 
@@ -97,7 +97,7 @@ def describe_role(
 def measure_role(
     report: RoleReport, compiler: RoleCompiler, student: SearchModule, target: SearchPath, name: str, role: CompiledRole
 ) -> None:
-    """The role before and after, in the tuned program, on the test problems or on the states that it meets there."""
+    """Measure a role before and after, in the tuned program, on the test problems or on the states met there."""
     tuned, states = target.search, list[LabelledState]()
     if not role.on_problems:
         # A tuned tree has searched every test problem already, so an oracle labels all its states for nothing.

@@ -57,7 +57,7 @@ def _loss(case: Case) -> Loss:
 
 
 def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
-    """The finished answers that would have scored above the one that was given."""
+    """Return the finished answers that would have scored above the one that was given."""
     program = case.visit.search
     if program.settings.whole_chains:
         ends = [thought for thought in made if thought.outputs]

@@ -20,7 +20,7 @@ MIN_TRIALS = 4
 
 
 def pictures(report: Report) -> dict[str, bytes]:
-    """PNG files by name. One that has nothing to show is left out."""
+    """Draw the plots, as PNG files by name. One that has nothing to show is left out."""
     plots: dict[str, Callable[[Any], None]] = {}
     if report.trials:
         plots |= {"score_against_tokens": partial(_front, report), "history": partial(_history, report)}
@@ -96,7 +96,7 @@ def _scale_for_scores(axes: Any) -> None:
 
 
 def _importances(report: Report) -> dict[str, float]:
-    """By Optuna's default method, with "unused" as one more value of a setting that only some trials have."""
+    """Estimate importances by Optuna's default method. A setting that a trial lacks has the value "unused"."""
     trials = [trial for trial in report.trials if trial.point and not trial.pruned]
     columns = {name: [str(trial.point.get(name, "unused")) for trial in trials] for t in trials for name in t.point}
     kinds = {

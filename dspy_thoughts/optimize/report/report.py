@@ -21,11 +21,11 @@ class Report(Findings):
     _build: Callable[[str | Trial], dspy.Module] = PrivateAttr()
 
     def program(self, which: str | Trial) -> Any:
-        """A method of the test table or an ablation, by its name, or a trial's program. No call is made."""
+        """Return a method of the test table or an ablation, by its name, or a trial's program. No call is made."""
         return self._build(which)
 
     def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:
-        """The best trial's or baseline's program within a mean cost for one problem. No call is made."""
+        """Return the best trial's or baseline's program within a mean cost for one problem. No call is made."""
         return self.program(self.best_within(tokens, dollars))
 
     def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:

@@ -66,7 +66,7 @@ class RunLogger:
         learnt: Learnt,
         replies: Mapping[str, Responses],
     ) -> None:
-        """Once for each report. A store that had failed is tried again for this."""
+        """Log the result, once for each report. A store that had failed is tried again for this."""
         self.tracker.is_down, report.tracking_uri = False, self.tracker.uri
         with suppress(_NotLogged):
             work = partial(self._result, tuned, point, report, learnt, replies)

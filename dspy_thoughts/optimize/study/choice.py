@@ -47,7 +47,7 @@ def choose(
     unseen: Callable[[Trial], int],
     gaps_on_unseen: Callable[[Trial], list[float]],
 ) -> Choice | None:
-    """The untuned program, unless the cheapest good trial or the best one holds up against it.
+    """Choose the untuned program, unless the cheapest good trial or the best one holds up against it.
 
     Args:
         unseen: How many further problems there are that a trial's prompts did not learn from.
@@ -94,5 +94,5 @@ def _luck(gaps: Sequence[np.ndarray]) -> float:
 
 
 def standard_error(gaps: Sequence[float] | np.ndarray, scale: float) -> float:
-    """With one more problem on which the two differ wholly, since a few that all agree prove little."""
+    """Return the standard error with one more, wholly differing problem, since a few that all agree prove little."""
     return sqrt(np.var(gaps) * len(gaps) + scale**2) / len(gaps)

@@ -31,7 +31,7 @@ MODEL_SLOTS = ("models.1", "models.2", "models.3")
 
 
 def first_changes(search: SearchModule, axes: Axes) -> list[Axes]:
-    """The values to try before the sampler takes over: for each trial, the first of each list that the space has."""
+    """Return the values to try before the sampler takes over. A trial takes the first that the space has."""
     fewer_demos = {name: values[1:] for name, values in axes.items() if name.endswith(".demos")}
     if search.settings.whole_chains:
         return [*FIRST_FOR_CHAINS, fewer_demos]
@@ -45,18 +45,18 @@ def first_changes(search: SearchModule, axes: Axes) -> list[Axes]:
 
 
 def model_order(names: Sequence[str]) -> dict[str, list[str | None]]:
-    """The changes that have a search sample from these models."""
+    """Return the changes that have a search sample from these models."""
     return {slot: [name] for slot, name in zip(MODEL_SLOTS, [*names, None, None], strict=False)}
 
 
 def needs_new_replies(name: str, search: SearchModule) -> bool:
-    """Whether a trial with a new value of it can use few of the replies that are paid for."""
+    """Return whether a trial with a new value of it can use few of the replies that are paid for."""
     reshapes = search.settings.whole_chains and name in ("strategy", "forks", "branching", "max_depth")
     return reshapes or name in ("temperature", "chunk_size") or name.endswith((".prompt", ".demos"))
 
 
 def default_space(search: SearchModule) -> dict[str, list[Any]]:
-    """In an order in which each setting follows those that decide whether it matters."""
+    """Return the default space, in an order in which each setting follows those that decide whether it matters."""
     own, axes = search.settings.model_dump(), {}
     for name, values in {**search.tuning_space(), **(CASCADE if search.tuning.cheap_evaluator else {})}.items():
         # No limit on expansions suits a beam, and would let other strategies run to the cap.

@@ -22,7 +22,7 @@ def suggest(trial: optuna.Trial, name: str, values: Sequence[Any]) -> Any:
 
 
 def as_params(point: Mapping[str, Any]) -> dict[str, Any]:
-    """What has `suggest` give this point."""
+    """Convert a point to the parameters for which `suggest` gives it."""
     return {**point, **{UNSET.format(name): value is None for name, value in point.items()}}
 
 

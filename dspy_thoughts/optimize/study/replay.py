@@ -50,7 +50,7 @@ class Replay:
         self._scored: dict[bytes, Result] = {}
 
     def results(self, program: dspy.Module, examples: Sequence[dspy.Example]) -> list[Result]:
-        """For each problem, the mean over the orders."""
+        """Return each problem's result, as a mean over the orders."""
         if not can_replay(program):
             return self._scorer.evaluate(program, examples).results
         orders = self._orders if program.settings.samples > 1 else 1
@@ -97,7 +97,7 @@ class Replay:
 
 
 def can_replay(program: dspy.Module) -> bool:
-    """Whether it votes on whole answers, runs none of a user's code, and has no cap that could cut a run short."""
+    """Return whether it votes on whole answers, runs no user's code, and has no cap that could cut it short."""
     is_vote = type(program) is SelfConsistency or (type(program) is TreeOfThoughts and program.settings.whole_chains)
     if not is_vote or program.tools or program.searches_a_module or isinstance(program.task, GraphTask):
         return False

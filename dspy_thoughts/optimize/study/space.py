@@ -91,13 +91,13 @@ class Space:
         return digest(prompts | cheap_evaluators)
 
     def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
-        """Each model and `value_batch` that a point may give the evaluator. None is its own model."""
+        """Return each model and `value_batch` that a point may give the evaluator. None is its own model."""
         axes = self._axes[path]
         models: list[Any] = [self.models[name] for name in axes.get("evaluator.lm", [])] or [None]
         return list(product(models, axes.get("value_batch", [self._searches[path].settings.value_batch])))
 
     def rules_out(self, path: str, role: str) -> bool:
-        """Whether no point could use a compiled prompt for the role."""
+        """Return whether no point could use a compiled prompt for the role."""
         axes = self._axes[path]
         unused = {
             "refiner": AdaptiveBranching.name not in axes.get("strategy", []),
@@ -147,13 +147,13 @@ class Space:
         return point
 
     def first_points(self) -> list[Point]:
-        """Those worth a trial before any is drawn by chance, after the nearest."""
+        """Return those worth a trial before any is drawn by chance, after the nearest."""
         changes = zip_longest(*map(first_changes, self._searches.values(), self._axes.values()), fillvalue={})
         points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
         return points[:1] + [point for point in points[1:] if point != self.nearest()]
 
     def single_models(self) -> list[Point]:
-        """Each of a search's several models by itself."""
+        """Return each of a search's several models by itself."""
         several = [path for path, axes in self._axes.items() if MODEL_SLOTS[0] in axes]
         return [self.nearest({path: model_order([name])}) for path in several for name in self._models_of(path)]
 
@@ -168,7 +168,7 @@ class Space:
         return points
 
     def nearest_to(self, point: Point) -> Point:
-        """For a point of another study."""
+        """Return the point that is nearest to one of another study."""
         own = {path: {name: within(path, name) for name in axes} for path, axes in self._axes.items()}
         return self.nearest({p: {n: [point[at]] for n, at in names.items() if at in point} for p, names in own.items()})
 
@@ -185,7 +185,7 @@ class Space:
         return [own[point[f"{role}.prompt"]] for role, own in self._prompts.items() if f"{role}.prompt" in point]
 
     def nearest(self, changes: Mapping[str, Choices] | None = None) -> Point:
-        """The student's settings, with any changes, as far as the space has them, and each role's best prompt."""
+        """Return the point that is nearest to the student's settings, with any changes and the best prompts."""
         wanted = {}
         for path, search in self._searches.items():
             turn = model_order([self._name(lm) for lm in search.models])
@@ -196,7 +196,7 @@ class Space:
         return self.point(lambda name, _: wanted[name])
 
     def program(self, point: Point, cascaded: bool = False) -> dspy.Module:
-        """The student at a point. The empty point is the student as it came or, if `cascaded`, with its cascades."""
+        """Build the student at a point. The empty point is the student as it came or, if `cascaded`, with cascades."""
         built = {}
         for path, student in self._searches.items():
             own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
@@ -236,7 +236,7 @@ class Space:
         return list(dict.fromkeys(map(self._name, self._searches[path].models)))
 
     def _homes(self, name: str) -> dict[str, str]:
-        """By path, the searches that the name applies to, and what each calls it."""
+        """Return the searches that a name applies to, by path, and what each calls it."""
         for path in self._searches:
             if path and name.startswith(f"{path}."):
                 return {path: name.removeprefix(f"{path}.")}
@@ -281,7 +281,7 @@ class Space:
         return list(dict.fromkeys(self._name(make_lm(lm) if isinstance(lm, str) else lm) for lm in values))
 
     def _name(self, lm: dspy.BaseLM) -> str:
-        """The model's own, numbered where two differ only in their options."""
+        """Return the model's own, numbered where two differ only in their options."""
         known = next((name for name, other in self.models.items() if other is lm), None)
         name = known or lm.model + (f" ({len(self.models) + 1})" if lm.model in self.models else "")
         self.models[name] = lm

@@ -92,7 +92,7 @@ class Study:
         self._for_choice = CHOICE_SHARE * np.maximum(np.nan_to_num(budget.left(), posinf=0) - reserve.amount(), 0)
 
     def run(self, cap: str) -> tuple[list[Trial], bool]:
-        """The trials, which are the same for every worker, and whether the cap ended them."""
+        """Return the trials, which are the same for every worker, and whether the cap ended them."""
         edition, closed = self._space.edition, f"closed/{self._space.edition}/{self._goal.trials}/{cap}"
         is_first = self._store.once("edition", str, lambda: edition) == edition
         self._name, self._prefix = self._store.study + ("" if is_first else f"-{edition}"), f"trial/{edition}/"
@@ -138,7 +138,7 @@ class Study:
         return True
 
     def _enqueue_mixes(self) -> bool:
-        """Once each model has been tried alone. A pruned trial is judged by the problems that it had."""
+        """Enqueue mixes, once each model has been tried alone. A pruned trial is judged by the problems that it had."""
         untuned, *trials = self.trials()
         costs = {trial.number: expense(trial.evaluation)[0] or trial.evaluation.tokens for trial in trials}
 
@@ -204,7 +204,7 @@ class Study:
         return (score, dollars or tokens) if self._goal.pareto else _merit(score, dollars or tokens)
 
     def _try(self, trial: optuna.Trial, point: Point) -> Trial:
-        """The point's result, which is paid for once, whichever trial or worker comes to it."""
+        """Return the point's result, which is paid for once, whichever trial or worker comes to it."""
         try:
             program = self._space.program(point)
         except ValueError:  # Values that are each allowed, but not together.

@@ -30,7 +30,7 @@ class Trial(BaseModel):
 
 
 def expense(evaluation: Evaluation) -> tuple[float, float]:
-    """Dollars where they are known, and then tokens."""
+    """Return the cost to sort by: dollars where they are known, and then tokens."""
     return evaluation.cost or 0.0, evaluation.tokens
 
 
@@ -47,7 +47,7 @@ def eligible(trials: Sequence[Trial], token_limit: float | None = None) -> list[
 
 
 def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Trial | None:
-    """The cheapest trial within one standard error of the highest score, paired by problem, within the limit.
+    """Return the cheapest trial within one standard error of the highest score, paired by problem, within the limit.
 
     On a few validation problems the top score is often luck, and would be paid for at every call ever after.
     """
@@ -64,7 +64,7 @@ def best_trial(trials: Sequence[Trial], token_limit: float | None = None) -> Tri
 
 
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
-    """The finished trials that no other beats in both score and cost, cheapest first."""
+    """Return the finished trials that no other beats in both score and cost, cheapest first."""
     front: list[Trial] = []
     for trial in _cheapest_first(eligible(trials)):
         if not front or trial.evaluation.score.mean > front[-1].evaluation.score.mean + 1e-9:

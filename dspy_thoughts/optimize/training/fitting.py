@@ -57,7 +57,7 @@ class Fitter:
     def fit_head(
         self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str]
     ) -> None:
-        """Logistic regression on the frozen model's features. A soft label is a share of a win and of a loss."""
+        """Fit a logistic regression on the frozen model's features. A soft label is part win and part loss."""
         network = self.network_for(train)
         network.body.requires_grad_(False)
         scaler, (features, held) = StandardScaler(), (network.all_features(_texts(s)).cpu() for s in (train, val))
@@ -123,7 +123,7 @@ class Fitter:
         best.restore()
 
     def _batches(self, texts: Sequence[Text], weights: Sequence[float], count: int) -> list[list[int]]:
-        """Drawn by weight. Each holds texts of like length where those are long enough for padding to matter."""
+        """Draw batches by weight. Each holds texts of like length where those are long enough for padding to matter."""
         drawn = self._rng.choices(range(len(texts)), weights, k=count * BATCH)
         for start in range(0, len(drawn), bucket := BATCH * BATCHES_A_BUCKET):
             drawn[start : start + bucket] = sorted(drawn[start : start + bucket], key=lambda n: len(texts[n].context))
@@ -160,7 +160,7 @@ def _judged(val: Sequence[LabelledState], log_odds: torch.Tensor) -> Point:
 
 
 def _emphasis(states: Sequence[LabelledState], misjudged: Collection[str]) -> list[float]:
-    """Each depth and label gets a share by the root of its size, so that rare winners are seen often."""
+    """Weigh each depth and label by the root of its size, so that rare winners are seen often."""
     sizes = Counter((state.depth, state.wins) for state in states)
     return [sizes[s.depth, s.wins] ** -0.5 * (MISJUDGED_WEIGHT if s.key in misjudged else 1) for s in states]
 

@@ -61,7 +61,7 @@ def train_linear(method: Method, problems: int, target: SearchPath, compiler: Ro
 def fit(
     blank: LinearEvaluator, states: Sequence[LabelledState], features: Sequence[Features], seed: int
 ) -> LinearEvaluator | None:
-    """Logistic regression on the differences between a winner and a loser, in which a problem's difficulty cancels."""
+    """Fit a logistic regression on winner-minus-loser differences, in which a problem's difficulty cancels."""
     places, rng = {id(state): n for n, state in enumerate(states)}, Random(seed)
     contests = []
     for group in group_by(states, lambda state: state.group).values():
@@ -118,7 +118,7 @@ def _is_usable(state: LabelledState, search: SearchModule) -> bool:
 
 
 def _gives_logprobs(search: SearchModule) -> bool:
-    """A server is known to, once the prompted evaluator has asked it."""
+    """Return whether the generator's servers are known to give log-probabilities."""
     models = search.models or [model_of(search.generator, search.default_lm())]
     is_stated = search.settings.scoring == "logprob" and not search.evaluator.get_lm()
     return all(lm and (is_local(lm) or is_stated or provider_of(lm).gives_logprobs) for lm in models)

@@ -79,7 +79,7 @@ class EvaluatorTrainer(Teleprompter):
     def compile(
         self, student: Search, *, trainset: Any, valset: Any = None, progress: Listener | None = None
     ) -> Search:
-        """A copy of the search with an evaluator trained on labelled states or traces. No other model is called.
+        """Return a copy of the search with an evaluator trained on labelled states or traces. No LM is called.
 
         Without `valset`, a third of the problems decide when to stop, and calibrate.
         """
@@ -112,7 +112,7 @@ class Training:
     def fit(
         self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str] = ()
     ) -> CheapEvaluator | None:
-        """The evaluator so far, calibrated on `val`, or None if the labels allow none."""
+        """Return the evaluator so far, calibrated on `val`, or None if the labels allow none."""
         train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
         if any(len({state.wins for state in states}) < 2 for states in (train, val)):
             return None

@@ -67,7 +67,7 @@ class Visits:
         self._exhausted: set[Thought] = set()
 
     def select(self) -> list[Thought]:
-        """The path by UCT to a thought that is not yet expanded, or none if the whole tree is."""
+        """Return the path by UCT to a thought that is not yet expanded, or none if the whole tree is."""
         path = [self._tree.root]
         while path and self._visits[path[-1]]:
             if choices := self.choices(path[-1]):
@@ -83,7 +83,7 @@ class Visits:
         return self._rewards[thought] / visits if (visits := self._visits[thought]) else self._tree.value(thought)
 
     def back_up(self, path: list[Thought], reward: float) -> None:
-        """Along the path that was walked, which need not be the one that first reached these states."""
+        """Back a value up the path that was walked, which need not be the one that first reached these states."""
         self._visits.update(path)
         self._crossings.update(pairwise(path))
         for thought in path:

@@ -26,7 +26,7 @@ def as_page(search: SearchRecord) -> str:
 
 
 def as_frame(search: SearchRecord) -> str:
-    """For a notebook, whose own page the viewer must neither restyle nor reach."""
+    """Render a frame for a notebook, whose own page the viewer must neither restyle nor reach."""
     frame = (
         '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:1px solid #ccc" srcdoc="{}"></iframe>'
     )

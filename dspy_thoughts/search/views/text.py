@@ -31,7 +31,7 @@ def plain_text(renderable: Any) -> str:
 
 
 def as_report(search: SearchRecord) -> Text:
-    """What was asked, what was answered and why, and then the thoughts."""
+    """Return what was asked, what was answered and why, and then the thoughts."""
     lines = [_fields(search.inputs, "\n"), _fields(search.outputs, "\n"), conclusion(search)]
     lines += [f"  {vote.votes:.3g} for {_fields(vote.outputs, '; ', LINE)}" for vote in search.votes]
     head = "\n".join([*filter(None, lines), f"({search.summary()})", ""])

@@ -71,7 +71,7 @@ def _why_chosen(search: SearchRecord) -> str | None:
 
 
 def statuses(search: SearchRecord) -> list[str]:
-    """One for each thought. A draft that was replaced by its refinement is still part of the path."""
+    """Return one for each thought. A draft that was replaced by its refinement is still part of the path."""
     path, on_path = set(search.path), PATH if search.answered else FURTHEST
     return [on_path if t.id in path else STATUSES.get(t.status, t.status) for t in search.graph.thoughts]
 

@@ -19,7 +19,7 @@ ANSWERS = "answers"
 
 
 def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfThoughts:
-    """The search, set to draw its first few chains whether or not they agree. For a refiner, half are repairs."""
+    """Set the search to draw its first few chains whether or not they agree. For a refiner, half are repairs."""
     plain: Values = {"strategy": Chains.name, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
     if role == "refiner":
         plain |= {"lead": policy.rollouts // 2 or 1, "rounds": 1}

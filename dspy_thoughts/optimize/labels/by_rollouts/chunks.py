@@ -56,7 +56,7 @@ class ChunkLabeller:
         return Labels(states if len(set(wins)) > 1 else [], sum(wins), len(wins) - sum(wins))
 
     def _quoted_gold(self) -> Iterator[LabelledState]:
-        """The gold answer, from a chunk that holds it word for word."""
+        """Yield the gold answer, from a chunk that holds it word for word."""
         for gold in self._golds:
             quotes = [str(value) for value in gold.values()]
             holders = [chunk for chunk in self._chunks if _holds(chunk.inputs[self._field], quotes)]
@@ -86,7 +86,7 @@ class ChunkLabeller:
                 yield self._state("generator", pieces[n], outputs=targets[n], grade=grade)
 
     def _useful_parts(self) -> Iterator[LabelledState]:
-        """The model's own answers to chunks, as good as the whole that they made."""
+        """Yield the model's own answers to chunks, as good as the whole that they made."""
         if score := self._case.score(self._case.given_answer()):
             for answer in sorted(self._answers, key=lambda answer: len(str(answer.inputs)))[:1]:
                 yield self._state("generator", answer.inputs, outputs=answer.outputs, score=score)
@@ -156,7 +156,7 @@ def _item_keys(outputs: Values) -> set[Any]:
 
 
 def _grade_items(target: Values, reply: Values) -> Grade:
-    """By F1."""
+    """Grade a list by its F1 score."""
     if not target.keys() <= reply.keys():
         return Grade(0.0, "The reply could not be read.")
     wanted, given = _item_keys(target), _item_keys({name: reply[name] for name in target})

@@ -132,7 +132,7 @@ class GraphRollouts:
         return self._case.scores([answers.get(self._graph[0], {}) for answers in self._upward(problem, replies)])
 
     def _upward(self, problem: Thought, replies: list[Values]) -> list[dict[Thought, Values]]:
-        """For each reply, the answers that it makes from its own problem up to the root. A bad reply makes none."""
+        """Merge each reply from its own problem up to the root, and return the answers on the way."""
         made = [{problem: outputs} if (outputs := self._outputs(reply)) else {} for reply in replies]
         while problem.parents:
             whole, going = self._graph[problem.parents[0]], [answers for answers in made if problem in answers]

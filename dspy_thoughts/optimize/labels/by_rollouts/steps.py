@@ -139,7 +139,7 @@ class TreeRollouts:
         )
 
     def _best_end(self) -> Thought:
-        """Of the best paths, the tersest one that shows its working. A lone step may be a lucky guess."""
+        """Return the shortest of the best paths that shows its working. A lone step may be a lucky guess."""
         return min(self._ends, key=lambda end: (-self._ends[end][0], end.depth < 2, len(str(end.state))))
 
     def _can_win(self, parent: Thought, step: str, state: Any) -> bool:
@@ -150,7 +150,7 @@ class TreeRollouts:
         return bool(self._wins(child))
 
     def _label(self, thought: Thought) -> float:
-        """How much of the problem's chance of a win is left. All, if a win is proved and no lucky guess."""
+        """Return how much of the problem's chance of a win is left. All, if a win is proved and no lucky guess."""
         if not (wins := self._wins(thought)) or defines(self._task, "solved"):
             return float(bool(wins))
         at_start = self._wins(self._root) / len(self._scores[self._root])
