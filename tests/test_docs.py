@@ -17,7 +17,7 @@ from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.search.strategies import BUILT_IN
-from fakes.players import adds_up, calculates, reasons
+from fakes.players import adds_up, calculates, reasons, sums
 from fakes.scripted import scripted
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +55,22 @@ def test_a_pages_examples_run(page, workdir, monkeypatch):
         exec("\n".join(blocks(page, "python")), names := {})
         program = names.get("tuned") or names.get("tot")
         assert (program(question="1 + 2") if program else names["pred"]).search.calls
+
+
+def test_the_manuals_new_strategy_and_new_evaluator_are_tuned_saved_and_loaded(workdir):
+    def built():
+        exec("\n".join(blocks("architecture", "python")), names := {})
+        return names["tot"].replace(branching=2)
+
+    rows = [row | {"answer": str(row["answer"])} for row in sums(24)]
+    with dspy.context(lm=scripted(adds_up(0.4, 0.05)), adapter=dt.CompactAdapter()):
+        tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2, rollouts=2, baselines=False, ablations=False)
+        report = tuner.compile(built(), trainset=rows).report
+        (tuned := report.program(report.trials[1])).save("tuned.json")
+        (loaded := built()).load("tuned.json")
+    assert all("width" in trial.point for trial in report.trials[1:])
+    assert report.roles["evaluator"].train_states and tuned.tuning.calibration
+    assert loaded.dump_state() == tuned.dump_state()
 
 
 @pytest.mark.slow
