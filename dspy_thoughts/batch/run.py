@@ -184,7 +184,8 @@ class Batch:
                 needs_review = (
                     bool(result["error"]) or threshold is None or confidence is None or confidence < threshold
                 )
-                counts["left" if result["error"] == NOT_RUN else "failed" if result["error"] else "answered"] += 1
+                outcome = "failed" if result["error"] else "answered"
+                counts["left" if result["error"] == NOT_RUN else outcome] += 1
                 counts["review"] += needs_review
                 values = [*result.get("outputs", [None] * len(self._program.signature.output_fields))]
                 values += [*map(result.get, FACTS), *([needs_review] if reviews else []), result["error"]]

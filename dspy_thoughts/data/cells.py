@@ -64,7 +64,8 @@ class FieldType:
                 return self.read(int(value) if self._is_number else value.name, name)
             value = int(value)
         if self.is_text and isinstance(value, str | int | float | Decimal | date | time):
-            return Verbatim(text) if "\n" in (text := str(value)) and INDENTED.search(text) else text.strip()
+            text = str(value)
+            return Verbatim(text) if "\n" in text and INDENTED.search(text) else text.strip()
         if self.is_text and self._is_input and isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):

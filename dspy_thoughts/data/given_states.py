@@ -117,7 +117,8 @@ def _trace(row: Values, searches: dict[str, SearchModule]) -> Iterator[LabelledS
     if not (column := next((name for name in MISTAKE_COLUMNS if name in row), None)) or isinstance(row[column], bool):
         raise ValueError("it has no mistake_index: the first wrong step, counted from 0, or -1 if there is none.")
     steps = _STEPS.read(row["steps"], "steps")
-    wrong = None if is_empty(row[column]) or (index := _INDEX.read(row[column], column)) == -1 else index
+    index = -1 if is_empty(row[column]) else _INDEX.read(row[column], column)
+    wrong = None if index == -1 else index
     if wrong is not None and not 0 <= wrong < len(steps):
         raise ValueError(f"{column} counts from 0, and is {wrong} with {len(steps)} steps.")
     task, problem, graph = tree.rules, _problem(row, tree), ThoughtGraph()

@@ -112,7 +112,8 @@ class Evaluation(BaseModel):
             return None
         half, middle = len(levels) / 2, levels[(len(levels) - 1) // 2]
         share = (half - levels.index(middle)) / levels.count(middle)
-        weights = [share if (own := result.confidence or 0) == middle else own > middle for result in self.results]
+        confidences = [result.confidence or 0 for result in self.results]
+        weights = [share if confidence == middle else confidence > middle for confidence in confidences]
         return 1 - fmean(self.scores, weights)
 
     @property

@@ -58,7 +58,9 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
     With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
     """
     contests, overall = rival_contests(valued), auroc(valued)
-    return fmean(contests) if contests else 0.5 if overall is None else overall
+    if contests:
+        return fmean(contests)
+    return 0.5 if overall is None else overall
 
 
 def rival_contests(valued: Sequence[Valued]) -> list[float]:

@@ -98,7 +98,9 @@ def metric_name(metric: Metric) -> str:
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
     found = _call(metric, example, pred)
-    return 0.0 if found is None else float(found["score"] if isinstance(found, Mapping) else found)
+    if isinstance(found, Mapping):
+        return float(found["score"])
+    return 0.0 if found is None else float(found)
 
 
 def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str) -> str:

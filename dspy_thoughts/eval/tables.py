@@ -56,4 +56,6 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 def _cell(value: Any) -> str:
     if isinstance(value, tuple):
         return "-" if set(value) == {None} else " -> ".join(map(_cell, value))
-    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return "-" if value is None else str(value)

@@ -92,7 +92,9 @@ class Attempts:
         self._answers = breaker.answers
         asked = error.retry_after if error.retry_after is not None and 0 <= error.retry_after < math.inf else None
         # A server that has answered before is likely to come back, and a limit on each minute has to be sat out.
-        patience = (4 if isinstance(error, LMRateLimitError) else 2) if breaker.answers else 1
+        patience = 4 if isinstance(error, LMRateLimitError) else 2
+        if not breaker.answers:
+            patience = 1
         is_spent = self._in_silence > patience * self._retries or self._made >= MAX_ATTEMPTS
         if is_spent or (asked or 0) > MAX_RETRY_AFTER:
             breaker.outage = error if breaker.prober is self else breaker.outage

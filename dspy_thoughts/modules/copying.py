@@ -64,7 +64,8 @@ def _share(value: Any, own: set[int], memo: dict[int, Any], depth: int) -> bool:
 def _held_by(value: Any) -> Iterable[Any]:
     match value:
         case list() | tuple() | dict():
-            return () if len(value) > MAX_ITEMS else value.values() if isinstance(value, dict) else value
+            items = value.values() if isinstance(value, dict) else value
+            return () if len(items) > MAX_ITEMS else items
         case partial():
             return value.func, *value.args, *value.keywords.values()
         case MethodType():

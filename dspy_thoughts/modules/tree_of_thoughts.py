@@ -282,7 +282,8 @@ class TreeOfThoughts(SearchModule[Any]):
         if not free_form or type(self.generator) is not dspy.Predict:
             return {}
         lm = model_of(self.generator, lm or dspy.settings.lm)
-        return {"stop": [(ToolSteps if self.tools else StepByStep).stop]} if lm and is_local(lm) else {}
+        stop = ToolSteps.stop if self.tools else StepByStep.stop
+        return {"stop": [stop]} if lm and is_local(lm) else {}
 
     def is_cut(self, state: Any) -> bool:
         """Return whether a free-form path ends before it has reached an answer."""

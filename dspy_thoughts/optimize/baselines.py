@@ -61,7 +61,9 @@ def as_trials(validated: Mapping[str, Evaluation]) -> list[Trial]:
 def one_run_of(student: dspy.Module) -> str:
     """Return what a single run with the student's own tools, or of its own module, is called."""
     searches = searches_in(student).values()
-    return REACT if any(s.tools for s in searches) else ONE_RUN if any(s.searches_a_module for s in searches) else CHAIN
+    if any(search.tools for search in searches):
+        return REACT
+    return ONE_RUN if any(search.searches_a_module for search in searches) else CHAIN
 
 
 def names_for(student: dspy.Module) -> list[str]:

@@ -104,7 +104,9 @@ def _train_evaluator(context: TuningContext, path: str) -> None:
     known = context.roles.get((path, "evaluator"), CompiledRole()).states
     # A study that has trials keeps the evaluators that they were run with.
     is_begun = context.store.count("study/") and not context.store.count("cascade/")
-    chosen = [cheap] if cheap else [] if is_begun else default_trainers(target, context.compiler, known)
+    if is_begun and not cheap:
+        return
+    chosen = [cheap] if cheap else default_trainers(target, context.compiler, known)
     if not chosen:
         return
     work = partial(best_cascade, chosen, target, context.compiler, known, required=bool(cheap))

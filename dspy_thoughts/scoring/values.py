@@ -156,7 +156,9 @@ def _known_scale(client: ModelClient, evaluator: dspy.Module) -> Scale | None:
         return None if client.settings.scoring == "random" else client.settings.scoring
     lm = model_of(evaluator, client.lm)
     gives = True if lm is None or is_local(lm) else provider_of(lm).gives_logprobs
-    return None if gives is None else "logprob" if gives else "verdict"
+    if gives is None:
+        return None
+    return "logprob" if gives else "verdict"
 
 
 def _probe(client: ModelClient, evaluator: dspy.Module, question: Values) -> tuple[Scale, list[Reply]]:

@@ -106,7 +106,8 @@ class ToolSteps(StepByStep):
         """Return the thought up to the end of its first call, and that call. An answer that comes first has none."""
         label, answer = ACTION.search(thought), ANSWER.search(thought)
         # A call that the thought only speaks of is not the action.
-        after = label.end() if label else answer.start() if answer and THOUGHT.search(thought) else 0
+        thought_end = answer.start() if answer and THOUGHT.search(thought) else 0
+        after = label.end() if label else thought_end
         start = self._call_start.search(thought, after)
         if answer and not (start and (start.start() < answer.start() or start.start() == answer.start(1))):
             return thought, None

@@ -126,7 +126,9 @@ def _verdict_token(tokens: Sequence[TokenLogprob]) -> TokenLogprob | None:
     if fields := list(VERDICT_FIELD.finditer("".join(token.token for token in tokens))):
         return next((token for end, token in verdicts.items() if end > fields[-1].end()), None)
     found = list(verdicts.values())
-    return (found[0] if found[0] is words[0] else found[-1]) if found else None
+    if not found:
+        return None
+    return found[0] if found[0] is words[0] else found[-1]
 
 
 @lru_cache(maxsize=4096)

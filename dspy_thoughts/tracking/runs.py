@@ -139,7 +139,9 @@ class Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        status = "KILLED" if kind is KeyboardInterrupt or self.was_stopped else "FAILED" if kind else "FINISHED"
+        status = "FAILED" if kind else "FINISHED"
+        if kind is KeyboardInterrupt or self.was_stopped:
+            status = "KILLED"
         # Not `set_terminated`, which prints the run's URL with any password in it.
         self._attempt(lambda client: client._tracking_client.store.update_run_info(*self._ending(status)))
 

@@ -18,7 +18,9 @@ SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 def fastest_precision() -> str:
     if _gpu():
         return "bfloat16"
-    return "int8" if has_int8() else "bfloat16" if has_bfloat16() else "float32"
+    if has_int8():
+        return "int8"
+    return "bfloat16" if has_bfloat16() else "float32"
 
 
 def device_for(precision: str) -> torch.device:
@@ -99,4 +101,6 @@ def _pack_linear_layers(model: Any, precision: str) -> None:
 
 
 def _gpu() -> str | None:
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else None

@@ -56,7 +56,10 @@ class ChainRun(AnswerRun):
 
     def search(self) -> Outcome:
         with suppress(OutOfBudget):
-            self._ab_mcts() if self._is_adaptive else self._vote()
+            if self._is_adaptive:
+                self._ab_mcts()
+            else:
+                self._vote()
         return self._choose()
 
     def _vote(self) -> None:

@@ -33,7 +33,8 @@ class TuningBudget:
         """The worst case of the largest call so far. A call is refused unless that much is left."""
         self.cut_short: list[str] = []
         self._store, self._limits, self._drawn = store, [self.cap], np.zeros(3)
-        self._root = Ledger(limits_of(budget), around.ledger if (around := ModelClient.around()) else None, self)
+        around = ModelClient.around()
+        self._root = Ledger(limits_of(budget), around.ledger if around else None, self)
 
     @property
     def replies(self) -> dict[str, Responses]:

@@ -70,7 +70,8 @@ class Labeller:
         found = Labels([])
         # An evaluator's labels take a whole search and a bisection each, so it looks sooner whether there are enough.
         fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
-        step = 2 if capped else fewest if enough else LARGE_BATCH
+        uncapped_step = fewest if enough else LARGE_BATCH
+        step = 2 if capped else uncapped_step
         for start in range(0, len(examples), step):
             self.scorer.progress(stage, start, len(examples))
             batch = self.label(target, role, examples[start : start + step])

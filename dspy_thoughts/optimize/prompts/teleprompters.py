@@ -60,7 +60,8 @@ class Role(dspy.Module):
         # The role's model is given as DSPy's setting, which is where teleprompters put their teacher's.
         # A second model within the role is pinned at each call, since they erase pins.
         main = model_of(role, default)
-        self.pins = [None if (lm := predictor.lm or default) is main else lm for predictor in role.predictors()]
+        models = [predictor.lm or default for predictor in role.predictors()]
+        self.pins = [None if lm is main else lm for lm in models]
         self.role.set_lm(None)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:

@@ -128,7 +128,9 @@ class Findings(BaseModel):
     def finding(self, over: str = "untuned") -> int:
         """Return 1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
         clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
-        return 0 if not clear else 1 if self.gain(over).mean > 0 else -1
+        if not clear:
+            return 0
+        return 1 if self.gain(over).mean > 0 else -1
 
     def error_by_share(self) -> list[tuple[float, float]]:
         """Return, from the most confident test answers down, the share of all that they are and their error."""

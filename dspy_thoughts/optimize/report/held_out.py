@@ -102,7 +102,8 @@ def measure_role(
     if not role.on_problems:
         # A tuned tree has searched every test problem already, so an oracle labels all its states for nothing.
         free = tuned.labelling in ("chains", "steps") and name == "evaluator"
-        enough = (None if free else ENOUGH) if compiler.labeller.by_oracle(target, name) else ENOUGH_BY_ROLLOUTS
+        by_oracle = None if free else ENOUGH
+        enough = by_oracle if compiler.labeller.by_oracle(target, name) else ENOUGH_BY_ROLLOUTS
         if not (
             states := compiler.labels(
                 target, name, "test", enough, 0.5, compiler.given_for(target, name)["test"]

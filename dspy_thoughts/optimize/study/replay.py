@@ -70,8 +70,9 @@ class Replay:
                 missing: dict[Hashable, Ask] = {}
                 for place, order in (pair for pair in wanted if pair not in done):
                     client = _ReplayClient(search, buyer.lm, self._replies, prompts, order, orders)
+                    inputs, graph = problems[place], ThoughtGraph()
                     try:
-                        outcome = search.search(inputs := problems[place], client, graph := ThoughtGraph())
+                        outcome = search.search(inputs, client, graph)
                     except _Missing as lacking:
                         missing |= lacking.asks
                         continue

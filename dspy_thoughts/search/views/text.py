@@ -70,7 +70,7 @@ def as_mermaid(search: SearchRecord) -> str:
     for thought, status in zip(search.graph.thoughts, statuses(search), strict=True):
         # Mermaid reads markup and Markdown in a label, and has numbered entities for any character.
         label = re.sub(r"[^\w .,+=()/?!'-]|_", lambda found: f"#{ord(found[0])};", _line(thought, status, LINE))
-        kind = ":::path" if status == PATH else "" if status == "kept" else ":::dropped"
+        kind = {PATH: ":::path", "kept": ""}.get(status, ":::dropped")
         lines.append(f'    t{thought.id}["{label}"]{kind}')
         lines += [f"    t{parent} {'==>' if status == PATH else '-->'} t{thought.id}" for parent in thought.parents]
     styles = ["classDef path fill:#d1f0dc,stroke:#16794a", "classDef dropped fill:#f1f1f1,color:#666"]

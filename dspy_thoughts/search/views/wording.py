@@ -77,7 +77,9 @@ def statuses(search: SearchRecord) -> list[str]:
 
 
 def score_text(thought: Thought) -> str | None:
-    return NOT_JUDGED if thought.unjudged is not None else None if thought.score is None else f"{thought.score:.2f}"
+    if thought.unjudged is not None:
+        return NOT_JUDGED
+    return None if thought.score is None else f"{thought.score:.2f}"
 
 
 def value_text(value: Any, most: int) -> str:
