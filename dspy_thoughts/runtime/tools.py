@@ -200,7 +200,7 @@ def _described(tool: dspy.Tool) -> str:
 
 def _described_argument(name: str, schema: dict[str, Any]) -> str:
     rest = {key: value for key, value in schema.items() if key not in ("default", "title")}
-    schema = value_text(rest, 2000) if rest else "any"
-    kind = rest["type"] if rest.keys() == {"type"} else schema
+    in_full = value_text(rest, 2000) if rest else "any"
+    kind = rest["type"] if rest.keys() == {"type"} else in_full
     default = f", by default {schema['default']!r}" if "default" in schema else ""
     return f'{name}="..."' if kind == "string" and not default else f"{name}: {kind}{default}"
