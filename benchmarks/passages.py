@@ -5,7 +5,7 @@ if it contains an acceptable one. The first 200 questions are tuned on, and the 
 
     python benchmarks/passages.py $DATA graph      # the default tuner
     python benchmarks/passages.py $DATA signals    # the same, as for a hosted model
-    python benchmarks/passages.py $DATA call       # the rival: one call on all eight passages
+    python benchmarks/passages.py $DATA call       # the rival: one call on all eight passages, after `graph`
 """
 
 import gzip
@@ -28,6 +28,7 @@ from recording import SMOL_360M, Recording, recording
 from tables import methods_table
 
 SIGNATURE = "question, passages: list[str] -> answer"
+QUESTION_LAST = "passages: list[str], question -> answer"
 PASSAGES, TRAIN, VAL, TUNING, TEST = 8, 150, 40, 200, 200
 RERANKER, TUNED = "cross-encoder/ms-marco-MiniLM-L6-v2", "The graph, tuned"
 # A short limit keeps a reply from containing the answer by copying its passage.
@@ -95,7 +96,7 @@ def scores(data: Path) -> str:
 
 
 def vote_of(call: dt.Direct, samples: int) -> dt.SelfConsistency:
-    vote = dt.SelfConsistency(SIGNATURE, lm=make_lm(SMOL_360M), samples=samples, reasoning=False, **SETTINGS)
+    vote = dt.SelfConsistency(call.signature, lm=make_lm(SMOL_360M), samples=samples, reasoning=False, **SETTINGS)
     vote.generator = call.generator
     return vote
 
@@ -119,24 +120,38 @@ def _reranker() -> Any:
     return pipeline("text-classification", RERANKER, function_to_apply="none", truncation=True)
 
 
-def main(data: Path, method: Literal["graph", "signals", "call"]) -> None:
+def tune(student: dspy.Module, tuning: list[Row], **options: Any) -> Any:
     """The tuner's own baselines reason first, which the limit on a reply has no room for. `call` takes their place."""
-    rows = public_rows(data)
-    tuning = problems(rows)[:TUNING]
-    with scratch_folder(), recording("passages", record=True), working() as progress:
-        options: Row = {"baselines": False, "ablations": False, "progress": progress}
-        student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
-        if method == "signals":
-            options["teleprompter"] = {"evaluator": "signals"}
-        if method == "call":
-            student = dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M), **SETTINGS)
-            options |= CALL_TUNING
+    with working() as progress:
+        tuner = dt.ThoughtTuner(has_answer, baselines=False, ablations=False, progress=progress, **options)
         val, test = tuning[TRAIN : TRAIN + VAL], tuning[TRAIN + VAL :]
-        tuned = dt.ThoughtTuner(has_answer, **options).compile(
-            student, trainset=tuning[:TRAIN], valset=val, testset=test
-        )
-        print(tuned.report)
-        keep_program(f"passages.{method}", "tuned", tuned, texts_of(rows))
+        tuned = tuner.compile(student, trainset=tuning[:TRAIN], valset=val, testset=test)
+    print(tuned.report)
+    return tuned
+
+
+def best_call(tuning: list[Row], demos: list[Any]) -> dt.Direct:
+    """Demos of eight passages mislead this model, so the graph's are tried too, in both orders of the fields."""
+    calls = {"the tuner's": tune(dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M), **SETTINGS), tuning, **CALL_TUNING)}
+    for signature in SIGNATURE, QUESTION_LAST:
+        calls[signature] = dt.Direct(signature, lm=make_lm(SMOL_360M), **SETTINGS)
+        calls[signature].generator.demos = demos
+    val = tuning[TRAIN : TRAIN + VAL]
+    found = {name: dt.evaluate(call, val, has_answer).score.mean for name, call in calls.items()}
+    print(f"Validation scores: {found}")
+    return calls[max(found, key=found.__getitem__)]
+
+
+def main(data: Path, method: Literal["graph", "signals", "call"]) -> None:
+    rows = public_rows(data)
+    texts, tuning = texts_of(rows), problems(rows)[:TUNING]
+    with scratch_folder(), recording("passages", record=True):
+        if method == "call":
+            tuned = best_call(tuning, load_program("passages.graph", "tuned", texts).generator.demos)
+        else:
+            graph = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
+            tuned = tune(graph, tuning, teleprompter={"evaluator": "signals"} if method == "signals" else None)
+        keep_program(f"passages.{method}", "tuned", tuned, texts)
 
 
 if __name__ == "__main__":
