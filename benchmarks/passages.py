@@ -5,7 +5,6 @@ if it contains an acceptable one. The first 200 questions are tuned on, and the 
 
     python benchmarks/passages.py $DATA graph      # the default tuner
     python benchmarks/passages.py $DATA signals    # the same, as for a hosted model
-    python benchmarks/passages.py $DATA call       # the rival: one call on all eight passages, after `graph`
 """
 
 import gzip
@@ -28,15 +27,12 @@ from recording import SMOL_360M, Recording, recording
 from tables import methods_table
 
 SIGNATURE = "question, passages: list[str] -> answer"
-QUESTION_LAST = "passages: list[str], question -> answer"
 PASSAGES, TRAIN, VAL, TUNING, TEST = 8, 150, 40, 200, 200
 RERANKER, TUNED = "cross-encoder/ms-marco-MiniLM-L6-v2", "The graph, tuned"
 # A short limit keeps a reply from containing the answer by copying its passage.
 SETTINGS = {"max_tokens": 24, "concurrency": 64}
-# A demo holds eight passages, so three fill half of the model's context.
-CALL_TUNING = {"demos": 3, "candidates": 2, "trials": 2}
-# The problems on which a call's tokens are counted, and the fewest samples that make a vote.
-PRICED, MIN_VOTE = 10, 3
+# The problems on which a call's tokens are counted.
+PRICED = 10
 
 Row = dict[str, Any]
 
@@ -80,11 +76,13 @@ def scores(data: Path) -> str:
     rivals = {"With random values": tuned.replace(scoring="random")}
     if path_of("passages.signals").exists():
         rivals["The graph, with signals"] = load_program("passages.signals", "tuned", texts)
-    if path_of("passages.call").exists():
-        call = load_program("passages.call", "tuned", texts)
-        one_call = dt.evaluate(call, tested[:PRICED], has_answer)
-        vote = vote_of(call, max(MIN_VOTE, math.ceil(found[TUNED].tokens / one_call.tokens)))
-        rivals |= {f"A vote of {vote.settings.samples} tuned calls": vote, "One tuned call": call}
+    one_call = dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M), **SETTINGS)
+    one_call.generator = tuned.generator
+    samples = math.ceil(found[TUNED].tokens / dt.evaluate(one_call, tested[:PRICED], has_answer).tokens)
+    rivals |= {
+        "One call, with the graph's prompt": one_call,
+        f"A vote of {samples} such calls": vote_of(one_call, samples),
+    }
     found |= {title: dt.evaluate(program, tested, has_answer) for title, program in rivals.items()}
     vectorizer = TfidfVectorizer(stop_words="english").fit([row["passage"] for row in rows])
     with recording("reranker", record=True) as kept:
@@ -96,7 +94,7 @@ def scores(data: Path) -> str:
 
 
 def vote_of(call: dt.Direct, samples: int) -> dt.SelfConsistency:
-    vote = dt.SelfConsistency(call.signature, lm=make_lm(SMOL_360M), samples=samples, reasoning=False, **SETTINGS)
+    vote = dt.SelfConsistency(SIGNATURE, lm=make_lm(SMOL_360M), samples=samples, reasoning=False, **SETTINGS)
     vote.generator = call.generator
     return vote
 
@@ -120,38 +118,21 @@ def _reranker() -> Any:
     return pipeline("text-classification", RERANKER, function_to_apply="none", truncation=True)
 
 
-def tune(student: dspy.Module, tuning: list[Row], **options: Any) -> Any:
-    """The tuner's own baselines reason first, which the limit on a reply has no room for. `call` takes their place."""
-    with working() as progress:
-        tuner = dt.ThoughtTuner(has_answer, baselines=False, ablations=False, progress=progress, **options)
-        val, test = tuning[TRAIN : TRAIN + VAL], tuning[TRAIN + VAL :]
-        tuned = tuner.compile(student, trainset=tuning[:TRAIN], valset=val, testset=test)
-    print(tuned.report)
-    return tuned
-
-
-def best_call(tuning: list[Row], demos: list[Any]) -> dt.Direct:
-    """Demos of eight passages mislead this model, so the graph's are tried too, in both orders of the fields."""
-    calls = {"the tuner's": tune(dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M), **SETTINGS), tuning, **CALL_TUNING)}
-    for signature in SIGNATURE, QUESTION_LAST:
-        calls[signature] = dt.Direct(signature, lm=make_lm(SMOL_360M), **SETTINGS)
-        calls[signature].generator.demos = demos
-    val = tuning[TRAIN : TRAIN + VAL]
-    found = {name: dt.evaluate(call, val, has_answer).score.mean for name, call in calls.items()}
-    print(f"Validation scores: {found}")
-    return calls[max(found, key=found.__getitem__)]
-
-
-def main(data: Path, method: Literal["graph", "signals", "call"]) -> None:
+def main(data: Path, method: Literal["graph", "signals"]) -> None:
+    """The tuner's own baselines reason first, which the limit on a reply has no room for. `scores` has the rivals."""
     rows = public_rows(data)
-    texts, tuning = texts_of(rows), problems(rows)[:TUNING]
-    with scratch_folder(), recording("passages", record=True):
-        if method == "call":
-            tuned = best_call(tuning, load_program("passages.graph", "tuned", texts).generator.demos)
-        else:
-            graph = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
-            tuned = tune(graph, tuning, teleprompter={"evaluator": "signals"} if method == "signals" else None)
-        keep_program(f"passages.{method}", "tuned", tuned, texts)
+    tuning = problems(rows)[:TUNING]
+    with scratch_folder(), recording("passages", record=True), working() as progress:
+        options: Row = {"baselines": False, "ablations": False, "progress": progress}
+        student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
+        if method == "signals":
+            options["teleprompter"] = {"evaluator": "signals"}
+        val, test = tuning[TRAIN : TRAIN + VAL], tuning[TRAIN + VAL :]
+        tuned = dt.ThoughtTuner(has_answer, **options).compile(
+            student, trainset=tuning[:TRAIN], valset=val, testset=test
+        )
+        print(tuned.report)
+        keep_program(f"passages.{method}", "tuned", tuned, texts_of(rows))
 
 
 if __name__ == "__main__":

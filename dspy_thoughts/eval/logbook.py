@@ -44,6 +44,8 @@ def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None
     for path, search in searches_in(program).items():
         values = search.settings.model_dump()
         chosen = {name: value for name, value in values.items() if search.settings.is_used(name, values)}
+        if "split" in chosen:  # A run's own `split` is that of its data.
+            chosen["split_field"] = chosen.pop("split")
         chosen |= {f"budget.{k}": v for k, v in search.budget if v is not None}
         params |= {within(path, name): value for name, value in chosen.items()}
     # MLflow's compare view shows parameters side by side, and no artifact.

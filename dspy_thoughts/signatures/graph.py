@@ -48,12 +48,17 @@ def chunk_signature(user: Any, reasoning: bool, field: str) -> Signature:
     outputs = {}
     for name, (kind, info) in answer_fields(user, reasoning).items():
         outputs[name] = kind if kind is str or is_collection(kind) else Optional[kind], info  # noqa: UP045
+    inputs = inputs_of(user)
+    kind, info = inputs[field]
+    # A small model reads plain lines better than JSON, and answers better if the question follows the text.
+    chunk = {field: (Annotated[kind, Lines()] if kind == list[str] else kind, info)}
+    others = {name: own for name, own in inputs.items() if name != field}
     is_listing = all(is_collection(info.annotation) for info in user.output_fields.values())
     instruction = (
         f"You see one part of the {field.replace('_', ' ')}. Use that part alone, and if it holds nothing relevant, "
         f"{'list no items' if is_listing else 'answer None'}."
     )
-    return derive("Generator", user, instruction, inputs_of(user), outputs)
+    return derive("Generator", user, instruction, chunk, others, outputs)
 
 
 def score_signature(user: Signature) -> Signature:

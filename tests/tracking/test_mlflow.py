@@ -238,3 +238,9 @@ def test_a_served_batch_with_an_empty_row_is_refused_whole():
     with pytest.raises(mlflow.MlflowException, match="Row 2: 'question' is empty") as refusal:
         served.predict(pandas.DataFrame({"question": ["1 + 1", "", "2 + 2"]}))
     assert refusal.value.get_http_status_code() == 400
+
+
+def test_a_graphs_split_field_is_not_lost_to_the_split_of_its_data():
+    graph = build(dt.GraphOfThoughts, SUM, lambda call: "3", split="question")
+    run_id = dt.evaluate(graph, sums(2), experiment="sums").run_id
+    assert mlflow.MlflowClient(store_uri()).get_run(run_id).data.params["split_field"] == "question"
