@@ -22,6 +22,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import dspy_thoughts as dt
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.lm.models import make_lm
+from dspy_thoughts.optimize.training.defaults import SIGNALS_PROBLEMS
 from programs import keep_program, load_program, path_of, scratch_folder
 from recording import SMOL_360M, Recording, recording
 from tables import methods_table
@@ -126,7 +127,7 @@ def main(data: Path, method: Literal["graph", "signals"]) -> None:
         options: Row = {"baselines": False, "ablations": False, "progress": progress}
         student = dt.GraphOfThoughts(SIGNATURE, split="passages", lm=make_lm(SMOL_360M), **SETTINGS)
         if method == "signals":
-            options["teleprompter"] = {"evaluator": "signals"}
+            options["teleprompter"] = {"evaluator": dt.EvaluatorTrainer("signals", problems=SIGNALS_PROBLEMS)}
         val, test = tuning[TRAIN : TRAIN + VAL], tuning[TRAIN + VAL :]
         tuned = dt.ThoughtTuner(has_answer, **options).compile(
             student, trainset=tuning[:TRAIN], valset=val, testset=test

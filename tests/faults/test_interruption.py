@@ -106,5 +106,5 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_batch_that_is_killed_twice_repeats_only_the_calls_in_flight():
-    _, is_whole, repeated, is_within_cap, _ = batch.measure(600)
+    _, is_whole, repeated, is_within_cap, *_ = batch.measure(600)
     assert is_whole and is_within_cap and repeated <= 2 * 32

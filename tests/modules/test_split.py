@@ -206,6 +206,6 @@ def test_it_is_saved_and_loaded_and_can_be_set_later(tmp_path):
 
 
 def test_a_chunk_is_plain_text_and_the_question_follows_it():
-    graph = build(GraphOfThoughts, "question, passages: list[str] -> answer", lambda call: "Rome", split="passages")
+    graph = build(dt.GraphOfThoughts, "question, passages: list[str] -> answer", lambda call: "Rome", split="passages")
     graph(question="Where?", passages=['"Rome", she said.'])
     assert graph.lm.engine.calls[0].text == 'Passages: "Rome", she said.\nQuestion: Where?'

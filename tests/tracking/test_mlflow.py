@@ -242,5 +242,7 @@ def test_a_served_batch_with_an_empty_row_is_refused_whole():
 
 def test_a_graphs_split_field_is_not_lost_to_the_split_of_its_data():
     graph = build(dt.GraphOfThoughts, SUM, lambda call: "3", split="question")
-    run_id = dt.evaluate(graph, sums(2), experiment="sums").run_id
-    assert mlflow.MlflowClient(store_uri()).get_run(run_id).data.params["split_field"] == "question"
+    dt.evaluate(graph, sums(2), experiment="sums")
+    client = mlflow.MlflowClient(store_uri())
+    [run] = client.search_runs([client.get_experiment_by_name("sums").experiment_id])
+    assert run.data.params["split_field"] == "question"
