@@ -3,6 +3,7 @@
 DSPy's own key leaves out the server, and its cache in memory holds a million replies.
 """
 
+import itertools
 import threading
 import uuid
 from collections import OrderedDict
@@ -20,9 +21,11 @@ from dspy_thoughts.lm.models import is_self_hosted, server_of
 # The DSPy setting that names the piece of work whose replies from a self-hosted model may be used again.
 SCOPE = "thoughts_cache_scope"
 MAX_REPLIES_IN_MEMORY = 1024
+MAX_PAGES_PER_SHARD = 64
 
 _in_memory: OrderedDict[str, None] = OrderedDict()
 _lock = threading.Lock()
+_writes = itertools.count(1)
 
 
 def get(lm: dspy.BaseLM, request: dict[str, Any]) -> Any:
@@ -37,6 +40,8 @@ def put(lm: dspy.BaseLM, request: dict[str, Any], record: Any) -> None:
     request = _with_origin(lm, request)
     dspy.cache.put(request, record, IGNORED_CACHE_KEYS)
     _note_use(request)
+    if next(_writes) % MAX_REPLIES_IN_MEMORY == 0 and dspy.cache.enable_disk_cache:
+        _limit_page_cache()
 
 
 def may_keep(lm: dspy.BaseLM, responses: Sequence[Response]) -> bool:
@@ -80,6 +85,12 @@ def _note_use(request: dict[str, Any]) -> None:
         while len(_in_memory) > MAX_REPLIES_IN_MEMORY:
             oldest, _ = _in_memory.popitem(last=False)
             dspy.cache.memory_cache.pop(oldest, None)
+
+
+def _limit_page_cache() -> None:
+    """SQLite would keep up to 512 MB of written pages in memory. The limit is on this thread's connections alone."""
+    for shard in dspy.cache.disk_cache._shards:
+        shard.reset("sqlite_cache_size", MAX_PAGES_PER_SHARD, update=False)
 
 
 def _is_blank(response: Response) -> bool:

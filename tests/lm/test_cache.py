@@ -4,6 +4,7 @@ import json
 
 import dspy
 import pytest
+from dspy.clients.cache import Cache
 from typer.testing import CliRunner
 
 from dspy_thoughts import Direct
@@ -44,3 +45,14 @@ def test_memory_holds_only_the_latest_replies(monkeypatch):
     before, program = len(dspy.cache.memory_cache), Direct(SUM, lm=scripted(lambda call: "3", cache=True))
     sent = [program(question=str(n)).search.sent_calls for n in [*range(40), 39]]
     assert len(dspy.cache.memory_cache) <= before + 10 and sent == [1] * 40 + [0]
+
+
+def test_the_disk_cache_keeps_few_pages_in_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "MAX_REPLIES_IN_MEMORY", 10)
+    monkeypatch.setattr(dspy, "cache", Cache(True, True, str(tmp_path), disk_size_limit_bytes=10**9))
+    lm = scripted(lambda call: "3")
+    for n in range(10):
+        cache.put(lm, {"number": n}, "A reply.")
+    shards = dspy.cache.disk_cache._shards
+    assert {shard._sql("PRAGMA cache_size").fetchone()[0] for shard in shards} == {cache.MAX_PAGES_PER_SHARD}
+    assert {shard.reset("sqlite_cache_size") for shard in shards} == {8192}, "The stored setting is the user's."
