@@ -33,6 +33,12 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def pytest_runtest_logfinish():
+    """So would those of a library that a test imports later, and such a pause uses up a test's deadline."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _untracked(request, monkeypatch):
     """Runs and plots are half the time of a small tuning, so only the tests marked `tracked` reach MLflow."""

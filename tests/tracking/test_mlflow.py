@@ -242,7 +242,7 @@ def test_a_served_batch_with_an_empty_row_is_refused_whole():
 
 def test_a_graphs_split_field_is_not_lost_to_the_split_of_its_data():
     graph = build(dt.GraphOfThoughts, SUM, lambda call: "3", split="question")
-    dt.evaluate(graph, sums(2), experiment="sums")
+    dt.evaluate(graph, sums(2), experiment="graphs")
     client = mlflow.MlflowClient(store_uri())
-    [run] = client.search_runs([client.get_experiment_by_name("sums").experiment_id])
+    [run] = client.search_runs([client.get_experiment_by_name("graphs").experiment_id])
     assert run.data.params["split_field"] == "question"
