@@ -57,6 +57,11 @@ print({"mlflow", "optuna", "datasets", "torch", "sklearn"} & sys.modules.keys())
     assert run_python(code, tmp_path / "tot.json").split() == ["solved", "set()"]
 
 
+def test_listing_the_commands_imports_neither_dspy_nor_pydantic():
+    code = "import sys, dspy_thoughts.cli; print({'dspy', 'pydantic'} & sys.modules.keys())"
+    assert run_python(code).split() == ["set()"]
+
+
 @pytest.fixture
 def file(tmp_path):
     return tmp_path / "program.json"

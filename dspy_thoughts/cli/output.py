@@ -19,7 +19,7 @@ from pydantic_core import to_json
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from dspy_thoughts.search.views.text import as_text
+from dspy_thoughts.search.views.terminal import as_text
 
 # Between lines of progress, where there is no terminal.
 LINE_SECONDS = 15

@@ -14,7 +14,7 @@ from dspy_thoughts.eval.evaluation import Evaluation, Result
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.eval.logbook import PROMPT_TEXT
 from dspy_thoughts.eval.tables import table
-from dspy_thoughts.search.views.text import as_text, plain_text
+from dspy_thoughts.search.views.terminal import as_text, plain_text
 from dspy_thoughts.tracking.records import Record, read_runs
 
 DIFF_LINES = 12

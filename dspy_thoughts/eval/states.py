@@ -21,7 +21,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.scoring.values import value
-from dspy_thoughts.search.views.text import plain_text
+from dspy_thoughts.search.views.terminal import plain_text
 
 RESAMPLES = 200
 STATES_AT_ONCE = 64

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dspy_thoughts.eval.evaluation import Evaluation
-from dspy_thoughts.search.views.text import as_text
+from dspy_thoughts.search.views.terminal import as_text
 
 
 def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:

@@ -26,7 +26,7 @@ from dspy_thoughts.optimize.training.defaults import is_labelled_cheaply, linear
 from dspy_thoughts.optimize.training.trainer import LINEAR_METHODS, PAID_PROBLEMS, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.search.views.text import plain_text
+from dspy_thoughts.search.views.terminal import plain_text
 
 CHARACTERS_A_TOKEN = 3.5
 # Tokens of an adapter's own wording, of a step or short answer, and of a chain of thought.

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from dspy_thoughts.optimize.report import text as report_text
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
 from dspy_thoughts.optimize.study.trials import Trial
-from dspy_thoughts.search.views.text import plain_text
+from dspy_thoughts.search.views.terminal import plain_text
 
 __all__ = ["Report", "RoleReport"]
 

@@ -11,7 +11,7 @@ from dspy_thoughts.optimize.baselines import NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
 from dspy_thoughts.optimize.study.trials import cost_ratio
-from dspy_thoughts.search.views.text import as_text
+from dspy_thoughts.search.views.terminal import as_text
 
 FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from dspy_thoughts.search.record import SearchRecord, Thought
+from dspy_thoughts.search.views.terminal import as_text
 from dspy_thoughts.search.views.wording import FURTHEST, PATH, conclusion, score_text, shortened, statuses, value_text
 
 # Beyond this many thoughts, a tree shows the path and the earliest of the others.
@@ -16,18 +16,6 @@ MAX_SHOWN = 200
 # In characters: of an input, an output or a thought on the path, and of any other thought.
 PARAGRAPH, LINE = 1000, 80
 STYLES = {PATH: "bold green", FURTHEST: "bold", "kept": ""}
-
-
-def as_text(text: str) -> str:
-    """Spell out control codes, so that a model's words cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda code: repr(code[0])[1:-1], text)
-
-
-def plain_text(renderable: Any) -> str:
-    console = Console(width=120, color_system=None, force_jupyter=False)
-    with console.capture() as captured:
-        console.print(renderable)
-    return captured.get()
 
 
 def as_report(search: SearchRecord) -> Text:
