@@ -1,7 +1,7 @@
 """The record of one search: its thoughts, their edges, and what it cost."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -9,6 +9,7 @@ from dspy_thoughts.search.budget import Cap
 
 Operation = Literal["start", "generate", "move", "split", "aggregate", "refine", "add"]
 Status = Literal["open", "pruned", "illegal", "merged", "bad_reply", "solved"]
+AnswerStatus = Literal["whole", "partial", "missing"]
 StopReason = Literal["solved", "completed", "no_answer", "max_depth", "max_expansions"] | Cap
 
 # Where code does the generator's job, no cap on calls ends a search.
@@ -150,7 +151,7 @@ class SearchRecord(BaseModel):
     """The ids of the thoughts that the answer was made from or, with no answer, of the furthest that it got."""
     stop_reason: StopReason
     complaint: str | None = None
-    """What still stands against the answer: a failed check, or what a merge lost."""
+    """What still stands against the answer: a failed check, a part left out, or a deferred call that was not made."""
     answered: bool = True
     """False if the outputs are None for want of an answer, and not because None is the answer."""
     votes: list[Vote] = []
@@ -186,6 +187,14 @@ class SearchRecord(BaseModel):
     by_code: list[str]
     """Which of the task's `moves`, `score` and `merge` did a model's job in this run."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> AnswerStatus:
+        """`missing` with no answer, `partial` if a cap stopped the search or a complaint stands, and else `whole`."""
+        if not self.answered:
+            return "missing"
+        return "partial" if self.complaint or self.stop_reason in get_args(Cap) else "whole"
+
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property
     def sources(self) -> list[Span]:
@@ -197,6 +206,7 @@ class SearchRecord(BaseModel):
     def summary(self) -> str:
         """Say how it ended and what it cost, in a line."""
         facts = [self.stop_reason, f"{self.calls} calls", f"{self.tokens:,} tokens", f"{self.seconds:.1f} s"]
+        facts += ["partial answer"] if self.status == "partial" else []
         facts += [f"votes {' to '.join(f'{vote.votes:.3g}' for vote in self.votes)}"] if self.votes else []
         if self.votes and self.confidence is not None:
             facts.append(f"{'' if self.calibrated else 'uncalibrated '}confidence {self.confidence:.2f}")

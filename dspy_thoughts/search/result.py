@@ -30,6 +30,12 @@ class Search(SearchRecord):
         """Why this is the answer, or why there is none, in sentences."""
         return wording.conclusion(self)
 
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def status_reason(self) -> str | None:
+        """Why the answer is partial or missing. None if it is whole."""
+        return wording.status_reason(self)
+
     def to_json(self) -> str:
         """Serialize every field and every thought."""
         return to_json(self, indent=2, fallback=str).decode()

@@ -104,6 +104,8 @@ class Answers:
         if answer.operation == "aggregate" and parents[0].problem != answer.problem:
             covered = sum(self._size(self.problem(part)) - self._gaps.get(part, 0) for part in parents)
             self._gaps[answer] = self._size(self.problem(answer)) - covered
+        elif answer.operation in ("aggregate", "refine"):  # Rewriting an answer does not read the parts that it lacks.
+            self._gaps[answer] = min(self._gaps.get(parent, 0) for parent in parents)
         return self._gaps.get(answer, 0)
 
     def _size(self, problem: Thought) -> int:

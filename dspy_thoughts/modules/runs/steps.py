@@ -51,7 +51,7 @@ def search_by_steps(
     if not outputs and tree.out_of_expansions:
         return outcome._replace(limit="max_expansions")
     if outputs and tree.provable and not tree.solution:
-        return outcome._replace(note="the task did not confirm it as a solution")
+        return outcome._replace(complaint="The task did not confirm it as a solution.")
     if not outputs or not program.is_cut(best.state):
         return outcome
     limit: StopReason | None = "max_expansions" if tree.out_of_expansions else None

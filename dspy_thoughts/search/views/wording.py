@@ -14,21 +14,38 @@ STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply"
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
 
 
+def status_reason(search: SearchRecord) -> str | None:
+    if search.status == "missing":
+        return f"There is no answer: {_why_none(search)}."
+    if search.status == "partial":
+        return f"{_sentences(_stopped_early(search))} {search.complaint or ''}".strip()
+    return None
+
+
 def conclusion(search: SearchRecord) -> str:
-    cap = CAPS.get(search.stop_reason)
-    if not search.answered:
-        return f"There is no answer: {f'the cap on {cap} stopped the search first' if cap else _why_none(search)}."
+    if search.status == "missing":
+        return f"There is no answer: {_why_none(search)}."
     is_split = any(thought.span for thought in search.graph.thoughts)
-    sentences = [
-        cap and f"the cap on {cap} stopped the search, so this is the best so far",
+    return _sentences(
+        _stopped_early(search),
         _sources(search) if is_split else _why_chosen(search),
-        search.note or ("answerer" in search.calls_by_role and "the answerer wrote the answer from that path"),
-        search.complaint and f"this still stands against it: {search.complaint.rstrip('.')}",
-    ]
-    return " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences if text)
+        search.note or ("the answerer wrote the answer from that path" if "answerer" in search.calls_by_role else None),
+        search.complaint and f"this still stands against it: {search.complaint}",
+    )
+
+
+def _sentences(*texts: str | None) -> str:
+    return " ".join(f"{text[0].upper()}{text[1:].rstrip('.')}." for text in texts if text)
+
+
+def _stopped_early(search: SearchRecord) -> str | None:
+    cap = CAPS.get(search.stop_reason)
+    return cap and f"the cap on {cap} stopped the search, so this is the best so far"
 
 
 def _why_none(search: SearchRecord) -> str:
+    if cap := CAPS.get(search.stop_reason):
+        return f"the cap on {cap} stopped the search first"
     if search.note:
         return search.note.rstrip(".")
     if search.stop_reason == "max_expansions":
