@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -36,32 +35,31 @@ class FieldType:
         self._annotation, self._is_input = annotation, is_input
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
-        self.is_text, self._is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self.is_text, self.is_number = kinds == {str}, kinds <= {int, float, Decimal}
         self.allows_none = type(None) in get_args(annotation)
-        self._marks = ".,"
+        self._marks_seen: set[str] = set()
         self._trusts_points, self._groups_by_comma = kinds != {int}, kinds == {int}
 
-    def study(self, column: Iterable[Any], semicolons: bool) -> None:
-        """Take the decimal mark from the cells that can be read only one way. Semicolons hint at commas."""
-        if self._is_number:
-            shown = {next(iter(ways)) for cell in column if isinstance(cell, str) and len(ways := _readings(cell)) == 1}
-            self._marks = shown.pop() if len(shown) == 1 else ".,"
-            self._trusts_points &= not semicolons
-            self._groups_by_comma &= not semicolons
+    def observe(self, cell: Any, semicolons: bool) -> None:
+        """Learn the column's decimal mark from a cell that can be read only one way. Semicolons hint at commas."""
+        if self.is_number and isinstance(cell, str) and len(ways := _readings(cell)) == 1:
+            self._marks_seen.update(ways)
+        if semicolons:
+            self._trusts_points = self._groups_by_comma = False
 
     def read_gold(self, value: Any, name: str) -> Any:
         """Read an output. For a text or a number, a list holds the acceptable answers."""
         if self.is_text and isinstance(value, str) and value.lstrip().startswith('["'):
             with suppress(ValidationError):
                 value = [*TEXTS.validate_json(value), value]  # The reply may be meant to be that very JSON.
-        if (self.is_text or self._is_number) and isinstance(value, list | tuple) and value:
+        if (self.is_text or self.is_number) and isinstance(value, list | tuple) and value:
             return [self.read(item, name) for item in value]
         return self.read(value, name)
 
     def read(self, value: Any, name: str) -> Any:
         if isinstance(value, ClassIndex):
             with suppress(ValueError):
-                return self.read(int(value) if self._is_number else value.name, name)
+                return self.read(int(value) if self.is_number else value.name, name)
             value = int(value)
         if self.is_text and isinstance(value, str | int | float | Decimal | date | time):
             text = str(value)
@@ -69,12 +67,12 @@ class FieldType:
         if self.is_text and self._is_input and isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):
-            value = self._number(value.strip(), name) if self._is_number else value.strip()
+            value = self._number(value.strip(), name) if self.is_number else value.strip()
         with suppress(ValidationError):
             found = self._adapter.validate_python(value)
             if not isinstance(found, float | Decimal) or math.isfinite(found):
                 return found
-        if isinstance(value, str) and not self._is_number:
+        if isinstance(value, str) and not self.is_number:
             with suppress(ValidationError):
                 return self._adapter.validate_json(value)
             # A list of numbers as people type it: 3 1 2, or 3, 1, 2
@@ -91,7 +89,8 @@ class FieldType:
         ways = _readings(text)
         if len(set(ways.values())) > 1:
             is_english = self._trusts_points if "." in text else self._groups_by_comma
-            marks = "." if "." in self._marks and is_english else self._marks
+            marks = self._marks_seen or {".", ","}
+            marks = {"."} if "." in marks and is_english else marks
             ways = {mark: plain for mark, plain in ways.items() if mark in marks and self._allows(plain)}
             if len(ways) > 1:
                 raise ValueError(f"{name!r} is {text!r}, which may be {' or '.join(ways.values())}. Write it so.")

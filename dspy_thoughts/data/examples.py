@@ -4,11 +4,11 @@ import hashlib
 import inspect
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
@@ -17,6 +17,7 @@ from dspy_thoughts.data.cells import FieldType, Verbatim
 from dspy_thoughts.data.chats import columns_but_chat, without_chat
 from dspy_thoughts.data.files import read_rows
 from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
+from dspy_thoughts.data.streams import BadRow, stream_rows
 from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule
@@ -84,11 +85,8 @@ def to_examples(
     rows: Iterable[Any], task: Task, source: str = "the data", columns: Mapping[str, str] | None = None
 ) -> list[dspy.Example]:
     """Convert dicts or a `datasets.Dataset` to examples. Rows that are examples already pass through."""
-    signature = signature_of(task)
-    inputs = signature.input_fields
-    types = {name: FieldType(field.annotation, is_input=name in inputs) for name, field in signature.fields.items()}
-    needed = [name for name, field in inputs.items() if field.is_required()]
-    spelling, read = {plain_name(name): name for name in types}, {}
+    signature, read = signature_of(task), {}
+    reader = _FieldReader(task, columns or {}, signature.fields)
     is_by_split = isinstance(rows, Mapping) and all(hasattr(part, "features") for part in rows.values())
     for number, row in enumerate(rows_of_splits(rows) if is_by_split else with_class_names(rows), 1):  # type: ignore[arg-type]
         with _at(place := f"{source}, {getattr(row, 'place', f'row {number}')}"):
@@ -98,48 +96,80 @@ def to_examples(
             elif not isinstance(row, Mapping):
                 raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
             elif not all(map(is_empty, row.values())):
-                read[place] = _fields(
-                    _renamed(without_chat(row, signature), spelling, columns_but_chat(row, columns)), task, needed, row
-                )
+                read[place] = reader.observe(row)
     if not read:
         raise ValueError(f"{source} holds no problems.")
-    for name, kind in types.items():
-        kind.study((fields.get(name) for fields in read.values()), getattr(row, "separator", None) == ";")
     for name in signature.output_fields:
-        if types[name].is_text:
+        if reader.types[name].is_text:
             _letter_the_options(list(read.values()), name)
     examples = []
     for place, fields in read.items():
-        if not isinstance(fields, dspy.Example):
-            with _at(place):
-                fields = dspy.Example(_typed(fields, types, inputs, needed))
-                if isinstance(task, TreeTask) and all(name in fields for name in inputs):
-                    task.start(**{name: fields[name] for name in inputs})  # It refuses bad inputs.
-        examples.append(fields.with_inputs(*(name for name in inputs if name in fields)))
+        with _at(place):
+            example = fields if isinstance(fields, dspy.Example) else dspy.Example(reader.convert(fields))
+        examples.append(example.with_inputs(*(name for name in signature.input_fields if name in example)))
     return examples
 
 
-class InputReader:
+class _FieldReader:
+    """Matches a row's columns to the named fields of a task, and converts its cells to their types."""
+
+    def __init__(self, task: Task, columns: Mapping[str, str], names: Collection[str]) -> None:
+        self._task, self._columns, self._signature = task, columns, signature_of(task)
+        self._inputs = self._signature.input_fields
+        self._needed = [name for name, field in self._inputs.items() if field.is_required()]
+        self._spelling = {plain_name(name): name for name in names}
+        self.types = {name: FieldType(self._signature.fields[name].annotation, name in self._inputs) for name in names}
+
+    def match(self, row: Mapping[str, Any]) -> Values:
+        renamed = _renamed(without_chat(row, self._signature), self._spelling, columns_but_chat(row, self._columns))
+        return _fields(renamed, self._task, self._needed, row)
+
+    def observe(self, row: Mapping[str, Any]) -> Values:
+        """Match a row, and learn from it how each column writes its numbers."""
+        fields = self.match(row)
+        for name, kind in self.types.items():
+            kind.observe(fields.get(name), semicolons=getattr(row, "separator", None) == ";")
+        return fields
+
+    def convert(self, fields: Values) -> Values:
+        typed = _typed(fields, self.types, self._inputs, self._needed)
+        if isinstance(self._task, TreeTask) and all(name in typed for name in self._inputs):
+            self._task.start(**{name: typed[name] for name in self._inputs})  # It refuses bad inputs.
+        return typed
+
+
+class Entry(NamedTuple):
+    """A row as its file holds it, with its typed inputs or the reason that it has none."""
+
+    row: Row
+    inputs: Values
+    error: str | None
+
+
+class InputReader(_FieldReader):
     """Reads the inputs of one row at a time, whatever else the row holds."""
 
     def __init__(self, task: Task, columns: Mapping[str, str]) -> None:
-        self._task, self._columns, self._signature = task, columns, signature_of(task)
-        fields = self._signature.input_fields
-        self._types = {name: FieldType(field.annotation, is_input=True) for name, field in fields.items()}
-        self._needed = [name for name, field in fields.items() if field.is_required()]
-        self._spelling = {plain_name(name): name for name in fields}
-        self.wanted = [columns.get(name, name) for name in fields]
-        """The columns that hold the inputs."""
+        super().__init__(task, columns, signature_of(task).input_fields)
+        self.wanted = [columns.get(name, name) for name in self.types]
+        self._must_observe = any(kind.is_number for kind in self.types.values())
 
     def read(self, row: Mapping[str, Any]) -> Values:
-        renamed = _renamed(without_chat(row, self._signature), self._spelling, columns_but_chat(row, self._columns))
-        fields = _fields(renamed, self._task, self._needed, row)
-        inputs = _typed(
-            {name: fields[name] for name in self._types if name in fields}, self._types, self._types, self._needed
-        )
-        if isinstance(self._task, TreeTask) and inputs.keys() == self._types.keys():
-            self._task.start(**inputs)  # It refuses bad inputs.
-        return inputs
+        return self.convert({name: value for name, value in self.match(row).items() if name in self.types})
+
+    def entries(self, source: str | Path) -> Iterator[Entry]:
+        """Stream a file. With a numeric input, the first call reads it once beforehand to find the decimal marks."""
+        if self._must_observe:
+            for row in stream_rows(source, self.wanted):
+                with suppress(ValueError):
+                    self.observe(row)
+            self._must_observe = False
+        for row in stream_rows(source, self.wanted):
+            try:
+                entry = Entry(row, {}, row.reason) if isinstance(row, BadRow) else Entry(row, self.read(row), None)
+            except ValueError as error:
+                entry = Entry(row, {}, str(error))
+            yield entry
 
 
 @contextmanager
