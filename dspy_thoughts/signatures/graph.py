@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Optional, Union, get_origin
 from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.lm.reasoning import WORKING
 from dspy_thoughts.parsing.fields import without_none
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
@@ -29,7 +30,7 @@ def show(values: Values) -> str:
 
 
 def answer_fields(user: Signature, reasoning: bool) -> Fields:
-    thinking = {"reasoning": wanted(str, "your working, step by step")} if reasoning else {}
+    thinking = {"reasoning": wanted(str, WORKING)} if reasoning else {}
     return {**({} if "reasoning" in user.fields else thinking), **outputs_of(user)}
 
 

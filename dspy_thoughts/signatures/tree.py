@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
+from dspy_thoughts.lm.reasoning import REMAINING_WORKING
 from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
@@ -93,7 +94,7 @@ def reasoning_on(answerer: Signature) -> Signature:
     """Return the answerer's signature, tuned instructions included, for a path that was cut before its end."""
     instructions = f"{answerer.instructions}\nThe work is unfinished, so first carry it on to the end."
     if "reasoning" not in answerer.fields:
-        kind, field = wanted(str, "the rest of the working, step by step", default="")
+        kind, field = wanted(str, REMAINING_WORKING, default="")
         answerer = answerer.prepend("reasoning", field, kind)
     return answerer.with_instructions(instructions)
 
