@@ -7,16 +7,14 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import dspy
 from pydantic import BaseModel
 
 from dspy_thoughts.batch.journal import Account, Journal
-from dspy_thoughts.batch.writers import MAX_SHEET_ROWS, WRITERS
-from dspy_thoughts.data.examples import InputReader
-from dspy_thoughts.data.streams import BadRow, stream_rows
-from dspy_thoughts.data.tables import Row, plain_name
+from dspy_thoughts.batch.writers import WRITERS, check_fits
+from dspy_thoughts.data.examples import Entry, InputReader
+from dspy_thoughts.data.tables import plain_name
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.review import review_threshold
 from dspy_thoughts.eval.running import client_for, do_all
@@ -67,12 +65,6 @@ class BatchSummary(BaseModel):
         return " ".join([*lines, f"Sent {self.sent_calls:,} calls ({self.sent_tokens:,} tokens{dollars})."])
 
 
-class _Entry(NamedTuple):
-    row: Row
-    inputs: Values
-    error: str | None
-
-
 def run_batch(
     program: SearchModule,
     data: str | Path,
@@ -100,10 +92,7 @@ def run_batch(
     check_writable(out, inputs=[str(data)])
     if out.suffix not in WRITERS:
         raise ValueError(f"{out} must end in one of {', '.join(WRITERS)}.")
-    if out.suffix == ".xlsx" and batch.size > MAX_SHEET_ROWS:
-        raise ValueError(
-            f"A sheet holds {MAX_SHEET_ROWS:,} rows, and there are {batch.size:,}. Write .csv or .parquet."
-        )
+    check_fits(out, (entry.row for entry in batch._entries()))
     models = [lm for lm in models_in(program).values() if lm]
     if budget.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
         raise unpriced(lm)
@@ -207,17 +196,8 @@ class Batch:
         error = None if search.answered else search.conclusion
         journal.put(key, {"outputs": outputs, **search.model_dump(include=set(FACTS)), "error": error})
 
-    def _entries(self) -> Iterator[_Entry]:
-        for row in stream_rows(self._data, self._reader.wanted):
-            try:
-                entry = (
-                    _Entry(row, {}, row.reason)
-                    if isinstance(row, BadRow)
-                    else _Entry(row, self._reader.read(row), None)
-                )
-            except ValueError as error:
-                entry = _Entry(row, {}, str(error))
-            yield entry
+    def _entries(self) -> Iterator[Entry]:
+        return self._reader.entries(self._data)
 
     def _key(self, inputs: Values) -> str:
         """Equal inputs are answered once, and a row is answered again if it or the program has changed."""

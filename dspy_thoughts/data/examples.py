@@ -15,9 +15,8 @@ from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.data.cells import FieldType, Verbatim
 from dspy_thoughts.data.chats import columns_but_chat, without_chat
-from dspy_thoughts.data.files import read_rows
+from dspy_thoughts.data.files import read_rows, stream_rows
 from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
-from dspy_thoughts.data.streams import BadRow, stream_rows
 from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule
@@ -165,10 +164,11 @@ class InputReader(_FieldReader):
                     self.observe(row)
             self._must_observe = False
         for row in stream_rows(source, self.wanted):
+            verbatim = Row(row | row.verbatim, row.place)
             try:
-                entry = Entry(row, {}, row.reason) if isinstance(row, BadRow) else Entry(row, self.read(row), None)
+                entry = Entry(verbatim, {}, f"it {row.error}") if row.error else Entry(verbatim, self.read(row), None)
             except ValueError as error:
-                entry = Entry(row, {}, str(error))
+                entry = Entry(verbatim, {}, str(error))
             yield entry
 
 

@@ -1,7 +1,7 @@
 """Read the conventions of Hugging Face data sets: named splits, and labels that are stored as numbers."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,21 +59,19 @@ def load_splits(source: str) -> Mapping[str, Any]:
     return datasets.load_dataset(*name)
 
 
-def rows_of_splits(splits: Mapping[str, Iterable[Mapping[str, Any]]]) -> list[Row]:
+def rows_of_splits(splits: Mapping[str, Iterable[Mapping[str, Any]]]) -> Iterator[Row]:
     """Each row names its split, but for those of train, which is where validation problems come from too.
 
     Beside a train split, one with a name of its own, such as `unsupervised`, is not for tuning.
     """
     kinds = {name: split_named(name) for name in splits}
-    cells = {
-        name: {} if kind == "train" else {"split": UNUSED if not kind and "train" in kinds.values() else name}
-        for name, kind in kinds.items()
-    }
-    return [
-        Row({**cells[name], **row}, getattr(row, "place", f"{name} row {number}"), getattr(row, "separator", None))
-        for name, rows in splits.items()
-        for number, row in enumerate(with_class_names(rows), 1)
-    ]
+    for name, rows in splits.items():
+        is_unused = not kinds[name] and "train" in kinds.values()
+        for number, cells in enumerate(with_class_names(rows), 1):
+            row = cells if isinstance(cells, Row) else Row(cells, f"{name} row {number}")
+            if kinds[name] != "train":
+                row.setdefault("split", UNUSED if is_unused else name)
+            yield row
 
 
 def with_class_names(rows: Iterable[Any], features: Mapping[str, Any] | None = None) -> Iterable[Any]:

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import dspy
 import pytest
 from datasets import Dataset
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
@@ -103,6 +103,9 @@ def test_a_decimal_mark_is_taken_from_its_column_and_never_guessed(tmp_path, kin
 )
 def test_any_table_that_is_written_reads_back(tmp_path_factory, rows, separator, top):
     csv.writer(text := io.StringIO(), delimiter=separator).writerows([("question", "answer"), *rows])
+    lines = text.getvalue().splitlines()
+    is_also_unquoted_tsv = separator == "\t" and all(line.count("\t") == 1 for line in lines if line.strip())
+    assume(len(lines) == len(rows) + 1 or not is_also_unquoted_tsv)  # That one is refused as ambiguous.
     found = read(tmp_path_factory.getbasetemp() / "any.csv", top + text.getvalue())
     assert [tuple(row.values()) for row in found] == rows
 
@@ -152,7 +155,7 @@ def test_what_is_past_a_limit_is_refused(tmp_path, monkeypatch):
         ("a.json", "{}", "a JSON list"),
         ("a.parquet", "words", "a.parquet"),
         ("a.csv", 'question,answer\n"Why?,1\nHow?,2\n', "row 2 has a quote that is not closed"),
-        ("a.csv", "question,answer\nWhy?,1\nTotal,1\n", "row 3, begins with 'Total'"),
+        ("a.csv", "question,answer\nWhy?,1\nTotal,1\n", "row 3 is the last, and begins with 'Total'"),
         ("a.csv", "question,answer,Answer\nWhy?,1,2\n", "two columns are named 'answer'"),
         ("a.xlsx", "words", "no Excel workbook"),
         ("a.doc", "", "ends in one of"),
