@@ -4,7 +4,7 @@ import json
 import math
 import re
 from contextlib import suppress
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, get_args, get_origin
 
@@ -19,6 +19,8 @@ NUMBERS = {
     for mark, other in (".,", ",.")
 }
 EXPONENT = re.compile(r"[-+]?\d(?:\.\d+)?[eE][-+]?\d\d?")
+# A year or a spreadsheet's day number, which pydantic would take for seconds since 1970.
+SHORT_NUMBER = re.compile(r"\d{1,8}(?:\.\d*)?")
 # GSM8K and the sets made after it give the working, and then the answer on a line of its own.
 WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
 # Text with an indented line may be code, in which the space at its ends matters.
@@ -36,6 +38,7 @@ class FieldType:
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
         self.is_text, self.is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self._is_date = kinds <= {date, datetime}
         self.allows_none = type(None) in get_args(annotation)
         self._marks_seen: set[str] = set()
         self._trusts_points, self._groups_by_comma = kinds != {int}, kinds == {int}
@@ -68,6 +71,8 @@ class FieldType:
             return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):
             value = self._number(value.strip(), name) if self.is_number else value.strip()
+        if self._is_date and SHORT_NUMBER.fullmatch(str(value)):
+            raise ValueError(f"{name!r} is the number {value}, and must be a date such as 2031-05-14.")
         with suppress(ValidationError):
             found = self._adapter.validate_python(value)
             if not isinstance(found, float | Decimal) or math.isfinite(found):

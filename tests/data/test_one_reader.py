@@ -12,6 +12,7 @@ from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
 import dspy_thoughts as dt
+from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import InputReader
 from dspy_thoughts.data.files import read_rows
 from fakes.scripted import build
@@ -118,6 +119,12 @@ def test_dates_and_times_pass_through_as_they_came(tmp_path):
     assert {name: [row[name] for row in rows] for name in columns} == columns
     as_text = {name: list(map(str, columns[name])) for name in ("due", "either", "mixed")}
     assert parquet.read_table(answered(data, ".parquet"), columns=list(columns)).to_pydict() == columns | as_text
+
+
+@pytest.mark.parametrize("number", [2031, "47982.5", "20310514"])
+def test_a_year_or_a_day_number_is_not_read_as_a_moment_in_1970(number):
+    with pytest.raises(ValueError, match=f"is the number {number}"):
+        FieldType(datetime).read(number, "due")
 
 
 def test_what_a_sheet_cannot_hold_exactly_is_text(tmp_path):
