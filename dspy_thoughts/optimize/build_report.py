@@ -140,8 +140,8 @@ def _match_cost(
     if name != EQUAL_VOTE or match.samples not in (1, samples.get(VOTE)):
         samples[name] = match.samples
         context.reserve.costs[name] = cost
-        if match.samples in match.results:
-            validated[name] = match.results[match.samples]
+        if match.final:
+            validated[name] = match.final
     return samples, validated
 
 

@@ -69,12 +69,14 @@ class CostMatch:
     def __init__(self, search: Evaluation, one_attempt: Evaluation | None) -> None:
         self._search = search
         self.results: dict[int, Evaluation] = {}
+        self.final: Evaluation | None = None
+        """The result with `samples`, unless the cap ended the matching. Unused samples change no result."""
         self.samples = self._needed(1, one_attempt) if one_attempt else 1
 
     def run(self, evaluate: Callable[[int], Evaluation], size: int = 1) -> None:
         if "moves" in self._search.by_code:
             self.samples = self._values_per_problem()
-            self.results[self.samples] = evaluate(self.samples)
+            self.final = self.results[self.samples] = evaluate(self.samples)
             return
         tokens = None
         while True:
@@ -82,7 +84,7 @@ class CostMatch:
             self.samples = self._needed(size, found)
             is_all_confirmed = found.tokens == tokens
             if self.samples <= size or is_all_confirmed:
-                self.samples = max(size, self.samples)
+                self.samples, self.final = max(size, self.samples), found
                 return
             size, tokens = min(2 * size, self.samples), found.tokens
 

@@ -1,10 +1,11 @@
-"""Stop a tuning early if its input does not fit, or if no method scores, as when gold and reply differ in form."""
+"""Stop a tuning early if its input does not fit, its evaluator cannot be read, or no method scores."""
 
 from collections.abc import Sequence
 
 import dspy
 
 from dspy_thoughts.eval.evaluation import Result
+from dspy_thoughts.eval.running import run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import too_long_message
 from dspy_thoughts.modules.runs.fitting import SAFE_PROMPT
@@ -12,9 +13,11 @@ from dspy_thoughts.optimize.baselines import Baselines, names_for
 from dspy_thoughts.optimize.labels.collect import has_oracle
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.scoring.readability import watch_verdicts
 from dspy_thoughts.search.chunks import length
 
 PROBLEMS, AT_ONCE = 12, 4
+VERDICT_PROBLEMS = 3
 
 
 def check_something_scores(plan: Plan) -> None:
@@ -47,6 +50,18 @@ def check_input_fits(plan: Plan) -> None:
     [result] = plan.labeller.scorer.evaluate(plan.student, [longest], "Sanity check").results
     if result.too_long and not result.answered:
         raise ValueError(too_long_message(inputs, getattr(getattr(plan.student, "settings", None), "split", None)))
+
+
+def check_verdicts_are_readable(plan: Plan) -> None:
+    """Run a few problems of the study's first trial, unless the user has given a replacement for the evaluator."""
+    if plan.cheap or plan.space.varies_evaluator:
+        return
+    with watch_verdicts() as verdicts:
+        run_many(plan.student, plan.data.val[:VERDICT_PROBLEMS])
+    if verdicts.failure:
+        raise ValueError(
+            f"The evaluator cannot guide the search: {verdicts.failure}. Give it another model or another `scoring`."
+        )
 
 
 def _has_other_labels(plan: Plan) -> bool:

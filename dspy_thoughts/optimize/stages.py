@@ -19,7 +19,7 @@ from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.prompts.prompt import with_prompt
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
-from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores
+from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
@@ -73,6 +73,7 @@ def sanity_check(context: TuningContext) -> None:
         return
     with context.budget.share("Sanity check", PILOT_SHARE, keep=context.reserve.amount()):
         check_input_fits(context.plan)
+        check_verdicts_are_readable(context.plan)
         check_something_scores(context.plan)
 
 
@@ -92,6 +93,8 @@ def _compile_role(context: TuningContext, path: str, name: str) -> None:
     target = SearchPath(context.compiled, path)
     work = partial(context.compiler.compile, target, name, context.space.ways_to_value(path))
     role = context.roles[path, name] = context.checkpoint(f"role/{within(path, name)}", CompiledRole, work)
+    if role.unreadable:
+        context.space.avoid_evaluator(path)
     if role.answer_ranking and (role.answer_ranking.low or 0) > 0.5:
         context.space.offer_evaluator(path)
     if role.finalists:

@@ -8,6 +8,7 @@ import dspy
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.readability import record_verdict
 from dspy_thoughts.search.choice import Choice
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
@@ -57,7 +58,10 @@ def _knock_outs(
         winners = [(sample, ballot[0]) for sample, ballot in ballots if len(ballot) == 1]
         for (sample, ballot), reply in zip(contested, replies, strict=True):
             reply.charge(ballot[0])
-            if not reply.fault and (best := reply.outputs.get("best", 0)) in range(1, len(ballot) + 1):
+            best = 0 if reply.fault else reply.outputs.get("best", 0)
+            is_readable = best in range(1, len(ballot) + 1)
+            record_verdict(reply, is_readable)
+            if is_readable:
                 winners.append((sample, ballot[best - 1]))
             elif not reply.fault:
                 client.count_bad("out_of_range", reply)

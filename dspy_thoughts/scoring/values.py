@@ -16,6 +16,7 @@ from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply, content_key
 from dspy_thoughts.runtime.client import LOGPROBS, ModelClient
 from dspy_thoughts.scoring.batches import batch_ask, batches, can_batch, read_batch
+from dspy_thoughts.scoring.readability import record_verdict
 from dspy_thoughts.search.choice import Bounds
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import (
@@ -95,6 +96,7 @@ class _Tally:
     text: str = ""
 
     def add(self, client: ModelClient, reply: Reply, found: float | None, bears_cost: bool = True) -> None:
+        record_verdict(reply, found is not None)
         self.asked |= reply.fault != NOT_SENT
         if bears_cost:
             self.replies.append(reply)

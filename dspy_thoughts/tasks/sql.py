@@ -25,7 +25,7 @@ class WriteQuery(dspy.Signature):
 
 
 class Sql(GraphTask):
-    # It has no docstring, since the instruction is made from the database's schema.
+    # A docstring here would go into the prompt. A subclass's does, after the database's schema.
 
     settings: ClassVar[Mapping[str, Any]] = {"strategy": "chains", "samples": 6, "rounds": 1}
     _may_block = True

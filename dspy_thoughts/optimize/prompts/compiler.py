@@ -27,6 +27,7 @@ from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt
 from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.scoring.calibration import fingerprint
+from dspy_thoughts.scoring.readability import watch_verdicts
 
 # How many validation states decide between prompts. Valuing a state costs one token of reply, so it can have more.
 TRIED_STATES = 64
@@ -37,6 +38,8 @@ TELEPROMPTER_STATES = 64
 LONG_STATE = 250
 # A call within a user's module may hold whole passages.
 RUN_DEMOS = 3
+# An evaluator is asked about this many states, to see whether its verdicts can be read.
+READABILITY_STATES = 8
 
 Ways = Sequence[tuple[dspy.BaseLM | None, int]]
 
@@ -53,6 +56,8 @@ class CompiledRole(BaseModel):
     answer_ranking: Estimate | None = None
     """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
     cut_short: bool = False
+    unreadable: bool = False
+    """Whether it is an evaluator of which no verdict could be read."""
     faults: list[str] = []
     """What went wrong within its teleprompters."""
     states: list[LabelledState] = []
@@ -144,6 +149,8 @@ class RoleCompiler:
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
             train, val = hold_out(train, val)
+        if train[0].is_value and (failure := self._unreadable_verdicts(target, train, val or train)):
+            return CompiledRole(note=failure, unreadable=True)
         prompts, faults = [Prompt.of(UNTUNED, getattr(target.search, name))], list[str]()
         with self.budget.share(f"Compiling the {name}", 0.6):
             for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng, faults):
@@ -173,6 +180,23 @@ class RoleCompiler:
             states=train,
             faults=faults,
         )
+
+    def _unreadable_verdicts(
+        self, target: SearchPath, train: list[LabelledState], val: list[LabelledState]
+    ) -> str | None:
+        """Return what the evaluator replied, if no verdict can be read either with its own prompt or with demos."""
+        evaluator, objective = target.search.evaluator, OnStates(target, "evaluator", [])
+        states = (val + train)[:READABILITY_STATES]
+        with self.budget.share("Checking the evaluator"), watch_verdicts() as verdicts:
+            objective.run(Prompt.of(UNTUNED, evaluator), states)
+            if verdicts.failure:
+                demos = balanced(train, self.recipe.demos, Random(self.recipe.seed))
+                shown = run_stock(
+                    "labeled", target.search, evaluator, demos, [], demos=len(demos), teacher=None, faults=[]
+                )
+                objective.run(Prompt.of("demos", shown), states)
+            return verdicts.failure
+        return None
 
     def _candidates(
         self,

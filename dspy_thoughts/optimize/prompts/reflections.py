@@ -1,16 +1,43 @@
-"""Collect the failures of GEPA's reflections. It only logs them, each with a traceback, and goes on."""
+"""Reject the incomplete replies of prompt writers, and collect the failures that GEPA only logs."""
 
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dspy
+from dspy.lm15 import Request, Response
+
+from dspy_thoughts.lm.failures import finish_of
 from dspy_thoughts.lm.secrets import scrubbed
+from dspy_thoughts.runtime.binding import CALL
+from dspy_thoughts.runtime.sending import Sender
+from dspy_thoughts.search.tasks import Values
 
 GEPA_LOGGER = "dspy.teleprompt.gepa.gepa"
 FAILURE = re.compile(r"Per-task reflection failed: (.*)|Iteration \d+: Exception [\w ]+: (.*)", re.DOTALL)
 DETAILS = ("Traceback (most recent call last)", "Batched reflection failed")
 PROPOSAL = re.compile(r"Iteration \d+: Proposed new text")
+
+INCOMPLETE = {"length": "The reply was cut off at the token limit.", "content_filter": "The model refused to reply."}
+
+
+class IncompleteReply(Exception):
+    """A prompt writer's reply is not whole. DSPy's adapters would repair it, and return half an instruction."""
+
+
+class _StrictSender(Sender):
+    async def send(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
+        response = await super().send(lm, request, options)
+        if cause := INCOMPLETE.get(finish_of(response)):
+            raise IncompleteReply(cause)
+        return response
+
+
+def reject_incomplete_replies() -> None:
+    """Make the open client raise `IncompleteReply`. Roles have clients of their own, and are not affected."""
+    call = dspy.settings.get(CALL)
+    call.sender = _StrictSender(**vars(call.sender))
 
 
 @contextmanager

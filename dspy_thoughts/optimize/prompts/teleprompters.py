@@ -14,7 +14,7 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.copying import copy_of
-from dspy_thoughts.optimize.prompts.reflections import failed_reflections
+from dspy_thoughts.optimize.prompts.reflections import IncompleteReply, failed_reflections, reject_incomplete_replies
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.values import model_of, value
@@ -128,12 +128,17 @@ def run_stock(
     # A prompt writer's replies are not held to the search's `max_tokens`.
     writers = Settings(adapter=search.settings.adapter, concurrency=search.settings.concurrency)
     with ModelClient(writers, lm=lm).open() as client, failed_reflections(faults):
+        reject_incomplete_replies()
         try:
             return stock.compile(Role(role, search.settings, train[0], search.default_lm()), **options).role
         except AdapterParseError:
             client.ledger.raise_failure()
             faults.append(f"{type(stock).__name__} could not read its prompt writer's reply, and changed nothing.")
-            return role
+        except IncompleteReply as error:
+            faults.append(
+                f"{type(stock).__name__} could not use its prompt writer's reply, and changed nothing. {error}"
+            )
+        return role
 
 
 def grade(state: LabelledState, reply: Values) -> Grade:

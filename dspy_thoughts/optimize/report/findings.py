@@ -12,6 +12,7 @@ from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.eval.review import levels
 from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
+from dspy_thoughts.optimize.prompts.prompt import UNTUNED
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
@@ -22,8 +23,13 @@ from dspy_thoughts.optimize.training.screening import CascadeReport
 POWER = 2.8
 # A rival that cost less than this share of what the search did was not given as much.
 EQUAL_COST = 0.8
-# A rival whose prompt was too long on more than this share of the problems is no fair one.
-MAX_OVERFLOWS = 0.1
+# A rival that could not run on more than this share of the problems is not a fair one.
+MAX_FAILURES = 0.1
+
+
+def lost_to_bad_replies(evaluation: Evaluation) -> int:
+    """Count the problems that have no answer because most of their replies were bad."""
+    return sum(not result.answered and 2 * result.bad_replies > result.calls for result in evaluation.results)
 
 
 class RoleReport(BaseModel):
@@ -112,6 +118,11 @@ class Findings(BaseModel):
         return pareto_front(self.trials + self.baselines)
 
     @property
+    def kept_untuned(self) -> bool:
+        """Whether the program that was returned has the student's own prompts and settings."""
+        return not self.settings and all(role.prompt == UNTUNED for role in self.roles.values())
+
+    @property
     def detectable_gain(self) -> float | None:
         """The least true gain over the untuned program that a test of this size would show four times in five."""
         return self.least_detectable("untuned") if {"tuned", "untuned"} <= self.test.keys() else None
@@ -148,15 +159,31 @@ class Findings(BaseModel):
         tested = [self.test[name] for name in NAMES if name in self.test]
         if self.baselines_cut_short:
             return "the cap cut its tuning short"
-        fitting = [one for one in tested if fmean(result.too_long > 0 for result in one.results) <= MAX_OVERFLOWS]
+        fitting = [one for one in tested if fmean(result.too_long > 0 for result in one.results) <= MAX_FAILURES]
         if not fitting:
             return "its prompts did not fit the model's context"
+        fair = [one for one in fitting if lost_to_bad_replies(one) <= MAX_FAILURES * one.score.n]
         tuned = self.test["tuned"]
         # More tokens are no use to paths of listed moves, or to a method that has solved every problem.
-        needs_no_more = any("moves" in one.by_code or one.score.mean == 1 for one in fitting)
-        if tuned.tokens and not needs_no_more and max(cost_ratio(one, tuned) for one in fitting) < EQUAL_COST:
-            return "no simple method was run at the search's cost"
-        return None
+        needs_no_more = any("moves" in one.by_code or one.score.mean == 1 for one in fair)
+        if needs_no_more or any(not tuned.tokens or cost_ratio(one, tuned) >= EQUAL_COST for one in fair):
+            return None
+        if len(fair) < len(fitting):
+            return "its replies were empty, cut off or unreadable"
+        return "no simple method was run at the search's cost"
+
+    def better_than_recommended(self) -> str | None:
+        """Return the best method that, in the test, clearly beat the recommended one or scored higher for less."""
+        if not (recommended := self.test.get(self.recommended)):
+            return None
+        better = [
+            name
+            for name, other in self.test.items()
+            if name in (*NAMES, "untuned", "tuned")
+            and other.score.mean > recommended.score.mean
+            and (expense(other) <= expense(recommended) or is_clear(other.scores, recommended.scores))
+        ]
+        return min(better, key=lambda n: (-self.test[n].score.mean, expense(self.test[n]), n), default=None)
 
     def repaid_after(self) -> int | None:
         """Return after how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""

@@ -6,29 +6,34 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
-from dspy_thoughts.optimize.report.findings import Findings, RoleReport
+from dspy_thoughts.optimize.report.findings import Findings, RoleReport, lost_to_bad_replies
 from dspy_thoughts.optimize.study.trials import cost_ratio
 from dspy_thoughts.search.views.terminal import as_text
 
 FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
+DISCARDED = "The tuning was discarded: no trial was clearly better, so the prompts and settings are unchanged."
 
 
 def parts(report: Findings) -> Iterator[RenderableType]:
+    if report.kept_untuned:
+        yield Text(DISCARDED, style="bold")
     if "tuned" in report.test:
         tuned = report.test["tuned"]
         yield Text("\n".join(conclusion(report)) + "\n", style="bold")
         methods = {_with_samples(report, name): evaluation for name, evaluation in report.test.items()}
         yield methods_table(methods, f"Held-out problems (n={tuned.score.n}), with 95% intervals")
         yield from (Text(as_text(fault)) for fault in tuned.faults)
+        yield from map(Text, _failed_methods(report))
         if len(points := report.error_by_share()) > 1:
             shown = dict(min(points, key=lambda point: abs(point[0] - share)) for share in (0.25, 0.5, 0.75, 1))
             errors = ", ".join(f"{error:.2f} on {share:.0%}" for share, error in shown.items())
             yield Text(f"Error on its most confident answers: {errors}.")
     else:
-        yield Text("The tuned program was not tested.\n", style="bold")
+        yield Text("The program was not tested.\n", style="bold")
     if report.ablations:
         yield _ablations_table(report)
     if any(role.train_states for role in report.roles.values()):
@@ -55,9 +60,10 @@ def parts(report: Findings) -> Iterator[RenderableType]:
 
 def conclusion(report: Findings) -> Iterator[str]:
     tuned, rival = report.test["tuned"], report.rival()
-    cost = f"${tuned.cost:.4f}" if tuned.cost else f"{tuned.tokens:,.0f} tokens"
-    yield f"The tuned program scores {tuned.score.mean:.2f} on {tuned.score.n} held-out problems, for {cost} each."
-    yield _comparison(report, "Tuning", "untuned")
+    subject = "The untuned program" if report.kept_untuned else "The tuned program"
+    yield f"{subject} scores {tuned.score.mean:.2f} on {tuned.score.n} held-out problems, for {_cost(tuned)} each."
+    if not report.kept_untuned:
+        yield _comparison(report, "Tuning", "untuned")
     if rival and report.finding(rival) > 0 and (handicap := report.rival_handicap()):
         yield f"Whether search helped is not known. The rival could not run fairly: {handicap}."
     elif rival:
@@ -65,10 +71,32 @@ def conclusion(report: Findings) -> Iterator[str]:
     gains = {name: ablation.gain.mean for name, ablation in report.ablations.items() if ablation.is_clear}
     if helped := [f"{_part(name)} ({gain:+.2f})" for name, gain in gains.items() if gain > 0]:
         yield f"What clearly helped: {', '.join(helped)}."
+    yield from _recommendation(report)
+
+
+def _recommendation(report: Findings) -> Iterator[str]:
+    better = report.better_than_recommended()
     if report.recommended != "tuned":
         found = next((trial.evaluation for trial in report.baselines if trial.name == report.recommended), None)
         figures = f", which scores {found.score.mean:.2f} in validation for {found.tokens:,.0f} tokens" if found else ""
-        yield f"Recommended: {report.recommended}{figures}. These problems do not show that search pays."
+        reason = "" if better else " These problems do not show that search pays."
+        yield f"Recommended: {report.recommended}{figures}.{reason}"
+    if better:
+        winner, loser = report.test[better], report.test[report.recommended]
+        yield (
+            f"The test conflicts with validation, which recommends {report.recommended}: {better} scores "
+            f"{winner.score.mean:.2f} for {_cost(winner)}, against {loser.score.mean:.2f} for {_cost(loser)}."
+        )
+
+
+def _cost(evaluation: Evaluation) -> str:
+    return f"${evaluation.cost:.4f}" if evaluation.cost else f"{evaluation.tokens:,.0f} tokens"
+
+
+def _failed_methods(report: Findings) -> Iterator[str]:
+    lost = {name: lost_to_bad_replies(found) for name, found in report.test.items() if name != "tuned"}
+    if counts := [f"{name} ({count})" for name, count in lost.items() if count]:
+        yield f"Problems with no answer, because of empty, cut off or unreadable replies: {', '.join(counts)}."
 
 
 def _comparison(report: Findings, subject: str, name: str) -> str:

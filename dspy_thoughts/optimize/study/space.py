@@ -82,6 +82,11 @@ class Space:
         return True
 
     @property
+    def varies_evaluator(self) -> bool:
+        """Whether the user's space gives an evaluator a model or a scale."""
+        return any(within(path, name) in self._chosen for path in self._axes for name in ("evaluator.lm", "scoring"))
+
+    @property
     def edition(self) -> str:
         """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
         prompts = {
@@ -120,6 +125,12 @@ class Space:
         """Let the study have the evaluator weigh the votes of whole chains, unless the user has decided that."""
         if "use_evaluator" in self._axes[path] and within(path, "use_evaluator") not in self._chosen:
             self._axes[path]["use_evaluator"] = [False, True]
+
+    def avoid_evaluator(self, path: str) -> None:
+        """Hold a vote on whole chains to its own strategy, since the others need the evaluator."""
+        is_open = "strategy" in self._axes[path] and within(path, "strategy") not in self._chosen
+        if is_open and isinstance(self._searches[path].settings, Chains):
+            self._axes[path]["strategy"] = [Chains.name]
 
     def add_cascade(self, path: str, cheap_evaluator: CheapEvaluator, calibration: Calibration | None) -> None:
         """`calibration` is for the evaluator's best prompt, which the cheap evaluator was compared with."""
