@@ -57,7 +57,10 @@ def check_verdicts_are_readable(plan: Plan) -> None:
     if plan.cheap or plan.space.varies_evaluator:
         return
     with watch_verdicts() as verdicts:
-        run_many(plan.student, plan.data.val[:VERDICT_PROBLEMS])
+        for example in plan.data.val[:VERDICT_PROBLEMS]:
+            run_many(plan.student, [example])
+            if verdicts.any_readable:
+                return
     if verdicts.failure:
         raise ValueError(
             f"The evaluator cannot guide the search: {verdicts.failure}. Give it another model or another `scoring`."

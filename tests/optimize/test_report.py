@@ -105,7 +105,7 @@ def test_the_gain_that_could_be_missed_agrees_with_its_own_interval():
     report = tuner.compile(student, trainset=rows[:2], valset=rows[2:12], testset=rows[12:]).report
     text = " ".join(str(report).split())
     lines = re.findall(r"\[(\S+), (\S+)\] against .*? less than (\d\.\d+)", text)
-    assert len(lines) == 2
+    assert report.kept_untuned and len(lines) == 1
     assert all(float(least) >= (float(high) - float(low)) / 2 for low, high, least in lines)
 
 

@@ -148,7 +148,7 @@ def test_demos_that_hurt_are_not_kept():
         build(GraphOfThoughts, Sorting(), sorts(0, 0.9)), trainset=LISTS
     )
     assert not tuned.generator.demos
-    assert "Tuning made no clear difference" in str(tuned.report)
+    assert str(tuned.report).startswith("The tuning was discarded")
 
 
 def test_a_users_teleprompter_gets_the_roles_metric_and_the_role_keeps_its_model():
