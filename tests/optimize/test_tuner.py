@@ -165,13 +165,19 @@ def test_a_users_teleprompter_gets_the_roles_metric_and_the_role_keeps_its_model
 
 
 def test_a_bad_key_inside_a_teleprompter_stops_the_tuning():
+    stages, refused = [], []
+
     def refuse(call):
+        if not any(status.stage.startswith("Compiling") for status in stages):
+            return sorts()(call)
+        refused.append(call)
         raise AuthError("bad key")
 
     student = build(GraphOfThoughts, Sorting(), refuse)
+    tuner = ThoughtTuner(teleprompter=dspy.BootstrapFewShot(max_errors=1000), progress=stages.append)
     with pytest.raises(dspy.LMAuthError):
-        ThoughtTuner(teleprompter=dspy.BootstrapFewShot(max_errors=1000)).compile(student, trainset=LISTS)
-    assert len(student.lm.engine.calls) == 1
+        tuner.compile(student, trainset=LISTS)
+    assert len(refused) == 1
 
 
 def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
