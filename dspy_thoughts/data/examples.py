@@ -71,7 +71,10 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
         with _at(f"{source}, row {number}"):
             _check(example.inputs() if has_inputs(example) else example)
         if not has_inputs(example):
-            if not (names := [name for name in inspect.signature(type(program).forward).parameters if name in example]):
+            names = [name for name in inspect.signature(type(program).forward).parameters if name in example]
+            if not names and (predictors := program.predictors()):  # A wrapper such as BestOfN takes **kwargs.
+                names = [name for name in predictors[0].signature.input_fields if name in example]
+            if not names:
                 raise ValueError(f"{source} has no column named after an argument of forward. Use with_inputs().")
             example = example.with_inputs(*names)
         examples.append(example)

@@ -13,7 +13,7 @@ from openpyxl import Workbook
 
 from dspy_thoughts import Direct, TreeOfThoughts, read_examples
 from dspy_thoughts.data.cells import FieldType
-from dspy_thoughts.data.examples import problem_id, to_examples
+from dspy_thoughts.data.examples import examples_for, problem_id, to_examples
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.tasks import Game24
 
@@ -199,3 +199,8 @@ def test_working_that_ends_in_its_answer_is_read_as_that_number():
         {"question": "b", "answer": "So.\r\n#### 2,000"},
     ]
     assert [example.answer for example in to_examples(rows, TASK)] == [18, 2000]
+
+
+def test_a_wrapper_has_the_inputs_of_its_predictor():
+    wrapper = dspy.BestOfN(dspy.Predict("question -> answer"), N=2, reward_fn=lambda *_: 1, threshold=1)
+    assert examples_for(wrapper, ROWS)[0].inputs().toDict() == {"question": "007"}
