@@ -112,7 +112,12 @@ def test_pickled_programs_open_whole():
     with dspy.context(lm=student().lm):
         for program in tuned, pipeline, pipeline.frozen, pipeline.module, cloudpickle.loads(cloudpickle.dumps(tuned)):
             assert program(question="1 + 2 + 3").answer
-    with dspy.context(lm=scripted(calculates())):
+    with dspy.context(lm=(lm := scripted(calculates()))):
+        with pytest.raises(ValueError, match=r"say what add is: read_only\(add\)"):
+            pipeline.agent(question="1 + 2 + 3")
+        assert not lm.engine.calls
+        add, note = pipeline.agent.tools
+        pipeline.agent.tools = (dt.read_only(add), note)
         assert pipeline.agent(question="1 + 2 + 3").answer == 6
 
 

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,8 @@ from pydantic_core import to_json
 from dspy_thoughts.runtime.ledger import Ledger, limits_of
 from dspy_thoughts.runtime.replies import ReplyCache
 from dspy_thoughts.search.budget import Budget, Spend
-from dspy_thoughts.search.tasks import Values
 
-FORMAT = 1
+FORMAT = 2
 # Spending is written down this many calls ahead, so that not every call waits for the disk.
 CALLS_AHEAD = 8
 
@@ -44,9 +43,18 @@ class Journal:
             found = self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone()
         return found and json.loads(found[0])
 
-    def put(self, key: str, value: Values | Sequence[float] | str | int) -> None:
+    def put(self, key: str, value: Any) -> None:
+        self.put_all({key: value})
+
+    def put_all(self, values: Mapping[str, Any]) -> None:
+        """Write all of them or, after a kill, none."""
+        cells = [cell for key, value in values.items() for cell in (key, to_json(value, fallback=str).decode())]
         with self._lock:
-            self._database.execute("REPLACE INTO entries VALUES (?, ?)", [key, to_json(value, fallback=str).decode()])
+            self._database.execute(f"REPLACE INTO entries VALUES {', '.join(['(?, ?)'] * len(values))}", cells)
+
+    def keys(self) -> list[str]:
+        with self._lock:
+            return [key for (key,) in self._database.execute("SELECT key FROM entries")]
 
     def setdefault(self, key: str, value: str | int) -> Any:
         self.put(key, self.get(key) or value)

@@ -1,6 +1,5 @@
 """`run_batch`: answer a file that has no gold values."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -12,6 +11,9 @@ import dspy
 from pydantic import BaseModel
 
 from dspy_thoughts.batch.journal import Account, Journal
+from dspy_thoughts.batch.migrations import upgrade_progress
+from dspy_thoughts.batch.output import Output, RowsDigest
+from dspy_thoughts.batch.rows import FACTS, RowRunner
 from dspy_thoughts.batch.writers import WRITERS, check_fits
 from dspy_thoughts.data.examples import Entry, InputReader
 from dspy_thoughts.data.tables import plain_name
@@ -23,7 +25,7 @@ from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in
 from dspy_thoughts.modules.saving.files import check_writable
-from dspy_thoughts.modules.saving.manifest import program_digest
+from dspy_thoughts.modules.saving.identity import identity_of
 from dspy_thoughts.optimize.forecast import Forecast, forecast_batch
 from dspy_thoughts.runtime.asks import content_key
 from dspy_thoughts.runtime.client import ModelClient
@@ -33,14 +35,16 @@ from dspy_thoughts.search.tasks import Values
 
 ROWS_AT_ONCE = 512
 SAMPLED_ROWS = 200
-FACTS = ("confidence", "stop_reason", "calls", "tokens", "cost")
-NOT_RUN = "The cap was reached before this row. Run the same command again."
+NOT_RUN = "This row has not been run. Run the same command again."
 NO_THRESHOLD = "at no confidence do the held-out problems show so low an error"
 
 
 class BatchSummary(BaseModel):
     rows: int
     answered: int
+    """Rows with a whole answer."""
+    partial: int
+    """Rows with a partial answer. Each has its reason."""
     failed: int
     """Rows that could not be read, or that got no answer. Each has its reason."""
     left: int
@@ -51,9 +55,13 @@ class BatchSummary(BaseModel):
     sent_calls: int
     sent_tokens: int
     sent_dollars: float | None
+    earlier_output: Path | None
+    """Where the output of another program or input was moved, so that it is not lost."""
 
     def __str__(self) -> str:
         lines = [f"Answered {self.answered:,} of {self.rows:,} rows."]
+        if self.partial:
+            lines.append(f"{self.partial:,} have only a partial answer, and say why under `error`.")
         if self.failed:
             lines.append(f"{self.failed:,} have no answer, and say why under `error`.")
         if self.left:
@@ -61,6 +69,8 @@ class BatchSummary(BaseModel):
         if self.to_review is not None:
             why = f"their confidence is under {self.threshold:.2f}" if self.threshold is not None else NO_THRESHOLD
             lines.append(f"{self.to_review:,} are marked for review: {why}.")
+        if self.earlier_output:
+            lines.append(f"The earlier output is now {self.earlier_output}.")
         dollars = f", ${self.sent_dollars:.2f}" if self.sent_dollars else ""
         return " ".join([*lines, f"Sent {self.sent_calls:,} calls ({self.sent_tokens:,} tokens{dollars})."])
 
@@ -75,7 +85,7 @@ def run_batch(
     max_error: float | None = None,
     progress: Listener | None = None,
 ) -> BatchSummary:
-    """Write every row of `data` to `out`, in order, with the program's outputs, confidence, stop reason and cost.
+    """Write every row of `data` to `out`, in order, with the program's outputs and their status, confidence and cost.
 
     Finished rows are kept in a `.progress` file beside `out`, so the same call goes on after a kill or a cap.
 
@@ -92,27 +102,31 @@ def run_batch(
     check_writable(out, inputs=[str(data)])
     if out.suffix not in WRITERS:
         raise ValueError(f"{out} must end in one of {', '.join(WRITERS)}.")
-    check_fits(out, (entry.row for entry in batch._entries()))
+    check_fits(out, (entry.row for entry in batch.entries()))
     models = [lm for lm in models_in(program).values() if lm]
     if budget.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
         raise unpriced(lm)
     threshold = None if max_error is None else review_threshold(program, max_error)
     with closing(Journal(out.with_suffix(".progress"))) as journal:
-        if out.exists() and journal.get(f"written/{out.name}") != _stamp(out):
-            raise ValueError(f"{out} exists, and is not as this batch left it. Move it, or choose another name.")
-        account = batch.answer(journal, budget, Reporter(progress))
-        counts = batch.write(journal, out, max_error is not None, threshold)
+        upgrade_progress(journal, program, batch.entries(), batch.key, out)
+        output = Output(out, journal, batch.identity)
+        output.current()
+        account, counts = batch.answer(journal, budget, Reporter(progress)), Counter[str]()
+        write = partial(batch.write, journal, out.suffix, max_error is not None, threshold, counts)
+        earlier_output = output.replace(write, batch.entries())
     sent = account.ledger.sent
     return BatchSummary(
-        rows=batch.size,
-        answered=counts["answered"],
-        failed=counts["failed"],
+        rows=counts["rows"],
+        answered=counts["whole"],
+        partial=counts["partial"],
+        failed=counts["missing"],
         left=counts["left"],
         to_review=None if max_error is None else counts["review"],
         threshold=threshold,
         sent_calls=sent.calls,
         sent_tokens=sent.tokens,
         sent_dollars=sent.dollars if account.ledger.priced else None,
+        earlier_output=earlier_output,
     )
 
 
@@ -122,12 +136,12 @@ class Batch:
     def __init__(self, program: SearchModule, data: str | Path, columns: Mapping[str, str] | None) -> None:
         if not isinstance(program, SearchModule):
             raise ValueError("A batch takes a search, and not a pipeline around one.")
-        self._program, self._data, self._digest = program, data, program_digest(program)
+        self._program, self._data, self.identity = program, data, str(identity_of(program))
         self._reader = InputReader(program.task, {name: str(column) for name, column in (columns or {}).items()})
         self._columns: dict[str, None] = {}
         self.size = self._readable = 0
         first_error = None
-        for row, _, error in self._entries():
+        for row, _, error in self.entries():
             self._columns.update(dict.fromkeys(row))
             self.size, self._readable = self.size + 1, self._readable + (error is None)
             first_error = first_error or (error and f"{row.place}: {error}")
@@ -135,24 +149,32 @@ class Batch:
             raise ValueError(f"{data}, {first_error}" if first_error else f"{data} holds no rows.")
 
     def forecast(self, budget: Budget) -> Forecast:
-        sample = [entry.inputs for entry in islice((own for own in self._entries() if not own.error), SAMPLED_ROWS)]
+        sample = [entry.inputs for entry in islice((own for own in self.entries() if not own.error), SAMPLED_ROWS)]
         return forecast_batch(self._program, sample, self._readable, budget)
 
+    def entries(self) -> Iterator[Entry]:
+        return self._reader.entries(self._data)
+
+    def key(self, inputs: Values) -> str:
+        """Equal inputs are answered once, and a row is answered again if it or the program has changed."""
+        return content_key([self.identity, inputs]).hex()
+
     def answer(self, journal: Journal, budget: Budget, reporter: Reporter) -> Account:
-        account, entries, has_ended = Account(journal, budget), self._entries(), False
+        account, entries, has_ended = Account(journal, budget), self.entries(), False
         reporter.spent = lambda: account.ledger.sent
-        client = ModelClient(self._program.settings, account.ledger)
+        client, runner = ModelClient(self._program.settings, account.ledger), RowRunner(self._program, journal)
         try:
             with client.open(), cache.scope(journal.cache_scope), dspy.context(disable_history=True):
                 for start in range(0, self.size, ROWS_AT_ONCE):
                     group = list(islice(entries, ROWS_AT_ONCE))
-                    inputs = {self._key(own.inputs): own.inputs for own in group if not own.error}
+                    distinct = {self.key(entry.inputs): entry for entry in group if not entry.error}
                     jobs = [
-                        partial(self._answer_row, journal, *pair) for pair in inputs.items() if not journal.get(pair[0])
+                        partial(runner.run, key, entry) for key, entry in distinct.items() if runner.is_pending(key)
                     ]
-                    done = start + len(group) - len(jobs)
-                    count = partial(_report, reporter, done, self.size)
+                    count = partial(_report, reporter, runner, start + len(group) - len(jobs), self.size)
                     do_all(client_for(self._program), jobs, in_turn=bool(self._program.budget.seconds), count=count)
+                    if runner.failure:
+                        raise runner.failure
             has_ended = True
         except CapReached:
             has_ended = True
@@ -160,52 +182,41 @@ class Batch:
             account.settle(has_ended)
         return account
 
-    def write(self, journal: Journal, out: Path, reviews: bool, threshold: float | None) -> Counter[str]:
-        """Replace the file in one step. Returns how many rows there are of each kind."""
-        added = [*self._program.signature.output_fields, *FACTS, *(["review"] if reviews else []), "error"]
-        names, counts = _free_names(added, self._columns), Counter[str]()
+    def write(
+        self, journal: Journal, suffix: str, reviews: bool, threshold: float | None, counts: Counter[str], path: Path
+    ) -> RowsDigest:
+        """Write every row with its result, and count in `counts` how many there are of each kind."""
+        fields = self._program.signature.output_fields
+        added = [*fields, "answer_status", *FACTS, *(["review"] if reviews else []), "error"]
+        names, written = _free_names(added, self._columns), RowsDigest()
 
         def rows() -> Iterator[Values]:
-            counts.clear()
-            for row, inputs, error in self._entries():
-                result: Values = {"error": error} if error else journal.get(self._key(inputs)) or {"error": NOT_RUN}
-                confidence = result.get("confidence")
-                needs_review = (
-                    bool(result["error"]) or threshold is None or confidence is None or confidence < threshold
-                )
-                outcome = "failed" if result["error"] else "answered"
-                counts["left" if result["error"] == NOT_RUN else outcome] += 1
+            nonlocal written
+            written = RowsDigest()
+            counts.clear()  # A writer may read the rows more than once.
+            for entry in self.entries():
+                written.add(entry)
+                result = None if entry.error else journal.get(self.key(entry.inputs))
+                result = result or {"status": "missing", "error": entry.error or NOT_RUN}
+                needs_review = _needs_review(result, threshold)
+                counts.update(["rows", "left" if result["error"] == NOT_RUN else result["status"]])
                 counts["review"] += needs_review
-                values = [*result.get("outputs", [None] * len(self._program.signature.output_fields))]
-                values += [*map(result.get, FACTS), *([needs_review] if reviews else []), result["error"]]
-                yield row | dict(zip(names, values, strict=True))
+                values = [*result.get("outputs", [None] * len(fields)), result["status"], *map(result.get, FACTS)]
+                values += [*([needs_review] if reviews else []), result["error"]]
+                yield entry.row | dict(zip(names, values, strict=True))
 
-        draft = out.with_name(f".{uuid.uuid4().hex}.draft")
-        try:
-            WRITERS[out.suffix](draft, [*self._columns, *names], rows)
-            journal.put(f"written/{out.name}", _stamp(draft))
-            draft.replace(out)
-        finally:
-            draft.unlink(missing_ok=True)
-        return counts
-
-    def _answer_row(self, journal: Journal, key: str, inputs: Values) -> None:
-        pred = self._program(**inputs)
-        search = pred.search
-        outputs = [pred[name] for name in self._program.signature.output_fields]
-        error = None if search.answered else search.conclusion
-        journal.put(key, {"outputs": outputs, **search.model_dump(include=set(FACTS)), "error": error})
-
-    def _entries(self) -> Iterator[Entry]:
-        return self._reader.entries(self._data)
-
-    def _key(self, inputs: Values) -> str:
-        """Equal inputs are answered once, and a row is answered again if it or the program has changed."""
-        return content_key([self._digest, inputs]).hex()
+        WRITERS[suffix](path, [*self._columns, *names], rows)
+        return written
 
 
-def _report(reporter: Reporter, before: int, total: int, done: int) -> None:
-    reporter("Answering", before + done, total)
+def _needs_review(result: Values, threshold: float | None) -> bool:
+    confidence = result.get("confidence")
+    return result["status"] != "whole" or threshold is None or confidence is None or confidence < threshold
+
+
+def _report(reporter: Reporter, runner: RowRunner, before: int, total: int, done: int) -> None:
+    if not runner.failure:
+        reporter("Answering", before + done, total)
 
 
 def _free_names(names: list[str], columns: Mapping[str, None]) -> list[str]:
@@ -217,7 +228,3 @@ def _free_names(names: list[str], columns: Mapping[str, None]) -> list[str]:
         taken.add(plain_name(name))
         free.append(name)
     return free
-
-
-def _stamp(path: Path) -> str:
-    return f"{path.stat().st_size} {path.stat().st_mtime_ns}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scipy import stats
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.saving.manifest import program_digest
+from dspy_thoughts.modules.saving.identity import changes_since_test
 
 Results = Sequence[tuple[float | None, float]]
 """Each held-out problem's confidence and score."""
@@ -35,8 +35,10 @@ def review_threshold(program: SearchModule, max_error: float) -> float | None:
     advice = f"A maximum error of {max_error:g} needs at least {needed} held-out problems, and more if any is wrong."
     if not test or any(score > 1 for _, score in test.results):
         raise ValueError(f"This program has no scores from 0 to 1 on held-out problems, so tune it first. {advice}")
-    if test.program != program_digest(program):
-        raise ValueError("This program's prompts, settings or models have changed since it was tested. Tune it again.")
+    if changes := changes_since_test(program):
+        raise ValueError(
+            f"This program has changed since it was tested, in its {' and '.join(changes)}. Tune it again."
+        )
     if len(test.results) < needed:
         raise ValueError(f"{advice} This program was tested on {len(test.results)}. Tune it with a larger --test.")
     return lowest_safe_confidence(test.results, max_error)

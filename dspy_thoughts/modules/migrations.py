@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
 from dspy_thoughts.lm.names import SamplingOptions
-from dspy_thoughts.runtime.tools import DeferredTool, read_only
+from dspy_thoughts.runtime.asks import content_key
+from dspy_thoughts.scoring.calibration import fingerprint
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.signatures.derive import Signature, goal_of
 
@@ -43,18 +44,37 @@ def upgrade_model(model: Any) -> Any:
     return kept | {"own_server": has_address or has_engine, "options": SamplingOptions.among(model)}
 
 
+def old_digest(program: Any) -> str:
+    """Return what stood for a program in its held-out test and in a progress file of format 1."""
+    tuning = program.tuning
+    lm = tuning.lm or next(iter(program.models), None) or dspy.settings.lm or tuning.model
+    roles = [fingerprint(role, program.settings, lm) for role in program.predictors()]
+    options = [(SamplingOptions.among(role.config), role.lm and role.lm.model) for role in program.predictors()]
+    settings = program.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
+    trained = tuning.cheap_evaluator and (tuning.cheap_evaluator.checksum or tuning.cheap_evaluator.model)
+    facts = [roles, options, settings, tuning.budget, tuning.calibration, tuning.confidence, trained]
+    return content_key([*facts, [own.model for own in program.models]]).hex()
+
+
+def is_old_digest(digest: str) -> bool:
+    return "-" not in digest
+
+
+def matches_old_digest(program: Any, digest: str) -> bool:
+    """That digest left out the model's options, so those are compared with the saved ones. It left out code too."""
+    lm, saved = program.lm or dspy.settings.lm, program.tuning.model
+    if lm and saved and not program.models and SamplingOptions.among(lm.kwargs) != saved.options:
+        return False
+    return digest == old_digest(program)
+
+
 def upgrade_pickle(attributes: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
-    """A search was pickled as its attributes. Any tool that was not deferred was called on every branch."""
+    """A search was pickled as its attributes. Its plain tools stay unmarked, so it does not run until they are."""
     tuning = attributes["tuning"]
     tuning.lm = attributes.pop("lm")
     tuning.cheap_evaluator = vars(tuning).pop("screen", None)
     tuning.settings = kind.of(upgrade_settings(vars(tuning.settings), kind))
     _add_new_fields([tuning.cheap_evaluator, attributes.get("report")])
-    if "tools" in attributes:
-        attributes["tools"] = tuple(map(_marked, attributes["tools"]))
-    for role in [value for value in attributes.values() if isinstance(value, dspy.Module)]:
-        for _, agent in role.named_sub_modules(dspy.ReAct):
-            agent.tools = {name: _marked(tool) for name, tool in agent.tools.items()}
     return attributes | {"_signatures": {}}
 
 
@@ -94,7 +114,3 @@ def _add_new_fields(value: Any) -> None:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             _add_new_fields(item)
-
-
-def _marked(tool: dspy.Tool) -> dspy.Tool:
-    return tool if isinstance(tool, DeferredTool) else read_only(tool)

@@ -25,7 +25,7 @@ class HeldOutTest(BaseModel):
     """How a tuned program did on its test problems."""
 
     program: str
-    """The digest of the program that was tested."""
+    """The identity of the program that was tested."""
     results: list[tuple[float | None, float]]
     """Each problem's confidence and score."""
     run_id: str | None = None

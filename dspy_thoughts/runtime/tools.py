@@ -5,7 +5,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import dspy
 from dspy.utils.exceptions import LMError
@@ -18,7 +18,7 @@ from dspy_thoughts.runtime.loop import on_users_loop, wait
 from dspy_thoughts.runtime.user_code import Blocking, call
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Action
-from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.search.settings import Settings, TreeSettings
 from dspy_thoughts.search.views.wording import value_text
 
 T = TypeVar("T", bound=dspy.Tool)
@@ -112,18 +112,30 @@ def _check_marked(tool: Any) -> None:
         )
 
 
-def run_deferred(actions: Sequence[Action], settings: TreeSettings) -> list[str]:
-    """Make the calls in order, as far as the first that fails. Return their observations."""
-    observations: list[str] = []
-    for action in actions:
-        try:
-            with collecting(None):
-                observations.append(Blocking(Toolbox([action.deferred_tool], settings).run)(action))
-        except OutOfBudget:
-            observations.append(f"{ERROR} the run's budget was spent")
-        if observations[-1].startswith(ERROR):
-            break
-    return observations
+class Attempt(NamedTuple):
+    """What came of one call of a tool."""
+
+    observation: str
+    ended: bool = True
+    """False if it was abandoned for want of time, so that it may still have taken effect."""
+
+    @property
+    def failed(self) -> bool:
+        return self.observation.startswith(ERROR)
+
+
+def run_deferred(action: Action, settings: Settings) -> Attempt:
+    toolbox = Toolbox([action.deferred_tool], settings if isinstance(settings, TreeSettings) else TreeSettings())
+    try:
+        with collecting(None):
+            return Blocking(toolbox.attempt)(action)
+    except OutOfBudget:
+        return Attempt(f"{ERROR} the run's budget was spent", ended=False)
+
+
+def failure_message(action: Action, attempt: Attempt, left: Sequence[Action]) -> str:
+    not_run = f", so {', '.join(map(str, left))} did not run" if left else ""
+    return f"{action} failed ({attempt.observation}){not_run}."
 
 
 class Toolbox:
@@ -153,6 +165,9 @@ class Toolbox:
         return observation
 
     async def run(self, action: Action) -> str:
+        return (await self.attempt(action)).observation
+
+    async def attempt(self, action: Action) -> Attempt:
         tool, settings = self._tools[action.tool], self._settings
         try:
             async with self._permits, asyncio.timeout(settings.tool_seconds) as timeout:
@@ -165,7 +180,7 @@ class Toolbox:
             why = f"{type(error).__name__}: {scrubbed(str(error))}"
             why = f"no result came in {settings.tool_seconds:g} seconds" if timeout.expired() else why
             text = value_text(f"{ERROR} {why}", min(ERROR_CHARACTERS, settings.observation_characters))
-        return text or "(nothing)"
+        return Attempt(text or "(nothing)", ended=not timeout.expired())
 
 
 class ToolCall:

@@ -1,7 +1,7 @@
 """The record of one search: its thoughts, their edges, and what it cost."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -190,10 +190,10 @@ class SearchRecord(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> AnswerStatus:
-        """`missing` with no answer, `partial` if a cap stopped the search or a complaint stands, and else `whole`."""
+        """`missing` with no answer, `partial` if a complaint stands against it, and otherwise `whole`."""
         if not self.answered:
             return "missing"
-        return "partial" if self.complaint or self.stop_reason in get_args(Cap) else "whole"
+        return "partial" if self.complaint else "whole"
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property

@@ -13,7 +13,8 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.saving.manifest import program_digest, program_json, weights_files
+from dspy_thoughts.modules.saving.identity import changes_since_test
+from dspy_thoughts.modules.saving.manifest import program_json, weights_files
 from dspy_thoughts.tracking.runs import upload
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, client_to_read, plain_errors, unless_it_exists
 
@@ -101,7 +102,7 @@ def _is_unity_catalog() -> bool:
 def _tuning_run(client: Any, program: SearchModule, run_id: str | None) -> Any:
     """Return the run that tested this very program, if this store has it."""
     test = program.tuning.test
-    if not run_id and test and test.program == program_digest(program):
+    if not run_id and test and not changes_since_test(program):
         run_id = test.run_id
     with suppress(MlflowException):
         return client.get_run(run_id) if run_id else None

@@ -52,7 +52,7 @@ def read(path):
 def test_every_row_and_column_is_kept_in_order_and_text_is_no_formula(data, suffix):
     summary = dt.run_batch(adder(), data, out := data.with_name(f"out{suffix}"))
     rows = read(out)
-    added = ["predicted_answer", "confidence", "stop_reason", "calls", "tokens", "cost", "error"]
+    added = ["predicted_answer", "answer_status", "confidence", "stop_reason", "calls", "tokens", "cost", "error"]
     assert list(rows[0]) == ["id", "Question", "answer", "note", *added]
     assert [row["id"] for row in rows] == [f"00{n}" for n in range(40)]
     assert [str(row["predicted_answer"]) for row in rows[3:]] == [str(n + 1) for n in range(3, 40)]

@@ -16,12 +16,12 @@ def reads_one_chunk(call):
     return 0.5 if call.role == "evaluator" else "11"
 
 
-def test_an_answer_is_whole_partial_at_a_cap_or_missing():
+def test_an_answer_is_whole_even_if_a_cap_ends_the_vote_or_else_missing():
     vote = build(dt.SelfConsistency, "question -> answer: int", lambda call: "Answer: 2", samples=5, lead=None)
     whole, capped = vote(question="1 + 1").search, vote.replace(calls=2)(question="1 + 1").search
     missing = build(dt.Direct, "question -> answer: int", lambda call: "")(question="1 + 1").search
     assert (whole.status, whole.status_reason) == ("whole", None)
-    assert capped.status == "partial" and "The cap on calls" in capped.status_reason
+    assert (capped.status, capped.stop_reason) == ("whole", "max_calls")
     assert missing.status == "missing" and "no reply could be read" in missing.status_reason
 
 

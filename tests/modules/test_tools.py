@@ -123,7 +123,7 @@ def test_a_deferred_tool_runs_only_on_the_winning_path_and_never_in_a_tuning(str
             calls = '{"tool_calls": [{"name": "pay", "args": {"amount": 1}}]}'
             return f"<next_thought>Pay.</next_thought>\n<tool_calls>{calls}</tool_calls>"
         if "'Action:'" in call.system and "Observation:" not in call.text:
-            return f"pay(amount={call.rng.randint(1, 999)})"
+            return f"pay(amount={10 if call.config.seed else 999})"
         return "Reasoning: Paid.\nAnswer: done" if "Reasoning:" in call.system else "Answer: done"
 
     tree = build(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import dspy
@@ -94,6 +95,17 @@ def test_no_tuning_makes_one(refund, paid, workdir):
     assert dt.ThoughtTuner(trials=2, candidates=0, baselines=False).compile(search, trainset=ROWS).report.sent_calls
     assert dspy.BootstrapFewShot(dt.exact_match).compile(search, trainset=ROWS[:2]).generator.react.demos
     assert not paid
+
+
+@pytest.mark.parametrize("name", ["tools", "ReAct in a vote"])
+def test_with_no_majority_no_call_is_made_and_the_result_says_why(name, refund, paid):
+    def disagrees(call):
+        return re.sub(r"\b10\b", str(call.config.seed), str(agent(call)))
+
+    with dspy.context(lm=scripted(disagrees)):
+        search = SEARCHES[name](dt.deferred(refund)).replace(samples=6)(question="?").search
+    assert not paid and not search.actions and search.status == "partial"
+    assert "had no majority: 1 of 6 votes" in search.status_reason
 
 
 def test_a_failed_call_is_the_complaint():

@@ -11,7 +11,7 @@ from dspy_thoughts.modules.runs.deferred import settle_deferred
 from dspy_thoughts.modules.runs.outcome import Outcome, prediction_of
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.deferral import dry_run, pending_calls
-from dspy_thoughts.runtime.tools import check_tools_of
+from dspy_thoughts.runtime.tools import as_tools, check_tools_of
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.watching import announcer
@@ -25,6 +25,7 @@ class Runnable(SearchContext, Protocol):
 
 def run_search(search: Runnable, originals: Mapping[dspy.Predict, dspy.Predict], inputs: Values) -> dspy.Prediction:
     """Run a search. If it is a copy, `originals` has the predictors that DSPy's trace is to show for its own."""
+    as_tools(search.tools)  # Those of an old pickle may be unmarked.
     for role in map(vars(search).get, search.roles()):
         if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
             check_tools_of(role)

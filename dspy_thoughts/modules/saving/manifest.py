@@ -8,12 +8,10 @@ from dspy.utils.saving import get_dependency_versions
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from dspy_thoughts.lm.names import ModelName, SamplingOptions
+from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.context import Saveable
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.files import write_whole
-from dspy_thoughts.runtime.asks import content_key
-from dspy_thoughts.scoring.calibration import fingerprint
 from dspy_thoughts.search.tasks import Task
 from dspy_thoughts.signatures.types import SignatureSpec
 
@@ -72,19 +70,10 @@ def weights_files(program: Saveable) -> dict[str, bytes]:
     return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
 
-def program_digest(program: Saveable) -> str:
-    """Identify all that decides a program's answers and their confidence, in any process."""
-    tuning = program.tuning
-    # By name, so that no model has to be reached.
-    lm = tuning.lm or next(iter(program.models), None) or dspy.settings.lm or tuning.model
-    roles = [fingerprint(role, program.settings, lm) for _, role in program.named_predictors()]
-    options = [
-        (SamplingOptions.among(role.config), role.lm and role.lm.model) for _, role in program.named_predictors()
-    ]
-    settings = program.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
-    trained = tuning.cheap_evaluator and (tuning.cheap_evaluator.checksum or tuning.cheap_evaluator.model)
-    facts = [roles, options, settings, tuning.budget, tuning.calibration, tuning.confidence, trained]
-    return content_key([*facts, [own.model for own in program.models]]).hex()
+def program_digest(program: Any) -> str:
+    from dspy_thoughts.modules.saving.identity import identity_of
+
+    return str(identity_of(program))
 
 
 def program_json(program: Saveable) -> bytes:

@@ -39,7 +39,7 @@ def guard(predictor: dspy.Predict, name: str) -> None:
 
 
 def _dump(predictor: dspy.Predict, name: str, json_mode: bool = True) -> dict[str, Any]:
-    state = _prompt_of(predictor, json_mode)
+    state = prompt_of(predictor, json_mode)
     state["lm"] = predictor.lm and ModelName.of(predictor.lm).model_dump(mode="json")
     if config := SamplingOptions.among(predictor.config):
         state["config"] = config
@@ -65,7 +65,7 @@ def _load(
     return predictor
 
 
-def _prompt_of(predictor: dspy.Predict, json_mode: bool = True) -> dict[str, Any]:
+def prompt_of(predictor: dspy.Predict, json_mode: bool = True) -> dict[str, Any]:
     bare = copy.copy(predictor)
     bare.lm = None
     return type(predictor).dump_state(bare, json_mode)
@@ -73,7 +73,7 @@ def _prompt_of(predictor: dspy.Predict, json_mode: bool = True) -> dict[str, Any
 
 def _check(predictor: dspy.Predict, name: str, state: dict[str, Any]) -> None:
     """Refuse a state that would set more on a predictor than its prompt and a fixed list of options."""
-    if unknown := sorted(state.keys() - _prompt_of(predictor).keys() - {"fields", "config"}):
+    if unknown := sorted(state.keys() - prompt_of(predictor).keys() - {"fields", "config"}):
         raise ValueError(f"its {name} has the key {unknown[0]!r}, which a file may not set.")
     try:
         SavedPrompt.model_validate(state)

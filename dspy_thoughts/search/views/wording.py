@@ -52,6 +52,9 @@ def _why_none(search: SearchRecord) -> str:
         return "the limit of max_expansions stopped the search first"
     if "too_long" in search.bad_replies and len(search.bad_replies) == 1:
         return "the prompt does not fit the model's context"
+    refusals = [thought.reply for thought in search.graph.thoughts if thought.reason == "refused" and thought.reply]
+    if refusals and search.bad_replies.keys() == {"refused"}:
+        return f"the provider refused: {refusals[0].rstrip('.')}"
     if any(thought.reason == HOLDS_NOTHING for thought in search.graph.thoughts):
         return "no part that was read holds one"
     statuses = {thought.status for thought in search.graph.thoughts if not thought.span and thought.id}

@@ -1,0 +1,120 @@
+"""A program's identity: digests of all that can change its answers. Batches and the review threshold go by it."""
+
+from typing import Any, NamedTuple
+
+import dspy
+from dspy.predict.parameter import Parameter
+
+from dspy_thoughts.lm.models import server_of
+from dspy_thoughts.lm.names import ModelName
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.frozen import Frozen
+from dspy_thoughts.modules.migrations import is_old_digest, matches_old_digest
+from dspy_thoughts.modules.saving.roles import GUARDED, prompt_of
+from dspy_thoughts.modules.saving.source import Describer, describe_model, digest
+from dspy_thoughts.modules.tuning import Tuning
+from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import is_built_in
+
+
+class Identity(NamedTuple):
+    """It is the same in every process, and after saving and loading. It reveals no key or address."""
+
+    state: str
+    code: str
+    models: str
+    servers: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+
+PART_NAMES = ("prompts or settings", "types or code", "models or their options", "server")
+# Of a search's saved state, what is compared apart or changes no answer.
+NOT_STATE = {"model", "models", "test"}
+# A module's attributes that hold its saved state, its model, or DSPy's bookkeeping.
+NOT_CODE = {
+    "demos",
+    "tuning",
+    "lm",
+    "report",
+    "history",
+    "callbacks",
+    "stage",
+    "traces",
+    "train",
+    "_compiled",
+    *GUARDED,
+}
+
+
+def identity_of(program: SearchModule) -> Identity:
+    models = _models(program)
+    return Identity(
+        state=digest(_state(program)),
+        code=digest(_code(program)),
+        models=digest({name: _model(lm) for name, lm in models.items()}),
+        servers=digest({name: server_of(lm) if isinstance(lm, dspy.BaseLM) else None for name, lm in models.items()}),
+    )
+
+
+def changes_since_test(program: SearchModule) -> list[str]:
+    """Name the parts of a tuned program that are not as they were on its test problems."""
+    tested = program.tuning.test.program if program.tuning.test else ""
+    if is_old_digest(tested):
+        return [] if matches_old_digest(program, tested) else ["prompts, settings or models"]
+    parts = zip(PART_NAMES, tested.split("-"), identity_of(program), strict=False)
+    changes = [name for name, before, now in parts if before != now]
+    is_connected = not any(isinstance(lm, ModelName) for lm in _models(program).values())
+    return [name for name in changes if is_connected or name != "server"]
+
+
+def _state(program: SearchModule) -> dict[str, Any]:
+    """Return the saved state without its models. Default settings are left out, so that a release may add one."""
+    state = {}
+    for name, parameter in program.named_sub_modules(Parameter):
+        if isinstance(parameter, Tuning):
+            own = {key: part for key, part in parameter.dump_state().items() if part and key not in NOT_STATE}
+            state[name] = own | {
+                "settings": parameter.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
+            }
+        elif isinstance(parameter, dspy.Predict):
+            state[name] = [prompt_of(parameter), parameter.config]
+        elif not isinstance(parameter, Frozen):  # Its search is listed by itself.
+            state[name] = parameter.dump_state()
+    return state
+
+
+def _code(program: SearchModule) -> list[Any]:
+    modules = dict(sorted(program.named_sub_modules(), key=lambda pair: pair[0]))
+    searches = [module for module in modules.values() if isinstance(module, SearchModule)]
+    tools = [tool for _, tool in program.named_sub_modules(dspy.Tool)]
+    classes = [type(part) for search in searches for part in (search.task, search.settings)]
+    describer = Describer([*map(type, modules.values()), *classes, *(tool.func for tool in tools)])
+    code = [describer.describe([classes, tools])]
+    code += [
+        [describer.describe(search.signature), describer.attributes(search.task, ["signature"])] for search in searches
+    ]
+    for name, module in modules.items():
+        attributes = {} if is_built_in(module) else describer.attributes(module, NOT_CODE)
+        code.append([name, describer.describe(type(module)), attributes])
+    if any(search.settings.adapter == "auto" for search in searches):
+        code.append(describer.describe(type(ModelClient(Settings()).adapter)))
+    return code
+
+
+def _models(program: SearchModule) -> dict[str, dspy.BaseLM | ModelName | None]:
+    """Return the model behind each predictor. One that is only saved stays a name, so that none is loaded."""
+    found: dict[str, dspy.BaseLM | ModelName | None] = {}
+    for path, search in program.named_sub_modules(SearchModule):  # The outermost comes first.
+        found |= {f"{path}.models.{number}": lm for number, lm in enumerate(search.models)}
+        own = search.lm or next(iter(search.models), None)
+        for name, predictor in search.named_sub_modules(dspy.Predict):
+            name = path + name.removeprefix("self")
+            found[name] = predictor.lm or own or found.get(name) or dspy.settings.lm or search.tuning.model
+    return found
+
+
+def _model(lm: dspy.BaseLM | ModelName | None) -> Any:
+    return [lm.model, lm.model_type, lm.options] if isinstance(lm, ModelName) else lm and describe_model(lm)
