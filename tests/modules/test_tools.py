@@ -118,7 +118,7 @@ def test_a_deferred_tool_runs_only_on_the_winning_path_and_never_in_a_tuning(str
 
     def script(call):
         if call.role == "evaluator":
-            return 0.5
+            return 0.1 if "999" in call.text else 0.9
         if "<tool_calls>" in call.system:
             calls = '{"tool_calls": [{"name": "pay", "args": {"amount": 1}}]}'
             return f"<next_thought>Pay.</next_thought>\n<tool_calls>{calls}</tool_calls>"
