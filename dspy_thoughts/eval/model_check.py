@@ -12,8 +12,9 @@ from rich.text import Text
 
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm import continuing
+from dspy_thoughts.lm.catalog import listed_facts, reasons_natively, takes_temperature
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.models import listed_facts, price_of, server_of
+from dspy_thoughts.lm.models import price_of, server_of
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.templated import CONTINUING, is_templated
 from dspy_thoughts.runtime.asks import Ask, Reply
@@ -46,7 +47,8 @@ class ModelCheck(BaseModel):
 
 def check_model(lm: dspy.BaseLM) -> ModelCheck:
     """Check a model. A bad key, an unknown model or a dead server raises its error."""
-    with ModelClient(SHORT, lm=lm.copy(cache=False)).open() as client:
+    settings = Settings(adapter="compact") if reasons_natively(lm) else SHORT
+    with ModelClient(settings, lm=lm.copy(cache=False)).open() as client:
         _ask(client, "Say hello.")
         findings = {
             "key": Finding(works=True, means="It needs none." if is_local(lm) else "The model answers."),
@@ -83,7 +85,7 @@ def _sampling(client: ModelClient) -> dict[str, Finding]:
     role, inputs = dspy.Predict("question -> reply"), {"question": "Make up a name for a dragon."}
     replies = client.ask([Ask("other", role, inputs, sample) for sample in range(1, SAMPLES + 1)])
     provider, varies = provider_of(client.lm), len({reply.text for reply in replies}) > 1
-    if provider.features.refused_temperatures or "max_completion_tokens" in client.lm.kwargs:
+    if provider.features.refused_temperatures or not takes_temperature(client.lm):
         own = "They differed all the same." if varies else "They were all alike, so a vote may add nothing."
         temperature = Finding(works=False, means=f"Samples go without one. {own}")
     else:
@@ -101,6 +103,8 @@ def _sampling(client: ModelClient) -> dict[str, Finding]:
 
 def _thinking(client: ModelClient) -> Finding:
     if not (is_local(client.lm) or is_templated(client.lm)):
+        if reasons_natively(client.lm):
+            return Finding(works=True, means="It reasons natively, in place of written working. See reasoning_effort.")
         if client.ledger.thinking_tokens:
             return Finding(works=True, means="It reasons unasked, so replies get more room. See reasoning_effort.")
         return Finding(works=None, means="It did not unasked. A hosted model takes reasoning_effort, not `thinking`.")

@@ -3,10 +3,20 @@
 import math
 import re
 
+from dspy.lm15 import Request, TextPart
+
 BYTES_PER_TOKEN = 3.5
 # How much of an input is tried next, after a refusal.
 SHRINK = 0.7
-STATED_CONTEXT = re.compile(r"context (?:length|size|window|holds)\D{0,12}(\d+)|> (\d+) maximum")
+STATED_CONTEXT = re.compile(
+    r"(?:(?:context|maximum prompt) (?:length|size|window|holds)|[Ll]imit)\D{0,12}(\d+)\b(?!,\d)|> (\d+) maximum"
+)
+
+
+def prompt_bytes(request: Request) -> int:
+    """Return the size of a request's text, without its attachments."""
+    texts = [part.text for message in request.messages for part in message.parts_of(TextPart)]
+    return len("".join([str(request.system or ""), *texts]).encode())
 
 
 class ContextWindow:
@@ -15,8 +25,8 @@ class ContextWindow:
         self.proven_bytes = 0
         """The longest prompt that has been answered."""
 
-    def note_reply(self, prompt_bytes: int) -> None:
-        self.proven_bytes = max(self.proven_bytes, prompt_bytes)
+    def note_reply(self, size: int) -> None:
+        self.proven_bytes = max(self.proven_bytes, size)
 
     def note_refusal(self, overhead: int, input_bytes: int, message: str, reply_tokens: int) -> None:
         """`overhead` is the part of the prompt that cannot be cut."""

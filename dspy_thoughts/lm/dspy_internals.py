@@ -28,13 +28,15 @@ from dspy.utils.callback import _get_active_callbacks, with_callbacks
 
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import list_price, server_of
-from dspy_thoughts.lm.quirks import failure_in, quirks_of, read_error_body, with_prefix_marked
+from dspy_thoughts.lm.prompt_cache import with_prefix_marked
+from dspy_thoughts.lm.quirks import failure_in, quirks_of, read_error_body
 from dspy_thoughts.lm.templated import without_fields
 
 __all__ = [
     "LMCall",
     "Responses",
     "as_outputs",
+    "budgets_thinking_apart",
     "context_overrides",
     "default_instructions",
     "direct_requests",
@@ -165,11 +167,14 @@ def speaks_chat(lm: dspy.BaseLM) -> bool:
     return isinstance(engine, AsyncLM15Engine) and hasattr(engine._target(call.request)[0], "response_from_openai_chat")
 
 
+def budgets_thinking_apart(model: str) -> bool:
+    """Return whether DSPy adds a budget for thinking to a request's limit, as it does for older Claude models."""
+    return quirks_of(model).budgets_thinking and not anthropic.anthropic_adaptive_class(model)
+
+
 def thinking_beside(request: Request) -> int:
-    """The tokens of thinking that DSPy adds to the request's limit, as it does for Claude models with a budget."""
-    if not quirks_of(request.model).budgets_thinking or anthropic.anthropic_adaptive_class(request.model):
-        return 0
-    return anthropic._reasoning_thinking_budget(request) or 0
+    """Return the tokens of thinking that DSPy adds to the request's limit."""
+    return budgets_thinking_apart(request.model) and (anthropic._reasoning_thinking_budget(request) or 0)
 
 
 def direct_requests(

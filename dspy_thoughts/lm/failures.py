@@ -11,6 +11,7 @@ from dspy_thoughts.lm.quirks import kind_of
 BAD_HEADER = re.compile(r"forbidden byte in HTTP header|Illegal header value|'(latin-1|ascii)' codec can't encode")
 CLASSES = {
     "rate_limit": errors.LMRateLimitError,
+    "too_long": errors.ContextWindowExceededError,
     "unsupported": errors.LMInvalidRequestError,
     "unparseable": errors.LMInvalidRequestError,
 }
@@ -22,7 +23,7 @@ def corrected(error: errors.LMError) -> errors.LMError:
     if right is None or isinstance(error, right | errors.LMBillingError):
         return error
     facts = ("model", "provider", "provider_code", "status", "request_id", "retry_after")
-    return right(error.message, **{name: getattr(error, name) for name in facts})
+    return right(message=error.message, **{name: getattr(error, name) for name in facts})
 
 
 def is_transient(error: errors.LMError) -> bool:
@@ -56,6 +57,17 @@ def finish_of(response: Response) -> str:
     """Return the finish reason. OpenAI gives a refusal as a part of its own."""
     refused = any(isinstance(part, RefusalPart) for part in response.message.parts)
     return "content_filter" if refused else response.finish_reason
+
+
+def refusal_in(response: Response) -> errors.LMError | None:
+    """Return a reply's refusal as an error with the provider's reason, or None if it is no refusal."""
+    if finish_of(response) != "content_filter":
+        return None
+    details = (response.provider_data or {}).get("stop_details") or {}  # Anthropic's
+    reasons = [details.get("category"), details.get("explanation")]
+    reasons += [part.text for part in response.message.parts_of(RefusalPart)]
+    reason = ": ".join(filter(None, reasons)) or "its content filter blocked the reply"
+    return errors.LMInvalidRequestError(reason, provider_code="content_filter")
 
 
 def _kind(error: errors.LMError) -> str | None:

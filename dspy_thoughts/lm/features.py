@@ -1,4 +1,4 @@
-"""What a model on a server takes, as found out by asking it, and a request fitted to that."""
+"""Fit a request to what its model takes: as DSPy lists it, and as its server's replies have shown."""
 
 import re
 from collections.abc import Sequence
@@ -6,14 +6,15 @@ from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import dspy
-from dspy.lm15 import Request, Response, ThinkingPart
+from dspy.lm15 import Config, Request, Response, ThinkingPart
 from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.catalog import listed_facts, reasons_natively, takes_logprobs, takes_temperature
 from dspy_thoughts.lm.continuing import with_start
 from dspy_thoughts.lm.dspy_internals import response_text, thinking_beside
 from dspy_thoughts.lm.failures import fault_of, is_unsupported
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.quirks import quirks_of
+from dspy_thoughts.lm.quirks import quirks_of, tokens_over_rate_limit
 from dspy_thoughts.lm.templated import fields_in, fields_named, in_servers_terms, is_templated
 from dspy_thoughts.lm.thinking import allowance, with_thinking_apart
 
@@ -43,14 +44,19 @@ class Features:
         return min((limit for size, limit in self.reasoning_limits if _size(request) >= size), default=None)
 
     def fit(self, lm: dspy.BaseLM, request: Request) -> Request:
-        config, quirks, limit = request.config, quirks_of(lm.model), request.config.max_tokens
+        config, quirks, limit = (
+            _with_listed_parameters(lm, request.config),
+            quirks_of(lm.model),
+            request.config.max_tokens,
+        )
         budget = _own_budget(request) if quirks.budgets_thinking else 0
-        if config.temperature in self.refused_temperatures or budget or thinking_beside(request):
+        thinks = budget or (quirks.budgets_thinking and config.reasoning and not config.reasoning.is_off)
+        if thinks or config.temperature in self.refused_temperatures:
             config = replace(config, temperature=None)
         if limit and limit <= budget:
             limit += budget
-        elif self.reasoning_limits and _is_cramped(lm, request):
-            limit = self.reasoning_limit(request)
+        elif self.reasoning_limits and has_default_limit(lm, request):
+            limit = self.reasoning_limit(request) or limit
         if (limit := limit and max(limit, quirks.least_max_tokens)) != config.max_tokens:
             config = replace(config, max_tokens=limit)
         request = request if config is request.config else replace(request, config=config)
@@ -59,6 +65,11 @@ class Features:
     def after_error(self, lm: dspy.BaseLM, asked: Request, sent: Request, error: LMError) -> Self | None:
         """Return the features to try next, if a change to the request may mend what was refused."""
         limit, temperature = self.reasoning_limit(asked), sent.config.temperature
+        if (excess := tokens_over_rate_limit(error.message)) and has_default_limit(lm, asked):
+            # The room for the reply counts against the rate limit, so less of it may get the request through.
+            room = ((sent.config.max_tokens or 0) - excess) // 2
+            lower = self.reasoning_limits | {(_size(asked) // 2, room)}
+            return replace(self, reasoning_limits=lower) if room >= ROOM_TO_REASON // 2 else None
         if limit and limit == sent.config.max_tokens and (fault_of(error) == "too_long" or "max_" in error.message):
             is_lower = limit // 2 > (asked.config.max_tokens or 0) and limit >= ROOM_TO_REASON // 2
             # The context has no room for it beside this prompt. Beside a far shorter one it may have.
@@ -96,6 +107,23 @@ class Features:
         return replace(self, may_reason=False, talks_on=True, reasoning_limits=frozenset())
 
 
+def has_default_limit(lm: dspy.BaseLM, request: Request) -> bool:
+    """Return whether the reply's limit may be changed to make room for reasoning, or to fit a cap."""
+    return request.config.max_tokens == REASONING_MAX_TOKENS or _is_cramped(lm, request)
+
+
+def _with_listed_parameters(lm: dspy.BaseLM, config: Config) -> Config:
+    """Leave out or replace the parameters that the model is known to refuse."""
+    effort = config.reasoning and config.reasoning.effort
+    if config.temperature is not None and not takes_temperature(lm):
+        config = replace(config, temperature=None)
+    if config.logprobs is not None and not takes_logprobs(lm, effort):
+        config = replace(config, logprobs=None)
+    if effort == "low" and listed_facts(lm.model).get("supports_low_reasoning_effort") is False:
+        config = replace(config, reasoning=replace(config.reasoning, effort="medium"))
+    return config
+
+
 def _size(request: Request) -> int:
     return sum(len(getattr(part, "text", "")) for message in request.messages for part in message.parts)
 
@@ -112,7 +140,9 @@ def _has_reasoning(response: Response) -> bool:
 
 
 def _is_cramped(lm: dspy.BaseLM, request: Request) -> bool:
-    """Return whether the limit was chosen with no thought of reasoning."""
+    """Return whether the limit leaves no room to reason, on a model that DSPy does not know to reason."""
+    if reasons_natively(lm):
+        return False
     own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
     has_budget = allowance(request) or _own_budget(request) or thinking_beside(request)
     return not (own_limit or has_budget) and (request.config.max_tokens or ROOM_TO_REASON) < ROOM_TO_REASON

@@ -3,14 +3,14 @@
 import math
 import os
 import re
-from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dspy
 from dspy.clients.backend_selection import select_backend
-from dspy.clients.model_metadata import model_info, rate
+from dspy.clients.model_metadata import rate
 
+from dspy_thoughts.lm.catalog import listed_facts
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 
 DEFAULT_MODEL = PREFIX + "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,7 +18,7 @@ SELF_HOSTED = ("hosted_vllm/", "ollama/", "ollama_chat/", "lm_studio/")
 
 
 class Price(NamedTuple):
-    """Dollars a token."""
+    """Dollars a token. A list price is the lowest tier's, and serves only for estimates."""
 
     prompt: float
     reply: float
@@ -93,16 +93,9 @@ def price_of(lm: dspy.BaseLM) -> Price | None:
         return _prices[lm.model]
     if is_local(lm):
         return Price(0.0, 0.0)
-    return list_price(lm.model) if isinstance(lm.engine, str) and not server_of(lm) else None
+    return list_price(lm.model) if isinstance(lm.engine, str) else None
 
 
-def listed_facts(model: str) -> dict[str, Any]:
-    """Return what DSPy's list of hosted models says of it."""
-    provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
-    return model_info(provider, name)
-
-
-@cache
 def list_price(model: str) -> Price | None:
     info = listed_facts(model)
     prompt, reply = rate(info, "input_cost_per_token"), rate(info, "output_cost_per_token")

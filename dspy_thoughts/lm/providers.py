@@ -8,6 +8,7 @@ import dspy
 from dspy.lm15 import LM15Error
 from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.catalog import takes_logprobs
 from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.dspy_internals import speaks_chat
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS, ROOM_TO_REASON, Features
@@ -21,11 +22,11 @@ NO_TEMPERATURE = "takes no temperature that it was given, so its samples vary on
 
 
 class Provider:
-    def __init__(self, model: str) -> None:
-        self.model, self.features = model, Features()
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self.model, self.features = lm.model, Features()
         self.breaker, self.rate = CircuitBreaker(), RateLimiter()
         self.window = ContextWindow()
-        self.gives_logprobs: bool | None = None
+        self.gives_logprobs: bool | None = None if takes_logprobs(lm, lm.kwargs.get("reasoning_effort")) else False
         self._takes_n: bool | None = None
         self._said: dict[str, object] = {}
 
@@ -53,7 +54,7 @@ class Provider:
             self.say_once("temperature", NO_TEMPERATURE)
         if fields := " and ".join(sorted(after.refused_fields - before.refused_fields)):
             self.say_once(fields, f"refuses {fields}, so requests go without.")
-        if after.reasoning_limits:
+        if (0, REASONING_MAX_TOKENS) in after.reasoning_limits:
             self.say_once(
                 "reasoning",
                 f"reasons before it replies, so its replies may take up to {REASONING_MAX_TOKENS:,} tokens. "
@@ -67,7 +68,7 @@ _providers: dict[tuple[str, str | None], Provider] = {}
 def provider_of(lm: dspy.BaseLM) -> Provider:
     """Return the model's provider, which is the same for the life of the process."""
     key = lm.model, server_of(lm)
-    return _providers.get(key) or _providers.setdefault(key, Provider(lm.model))
+    return _providers.get(key) or _providers.setdefault(key, Provider(lm))
 
 
 # A forked child has an event loop of its own, and none of the requests that these wait for.

@@ -1,11 +1,12 @@
 """How providers differ, as far as that is known before asking them: in their requests, and in their errors."""
 
 import re
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from dspy.lm15 import CacheConfig, ProviderError, Request, ServerError
+from dspy.lm15 import ProviderError, ServerError
 from pydantic import BaseModel, Field, ValidationError
+
+from dspy_thoughts.lm.catalog import route_of
 
 
 class Quirks(NamedTuple):
@@ -18,12 +19,12 @@ class Quirks(NamedTuple):
     """Whether thinking has a budget that the reply's limit must exceed, and rules out a temperature."""
 
 
-# By the model string's prefix.
+# By provider. DSPy's list of models has none of this.
 QUIRKS = {
     "openai": Quirks(least_max_tokens=16),
     "azure": Quirks(least_max_tokens=16),
     "anthropic": Quirks(marks_prefixes=True, budgets_thinking=True),
-    "hosted_vllm": Quirks(applies_template=True),
+    "vllm": Quirks(applies_template=True),
 }
 
 Kind = Literal["rate_limit", "too_long", "refused", "unparseable", "unsupported"]
@@ -39,9 +40,20 @@ class ErrorRule(NamedTuple):
 
 
 # None is an error within a reply whose status was 200, or an engine's own.
-BAD_REQUEST = (None, 400, 413, 422)
+BAD_REQUEST = (None, 400, 422)
+# DSPy knows an overflow by some providers' codes and words. The others' messages name no parameter for the reply's
+# size, and give a count of tokens in the thousands, or say that the prompt is too long.
+OVERLONG_PROMPT = (
+    r"(?s)^(?!.*\b(?:max|budget)_\w*tokens|.*\bmaxOutputTokens)(?:"
+    r"(?=.*\btokens?\b).*(?<![\w.-])\d{1,3},?\d{3}"
+    r"|.*\b(?:prompt|input|request|messages?|model)\b.{0,30}(?:too (?:long|large)|length|token (?:limit|count)))"
+)
+# A request that is larger than a whole minute's allowance, as OpenAI and Groq count it.
+RATE_LIMIT_COUNTS = re.compile(r"tokens.*limit:? (\d+).*requested:? (\d+)", re.IGNORECASE)
 # The first that fits counts. So wording is read last, and only among errors of one status.
 ERROR_RULES = [
+    ErrorRule("too_long", (413,)),
+    ErrorRule("too_long", (429,), message="^request too large"),
     # Anthropic and Gemini word a limit on tokens a minute as they do an overlong prompt.
     ErrorRule("rate_limit", (429,)),
     # OpenAI and Azure
@@ -49,14 +61,13 @@ ERROR_RULES = [
     ErrorRule("unsupported", (403,), message="logprobs"),
     # Anthropic, and OpenRouter passing on its words
     ErrorRule("refused", BAD_REQUEST, message="blocked by content filtering"),
-    ErrorRule("too_long", BAD_REQUEST, message="prompt is too long|context_length_exceeded|input token count"),
     # Gemini
     ErrorRule("refused", BAD_REQUEST, code="promptFeedback|SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE"),
     # OpenRouter
     ErrorRule("refused", (403,), message="moderation|flagged"),
-    # vLLM, SGLang and llama.cpp
-    ErrorRule("too_long", BAD_REQUEST, message="context (length|size|window)|maximum model length|exceed_context"),
-    ErrorRule("too_long", BAD_REQUEST, message="exceeds the maximum allowed (input )?length"),
+    ErrorRule("too_long", BAD_REQUEST, message="context[ _](length|size|window)|exceed_context"),
+    ErrorRule("too_long", BAD_REQUEST, message=OVERLONG_PROMPT),
+    # llama.cpp
     ErrorRule("unparseable", (500,), message="does not match the expected|failed to parse input at pos"),
     # Gateways that keep the provider's code only in their message
     ErrorRule("refused", BAD_REQUEST, message="content_filter|content_policy|invalid_prompt"),
@@ -98,14 +109,22 @@ class _ErrorBody(BaseModel):
 
 
 def quirks_of(model: str) -> Quirks:
-    return QUIRKS.get(re.split("[/:]", model)[0], Quirks())
+    return QUIRKS.get(route_of(model)[0].removesuffix("-chat"), Quirks())
 
 
 def kind_of(status: int | None, code: str | None, message: str) -> Kind | None:
+    if tokens_over_rate_limit(message):
+        return "too_long"
     for rule in ERROR_RULES:
         if status in rule.statuses and re.search(rule.code, code or "") and re.search(rule.message, message, re.I):
             return rule.kind
     return None
+
+
+def tokens_over_rate_limit(message: str) -> int:
+    """Return by how many tokens a request exceeds a whole rate limit, so that no wait can admit it."""
+    counts = RATE_LIMIT_COUNTS.search(message)
+    return max(0, int(counts[2]) - int(counts[1])) if counts else 0
 
 
 def read_error_body(body: bytes) -> tuple[str | None, float | None]:
@@ -134,12 +153,3 @@ def failure_in(body: bytes) -> ProviderError | None:
             cause = choice.error.whole_message if choice.error else choice.finish_reason
             return ServerError(f"The reply was broken off: {cause}")
     return None
-
-
-def with_prefix_marked(request: Request) -> Request:
-    """Return the request with a mark after all that a role's calls share: its instructions and its demos."""
-    if request.config.cache or not quirks_of(request.model).marks_prefixes:
-        return request
-    demos = len(request.messages) - 1
-    mark = CacheConfig(prefix_until_index=demos - 1) if demos else CacheConfig(prefix="stable")
-    return replace(request, config=replace(request.config, cache=mark))

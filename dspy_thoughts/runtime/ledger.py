@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
+from dspy_thoughts.runtime.refusals import Refusals
 from dspy_thoughts.runtime.replies import ReplyCache
 from dspy_thoughts.search.budget import CAPS, Budget, Cap, OutOfBudget, Spend
 
@@ -66,6 +67,7 @@ class Ledger:
         self.failure: BaseException | None = None
         self.caps_dollars: bool = limits[2] < math.inf or bool(parent and parent.caps_dollars)
         self.replies: ReplyCache = parent.replies if parent else ReplyCache(keeps_all=account is not None)
+        self.refusals = Refusals()
         self._limits, self._seconds, self._account = limits[:3], limits[3], account
         self._lost = self._largest = Spend()
         self._released: asyncio.Event = parent._released if parent else asyncio.Event()
@@ -127,6 +129,13 @@ class Ledger:
         """Return whether no cap of a run can refuse any of that many calls, so that their order cannot matter."""
         by_size = any(limit < math.inf for ledger in self._runs for limit in ledger._limits[1:])
         return not by_size and calls <= self.room()[0]
+
+    def could_hold(self, worst: Spend, calls: int) -> bool:
+        """Return whether the run's whole caps on tokens and dollars have room for that many such calls."""
+        return all(
+            calls * worst.tokens <= tokens and calls * worst.dollars <= dollars
+            for _, tokens, dollars in (ledger._limits for ledger in self._runs)
+        )
 
     async def reserve(self, worst: Spend, *, sending: bool = False, optional: bool = False) -> bool:
         """Set `worst` aside in the runs' ledgers or, when it is about to be sent, in the tuning's.

@@ -1,4 +1,4 @@
-"""How a role's call becomes a request, and what that request can cost."""
+"""Choose the adapter and the sampling options for a role's call."""
 
 import zlib
 from copy import copy
@@ -6,28 +6,23 @@ from functools import partial
 from typing import Any, get_origin
 
 import dspy
-from dspy.lm15 import Request, Response, TextPart
 
+from dspy_thoughts.lm.catalog import listed_facts, reasons_natively
 from dspy_thoughts.lm.compact import CompactAdapter
-from dspy_thoughts.lm.dspy_internals import thinking_beside
+from dspy_thoughts.lm.dspy_internals import budgets_thinking_apart
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS
 from dspy_thoughts.lm.local import is_local
-from dspy_thoughts.lm.models import Price
-from dspy_thoughts.lm.providers import NO_TEMPERATURE, provider_of
+from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.templated import is_templated
-from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION, allowance
+from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION
 from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.fields import parse_reply
-from dspy_thoughts.search.budget import Spend
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
 
 DEFAULT_MAX_TOKENS = 1024
 # The outputs of a judgement that is one word or number, and the room that it gets with its markup.
 VERDICT_FIELDS, VERDICT_MAX_TOKENS = {"promising", "verdict", "rating", "best"}, 64
-# What a chat template may add to each turn, and what an image or other attachment is assumed to take at most.
-TURN_TOKENS = 16
-ATTACHMENT_TOKENS = 4096
 
 # No fallback to JSON: it would hide a second call behind every unparseable reply.
 ADAPTERS = {
@@ -76,21 +71,15 @@ def request_options(
 
     Later samples get a temperature and an identity of their own. The role's `config` wins, but for that identity.
     """
-    reasons = "max_completion_tokens" in lm.kwargs  # DSPy's mark on a model that takes no temperature
-    own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
     options = _thinking_options(lm, settings, judging)
-    is_hosted_judge = judging and isinstance(lm.engine, str) and not (reasons or options.get(OPTION))
-    if reasons:
-        options["max_completion_tokens"] = own_limit or REASONING_MAX_TOKENS
-    else:
-        default = VERDICT_MAX_TOKENS if is_hosted_judge and _is_one_verdict(signature) else DEFAULT_MAX_TOKENS
-        options["max_tokens"] = settings.max_tokens or own_limit or default
-    if is_hosted_judge and lm.kwargs.get("temperature") is None:
-        options["temperature"] = 0.0
-    if rollout and reasons:
-        provider_of(lm).say_once("temperature", NO_TEMPERATURE)
-    elif rollout:
+    is_hosted_judge = judging and isinstance(lm.engine, str) and not options.get(OPTION)
+    default = VERDICT_MAX_TOKENS if is_hosted_judge and _is_one_verdict(signature) else DEFAULT_MAX_TOKENS
+    if "max_completion_tokens" not in (config or {}):  # DSPy takes either name, but not both.
+        options["max_tokens"] = reply_limit(lm, settings, default)
+    if rollout:
         options["temperature"] = settings.temperature
+    elif is_hosted_judge and lm.kwargs.get("temperature") is None:
+        options["temperature"] = 0.0
     options |= config or {}
     if rollout:
         given = lm.kwargs | options
@@ -98,6 +87,15 @@ def request_options(
         if is_local(lm) or "seed" in given:
             options["seed"] = options["rollout_id"]
     return options
+
+
+def reply_limit(lm: dspy.BaseLM | None, settings: Settings, default: int = DEFAULT_MAX_TOKENS) -> int:
+    """Return the longest reply in tokens: the setting, the model's own limit, or a default with room to reason."""
+    if lm is None:
+        return settings.max_tokens or default
+    if reasons_natively(lm) and not budgets_thinking_apart(lm.model):
+        default = min(REASONING_MAX_TOKENS, listed_facts(lm.model).get("max_output_tokens") or REASONING_MAX_TOKENS)
+    return settings.max_tokens or lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens") or default
 
 
 def _is_one_verdict(signature: Any) -> bool:
@@ -119,22 +117,3 @@ def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Val
     if thinks is False:
         return {OPTION: None if is_local(lm) else 0}  # The embedded engine thinks only when it is told to.
     return {OPTION: settings.thinking_tokens or lm.kwargs.get(OPTION) or DEFAULT_THINKING_TOKENS}
-
-
-def worst_spend(request: Request, price: Price | None, samples: int = 1) -> Spend:
-    """Return an upper bound that needs no tokenizer: no token is shorter than a byte."""
-    parts = [part for message in request.messages for part in message.parts]
-    prompt = sum(len(part.text.encode()) if isinstance(part, TextPart) else ATTACHMENT_TOKENS for part in parts)
-    prompt += len(str(request.system or "").encode()) + TURN_TOKENS * (len(request.messages) + 2)
-    reply = (request.config.max_tokens or REASONING_MAX_TOKENS) + (allowance(request) or 0) + thinking_beside(request)
-    return _spend(prompt, samples * reply, price)
-
-
-def actual_spend(response: Response, price: Price | None, worst: Spend) -> Spend:
-    """Return what the provider reports, or the worst case where it reports nothing."""
-    prompt, reply = response.usage.input_tokens, response.usage.output_tokens
-    return worst if prompt is None or reply is None else _spend(prompt, reply, price)
-
-
-def _spend(prompt: int, reply: int, price: Price | None) -> Spend:
-    return Spend(1, prompt + reply, prompt * price.prompt + reply * price.reply if price else 0.0)

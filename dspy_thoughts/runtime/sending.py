@@ -2,33 +2,39 @@
 
 import asyncio
 import contextvars
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 
 import dspy
 from dspy.lm15 import Request, Response
-from dspy.utils.exceptions import LMError, LMRateLimitError
+from dspy.utils.exceptions import ContextWindowExceededError, LMError, LMRateLimitError
 
+from dspy_thoughts.lm import truncation
+from dspy_thoughts.lm.context_window import prompt_bytes
 from dspy_thoughts.lm.dspy_internals import LMCall, Responses
-from dspy_thoughts.lm.failures import corrected, fault_of, is_transient, is_unsupported, may_be_billed
-from dspy_thoughts.lm.models import price_of, unpriced
+from dspy_thoughts.lm.failures import corrected, fault_of, is_transient, is_unsupported, may_be_billed, refusal_in
+from dspy_thoughts.lm.features import ROOM_TO_REASON, has_default_limit
+from dspy_thoughts.lm.models import is_self_hosted, price_of, unpriced
 from dspy_thoughts.lm.providers import Provider, provider_of
 from dspy_thoughts.lm.retries import Attempts
 from dspy_thoughts.lm.secrets import scrub
 from dspy_thoughts.lm.thinking import thinking_tokens
 from dspy_thoughts.runtime.asks import Ask, Reply
+from dspy_thoughts.runtime.costs import actual_spend, worst_spend
 from dspy_thoughts.runtime.ledger import NO_USAGE, CapReached, Ledger, Usage
 from dspy_thoughts.runtime.loop import in_thread
 from dspy_thoughts.runtime.multi_sample import MultiSample
-from dspy_thoughts.runtime.requests import actual_spend, worst_spend
 from dspy_thoughts.search.budget import OutOfBudget, Spend
 from dspy_thoughts.search.tasks import Values
 
 # In seconds, a wait that the user is told of.
 LONG_WAIT = 10
+# The default room to reason is lowered until a run's caps could hold this many calls that use all of it.
+MIN_CALLS = 3
 
 is_counted = contextvars.ContextVar("is_counted", default=False)
 """Whether the model call in hand has come this way."""
@@ -51,14 +57,14 @@ class Sender:
     turn: asyncio.Event = field(default_factory=asyncio.Event)
     refusal: OutOfBudget | None = None
     """Why one of the ask's requests was not sent."""
+    asked_at: float = field(default_factory=time.monotonic)
 
     async def send(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
         try:
             async with self.ledger.deadline():
                 if self.after:
                     await self.after.wait()
-                responses = await self._share(lm, request, options, *self.shared) if self.shared else ()
-                return (responses or await self._adapt(lm, request, options, 1))[0]
+                return await self._send_unless_refused(lm, request, options)
         except OutOfBudget as refusal:
             self.refusal = refusal
             raise
@@ -69,6 +75,22 @@ class Sender:
         self.turn.set()
         if self.shared and not self.shared[1]:
             self.shared[0].ready.set()
+
+    async def _send_unless_refused(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
+        refusals = self.ledger.refusals
+        refusals.raise_earlier(request, self.asked_at)
+        try:
+            responses = await self._share(lm, request, options, *self.shared) if self.shared else ()
+            response, *_ = responses or await self._adapt(lm, request, options, 1)
+            # Code outside a role, such as a teleprompter's, expects the reply as DSPy gives it.
+            if self.ask.module is not dspy.Module and (refusal := refusal_in(response)):
+                raise refusal
+        except LMError as error:
+            if fault_of(error) in ("refused", "too_long"):
+                refusals.note_refusal(request, error)
+            raise
+        refusals.note_answer(request)
+        return response
 
     async def _share(
         self, lm: dspy.BaseLM, request: Request, options: Values, shared: MultiSample, place: int
@@ -86,9 +108,10 @@ class Sender:
         provider = provider_of(lm)
         known = features = provider.features
         while True:
-            request = features.fit(lm, asked)
+            request = self._within_caps(lm, asked, features.fit(lm, asked))
             try:
                 responses = await self._retry(LMCall(lm, request, options, samples))
+                await self._check_prompt_was_read(lm, request, options, responses)
             except LMError as error:
                 if other := features.after_error(lm, asked, request, error):
                     features = other
@@ -105,6 +128,26 @@ class Sender:
                 provider.learn(known, features.confirmed_by(responses))
                 return responses
             features = other
+
+    def _within_caps(self, lm: dspy.BaseLM, asked: Request, request: Request) -> Request:
+        """Halve the default room to reason while it alone would keep the run from making its calls."""
+        while (limit := request.config.max_tokens or 0) >= ROOM_TO_REASON and has_default_limit(lm, asked):
+            if self.ledger.could_hold(worst_spend(lm, request), MIN_CALLS):
+                break
+            request = replace(request, config=replace(request.config, max_tokens=limit // 2))
+        return request
+
+    async def _check_prompt_was_read(
+        self, lm: dspy.BaseLM, request: Request, options: Values, responses: Sequence[Response]
+    ) -> None:
+        """Raise an overflow if a server of the user's own has cut the prompt without saying so."""
+        tokens = responses[0].usage.input_tokens if responses else None
+        if not (tokens and is_self_hosted(lm) and truncation.may_be_cut(prompt_bytes(request), tokens)):
+            return
+        probe, *_ = await self._retry(LMCall(lm, truncation.padded(request), options))
+        if truncation.was_cut(tokens, probe.usage.input_tokens or 0):
+            message = f"The server cut the prompt without an error: its context holds {tokens} tokens of it."
+            raise ContextWindowExceededError(model=lm.model, message=message)
 
     async def _retry(self, call: LMCall) -> Responses:
         provider = provider_of(call.lm)
@@ -131,9 +174,9 @@ class Sender:
 
     async def _pay_for(self, call: LMCall, attempts: Attempts) -> Responses:
         """Reserve, send and record a call. Returns nothing if the cap has no room for several samples at once."""
-        if (price := price_of(call.lm)) is None and self.ledger.caps_dollars:
+        if self.ledger.caps_dollars and price_of(call.lm) is None:
             raise unpriced(call.lm)
-        worst = worst_spend(call.request, price, samples=call.samples)
+        worst = worst_spend(call.lm, call.request, call.samples)
         if not await self.ledger.reserve(worst, optional=call.samples > 1):
             return ()
         self.turn.set()
@@ -142,7 +185,7 @@ class Sender:
             responses, sent = await self.ledger.replies.fetch(call, partial(self._attempt, call, worst, attempts))
             told, thinking = responses[0].usage, round(fmean(map(thinking_tokens, responses)))
             usage = Usage((sent and told.cache_read_tokens) or 0, told.output_tokens or 0, thinking)
-            self._record(call, actual_spend(responses[0], price, worst), sent, usage)
+            self._record(call, actual_spend(call.lm, call.request, responses[0], worst), sent, usage)
             return responses
         finally:
             is_counted.reset(counted)

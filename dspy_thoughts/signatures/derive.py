@@ -18,7 +18,7 @@ RESERVED_OUTPUTS = {"search", "logprobs", "items", "values", "keys", "labels", "
 
 
 def signature_of(task: Task) -> Signature:
-    """Return the task's signature, with its docstring as the instruction."""
+    """Return the task's signature. The task's docstring follows any instruction that the signature has."""
     if getattr(task, "signature", None) is None:
         raise ValueError(f'{type(task).__name__} needs a signature, such as signature = "question -> answer".')
     signature = ensure_signature(task.signature)
@@ -27,7 +27,11 @@ def signature_of(task: Task) -> Signature:
     for name in signature.fields:
         if name in (RESERVED_INPUTS if name in signature.input_fields else RESERVED_OUTPUTS):
             raise ValueError(f"The field name {name!r} is taken by DSPy or by the search's result. Rename that field.")
-    return signature.with_instructions(text) if (text := description(task)) else signature
+    if not (docstring := description(task)):
+        return signature
+    if signature.instructions in (default_instructions(signature), docstring):
+        return signature.with_instructions(docstring)
+    return signature.with_instructions(f"{signature.instructions}\n{docstring}")
 
 
 def inputs_of(signature: Signature) -> Fields:

@@ -31,6 +31,7 @@ ARCHITECTURES = {
     "gemma4_text": GEMMA
     | {"num_hidden_layers": 4, "layer_types": 2 * GEMMA["layer_types"], "num_kv_shared_layers": 2}
     | {"global_head_dim": 32, "vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 8},
+    "gemma4_unified": {"text_config": GEMMA | {"global_head_dim": 32}},
     "granite": {"attention_multiplier": 0.1, "embedding_multiplier": 3.0, "logits_scaling": 2.0},
     "llama": {},
     "mistral": WINDOW,
@@ -148,6 +149,12 @@ def test_a_small_fault_in_attention_is_found_at_each_precision(make_model, preci
     monkeypatch.setattr(attention, "_capped", lambda scores, _: scores * 0.9)
     with pytest.raises(ValueError, match=r"differs from transformers by \d+% at .*layers.0.self_attn.o_proj"):
         local_lm(make_model("llama"), precision=precision)
+
+
+def test_a_model_that_fails_only_when_it_decodes_is_refused(make_model, monkeypatch):
+    monkeypatch.setattr(check, "_drop_image_mask", lambda config: None)
+    with pytest.raises(ValueError, match="cannot run this gemma4_unified model: IndexError"):
+        local_lm(make_model("gemma4_unified", **ARCHITECTURES["gemma4_unified"]))
 
 
 def test_a_model_that_ignores_the_positions_it_is_given_is_refused(make_model, monkeypatch):

@@ -7,8 +7,7 @@ import pytest
 from dspy.lm15 import ContextLengthError
 
 from dspy_thoughts import Budget, Direct, SelfConsistency, TreeOfThoughts
-from dspy_thoughts.lm.models import Price
-from dspy_thoughts.runtime import sending
+from dspy_thoughts.lm.models import set_price
 from fakes.players import reasons
 from fakes.scripted import build, scripted
 
@@ -74,12 +73,12 @@ def test_cancelling_acall_stops_new_requests():
     assert len(program.lm.engine.calls) == 1
 
 
-def test_a_cap_in_dollars_holds_and_needs_a_price(monkeypatch):
+def test_a_cap_in_dollars_holds_and_needs_a_price():
     program = build(SelfConsistency, SUM, reasons, samples=50)
     assert program(question="1 + 2").search.cost is None
     with pytest.raises(ValueError, match="no known price"):
         program.replace(dollars=1)(question="1 + 2")
-    monkeypatch.setattr(sending, "price_of", lambda lm: Price(0.001, 0.001))
+    set_price(program.lm.model, prompt=1000, reply=1000)
     search = program.replace(dollars=1)(question="1 + 2").search
     assert search.cost == pytest.approx(search.tokens * 0.001)
     assert 0.5 < search.cost <= 1 and search.stop_reason == "max_dollars"

@@ -70,20 +70,27 @@ def _switch_and_compare(model: Any, cache: SlotCache, tolerance: float) -> None:
     expected = output.logits[0].float().cpu()
     if not expected.isfinite().all():
         raise FloatingPointError("its logits are not finite, so its weights may be damaged")
+    _drop_image_mask(model.config.get_text_config())
     model.set_attn_implementation(NAME)
     if model.config._attn_implementation != NAME:
         raise NotImplementedError("its attention is code of its own, which transformers cannot replace")
-    # The text's start. Then its rest from the cache, packed in one row with the start of a second copy.
+    # A text's start. Then its rest from the cache, packed with the start of a second copy. Then one step of decoding.
     first, second = np.arange(SLOTS).reshape(2, TOKENS)
     start, rest = range(FIRST_STEP), range(FIRST_STEP, TOKENS)
-    for parts in ([(first, start)], [(first, rest), (second, start)]):
+    for parts in ([(first, start)], [(first, rest), (second, start)], [(second, rest[:1])]):
         positions = [position for _, own in parts for position in own]
         step = Step(model, cache, [[slots[: position + 1] for position in own] for slots, own in parts])
-        # Not the first row, so that a model that ignores which rows are wanted is found out.
-        wanted = list(range(1, len(positions)))
+        # Not the first of several rows, so that a model that ignores which rows are wanted is found out.
+        wanted = list(range(1, len(positions))) or [0]
         with _intercepted(model, recording.replay):
             logits = step.run([tokens[position] for position in positions], wanted)
-        _compare(logits[: len(wanted)], expected[positions[1:]], "the logits", tolerance)
+        _compare(logits[: len(wanted)], expected[positions][wanted], "the logits", tolerance)
+
+
+def _drop_image_mask(config: Any) -> None:
+    """Turn off Gemma's mask for images, which the engine takes none of. It goes by a token's row, not its position."""
+    if getattr(config, "use_bidirectional_attention", None) == "vision":
+        config.use_bidirectional_attention = None
 
 
 def _compare(found: torch.Tensor, expected: torch.Tensor, where: str, tolerance: float) -> None:

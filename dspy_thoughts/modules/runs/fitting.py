@@ -13,7 +13,7 @@ from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.modules.runs.answer_run import sample_ask
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
+from dspy_thoughts.runtime.requests import reply_limit
 from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.chunks import Chunk, byte_size, cut, cut_to_fit, length
 from dspy_thoughts.search.settings import MIN_CHUNK_SIZE
@@ -33,9 +33,7 @@ class Room:
         prompts = [[own.signature.instructions, *map(dict, own.demos)] for own in role.predictors()]
         self._overhead = MARKUP + byte_size(others) + max(map(byte_size, prompts), default=0)
         self._window = provider_of(lm).window if lm else ContextWindow()
-        self.reply_tokens: int = (
-            client.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
-        )
+        self.reply_tokens = reply_limit(lm, client.settings)
 
     @property
     def bytes(self) -> float:
