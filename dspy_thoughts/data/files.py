@@ -160,8 +160,11 @@ def _records(sheet: Any, max_bytes: float = math.inf) -> Iterator[Record]:
     sheet.reset_dimensions()
     size = width = 0
     for row in sheet.rows:
+        if not row:
+            yield [], []
+            continue
         width = max([width, *(n for n, cell in enumerate(row, 1) if cell.value is not None)])
-        verbatim = [*map(_cell_value, row[:width]), *[None] * (width - len(row))]
+        verbatim: list[Any] = [*map(_cell_value, row[:width]), *[None] * (width - len(row))]
         size += CELL_BYTES * (1 + len(row) + width) + sum(len(cell) for cell in verbatim if isinstance(cell, str))
         _check_bytes(size, max_bytes, so_far=True)
         yield [cell.date() if _is_midnight(cell) else cell for cell in verbatim], verbatim
