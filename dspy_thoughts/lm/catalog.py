@@ -1,6 +1,7 @@
 """What DSPy knows about a hosted model: its provider, the parameters that it takes, and its prices."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -30,6 +31,8 @@ def listed_cost(request: Request, response: Response) -> float | None:
     """Return DSPy's price for a reply, with its tiers and its reads and writes of the prompt cache."""
     provider, name = route_of(request.model)
     cost, _ = estimate_cost(response, provider=provider, requested_model=name, request=request)
+    if cost is None and response.model != name:  # The reply may name a snapshot that the list has no price for.
+        return listed_cost(request, replace(response, model=name))
     return cost
 
 

@@ -3,7 +3,7 @@
 import dspy
 from dspy.lm15 import Message, Request, Response, TextPart, Usage
 
-from dspy_thoughts.lm.catalog import listed_cost
+from dspy_thoughts.lm.catalog import listed_cost, route_of
 from dspy_thoughts.lm.context_window import prompt_bytes
 from dspy_thoughts.lm.dspy_internals import thinking_beside
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS
@@ -30,7 +30,8 @@ def worst_spend(lm: dspy.BaseLM, request: Request, samples: int = 1) -> Spend:
         for written in (0, prompt)
         for reasoning in (0, reply)
     ]
-    replies = [Response(None, request.model, Message.assistant(""), "stop", usage) for usage in usages]
+    _, name = route_of(lm.model)
+    replies = [Response(None, name, Message.assistant(""), "stop", usage) for usage in usages]
     return Spend(1, prompt + reply, max(_cost(lm, request, response) for response in replies))
 
 

@@ -24,11 +24,12 @@ class CapReached(BaseException):
 
 
 class Usage(NamedTuple):
-    """Of a call's tokens, those read from the provider's prompt cache, those written, and those spent thinking."""
+    """Of a call's tokens, those read from the prompt cache, in the reply, spent thinking, and written to that cache."""
 
     cached: int = 0
     reply: int = 0
     thinking: int = 0
+    written: int = 0
 
 
 NO_USAGE = Usage()
@@ -58,6 +59,7 @@ class Ledger:
         self.started = time.monotonic()
         self.counted = self.sent = self.reserved = Spend()
         self.retries = self.cached_tokens = self.reply_tokens = self.thinking_tokens = 0
+        self.cached_calls = self.cache_write_tokens = 0
         self.calls_by_role: Counter[str] = Counter()
         self.calls_by_model: Counter[str] = Counter()
         self.priced = True
@@ -170,6 +172,8 @@ class Ledger:
             ledger.calls_by_role[role] += spend.calls
             ledger.calls_by_model[model] += spend.calls
             ledger.priced &= priced
+            ledger.cached_calls += 0 if sent else spend.calls
+            ledger.cache_write_tokens += usage.written
             ledger.cached_tokens += usage.cached
             ledger.reply_tokens += usage.reply
             ledger.thinking_tokens += usage.thinking

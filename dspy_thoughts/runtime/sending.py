@@ -184,7 +184,8 @@ class Sender:
         try:
             responses, sent = await self.ledger.replies.fetch(call, partial(self._attempt, call, worst, attempts))
             told, thinking = responses[0].usage, round(fmean(map(thinking_tokens, responses)))
-            usage = Usage((sent and told.cache_read_tokens) or 0, told.output_tokens or 0, thinking)
+            read, written = (told.cache_read_tokens, told.cache_write_tokens) if sent else (0, 0)
+            usage = Usage(read or 0, told.output_tokens or 0, thinking, written or 0)
             self._record(call, actual_spend(call.lm, call.request, responses[0], worst), sent, usage)
             return responses
         finally:
