@@ -29,10 +29,10 @@ class _Served:
         examples = [self._example(number, row) for number, row in enumerate(rows, 1)]
         with cache.scope(self._cache_scope):
             preds = [run.pred for run in run_many(self._program, examples)]
-        cost = {"stop_reason", "calls", "tokens", "cost"}
+        facts = {"status", "status_reason", "stop_reason", "calls", "tokens", "cost"}
         names = ["reasoning", *self._program.signature.output_fields]
         replies = [
-            {**{name: p[name] for name in names}, "search": p.search.model_dump(include=cost)} for p in preds if p
+            {**{name: p[name] for name in names}, "search": p.search.model_dump(include=facts)} for p in preds if p
         ]
         return to_jsonable_python(replies)
 

@@ -83,4 +83,4 @@ def evaluate(
     if as_json:
         return show_json(evaluation.model_dump(exclude={"results"}) | {"run_id": run and run.id})
     means = methods_table({target: evaluation}, f"Means for one problem (n={len(examples)}), with 95% intervals")
-    return show(means, *evaluation.faults, *([f"Its MLflow run is {run.name}."] if run and run.id else []))
+    return show(means, *evaluation.notes, *([f"Its MLflow run is {run.name}."] if run and run.id else []))

@@ -49,7 +49,7 @@ def solve(
     return show(
         *([pred.reasoning, ""] if pred.reasoning else []),
         *(f"{name}: {value}" for name, value in outputs.items()),
-        *([] if search.stop_reason in ("solved", "completed") and not search.complaint else [search.conclusion]),
+        *([] if search.stop_reason in ("solved", "completed") and search.status == "whole" else [search.conclusion]),
         f"({search.summary()})",
     )
 

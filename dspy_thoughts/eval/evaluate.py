@@ -1,5 +1,6 @@
 """`evaluate`: score a program on a data set."""
 
+import uuid
 from typing import Any
 
 import dspy
@@ -8,6 +9,7 @@ from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.evaluation import Evaluation, Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
 from dspy_thoughts.eval.progress import Listener, Reporter
+from dspy_thoughts.lm import cache
 
 
 def evaluate(
@@ -25,13 +27,16 @@ def evaluate(
     raises scores that problem 0, unless it does so on most of the first few. One that asks a model gets `judge`, or
     else the program's model. With `experiment`, it is logged there as an MLflow run.
 
+    A self-hosted model is asked afresh, since its weights may have changed. The result counts any cached replies.
+
     Example:
         print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)
     """
     examples = examples_for(program, examples)
     metric = choose_metric(program, metric, examples)
     scorer = Scorer(metric, judge, Reporter(progress))
-    evaluation = scorer.evaluate(program, examples, "Evaluating")
+    with cache.scope(dspy.settings.get(cache.SCOPE) or uuid.uuid4().hex):
+        evaluation = scorer.evaluate(program, examples, "Evaluating")
     scorer.errors.check()
     if experiment:
         from dspy_thoughts.eval.logbook import log_evaluation

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -9,7 +10,7 @@ from statistics import fmean
 
 import dspy
 from dspy.utils.exceptions import LMError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from dspy_thoughts.data.examples import problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
@@ -20,6 +21,7 @@ from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.deferral import dry_run
+from dspy_thoughts.search.record import AnswerStatus
 from dspy_thoughts.search.tasks import Task, Values
 
 
@@ -44,6 +46,10 @@ class Result(BaseModel):
     """Spent on scoring the answer, and no part of `calls`, `tokens` and `cost`."""
     stop_reason: str = "completed"
     answered: bool = True
+    status_reason: str | None = None
+    """Why a search's answer is partial or missing."""
+    cached_calls: int = 0
+    """Of `calls`, those whose replies came from the cache."""
     confidence: float | None = None
     """The search's, where the program ran just one."""
     bad_replies: int = 0
@@ -56,6 +62,14 @@ class Result(BaseModel):
     """Where the default metric gave 0, though the reply contains the gold answer or is part of it: the two."""
     orders: list[tuple[float | None, float]] = []
     """For a replayed trial, the confidence and score in each order of its replies. Its figures are their means."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> AnswerStatus:
+        """The search's status or, in a pipeline, the worst of its searches'."""
+        if not self.answered:
+            return "missing"
+        return "partial" if self.status_reason else "whole"
 
 
 class Evaluation(BaseModel):
@@ -73,6 +87,8 @@ class Evaluation(BaseModel):
     by_code: list[str]
     metric_errors: int = 0
     """On how many problems the metric raised."""
+    cached_replies: int = 0
+    """How many replies, over all problems, came from the cache and not from the model as it is now."""
     results: list[Result] = Field(repr=False)
 
     @classmethod
@@ -82,6 +98,7 @@ class Evaluation(BaseModel):
             score=mean_score([result.score for result in results]),
             metric=results[0].metric,
             metric_errors=sum(bool(result.metric_error) for result in results),
+            cached_replies=sum(result.cached_calls for result in results),
             measures={
                 name: estimate(values, (min(0, *values), float("inf")))
                 for name in dict.fromkeys(name for result in results for name in result.measures)
@@ -124,8 +141,12 @@ class Evaluation(BaseModel):
     @property
     def faults(self) -> list[str]:
         """What lowered the score besides wrong answers, in sentences."""
-        empty = sum(not result.answered for result in self.results)
-        counts = {"had no answer": empty, "made the metric raise, and scored 0": self.metric_errors}
+        statuses = Counter(result.status for result in self.results)
+        counts = {
+            "had no answer": statuses["missing"],
+            "had only a partial answer": statuses["partial"],
+            "made the metric raise, and scored 0": self.metric_errors,
+        }
         faults = [f"{count} of {self.score.n} problems {what}." for what, count in counts.items() if count]
         if near := self.near_misses:
             faults.append(
@@ -134,11 +155,18 @@ class Evaluation(BaseModel):
             )
         return faults
 
+    @property
+    def notes(self) -> list[str]:
+        """The faults, and how many replies were cached."""
+        calls = sum(result.calls for result in self.results)
+        cached = f"{self.cached_replies:,} of {calls:,.0f} replies came from the cache."
+        return [*self.faults, cached] if self.cached_replies else self.faults
+
     def __str__(self) -> str:
         figures = ", ".join(f"{name} {found}" for name, found in {self.metric: self.score, **self.measures}.items())
         cost = f"{self.calls:.1f} calls, {self.tokens:,.0f} tokens" + (f", ${self.cost:.5f}" if self.cost else "")
         by_code = f"; by code: {', '.join(self.by_code)}" if self.by_code else ""
-        return "\n".join([f"{figures} on {self.score.n} problems; each took {cost}{by_code}", *self.faults])
+        return "\n".join([f"{figures} on {self.score.n} problems; each took {cost}{by_code}", *self.notes])
 
 
 class Scorer:

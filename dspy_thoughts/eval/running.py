@@ -59,7 +59,8 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         return pred
 
     pred, unreadable = None, False
-    with client_for(program, stand_in=stand_in).open() as client:
+    # Modules such as `dspy.BestOfN` read the trace, so each run has one of its own.
+    with client_for(program, stand_in=stand_in).open() as client, dspy.context(trace=[]):
         try:
             pred = program(**inputs)
         except AdapterParseError:
@@ -80,6 +81,8 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
         "calls_by_role": dict(sum((Counter(search.calls_by_role) for search in searches), Counter())),
         "calls_by_model": dict(+ledger.calls_by_model),
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
+        "status_reason": next(filter(None, (search.status_reason for search in searches)), None),
+        "cached_calls": ledger.cached_calls,
         "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
         "too_long": sum(search.bad_replies.get("too_long", 0) for search in searches),

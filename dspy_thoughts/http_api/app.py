@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from dspy_thoughts.http_api.chat import ChatRequest, Completion
-from dspy_thoughts.http_api.conversation import ReplyForm, facts_of, inputs_from
-from dspy_thoughts.http_api.errors import Refusal, as_bad_request, error_body, error_response
+from dspy_thoughts.http_api.conversation import Problem, ReplyForm, facts_of, problem_from
+from dspy_thoughts.http_api.errors import Refusal, as_bad_request, error_response
 from dspy_thoughts.http_api.guard import Guard, is_loopback
 from dspy_thoughts.http_api.responses import ModelResponse, ResponsesRequest
 from dspy_thoughts.http_api.searches import Searches
@@ -60,23 +60,23 @@ def create_app(
     @app.post("/v1/chat/completions")
     async def chat(body: ChatRequest, request: Request) -> Response:
         with as_bad_request():
-            inputs = inputs_from(body.messages, program, typed)
+            problem = problem_from(body.messages, program, typed)
             form = ReplyForm.of(body.response_format, body.stop, program)
-        search = searches.start(request, inputs, body.budget, body.max_completion_tokens or body.max_tokens)
+        search = searches.start(request, problem, body.budget, body.max_completion_tokens or body.max_tokens)
         reply = Completion(name, form, usage_apart=bool(body.stream_options and body.stream_options.include_usage))
         return _stream(reply, search) if body.stream else _json(reply.whole(await search))
 
     @app.post("/v1/responses")
     async def responses(body: ResponsesRequest, request: Request) -> Response:
         with as_bad_request():
-            inputs = inputs_from(body.messages, program, typed)
+            problem = problem_from(body.messages, program, typed)
             reply = ModelResponse(name, ReplyForm.of(body.text.format if body.text else None, None, program))
-        search = searches.start(request, inputs, body.budget, body.max_output_tokens)
+        search = searches.start(request, problem, body.budget, body.max_output_tokens)
         return _stream(reply, search) if body.stream else _json(reply.whole(await search))
 
     @app.post("/v1/search")
     async def search(body: typed_request, request: Request) -> Response:
-        pred = await searches.start(request, dict(body.inputs), body.budget)
+        pred = await searches.start(request, Problem(dict(body.inputs)), body.budget)
         outputs = {field: pred[field] for field in program.signature.output_fields}
         return _json({"outputs": outputs, "reasoning": pred.reasoning, **facts_of(pred.search)})
 
@@ -93,7 +93,7 @@ def _stream(reply: Completion | ModelResponse, search: asyncio.Task[dspy.Predict
             for event in reply.closing(search.result()):
                 yield _event(event)
         except HTTPException as error:
-            yield _event(error_body(error))
+            yield _event(reply.failure(error))
         if isinstance(reply, Completion):
             yield b"data: [DONE]\n\n"
 

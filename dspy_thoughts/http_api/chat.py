@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 import dspy
 from pydantic import BaseModel, Field, PositiveInt
+from starlette.exceptions import HTTPException
 
 from dspy_thoughts.http_api.conversation import Message, ReplyForm, facts_of, finish_reason
+from dspy_thoughts.http_api.errors import error_body
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 
@@ -54,6 +56,9 @@ class Completion:
         yield self._chunk({}, finish_reason(pred.search)) | facts | ({"usage": None} if self._usage_apart else {})
         if self._usage_apart:
             yield self._chunk({}) | facts | {"choices": []}
+
+    def failure(self, error: HTTPException) -> Values:
+        return error_body(error)
 
     def _said(self, pred: dspy.Prediction) -> Values:
         return {"content": self._form.text(pred), "reasoning_content": str(pred.reasoning)}

@@ -10,13 +10,15 @@ from pydantic import BaseModel, ValidationError
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.parsing.fields import without_none
-from dspy_thoughts.search.budget import CAPS
+from dspy_thoughts.search.limits import check_input
 from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Task, TreeTask, Values
 from dspy_thoughts.search.views.wording import value_text
 
 FACTS = {"answered", "calibrated", "stop_reason", "complaint", "note", "calls", "tokens", "cost", "calls_by_model"}
+FACTS |= {"status", "status_reason"}
+INSTRUCTING_ROLES = ("system", "developer")
 
 
 class TextPart(BaseModel):
@@ -33,24 +35,51 @@ class Message(BaseModel):
         return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
 
 
-def inputs_from(messages: Sequence[Message], program: SearchModule, typed: type[BaseModel]) -> Values:
-    """Return a chat's inputs. A lone text input gets the whole conversation, and several are a JSON object."""
+class Problem(NamedTuple):
+    inputs: Values
+    instructions: str = ""
+    """What the client has told the model, where no input carries that to every call."""
+
+
+def problem_from(messages: Sequence[Message], program: SearchModule, typed: type[BaseModel]) -> Problem:
+    """Return a chat's problem. A lone text input gets the whole conversation, and several are a JSON object."""
     fields, last = typed.model_fields, messages[-1]
     if last.role != "user":
         raise ValueError("The last message must be the user's.")
+    instructions = "\n\n".join(message.text for message in messages if message.role in INSTRUCTING_ROLES)
     history = next((name for name in fields if without_none(fields[name].annotation) is dspy.History), None)
     asked = [name for name in fields if name != history]
     name, *others = [name for name in asked if fields[name].is_required()] or asked[:1] or list(fields)
     if others:
-        return _from_json(last.text, typed)
+        return Problem(_from_json(last.text, typed), instructions)
     if history and asked:
-        said = next(iter(program.signature.output_fields))
-        return {name: FieldType(fields[name].annotation).read(last.text, name), history: _history(messages, name, said)}
+        past = _history(messages, name, next(iter(program.signature.output_fields)))
+        return Problem({name: FieldType(fields[name].annotation).read(last.text, name), history: past}, instructions)
     if fields[name].annotation is not str:
-        return {name: FieldType(fields[name].annotation).read(last.text, name)}
-    if type(program.task) is Task and len(messages) > 1:
-        return {name: "\n\n".join(f"{message.role}: {message.text}" for message in messages)}
-    return {name: last.text}
+        return Problem({name: FieldType(fields[name].annotation).read(last.text, name)}, instructions)
+    if type(program.task) is not Task:
+        return Problem({name: last.text}, instructions)
+    if any(getattr(program.settings, setting, None) for setting in ("split", "truncate")):
+        turns = [message for message in messages if message.role not in INSTRUCTING_ROLES]
+        return Problem({name: _transcript(turns)}, instructions)
+    return Problem({name: _transcript(messages)})
+
+
+def _transcript(messages: Sequence[Message]) -> str:
+    if len(messages) == 1:
+        return messages[0].text
+    return "\n\n".join(f"{message.role}: {message.text}" for message in messages)
+
+
+def with_instructions(program: SearchModule, instructions: str) -> SearchModule:
+    """Return a copy in which every role that writes has the client's instructions after its own."""
+    check_input("instructions", instructions)
+    other = program.deepcopy()
+    for role in other.roles().keys() - {"evaluator"}:
+        for predictor in getattr(other, role).predictors():
+            signature = predictor.signature
+            predictor.signature = signature.with_instructions(f"{signature.instructions}\n\n{instructions}")
+    return other
 
 
 def check_inputs(program: SearchModule, inputs: Values) -> None:
@@ -121,12 +150,10 @@ def _fits(given: Values, wanted: Values, kind: Any) -> bool:
 
 
 def finish_reason(search: Search) -> Literal["stop", "length", "content_filter"]:
-    """An answer is whole even if a cap ended the search for a better one."""
-    if search.answered:
+    """Only a whole answer ends in `stop`. Chat completions have no word but `length` for one that is incomplete."""
+    if search.status == "whole":
         return "stop"
-    if "refused" in search.bad_replies:
-        return "content_filter"
-    return "length" if "cut_off" in search.bad_replies or search.stop_reason in (*CAPS, "max_seconds") else "stop"
+    return "content_filter" if "refused" in search.bad_replies else "length"
 
 
 def facts_of(search: Search) -> Values:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -25,9 +26,9 @@ def as_bad_request() -> Iterator[None]:
         raise Refusal(400, str(error)) from None
 
 
-def error_body(error: HTTPException) -> dict[str, object]:
+def error_body(error: HTTPException) -> dict[str, Any]:
     kind = ERROR_TYPES.get(error.status_code, "invalid_request_error")
-    return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
+    return {"error": {"message": error.detail, "type": kind, "param": None, "code": getattr(error, "code", None)}}
 
 
 def error_response(error: HTTPException) -> JSONResponse:

@@ -8,12 +8,14 @@ from typing import Any, Literal
 
 import dspy
 from pydantic import BaseModel, Field, PositiveInt
+from starlette.exceptions import HTTPException
 
-from dspy_thoughts.http_api.conversation import Message, ReplyForm, facts_of, finish_reason
+from dspy_thoughts.http_api.conversation import Message, ReplyForm, facts_of
+from dspy_thoughts.http_api.errors import error_body
 from dspy_thoughts.search.budget import Budget
+from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.tasks import Values
-
-INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+from dspy_thoughts.search.views.wording import CAPS
 
 
 class TextOptions(BaseModel):
@@ -47,17 +49,20 @@ class ModelResponse:
         self._head |= {"parallel_tool_calls": False, "tool_choice": "none", "tools": [], "error": None}
 
     def whole(self, pred: dspy.Prediction) -> Values:
-        search, reason = pred.search, INCOMPLETE.get(finish_reason(pred.search))
-        status = "incomplete" if reason else "completed"
+        search = pred.search
+        status = "completed" if search.status == "whole" else "incomplete"
         usage = {
             "input_tokens": search.tokens - search.reply_tokens,
             "output_tokens": search.reply_tokens,
             "total_tokens": search.tokens,
-            "input_tokens_details": {"cached_tokens": search.cached_tokens},
+            "input_tokens_details": {
+                "cached_tokens": search.cached_tokens,
+                "cache_write_tokens": search.cache_write_tokens,
+            },
             "output_tokens_details": {"reasoning_tokens": search.thinking_tokens},
         }
         output = [self._message(status, [_part(self._form.text(pred))])]
-        ending = {"status": status, "incomplete_details": reason and {"reason": reason}}
+        ending = {"status": status, "incomplete_details": None if status == "completed" else {"reason": _cause(search)}}
         return self._head | facts_of(search) | ending | {"output": output, "usage": usage}
 
     def opening(self) -> Iterator[Values]:
@@ -76,11 +81,23 @@ class ModelResponse:
         yield self._event("output_item.done", output_index=0, item=message)
         yield self._event(response["status"], response=response)
 
+    def failure(self, error: HTTPException) -> Values:
+        """The event's own fields are at its top, and OpenAI's client raises on the nested `error`."""
+        body = error_body(error)
+        return body["error"] | body | {"type": "error", "sequence_number": next(self._numbers)}
+
     def _message(self, status: str, content: list[Values]) -> Values:
         return {"type": "message", "id": f"msg_{self._id}", "role": "assistant", "status": status, "content": content}
 
     def _event(self, kind: str, **fields: Any) -> Values:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+
+
+def _cause(search: Search) -> str | None:
+    """Return why a response is incomplete, where the API has a name for that."""
+    if "refused" in search.bad_replies:
+        return "content_filter"
+    return "max_output_tokens" if "cut_off" in search.bad_replies or search.stop_reason in CAPS else None
 
 
 def _part(text: str) -> Values:

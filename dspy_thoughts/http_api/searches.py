@@ -8,7 +8,7 @@ import dspy
 from dspy.utils.exceptions import LMError
 from fastapi import Request
 
-from dspy_thoughts.http_api.conversation import check_inputs
+from dspy_thoughts.http_api.conversation import Problem, check_inputs, with_instructions
 from dspy_thoughts.http_api.errors import Refusal, as_bad_request
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.failures import is_transient
@@ -17,7 +17,7 @@ from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import InputTooLong
 from dspy_thoughts.modules.pipelines import models_in
-from dspy_thoughts.runtime.requests import DEFAULT_MAX_TOKENS
+from dspy_thoughts.runtime.requests import reply_limit
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 
@@ -33,17 +33,20 @@ class Searches:
         self._admitted: set[asyncio.Task[dspy.Prediction]] = set()
 
     def start(
-        self, request: Request, inputs: Values, caps: Budget, max_tokens: int | None = None
+        self, request: Request, problem: Problem, caps: Budget, max_tokens: int | None = None
     ) -> asyncio.Task[dspy.Prediction]:
         """Start a search, or refuse it at once. The task raises a `Refusal` if the search fails."""
         with as_bad_request():
-            check_inputs(self._program, inputs)
+            check_inputs(self._program, problem.inputs)
+            program = self._within(caps)
+            if problem.instructions:
+                program = with_instructions(program, problem.instructions)
             models = [lm for lm in models_in(self._program).values() if lm]
             if caps.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
                 raise unpriced(lm)
         if len(self._admitted) >= self._most:
             raise Refusal(429, f"{self._most} searches are running or waiting. Try again shortly.")
-        task = asyncio.create_task(self._run(request, self._within(caps), inputs | self._options(max_tokens)))
+        task = asyncio.create_task(self._run(request, program, problem.inputs | self._options(max_tokens)))
         self._admitted.add(task)
         task.add_done_callback(self._admitted.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # A stream may never look.
@@ -57,8 +60,7 @@ class Searches:
 
     def _options(self, max_tokens: int | None) -> Values:
         """A lower `max_tokens` is an option of the call. As a setting, it would void the calibration."""
-        lm = self._program.default_lm()
-        longest = self._program.settings.max_tokens or (lm and lm.kwargs.get("max_tokens")) or DEFAULT_MAX_TOKENS
+        longest = reply_limit(self._program.default_lm(), self._program.settings)
         return {"config": {"max_tokens": max_tokens}} if max_tokens and max_tokens < longest else {}
 
     async def _run(self, request: Request, program: SearchModule, inputs: Values) -> dspy.Prediction:

@@ -175,6 +175,8 @@ class SearchRecord(BaseModel):
     retries: int
     cached_tokens: int
     """Of the prompt tokens sent, those that the provider says it read from its prompt cache."""
+    cache_write_tokens: int = 0
+    """Of the prompt tokens sent, those that it says it wrote to that cache."""
     reply_tokens: int = 0
     """Of `tokens`, those that models wrote."""
     thinking_tokens: int = 0

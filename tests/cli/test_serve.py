@@ -1,6 +1,7 @@
 """The official OpenAI client against the server, on a port of the test's own."""
 
 import asyncio
+import json
 import socket
 import threading
 import time
@@ -12,7 +13,8 @@ import pytest
 import requests
 import uvicorn
 from dspy.lm15 import AuthError, ContextLengthError
-from pydantic import BaseModel
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import BaseModel, TypeAdapter
 
 import dspy_thoughts as dt
 from dspy_thoughts.http_api.app import create_app
@@ -219,3 +221,67 @@ def test_turns_fill_a_history_and_a_system_turn_is_no_part_of_a_puzzle():
         assert chat(url, ("system", "Be helpful."), ("user", "4 6")) == "4 * 6"
         with pytest.raises(openai.BadRequestError, match="two to six whole numbers"):
             chat(url, ("user", "Hello"))
+
+
+def streamed_events(url, text):
+    lines = requests.post(f"{url}/responses", json={"input": text, "stream": True}).text.splitlines()
+    events = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+    return [TypeAdapter(ResponseStreamEvent).validate_python(event) for event in events]
+
+
+def test_responses_and_their_events_are_valid_by_openais_types():
+    def script(call):
+        if call.text == "fail":
+            raise AuthError("bad key")
+        return "3"
+
+    with serving(build(dt.Direct, SUM, script)) as url:
+        assert Response.model_validate(requests.post(f"{url}/responses", json={"input": "?"}).json()).output_text == "3"
+        assert streamed_events(url, "?")[-1].type == "response.completed"
+        error = streamed_events(url, "fail")[-1]
+        assert (error.type, error.sequence_number) == ("error", 1) and "The model failed" in error.message
+        with pytest.raises(openai.APIError, match="The model failed"):
+            list(client_of(url).responses.create(model="sums", input="fail", stream=True))
+
+
+def test_a_partial_answer_is_incomplete_on_every_route():
+    def script(call):
+        return "?" if "lost" in call.text else "10"
+
+    inputs = {"invoices": ["a", "lost"]}
+    with serving(build(dt.GraphOfThoughts, "invoices: list[str] -> total: int", script, split="invoices")) as url:
+        text = json.dumps(inputs["invoices"])
+        response = Response.model_validate(requests.post(f"{url}/responses", json={"input": text}).json())
+        assert (response.status, response.output_text) == ("incomplete", "10")
+        assert ask(url, text).choices[0].finish_reason == "length"
+        search = requests.post(f"{url}/search", json={"inputs": inputs}).json()["search"]
+    assert search["status"] == response.search["status"] == "partial" and "1 of its parts" in search["status_reason"]
+
+
+@pytest.mark.parametrize(
+    ("signature", "settings", "text"),
+    [
+        ("question, context -> answer", {}, '{"question": "Who?", "context": "Ann."}'),
+        ("document -> answer", {"split": "document", "chunk_size": 200}, "Ann was here. " * 50),
+    ],
+    ids=["several inputs", "split"],
+)
+def test_instructions_reach_each_generator_call_of_that_request_alone(signature, settings, text):
+    program = build(dt.GraphOfThoughts, signature, lambda call: "Answer: Ann", **settings)
+    calls = program.lm.engine.calls
+    with serving(program) as url:
+        client_of(url).responses.create(model="sums", input=text, instructions="Answer in French.")
+        told = ["in French" in call.system for call in calls if call.role == "generator"]
+        calls.clear()
+        client_of(url).responses.create(model="sums", input=text)
+    assert len(told) > 1 and all(told) and not any("in French" in call.system for call in calls)
+
+
+@pytest.mark.parametrize("name", ["gpt-5", "o3"])
+def test_a_requests_max_tokens_is_the_limit_on_a_model_that_reasons(name):
+    with Server(adds_up(0)) as model:
+        lm = dspy.LM(f"openai/{name}", api_base=model.url, api_key="none", model_type="chat", cache=False)
+        with serving(dt.Direct(SUM, lm=lm, adapter="compact")) as url:
+            for limit in 50, 2000:
+                assert ask(url, "1 + 2", max_tokens=limit).choices[0].message.content
+    assert [request["max_completion_tokens"] for request in model.requests] == [50, 2000]

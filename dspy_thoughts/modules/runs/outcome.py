@@ -91,6 +91,7 @@ def _record(
         sent_tokens=ledger.sent.tokens,
         retries=ledger.retries,
         cached_tokens=ledger.cached_tokens,
+        cache_write_tokens=ledger.cache_write_tokens,
         reply_tokens=ledger.reply_tokens,
         thinking_tokens=ledger.thinking_tokens,
         seconds=time.monotonic() - ledger.started,
