@@ -29,3 +29,8 @@ def test_a_total_from_one_chunk_of_five_is_partial_even_after_it_is_refined():
     search = totals(reads_one_chunk, rounds=2)(invoices=PASSAGES).search
     assert (search.status, search.status_reason) == ("partial", "No answer came for 4 of its parts.")
     assert "partial answer" in search.summary()
+
+
+def test_a_vote_on_a_search_whose_answer_is_partial_is_partial():
+    vote = dt.SelfConsistency(totals(reads_one_chunk), samples=2)
+    assert vote(invoices=PASSAGES).search.status == "partial"

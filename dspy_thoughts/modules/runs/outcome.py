@@ -40,8 +40,10 @@ def prediction_of(
     program: SearchContext, inputs: Values, graph: ThoughtGraph, client: ModelClient, outcome: Outcome
 ) -> dspy.Prediction:
     outputs = {name: outcome.outputs.get(name) for name in program.signature.output_fields}
-    search = _record(inputs, graph, client, outcome, *_confidence(program, outcome, client.lm))
     others = outcome.reply.outputs if program.searches_a_module and outcome.reply else {}
+    if isinstance(inner := others.get("search"), Search) and not outcome.solved:
+        outcome = outcome._replace(complaint=outcome.complaint or inner.complaint)
+    search = _record(inputs, graph, client, outcome, *_confidence(program, outcome, client.lm))
     return dspy.Prediction(**{**others, "reasoning": outcome.reasoning, **outputs, "search": search})
 
 
