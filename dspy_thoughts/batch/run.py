@@ -67,7 +67,7 @@ class BatchSummary(BaseModel):
         if self.left:
             lines.append(f"The cap left {self.left:,}. The same command goes on.")
         if self.to_review is not None:
-            why = f"their confidence is under {self.threshold:.2f}" if self.threshold is not None else NO_THRESHOLD
+            why = NO_THRESHOLD if self.threshold is None else f"not whole, or of confidence under {self.threshold:.2f}"
             lines.append(f"{self.to_review:,} are marked for review: {why}.")
         if self.earlier_output:
             lines.append(f"The earlier output is now {self.earlier_output}.")
