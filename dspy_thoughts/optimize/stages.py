@@ -9,7 +9,7 @@ from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.chain_of_thought import ChainOfThought
 from dspy_thoughts.modules.pipelines import within
-from dspy_thoughts.modules.saving.manifest import program_digest
+from dspy_thoughts.modules.saving.identity import identity_of
 from dspy_thoughts.modules.tuning import HeldOutTest
 from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place_of_searches, tune_baselines
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
@@ -178,7 +178,7 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     report._build = partial(build_program, context, report.samples)
     if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
         results = [(result.confidence, result.score) for result in tested.results]
-        tuned.tuning.test = HeldOutTest(program=program_digest(tuned), results=results)
+        tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results)
     learnt = Learnt(
         roles={within(*name): role for name, role in context.roles.items() if role.finalists},
         baselines=context.baselines.roles,

@@ -126,7 +126,7 @@ class _ReplayClient(ModelClient):
         models: list[Any] = [model_of(ask.role_module, ask.lm or self.lm) for ask in asks]
         asks = list(map(self._in_order, asks, models))
         keys: list[Hashable] = [
-            (self._prompts[a.role], id(lm), a.key, repr(a.config)) for a, lm in zip(asks, models, strict=True)
+            (self._prompts.get(a.role), id(lm), a.key, repr(a.config)) for a, lm in zip(asks, models, strict=True)
         ]
         if missing := {key: ask for key, ask in zip(keys, asks, strict=True) if key not in self._replies}:
             raise _Missing(missing)
