@@ -265,6 +265,12 @@ def test_a_pickled_program_behaves_as_it_did(name, expected):
     assert_same(run_file(name, unpickle), expected[name])
 
 
+@needs_311
+def test_a_pickled_pipeline_keeps_its_report():
+    report = unpickle("pipeline-signals", None).report
+    assert report.test["tuned"].score.n == 4 and len(report.trials) == 2 and "signals" in str(report)
+
+
 def load_pickled_state(name, _):
     program = beam()
     program.load(FILES / f"{name}.pkl", allow_pickle=True)
