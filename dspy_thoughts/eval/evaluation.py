@@ -48,8 +48,6 @@ class Result(BaseModel):
     answered: bool = True
     status_reason: str | None = None
     """Why a search's answer is partial or missing."""
-    cached_calls: int = 0
-    """Of `calls`, those whose replies came from the cache."""
     confidence: float | None = None
     """The search's, where the program ran just one."""
     bad_replies: int = 0
@@ -92,13 +90,13 @@ class Evaluation(BaseModel):
     results: list[Result] = Field(repr=False)
 
     @classmethod
-    def of(cls, results: list[Result]) -> "Evaluation":
+    def of(cls, results: list[Result], cached_replies: int = 0) -> "Evaluation":
         costs = [result.cost for result in results if result.cost is not None]
         return cls(
             score=mean_score([result.score for result in results]),
             metric=results[0].metric,
             metric_errors=sum(bool(result.metric_error) for result in results),
-            cached_replies=sum(result.cached_calls for result in results),
+            cached_replies=cached_replies,
             measures={
                 name: estimate(values, (min(0, *values), float("inf")))
                 for name in dict.fromkeys(name for result in results for name in result.measures)
@@ -190,13 +188,15 @@ class Scorer:
             return self.score_all(program, examples, run_many(program, examples, count))
         with client_for(program).open():  # A broken metric shows itself before the others are paid for.
             first, others = examples[:FIRST_PROBLEMS], examples[FIRST_PROBLEMS:]
-            results = self.score_all(program, first, run_many(program, first, count)).results
+            begun = self.score_all(program, first, run_many(program, first, count))
             runs = run_many(program, others, lambda done: count(FIRST_PROBLEMS + done))
-        return Evaluation.of(results + self.score_all(program, others, runs).results)
+        rest = self.score_all(program, others, runs)
+        return Evaluation.of(begun.results + rest.results, begun.cached_replies + rest.cached_replies)
 
     def score_all(self, program: dspy.Module, examples: Sequence[dspy.Example], runs: Sequence[Run]) -> Evaluation:
         jobs = [partial(self.score, program, *pair) for pair in zip(examples, runs, strict=True)]
-        return Evaluation.of(do_all(client_for(program), jobs, in_turn=not self.asks_a_judge(program)))
+        results = do_all(client_for(program), jobs, in_turn=not self.asks_a_judge(program))
+        return Evaluation.of(results, sum(run.cached_calls for run in runs))
 
     def score(self, program: dspy.Module, example: dspy.Example, run: Run) -> Result:
         task, pred = task_of(program), run.pred

@@ -33,6 +33,8 @@ class Run(NamedTuple):
     """None where a pipeline broke off on a bad reply, or on a search that had no answer."""
     visits: list[Visit]
     facts: Values
+    """Its cost and how it ended, which are the same whatever was cached."""
+    cached_calls: int = 0
 
 
 def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> ModelClient:
@@ -68,7 +70,7 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
         except (TypeError, AttributeError):  # What code does with an answer that is None.
             if not any(visit.pred[name] is None for visit in visits for name in visit.search.signature.output_fields):
                 raise
-    return Run(pred, visits, facts_of(pred, visits, client.ledger, unreadable))
+    return Run(pred, visits, facts_of(pred, visits, client.ledger, unreadable), client.ledger.cached_calls)
 
 
 def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledger, unreadable: bool = False) -> Values:
@@ -82,7 +84,6 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
         "calls_by_model": dict(+ledger.calls_by_model),
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
         "status_reason": next(filter(None, (search.status_reason for search in searches)), None),
-        "cached_calls": ledger.cached_calls,
         "confidence": searches[0].confidence if len(searches) == 1 else None,
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
         "too_long": sum(search.bad_replies.get("too_long", 0) for search in searches),

@@ -7,9 +7,9 @@ from dspy.predict.parameter import Parameter
 
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.names import ModelName
-from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.migrations import is_old_digest, matches_old_digest
+from dspy_thoughts.modules.saving.module import SavedAsJson
 from dspy_thoughts.modules.saving.roles import GUARDED, prompt_of
 from dspy_thoughts.modules.saving.source import Describer, describe_model, digest
 from dspy_thoughts.modules.tuning import Tuning
@@ -49,7 +49,7 @@ NOT_CODE = {
 }
 
 
-def identity_of(program: SearchModule) -> Identity:
+def identity_of(program: SavedAsJson) -> Identity:
     models = _models(program)
     return Identity(
         state=digest(_state(program)),
@@ -59,7 +59,7 @@ def identity_of(program: SearchModule) -> Identity:
     )
 
 
-def changes_since_test(program: SearchModule) -> list[str]:
+def changes_since_test(program: SavedAsJson) -> list[str]:
     """Name the parts of a tuned program that are not as they were on its test problems."""
     tested = program.tuning.test.program if program.tuning.test else ""
     if is_old_digest(tested):
@@ -70,9 +70,9 @@ def changes_since_test(program: SearchModule) -> list[str]:
     return [name for name in changes if is_connected or name != "server"]
 
 
-def _state(program: SearchModule) -> dict[str, Any]:
+def _state(program: SavedAsJson) -> dict[str, Any]:
     """Return the saved state without its models. Default settings are left out, so that a release may add one."""
-    state = {}
+    state: dict[str, Any] = {}
     for name, parameter in program.named_sub_modules(Parameter):
         if isinstance(parameter, Tuning):
             own = {key: part for key, part in parameter.dump_state().items() if part and key not in NOT_STATE}
@@ -86,9 +86,9 @@ def _state(program: SearchModule) -> dict[str, Any]:
     return state
 
 
-def _code(program: SearchModule) -> list[Any]:
+def _code(program: SavedAsJson) -> list[Any]:
     modules = dict(sorted(program.named_sub_modules(), key=lambda pair: pair[0]))
-    searches = [module for module in modules.values() if isinstance(module, SearchModule)]
+    searches = [module for module in modules.values() if isinstance(module, SavedAsJson)]
     tools = [tool for _, tool in program.named_sub_modules(dspy.Tool)]
     classes = [type(part) for search in searches for part in (search.task, search.settings)]
     describer = Describer([*map(type, modules.values()), *classes, *(tool.func for tool in tools)])
@@ -104,10 +104,10 @@ def _code(program: SearchModule) -> list[Any]:
     return code
 
 
-def _models(program: SearchModule) -> dict[str, dspy.BaseLM | ModelName | None]:
+def _models(program: SavedAsJson) -> dict[str, dspy.BaseLM | ModelName | None]:
     """Return the model behind each predictor. One that is only saved stays a name, so that none is loaded."""
     found: dict[str, dspy.BaseLM | ModelName | None] = {}
-    for path, search in program.named_sub_modules(SearchModule):  # The outermost comes first.
+    for path, search in program.named_sub_modules(SavedAsJson):  # The outermost comes first.
         found |= {f"{path}.models.{number}": lm for number, lm in enumerate(search.models)}
         own = search.lm or next(iter(search.models), None)
         for name, predictor in search.named_sub_modules(dspy.Predict):

@@ -70,12 +70,6 @@ def weights_files(program: Saveable) -> dict[str, bytes]:
     return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
 
 
-def program_digest(program: Any) -> str:
-    from dspy_thoughts.modules.saving.identity import identity_of
-
-    return str(identity_of(program))
-
-
 def program_json(program: Saveable) -> bytes:
     """Serialize a search to the content of its file."""
     bare = program.deepcopy()

@@ -117,7 +117,7 @@ class Describer:
                 return to_jsonable_python(value, bytes_mode="base64")
         return type(value).__name__
 
-    def _class(self, cls: type) -> Any:
+    def _class(self, cls: Any) -> Any:
         fields = cls.model_fields if issubclass(cls, BaseModel) else {}
         types = {name: [field.annotation, field.default, field.metadata] for name, field in fields.items()}
         if issubclass(cls, dspy.Signature):  # A loaded one has the fields, and not the class.
