@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import dspy
-from pydantic import PrivateAttr
+from pydantic import BaseModel, PrivateAttr
 from rich.console import RenderableType
 
 from dspy_thoughts.optimize.report import text as report_text
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
 from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.search.tasks import is_built_in
 from dspy_thoughts.search.views.terminal import plain_text
 
 __all__ = ["Report", "RoleReport"]
@@ -39,3 +40,18 @@ class Report(Findings):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"__pydantic_private__": {}}  # The means to build programs cannot be pickled.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = self.model_construct(**_with_defaults(state["__dict__"]))
+        super().__setstate__(state | {"__dict__": vars(fields)})
+
+
+def _with_defaults(value: Any) -> Any:
+    """Give this package's models the fields that were added since they were pickled. Pydantic leaves those unset."""
+    if isinstance(value, BaseModel) and is_built_in(value):
+        return value.model_construct(**_with_defaults(vars(value)))
+    if type(value) is dict:
+        return {key: _with_defaults(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_defaults(item) for item in value]
+    return value
