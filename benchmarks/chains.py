@@ -20,6 +20,7 @@ from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import Run, run_many
 from dspy_thoughts.runtime.requests import request_options
+from dspy_thoughts.runtime.restater import RestateNumber
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.selection.votes import Poll
 from tables import table
@@ -44,6 +45,8 @@ class Replay:
         self._places = {own.get("seed", 0): place for place, own in enumerate(options)}
 
     def complete(self, request):
+        if request.system.startswith(RestateNumber.instructions.partition(".")[0]):  # No restatements were published.
+            return Response(None, request.model, Message.assistant("none"), "stop", Usage(0, 0))
         answer, tokens = self._samples[request.messages[-1].parts[0].text][self._places[request.config.seed]]
         text = f"Reasoning: Not recorded.\nAnswer: {answer or ''}"
         return Response(None, request.model, Message.assistant(text), "stop", Usage(0, tokens))

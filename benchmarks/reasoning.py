@@ -1,12 +1,9 @@
 """The default tree on a plain signature beside one chain of thought, and forks beside fresh chains, on REAL models."""
 
 import json
-import re
 from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import dspy
 
 import dspy_thoughts as dt
 import word_problems
@@ -34,12 +31,6 @@ def reasoning_problems(data: Path) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def first_number(example: dspy.Example, pred: dspy.Prediction) -> bool:
-    """The default metric refuses a sentence whose words are not the problem's, such as "Jean paid $27,000."."""
-    gold, numbers = example.answer.rpartition("####")[2], re.findall(r"-?\d[\d,]*(?:\.\d+)?", pred.answer or "")
-    return bool(numbers) and float(numbers[0].replace(",", "")) == float(gold.replace(",", ""))
-
-
 def tree_against_chain(data: Path) -> str:
     options = {"lm": make_lm(SMOL_3B), "concurrency": 64}
     programs = dt.ChainOfThought("question -> answer", **options), dt.TreeOfThoughts("question -> answer", **options)
@@ -47,9 +38,6 @@ def tree_against_chain(data: Path) -> str:
     found = {name: [dt.evaluate(one, rows) for one in programs] for name, rows in problems.items()}
     both = [list(chain.from_iterable(own.results for own in side)) for side in zip(*found.values(), strict=True)]
     found["Both"] = list(map(Evaluation.of, both))
-    found["GSM8K, by the answer's first number"] = [
-        dt.evaluate(one, problems["GSM8K"], first_number) for one in programs
-    ]
     rows = []
     for name, (one, tree) in found.items():
         gain = paired_gain(tree.scores, one.scores)

@@ -46,6 +46,7 @@ class Call:
             "The attempt failed": "reflector",
             "Break the goal down": "planner",
             "Rate how": "judge",
+            "Restate the final answer": "restater",
         }
         return next((role for mark, role in marks.items() if mark in self.system), "generator")
 
@@ -64,10 +65,14 @@ class Unsure(str):
 
 
 class Engine:
-    """A script returns text or, for an evaluator, the probability of Yes. A token is a word."""
+    """A script returns text or, for an evaluator, the probability of Yes. A token is a word.
+
+    The script is not asked for restatements. Those are looked up in `restatements` by the text, and else declined.
+    """
 
     def __init__(self, script, logprobs, delay):
         self.script, self.logprobs, self.delay = script, logprobs, delay
+        self.restatements = {}
         self.calls, self.tokens, self.live, self.peak = [], 0, 0, 0
         self._lock = threading.Lock()
 
@@ -84,7 +89,7 @@ class Engine:
             self.peak = max(self.peak, self.live)
         try:
             time.sleep(Random().random() * self.delay)
-            reply, logprobs = self.script(call), None
+            reply, logprobs = self._restate(call) if call.role == "restater" else self.script(call), None
         finally:
             with self._lock:
                 self.live -= 1
@@ -99,6 +104,13 @@ class Engine:
             self.tokens += usage.input_tokens + usage.output_tokens
         finish = "length" if isinstance(reply, CutOff) else "stop"
         return Response(None, request.model, Message.assistant(str(reply)), finish, usage, logprobs)
+
+    def _restate(self, call):
+        if found := re.search(r"<reply>\s*(.*?)\s*</reply>", call.text, re.S):
+            return f"<restated>{self.restatements.get(found[1], 'none')}</restated>"
+        if found := re.search(r"\[\[ ## reply ## \]\]\n(.*?)\n\n", call.text, re.S):
+            return f"[[ ## restated ## ]]\n{self.restatements.get(found[1], 'none')}"
+        return self.restatements.get(call.field("Reply"), "none")
 
     def _judgement(self, call, p):
         if "sure, likely or impossible" in call.system:

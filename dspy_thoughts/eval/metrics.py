@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -14,8 +14,11 @@ from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
+from dspy_thoughts.parsing.restatement import Unread
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.loop import on_users_loop, wait
-from dspy_thoughts.search.tasks import Task, defines
+from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import Task, Values, defines
 from dspy_thoughts.selection.equality import Equality, is_near_miss
 from dspy_thoughts.signatures.derive import signature_of
 
@@ -23,7 +26,10 @@ Metric = Callable[..., Any]
 
 
 def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
-    """Score 1 if every output that the example has is equal to the prediction's, as answers are in a vote."""
+    """Score 1 if every output that the example has is equal to the prediction's, as answers are in a vote.
+
+    Where the gold answer is a number or an option, and code cannot read the prediction, the model restates it.
+    """
     return _match(Task(), example, pred)
 
 
@@ -38,10 +44,27 @@ def _match(task: Task, example: dspy.Example, pred: dspy.Prediction, trace: Any 
         raise ValueError("An example has no output to match. Add the right answers, or give a metric.")
     if not getattr(pred.get("search"), "answered", True):
         return 0.0
-    equality = Equality(task, example.inputs().toDict())
+    inputs = example.inputs().toDict()
+    equality = Equality(task, inputs)
     reply = equality.key({name: pred[name] for name in names})
-    golds = product(*(acceptable(example[name], pred[name]) for name in names))
-    return float(any(equality.same(equality.key(dict(zip(names, gold, strict=True))), reply) for gold in golds))
+    choices = product(*(acceptable(example[name], pred[name]) for name in names))
+    golds = [equality.key(dict(zip(names, gold, strict=True))) for gold in choices]
+    asked: list[Unread] = []
+    while not any(equality.same(gold, reply) for gold in golds):
+        # The gold answers decide whether asking could matter. The model is shown none of them.
+        doubts = [doubt for doubt in equality.doubts(reply, golds) if doubt not in asked]
+        if not doubts:
+            return 0.0
+        reply = equality.restated(reply, doubts, _restate(inputs, doubts))
+        asked += doubts
+    return 1.0
+
+
+def _restate(inputs: Values, doubts: Sequence[Unread]) -> list[str | None]:
+    """Ask the evaluation's model or, outside an evaluation, DSPy's configured one."""
+    around = ModelClient.around()
+    with nullcontext(around) if around else ModelClient(Settings()).open() as client:
+        return client.restate(inputs, [doubts])[0]
 
 
 def acceptable(gold: Any, reply: Any) -> list[Any]:

@@ -15,17 +15,11 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from dspy_thoughts.lm.dspy_internals import in_prompts_names
-from dspy_thoughts.parsing.blocks import BULLET, fenced_blocks, is_fenced, lines_in
+from dspy_thoughts.parsing.blocks import fenced_blocks, is_fenced, lines_in
 from dspy_thoughts.parsing.context import Context
-from dspy_thoughts.parsing.fields import choices_of, is_scalar, read_scalar, read_structure, says_none, without_none
-
-EMPTY = "none"
-# An item of a list of texts ends at a comma, but for one within a number such as 1,637 or a date such as May 4, 1914.
-TEXT_ITEM = re.compile(
-    r"(?:\b\d{1,3}(?:,\d{3}){1,4}\b"
-    r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.? \d{1,2}(?:st|nd|rd|th)?, \d{4}\b"
-    r"|[^,\n])+"
-)
+from dspy_thoughts.parsing.fields import choices_of, is_container, is_scalar, read_values, says_none, without_none
+from dspy_thoughts.parsing.lists import EMPTY, number_items, text_items
+from dspy_thoughts.parsing.structures import check_nesting, load_container
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,8 @@ class CompactAdapter(dspy.Adapter):
             if f"{_label(name).lower()}:" not in completion.lower() and (blocks := fenced_blocks(completion)):
                 texts[name] = max(blocks, key=len)
         try:
-            return {name: _read(field, texts[name], context or Context()) for name, field in fields.items()}
+            raw = {name: _raw_value(field, texts[name]) for name, field in fields.items()}
+            return read_values({name: field.annotation for name, field in fields.items()}, raw, context or Context())
         except (KeyError, ValueError, OverflowError) as error:
             raise AdapterParseError("CompactAdapter", signature, completion, message=str(error)) from error
 
@@ -137,7 +132,7 @@ def _text(value: Any, lines: Lines | None = None) -> str:
 
 def _is_bare(item: Any) -> bool:
     """Return whether the item reads back the same from a comma-separated line."""
-    return type(item) in (int, float) or (isinstance(item, str) and "\n" not in item and _items(item) == [item])
+    return type(item) in (int, float) or (isinstance(item, str) and "\n" not in item and text_items(item) == [item])
 
 
 def _sections(names: list[str], reply: str) -> dict[str, str]:
@@ -155,21 +150,17 @@ def _sections(names: list[str], reply: str) -> dict[str, str]:
     return texts
 
 
-def _items(text: str, of_text: bool = True) -> list[str]:
-    pieces = TEXT_ITEM.findall(text) if of_text else re.split(r"[,\n]", text)
-    items = [BULLET.sub("", piece).strip(" .\"'[]\t\r") for piece in pieces]
-    return [item for item in items if item and item.lower() != EMPTY]
-
-
-def _read(field: FieldInfo, text: str, context: Context) -> Any:
-    if is_scalar(field.annotation):
-        # A small model shows its working on the lines before a number, and talks on after a choice.
-        is_number = not choices_of(without_none(field.annotation))
-        return read_scalar(field.annotation, text.rpartition("\n")[2] if is_number else text, context)
+def _raw_value(field: FieldInfo, text: str) -> Any:
+    """Return the field's text or, for a collection, its items, with each number and choice still as text."""
+    annotation = without_none(field.annotation)
+    if is_scalar(annotation):
+        # A small model shows its working on the lines before a number.
+        return text if choices_of(annotation) else text.rpartition("\n")[2]
     if says_none(field.annotation, text):
         return None
-    annotation = without_none(field.annotation)
+    if annotation is not str:
+        check_nesting(text)
     if _is_flat_list(annotation) and not text.startswith('["'):
-        items = lines_in(text) if _lines(field) else _items(text, of_text=get_args(annotation)[0] is str)
-        return TypeAdapter(annotation).validate_python(items)
-    return read_structure(annotation, text)
+        [kind] = get_args(annotation)
+        return lines_in(text) if _lines(field) else text_items(text) if kind is str else number_items(text, kind)
+    return load_container(text) if is_container(annotation) else text

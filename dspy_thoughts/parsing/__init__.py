@@ -1,1 +1,1 @@
-"""Read numbers, options and lists from replies. A value counts only if all the text around it is harmless."""
+"""Read numbers, options and lists from replies. Code reads a value with markup and a unit, and a model the rest."""

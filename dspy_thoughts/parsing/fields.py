@@ -1,22 +1,25 @@
-"""Read a typed field from its text, by the same rules that compare answers."""
+"""Read a reply's typed fields. A number or a choice inside a list or a record is read as one at the top level."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import is_dataclass
 from enum import Enum
-from functools import lru_cache
-from itertools import accumulate
+from functools import lru_cache, partial
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import dspy
 from dspy.adapters.utils import parse_value
+from dspy.utils.exceptions import AdapterParseError
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import core_schema
 
 from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.markup import strip_markup
 from dspy_thoughts.parsing.numbers import read_quantity
 from dspy_thoughts.parsing.options import read_choice
-
-# Repairing JSON takes time with the square of its depth.
-MAX_OPEN_BRACKETS = 200
+from dspy_thoughts.parsing.restatement import Unread
+from dspy_thoughts.parsing.structures import check_nesting, load_container
 
 
 def choices_of(annotation: Any) -> list[str]:
@@ -54,7 +57,7 @@ def read_scalar(annotation: Any, text: str, context: Context) -> Any:
     kind, text = without_none(annotation), strip_markup(text)
     if kind in (int, float):
         quantity = read_quantity(text, context)
-        if quantity and not quantity.required and (kind is float or quantity.number.denominator == 1):
+        if quantity and quantity.is_bare and (kind is float or quantity.number.denominator == 1):
             return kind(quantity.number)
         raise ValueError(f"{text[:60]!r} is not one {kind.__name__}.")
     spellings = _spellings(kind)
@@ -74,37 +77,131 @@ def _spellings(kind: Any) -> dict[str, Any]:
     return {member.name: member for member in kind} | {str(member.value): member for member in kind}
 
 
-def check_nesting(text: str) -> None:
-    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[\[\]{}]", text))
-    if any(depth > MAX_OPEN_BRACKETS for depth in depths):
-        raise ValueError(f"It has over {MAX_OPEN_BRACKETS} open brackets.")
+def read_values(annotations: Mapping[str, Any], raw: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """Return the typed values, or raise `ValueError`. All that code cannot read is restated in one call."""
+    unread: list[Unread] = []
+
+    def read_or_collect(name: str, annotation: Any, text: str) -> Any:
+        try:
+            return read_scalar(annotation, text, context)
+        except ValueError:
+            if not _is_worth_restating(found := _unread(name, annotation, text), context):
+                raise
+            unread.append(found)
+            return text
+
+    def read_restated(name: str, annotation: Any, text: str) -> Any:
+        return read_scalar(annotation, restated.get(_unread(name, annotation, text)) or text, context)
+
+    values = {name: _each_scalar(kind, raw[name], partial(read_or_collect, name)) for name, kind in annotations.items()}
+    if unread := list(dict.fromkeys(unread)):
+        restated = dict(zip(unread, context.restate(unread), strict=True))
+        values = {name: _each_scalar(annotations[name], raw[name], partial(read_restated, name)) for name in values}
+    return {name: _validated(annotations[name], value) for name, value in values.items()}
 
 
-def read_structure(annotation: Any, text: str) -> Any:
-    """Return any other type of value, as DSPy reads it."""
-    if annotation is not str:
-        check_nesting(text)
-    return parse_value(text, annotation)
+def _unread(name: str, annotation: Any, text: str) -> Unread:
+    return Unread(name, text, tuple(choices_of(without_none(annotation))))
+
+
+def _is_worth_restating(unread: Unread, context: Context) -> bool:
+    """A bare number that does not fit its type, as 2.5 for an `int`, is wrong however it is said."""
+    quantity = read_quantity(unread.text, context)
+    return unread.can_be_restated and not (quantity and quantity.is_bare)
+
+
+def _validated(annotation: Any, value: Any) -> Any:
+    if is_scalar(annotation):
+        return value
+    if not isinstance(value, str):
+        return TypeAdapter(annotation).validate_python(value, by_name=True)
+    return parse_value(value, annotation)
+
+
+def _each_scalar(annotation: Any, value: Any, read: Callable[[Any, str], Any]) -> Any:
+    """Return the value with `read` applied to each text that stands where the type has a number or a choice."""
+    while get_origin(annotation) is Annotated:
+        annotation = get_args(annotation)[0]
+    if is_scalar(annotation):
+        return read(annotation, value) if isinstance(value, str) else value
+    if (inner := without_none(annotation)) is not annotation:
+        return _each_scalar(inner, value, read)
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return value
+    if isinstance(value, list) and arguments and origin and issubclass(origin, Sequence | Set):
+        is_fixed = origin is tuple and len(arguments) == len(value) and ... not in arguments
+        return [_each_scalar(arguments[n if is_fixed else 0], item, read) for n, item in enumerate(value)]
+    if isinstance(value, dict):
+        members, others = _members(annotation), arguments[1] if len(arguments) == 2 else Any
+        return {name: _each_scalar(members.get(name, others), item, read) for name, item in value.items()}
+    return value
+
+
+def _members(annotation: Any) -> dict[str, Any]:
+    """Return the types of a record's fields, by name and by alias."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields.items()
+        return {key: field.annotation for name, field in fields for key in (name, field.alias) if key}
+    is_typed_dict = isinstance(annotation, type) and issubclass(annotation, dict)
+    return get_type_hints(annotation) if is_typed_dict or is_dataclass(annotation) else {}
+
+
+def is_container(annotation: Any) -> bool:
+    """Return whether the type is a collection or a record, and none of DSPy's own, which parse themselves."""
+    kind = without_none(annotation)
+    kind = get_origin(kind) or kind
+    if not isinstance(kind, type) or issubclass(kind, dspy.Type | str):
+        return False
+    return issubclass(kind, Sequence | Set | Mapping | BaseModel) or is_dataclass(kind)
 
 
 def parse_reply(adapter: dspy.Adapter, context: Context, signature: Any, completion: str) -> dict[str, Any]:
     """Parse a reply in one of DSPy's forms. Its adapters would pick a number out of any prose, so they get none."""
-    fields = signature.output_fields
-    as_text = _with_scalars_as_text(signature)
-    if isinstance(adapter, dspy.JSONAdapter) or any(f.annotation is not str for f in as_text.output_fields.values()):
+    annotations = {name: field.annotation for name, field in signature.output_fields.items()}
+    scalars = [name for name, kind in annotations.items() if is_scalar(kind)]
+    containers = [name for name, kind in annotations.items() if is_container(kind)]
+    if isinstance(adapter, dspy.JSONAdapter) or any(annotations[n] is not str for n in annotations.keys() - scalars):
         check_nesting(completion)
-    parsed = adapter.parse(as_text, completion)
-    for name, field in fields.items():
-        if is_scalar(field.annotation) and isinstance(parsed[name], str):
-            parsed[name] = read_scalar(field.annotation, parsed[name], context)
-    return parsed
+    as_text = dict.fromkeys(scalars, str)
+    if type(adapter) is dspy.ChatAdapter:
+        parsed = adapter.parse(_retyped(signature, *as_text.items(), *((n, str) for n in containers)), completion)
+        parsed |= {name: _loaded(annotations[name], parsed[name]) for name in containers}
+    else:
+        try:
+            parsed = adapter.parse(_retyped(signature, *as_text.items()), completion)
+            containers = []
+        except AdapterParseError:
+            if not containers:
+                raise
+            unchecked = [(name, _unchecked(annotations[name])) for name in containers]
+            parsed = adapter.parse(_retyped(signature, *as_text.items(), *unchecked), completion)
+    return parsed | read_values({name: annotations[name] for name in scalars + containers}, parsed, context)
+
+
+def _loaded(annotation: Any, value: Any) -> Any:
+    if not isinstance(value, str):  # The field's default.
+        return value
+    return None if says_none(annotation, value) else load_container(value)
 
 
 @lru_cache(maxsize=256)
-def _with_scalars_as_text(signature: Any) -> Any:
-    for name, field in signature.output_fields.items():
-        if is_scalar(field.annotation):
-            place = list(signature.output_fields).index(name)
-            text_field = dspy.OutputField() if field.is_required() else dspy.OutputField(default=field.get_default())
-            signature = signature.delete(name).insert(place, name, text_field, str)
+def _retyped(signature: Any, *changes: tuple[str, Any]) -> Any:
+    for name, kind in changes:
+        field, place = signature.output_fields[name], list(signature.output_fields).index(name)
+        default = {} if field.is_required() else {"default": field.get_default(call_default_factory=True)}
+        signature = signature.delete(name).insert(place, name, dspy.OutputField(**default), kind)
     return signature
+
+
+@lru_cache(maxsize=256)
+def _unchecked(annotation: Any) -> type:
+    """Return a type that has the annotation's JSON schema, which guides an adapter, and that accepts any value."""
+
+    class Unchecked:
+        @classmethod
+        def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+            schema = handler.generate_schema(annotation)
+            return core_schema.no_info_wrap_validator_function(lambda value, validate: value, schema)
+
+    return Unchecked

@@ -1,13 +1,14 @@
 """Take off what only decorates an answer: emphasis, LaTeX's wrappers, a lead-in, and the working before it."""
 
 import re
-
-from dspy_thoughts.parsing.context import TOKEN
-from dspy_thoughts.parsing.vocabulary import FILLERS, is_qualifier
+import unicodedata
+from string import ascii_letters, digits
 
 BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*+)\}")
 STYLED = re.compile(r"\\(?:text|math)(?:bf|rm|it)?\{([^{}]*)\}|(?<![\w*])\*\*([^*]+)\*\*(?![\w*])")
 ENCLOSED = re.compile(r"""(\$\$|[$*`"'])((?:(?!\1).)+)\1|\\[(\[](.+)\\[)\]]""", re.DOTALL)
+QUOTATION_MARKS = "«»\u2039\u203a„\u201a“”\u2018\u2019「」『』《》"
+QUOTED = re.compile(rf"[{QUOTATION_MARKS}]([^{QUOTATION_MARKS}]+)[{QUOTATION_MARKS}]")
 INLINE_NUMBER = re.compile(r"(?:\\\(|(?<!\\)\$) ?([-\d.,]+) ?(?:\\\)|\$(?!\d))")
 # GSM8K's form: the working, and then the answer on a line of its own.
 WORKED = re.compile(r"^#### *(\S.*)\Z", re.MULTILINE)
@@ -27,12 +28,14 @@ SPELLINGS = {
     r"(?<=\d) ?([ckm]?m|ft|in)(?:\^2|\^\{2\}|²)": r" square \1",
     r"(?<=\d) ?([ckm]?m|ft|in)(?:\^3|\^\{3\}|³)": r" cubic \1",
 }
-# With more words than this around it, a box marks the answer at the end of some working.
+# Digits, letters and the signs of numbers, as East Asian text writes them.
+FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in digits + ascii_letters + "$%()+-."} | {0xFFE5: "¥"}
+# After this many words, a boxed formula is the result of some working.
 MIN_WORKING = 5
 
 
 def strip_markup(text: str) -> str:
-    text = text.strip()
+    text = text.strip().translate(FULL_WIDTH)
     if worked := WORKED.search(text):
         text = worked[1]
     text = _unboxed(text)
@@ -41,22 +44,28 @@ def strip_markup(text: str) -> str:
     text = FULL_STOP.sub("", LEAD_IN.sub("", text)).strip()
     if enclosed := ENCLOSED.fullmatch(text):
         text = FULL_STOP.sub("", (enclosed[2] or enclosed[3]).strip())
+    if quoted := QUOTED.fullmatch(text):
+        text = FULL_STOP.sub("", quoted[1].strip())
     for pattern, spelling in SPELLINGS.items():
         text = re.sub(pattern, spelling, text)
     return text.strip()
 
 
+def fold(text: str) -> str:
+    """Return a form that ignores case, and whether an accent is part of its letter."""
+    return unicodedata.normalize("NFC", text.casefold())
+
+
 def _unboxed(text: str) -> str:
-    """Return the box's content if it ends some working, and otherwise the whole text without the box."""
+    """Return the box's content if nothing beside it can change it, and otherwise the whole text without the box."""
     boxes = list(BOXED.finditer(text))
     if len({box[1] for box in boxes}) != 1:
         return text
-    before, after = text[: boxes[-1].start()], text[boxes[-1].end() :]
-    clause_before = re.findall(r"[^\W\d]+(?:'t)?|[<>]|\\[lgn]eq?", re.split(r"[,.:=\n]", before)[-1])
-    clause_after = [word for word in TOKEN.findall(re.split(r"[,.\n]", after)[0]) if word[0].isalnum()]
-    neighbours = clause_before[-3:] + clause_after[:3]
-    is_qualified = any(is_qualifier(word) or word[0] in "<>\\" for word in neighbours)
-    words = [word for word in f"{before} {after}".split() if word.lower() not in FILLERS]
-    if is_qualified or (neighbours and len(words) < MIN_WORKING and not FILLERS.issuperset(neighbours)):
+    content, before, after = boxes[-1][1], text[: boxes[-1].start()], text[boxes[-1].end() :]
+    clause_before = re.split(r"[,.:\n]|(?<![!<>])=|\bis\b", before)[-1]
+    clause_after = re.split(r"[,.\n]", after)[0]
+    if re.search(r"[<>]|!=|\\[lgn]eq?\b", clause_before):
         return BOXED.sub(r"\1", text)
-    return boxes[-1][1]
+    stands_alone = not re.search(r"\w", clause_before + clause_after)
+    ends_working = bool(re.search(r"[\\^]", content)) and len(before.split()) >= MIN_WORKING
+    return content if stands_alone or ends_working else BOXED.sub(r"\1", text)

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dspy_thoughts.parsing.context import TOKEN, Context
-from dspy_thoughts.parsing.markup import strip_markup
-from dspy_thoughts.parsing.vocabulary import FILLERS
+from dspy_thoughts.parsing.markup import fold, strip_markup
 
 MAX_CHARACTERS = 1000
 
 BRACKETED = re.compile(r"(?<![^\s,/])\(?([A-Za-z])\)(?![^\s.,:])")
 # Not an initial or a genus, as in J. K. Rowling and E. coli.
 DOTTED = re.compile(r"([A-Z])[.:] (?![A-Z]\.|[a-z])")
-BARE = re.compile(r"\A([A-Za-z])\Z|(?<=\s)([A-Z])\Z")
-CONFIRMATION = re.compile(r"is (?:the )?(?:correct|right|best|answer)(?: answer| option| choice)?", re.IGNORECASE)
-# Text after a letter is taken for that option's own, unless it goes on to say something of the option.
+BARE = re.compile(r"(?:[Oo]ption )?([A-Za-z])\Z")
+# Where no options are listed, text after a letter is taken for that option's own, unless it comments on the option.
 COMMENT = re.compile(
     r"\A(?:or|nor|and|but|is|was|seems|can|cannot|does|would|no|not|never|\w+n't)\b"
     r"|(?i:\b(?:wrong|incorrect|ruled out)\b)|\b(?:or|and|so|maybe|but) [A-Z]\b"
@@ -33,61 +31,46 @@ class Option(NamedTuple):
 
 
 def read_option(text: str, context: Context) -> Option | None:
-    """Return the option that a text without markup gives: B, b), or "It is (B) the owl"."""
+    """Return the option that a text without markup gives: B, b), or "(B) the owl"."""
     if len(text) > MAX_CHARACTERS:
         return None
-    marker = DOTTED.match(text) or BRACKETED.search(text) or BARE.search(text)
+    marker = DOTTED.match(text) or BRACKETED.match(text) or BARE.match(text)
     if not marker:
         return None
-    letter = marker[marker.lastindex or 0].upper()
-    lead_in, label = _words(text[: marker.start()]), text[marker.end() :].strip(" \n.,:-")
-    if marker.re is BARE and not FILLERS.issuperset(map(str.lower, lead_in)):
-        return None
-    if not all(context.allows_word(word, after_value=False) for word in lead_in):
-        return None
-    if not label or CONFIRMATION.fullmatch(label):
+    letter, label = marker[1].upper(), text[marker.end() :].strip(" \n.,:-")
+    if not label:
         return Option(letter)
     if letter in context.options:
         is_own = _folded(strip_markup(label)) == _folded(strip_markup(context.options[letter]))
-        return Option(letter) if is_own or (label.startswith("because ") and not _comments(label)) else None
-    return None if _comments(label) else Option(letter, _folded(label))
+        return Option(letter) if is_own else None
+    return None if COMMENT.search(label) or BRACKETED.search(label) else Option(letter, _folded(label))
+
+
+def letters_in(text: str) -> set[str]:
+    """Return the capitals that stand alone in a text, any of which may be an option's letter."""
+    return set(re.findall(r"(?<![A-Za-z\d])[A-Z](?![A-Za-z\d])", text))
 
 
 def read_choice(text: str, choices: Sequence[str], context: Context) -> str | None:
-    """Return the choice that a text without markup gives: alone, after a lead-in, or before an explanation."""
+    """Return the choice that a text without markup consists of, or whose option letter it gives."""
     if text in choices:
         return text
-    if option := read_option(text, context):
+    option = read_option(text, context)
+    if option and not option.label:
         lettered = [choice for choice in choices if choice.strip("()").upper() == option.letter]
         if len(lettered) == 1:
             return lettered[0]
-    for choice in sorted(choices, key=len, reverse=True):
-        case = re.IGNORECASE if len(choice) > 1 else re.NOFLAG
-        found = re.search(rf"(?<![^\s(\"']){re.escape(choice)}(?!\w)", text[:MAX_CHARACTERS], case)
-        if not found:
-            continue
-        lead_in, rest = _words(text[: found.start()].rstrip("(\"'")), text[found.end() :].lstrip(")\"'")
-        is_introduced = all(context.allows_word(word, after_value=False) for word in lead_in)
-        if is_introduced and (not rest or _explains(rest, choices)):
-            return choice
-    return None
+    same = [choice for choice in choices if fold(choice) == fold(text.strip("()"))]
+    return same[0] if len(same) == 1 else None
 
 
-def _explains(rest: str, choices: Sequence[str]) -> bool:
-    """Return whether the text after a choice is a reason for it, and not a list of others or more digits."""
-    found = EXPLANATION.match(rest)
-    if not found or rest[1:2].isdigit():
-        return False
-    return rest[found.end() :].split(",")[0].casefold() not in map(str.casefold, choices)
-
-
-def _comments(label: str) -> bool:
-    return bool(COMMENT.search(label) or BRACKETED.search(label))
-
-
-def _words(text: str) -> list[str]:
-    return [word for word in TOKEN.findall(text) if word not in ",:"]
+def opening_choice(text: str, choices: Sequence[str]) -> str | None:
+    """Return the choice that opens a text and is followed by a reason, and not by other choices or more digits."""
+    opening, *rest = EXPLANATION.split(text[:MAX_CHARACTERS], maxsplit=1)
+    if not rest or text[len(opening) + 1 :][:1].isdigit() or fold(rest[0].split(",")[0]) in map(fold, choices):
+        return None
+    return read_choice(strip_markup(opening), choices, Context())
 
 
 def _folded(text: str) -> tuple[str, ...]:
-    return tuple(_words(text.casefold()))
+    return tuple(word for word in TOKEN.findall(fold(text)) if word not in ",:")

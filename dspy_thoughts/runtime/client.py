@@ -23,12 +23,15 @@ from dspy_thoughts.lm.dspy_internals import as_outputs, direct_requests, respons
 from dspy_thoughts.lm.failures import fault_of, finish_of, is_unsupported
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
+from dspy_thoughts.lm.reasoning import with_native_reasoning, with_reasoning_as_text
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.lm.tags import reply_without_markers, without_tags
 from dspy_thoughts.lm.thinking import with_thinking_apart
 from dspy_thoughts.parsing.blocks import without_fences
 from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.fields import allows_none
+from dspy_thoughts.parsing.options import opening_choice
+from dspy_thoughts.parsing.restatement import Unread
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.binding import CALL, Binding
 from dspy_thoughts.runtime.deferral import PENDING, pending_calls
@@ -37,6 +40,7 @@ from dspy_thoughts.runtime.ledger import CapReached, Ledger, limits_of
 from dspy_thoughts.runtime.loop import Job, from_any_loop, on_users_loop, run_all, run_sync, wait
 from dspy_thoughts.runtime.multi_sample import multi_samples
 from dspy_thoughts.runtime.requests import choose_adapter, is_built_in, request_options, with_strict_parsing
+from dspy_thoughts.runtime.restater import RESTATER, restated_in, restater_ask
 from dspy_thoughts.runtime.sending import Sender
 from dspy_thoughts.runtime.status import post_status, status_only
 from dspy_thoughts.search.budget import Budget, OutOfBudget, Spend
@@ -149,12 +153,19 @@ class ModelClient:
         """Make the answering call, in the room that was kept for it. The whole run hangs on it, so it has two tries."""
         cap, self.ledger.cap, self.ledger.keep_room = self.ledger.cap, None, False
         [reply] = self.ask([ask])
-        if reply.fault in ("empty", "cut_off", "unparseable", "refused"):
+        if reply.fault in ("empty", "cut_off", "unparseable"):
             [again] = self.ask([replace(ask, sample=ask.sample + 1)])
             if again.fault != NOT_SENT:
                 reply = replace(again, spend=again.spend.plus(reply.spend))
         self.ledger.cap = cap or self.ledger.cap
         return reply
+
+    def restate(self, inputs: Values, answers: Sequence[Sequence[Unread]]) -> list[list[str | None]]:
+        """Ask for the bare values of each answer to a problem, in one call an answer."""
+        if self.lm is None:
+            return [[None] * len(unread) for unread in answers]
+        replies = self.ask([restater_ask(inputs, unread, self.lm) for unread in answers])
+        return list(map(restated_in, replies, answers))
 
     def _count_faults(self, asks: Sequence[Ask], replies: Sequence[Reply]) -> None:
         for ask, reply in zip(asks, replies, strict=True):
@@ -241,7 +252,7 @@ class ClientAdapter:
         # A search that serves as a role must not repeat itself from one outer sample to the next.
         above = outer.rollout if outer else ()
         self.rollout: tuple[int, ...] = (*above, ask.sample) if above or ask.sample else ()
-        self.judging: bool = ask.role == "evaluator" or client.judging or bool(outer and outer.judging)
+        self.judging: bool = ask.role in ("evaluator", RESTATER) or client.judging or bool(outer and outer.judging)
         self.may_block = client.settings.adapter == "auto" and not is_built_in(client.adapter)
 
     async def run(self) -> Any:
@@ -278,17 +289,28 @@ class ClientAdapter:
         adapter = choose_adapter(settings, self.client.adapter, lm, signature)
         if self.ask.feedback and FEEDBACK not in signature.fields:
             signature, inputs = _with_feedback(signature), inputs | {FEEDBACK: self.ask.feedback}
-        adapter = with_strict_parsing(adapter, Context(inputs, signature.output_fields))
+        adapter = with_strict_parsing(adapter, Context(inputs, partial(self._restate, lm, inputs)))
         inputs, demos = without_tags(adapter, signature, inputs, demos)
+        sent = with_native_reasoning(signature, lm)
         try:
-            parsed = adapter(routed, lm_kwargs=options, signature=signature, demos=demos, inputs=inputs)
+            parsed = adapter(routed, lm_kwargs=options, signature=sent, demos=demos, inputs=inputs)
             if any(type(value) is float and not math.isfinite(value) for value in parsed[0].values()):
                 raise ValueError("It is not a finite number.")
         except (ValueError, RecursionError, OverflowError, MemoryError) as error:  # The last is Python's parser's.
             if routed.text is None:
                 raise
             raise AdapterParseError(type(adapter).__name__, signature, routed.text, message=str(error)) from error
-        return [without_fences(signature, outputs) for outputs in parsed]
+        return [without_fences(signature, with_reasoning_as_text(signature, outputs)) for outputs in parsed]
+
+    def _restate(self, lm: dspy.BaseLM, inputs: Values, unread: Sequence[Unread]) -> list[str | None]:
+        """Have the model restate what code cannot read in its reply. The call is charged to this ask."""
+        if self.ask.role == "evaluator":  # It is asked too often for a second call, and its verdict may stay unread.
+            return [opening_choice(value.text, value.choices) for value in unread]
+        call = ClientAdapter(self.client, restater_ask(inputs, unread, lm))
+        call.sender.replies = [call.reply, *self.sender.replies]
+        reply = wait(partial(self.client._answer, call))
+        self.sender.refusal = self.sender.refusal or call.sender.refusal
+        return restated_in(reply, unread)
 
     async def acall(self, lm: dspy.BaseLM, lm_kwargs: Values, **call: Any) -> Any:
         return await from_any_loop(partial(run_sync, partial(self, lm, lm_kwargs, **call), may_block=self.may_block))

@@ -1,9 +1,10 @@
 """Which answers are equal, for votes and for the default metric. `docs/methods.md` lists the rules."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from enum import Enum
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,7 +12,9 @@ from pydantic import BaseModel
 from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.markup import strip_markup
 from dspy_thoughts.parsing.options import Option
+from dspy_thoughts.parsing.restatement import Unread
 from dspy_thoughts.search.tasks import Task, Values, defines
+from dspy_thoughts.selection.doubts import doubt_about, with_restatement
 from dspy_thoughts.selection.normalize import Normalized, normalize
 
 
@@ -40,6 +43,22 @@ class Equality:
     def is_free_text(self, key: Any) -> bool:
         return not self._by_task and all(map(_is_long, key.values()))
 
+    def doubts(self, key: Any, rivals: Sequence[Any]) -> list[Unread]:
+        """Return the texts of an answer that might equal a rival's, if a model restated them."""
+        found = []
+        for name, own in {}.items() if self._by_task else key.items():
+            others = [rival[name] for rival in rivals if isinstance(rival.get(name), Normalized)]
+            if len(key) > 1 and _is_long(own):  # Explanations beside the answer are not compared in a vote.
+                others = [other for other in others if not other.is_long]
+            if isinstance(own, Normalized) and (doubt := doubt_about(name, own, others, self._context)):
+                found.append(doubt)
+        return found
+
+    def restated(self, key: Any, doubts: Sequence[Unread], values: Sequence[str | None]) -> Any:
+        """Return the key with the model's restatements of its doubtful texts."""
+        pairs = [(doubt, value) for doubt, value in zip(doubts, values, strict=True) if value]
+        return key | {own.field: with_restatement(key[own.field], own, value, self._context) for own, value in pairs}
+
     def _key(self, value: Any) -> Any:
         if isinstance(value, BaseModel | Enum):
             return self._key(value.value if isinstance(value, Enum) else value.model_dump())
@@ -49,7 +68,8 @@ class Equality:
             return (tuple if isinstance(value, Set) else list)(map(self._key, value))
         if value is None:
             return None
-        return self._as_option(normalize(str(value), self._context))
+        answer = self._as_option(normalize(str(value), self._context))
+        return answer.as_amount() if isinstance(value, Number) else answer
 
     @cached_property
     def _options(self) -> dict[str, Normalized]:

@@ -1,11 +1,12 @@
 """Reduce a text answer to what it says, without the way in which it is written."""
 
 import re
+import unicodedata
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from dspy_thoughts.parsing.context import Context
-from dspy_thoughts.parsing.markup import strip_markup
+from dspy_thoughts.parsing.markup import fold, strip_markup
 from dspy_thoughts.parsing.numbers import Quantity, read_quantity
 from dspy_thoughts.parsing.options import Option, read_option
 from dspy_thoughts.selection.mathematics import same_formula
@@ -25,6 +26,8 @@ QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
 # The symbol of a unit or a variable, whose case tells it from another.
 SYMBOL = re.compile(r"(?<=\d) ?([^\W\d_]{1,3})\b")
 ARTICLE = re.compile(r"\A(?:the|an?) (?=[^\W\d]{2})")
+# Initials, which may be written C. S., C.S. or CS.
+INITIALS = re.compile(r"\b(?:[^\W\d](?:\.(?!\d) ?|\Z))++")
 # A comma, a full stop or a hyphen between words.
 WORD_BREAK = re.compile(r"(?<=[^\W\d])[,.](?= )|(?<=[^\W\d]{2})-(?=[^\W\d]{2})")
 
@@ -46,8 +49,13 @@ class Normalized(NamedTuple):
                 return own_option.matches(their_option)
         return same_formula(self.text, other.text)
 
+    def as_amount(self) -> "Normalized":
+        """Return it as an answer whose number is known to be no version or code."""
+        return self._replace(value=self.value._replace(is_amount=True)) if isinstance(self.value, Quantity) else self
+
 
 def normalize(answer: str, context: Context) -> Normalized:
+    answer = unicodedata.normalize("NFC", answer)
     fenced = FENCED.fullmatch(answer.strip())
     text = fenced[1].strip() if fenced else strip_markup(answer)
     value = read_option(text, context) or read_quantity(text, context)
@@ -68,7 +76,8 @@ def _code_form(code: str, is_sql: bool) -> Hashable:
 
 
 def _prose_form(text: str) -> Hashable:
-    words = WORD_BREAK.sub(" ", ARTICLE.sub("", text.casefold()))
+    words = INITIALS.sub(lambda found: re.sub(r"[. ]", "", found[0]) + " ", ARTICLE.sub("", fold(text)))
+    words = WORD_BREAK.sub(" ", words)
     # "3, 5" is a list and "3,500" a number, so only there does a space beside a sign matter.
     tokens = re.findall(r"\d{1,3}(?:,\d{3}(?!\d))+|\d*\.\d+|\w+|\S", words)
     return *tokens, *SYMBOL.findall(text)

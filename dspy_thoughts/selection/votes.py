@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from dspy_thoughts.parsing.restatement import Unread
+from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.search.tree import UNKNOWN
@@ -22,10 +24,15 @@ class Group(NamedTuple):
 
 
 class Poll:
-    """The vote on one problem. It can be counted again as answers come, and compares each pair only once."""
+    """The vote on one problem. It can be counted again as answers come.
 
-    def __init__(self, task: Task, inputs: Values) -> None:
-        self._equality = Equality(task, inputs)
+    With a `client`, an answer that code cannot read and that might equal a rival is restated by the model, once.
+    """
+
+    def __init__(self, task: Task, inputs: Values, client: ModelClient | None = None) -> None:
+        self._equality, self._inputs, self._client = Equality(task, inputs), inputs, client
+        self._restated: set[Thought] = set()
+        self._restatements: dict[tuple[Unread, ...], list[str | None]] = {}
         self._keys: dict[Thought, Any] = {}
         self._group_of: dict[Thought, Thought] = {}
         self._firsts: list[Thought] = []
@@ -56,14 +63,40 @@ class Poll:
         return self._equality.same_vote(self._keys[a], self._keys[b])
 
     def _place(self, answers: Iterable[Thought]) -> None:
-        for answer in (answer for answer in answers if answer not in self._keys):
-            self._keys[answer] = key = self._equality.key(answer.outputs)
-            if key is not None:
-                # Equality is not transitive: 5 equals both 5 km and 5 miles. So a group's first answer speaks for it.
-                equal = (first for first in self._firsts if self._agree(answer, first))
-                self._group_of[answer] = first = next(equal, answer)
-                if first is answer:
-                    self._firsts.append(answer)
+        new = {answer: self._equality.key(answer.outputs) for answer in answers if answer not in self._keys}
+        self._keys |= new
+        self._group(new)
+        while new and self._client and (doubts := self._doubts()):
+            self._restate(self._client, doubts)
+
+    def _group(self, answers: Iterable[Thought]) -> None:
+        for answer in (answer for answer in answers if self._keys[answer] is not None):
+            # Equality is not transitive: 5 equals both 5 km and 5 miles. So a group's first answer speaks for it.
+            equal = (first for first in self._firsts if self._agree(answer, first))
+            self._group_of[answer] = first = next(equal, answer)
+            if first is answer:
+                self._firsts.append(answer)
+
+    def _doubts(self) -> dict[Thought, tuple[Unread, ...]]:
+        """Return the first answer of each group that might join another, with its texts to restate."""
+        doubts = {}
+        for first in (first for first in self._firsts if first not in self._restated):
+            rivals = [self._keys[other] for other in self._firsts if other is not first]
+            if found := self._equality.doubts(self._keys[first], rivals):
+                doubts[first] = tuple(found)
+        return doubts
+
+    def _restate(self, client: ModelClient, doubts: Mapping[Thought, tuple[Unread, ...]]) -> None:
+        """Have the answers restated, and group all answers again."""
+        if new := [own for own in dict.fromkeys(doubts.values()) if own not in self._restatements]:
+            self._restatements |= zip(new, client.restate(self._inputs, new), strict=True)
+        for first, own in doubts.items():
+            key = self._equality.restated(self._keys[first], own, self._restatements[own])
+            same = [answer for answer in self._keys if self._keys[answer] == self._keys[first]]
+            self._keys |= dict.fromkeys(same, key)
+            self._restated.update(same)
+        self._firsts.clear()
+        self._group(self._keys)
 
 
 def weighted(votes: Mapping[Thought, float]) -> dict[Thought, float]:

@@ -35,7 +35,6 @@ class Writing(TreeTask[Draft]):
         "value_samples": 5,
         "beam_width": 1,
         "max_depth": 2,
-        "max_tokens": 600,
     }
 
     def start(self, sentences: list[str]) -> Draft:

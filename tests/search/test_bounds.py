@@ -24,12 +24,13 @@ def never_done(call):
 )
 def test_the_worst_case_of_a_tree_is_one_that_happens(settings, calls):
     tot = build(TreeOfThoughts, SUM, never_done, max_depth=3, scoring="logprob", **settings)
-    assert tot.worst_case_calls() == tot(question="1 + 2").search.calls == calls
+    search = tot(question="1 + 2").search
+    assert tot.most_calls({}) == search.calls - search.calls_by_role["restater"] == calls
 
 
 def test_a_graph_counts_the_parts_of_its_inputs():
     got = build(GraphOfThoughts, Sorting(), sorts(), use_merge=False)
-    assert got.worst_case_calls(numbers=[1] * 16) == got(numbers=list(range(16))).search.calls == 7
+    assert got.most_calls({"numbers": [1] * 16}) == got(numbers=list(range(16))).search.calls == 7
     search = got.replace(calls=7, use_score=False)(numbers=list(range(16))).search
     assert search.stop_reason == "completed"
 

@@ -88,7 +88,7 @@ class AnswerRun:
 
     def _poll(self, problem: Thought) -> Poll:
         if problem not in self._polls:
-            self._polls[problem] = Poll(self._program.task, problem.inputs or self._inputs)
+            self._polls[problem] = Poll(self._program.task, problem.inputs or self._inputs, self._client)
         return self._polls[problem]
 
     def _count(self, problem: Thought, votes: Mapping[Thought, float]) -> list[Group]:
