@@ -128,7 +128,7 @@ def test_max_depth_limits_the_splitting():
 def test_self_consistency_votes_on_normalised_answers():
     got = rivals(SelfConsistency, {"samples": 7}, generator=["Rome", "Rome", "Paris.", "paris", " PARIS", "12", "12.0"])
     pred = got(brief="Capital?")
-    assert (pred.slogan, pred.search.calls) == ("Paris.", 7)
+    assert (pred.slogan, pred.search.calls_by_role["generator"]) == ("Paris.", 7)
 
 
 def test_at_the_cap_self_consistency_still_votes():
