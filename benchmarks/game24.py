@@ -29,7 +29,9 @@ from dspy_thoughts.optimize.labels.labels import Labels, Policy
 from dspy_thoughts.optimize.prompts.compiler import Recipe, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import Store
-from dspy_thoughts.optimize.training.screening import Cascade, CascadeReport, train_in_rounds
+from dspy_thoughts.optimize.training.rounds import train_in_rounds
+from dspy_thoughts.optimize.training.trainer import with_cheap_evaluator
+from dspy_thoughts.optimize.training_report import CascadeReport
 from dspy_thoughts.tasks import Game24
 from dspy_thoughts.tasks.game24 import OPERATIONS, Numbers, solvable
 from programs import keep_programs, load_program, path_of, run_command, scratch_folder
@@ -117,14 +119,13 @@ def train_unseen(data: Path, progress: Listener) -> None:
     compiler = RoleCompiler(
         Recipe({}, demos=4, candidates=0, seed=0), labeller, TuningBudget(dt.Budget(), Store(None, "")), problems
     )
-    tree, found = load_program("game24"), Cascade(report=CascadeReport())
+    tree = load_program("game24")
     target = SearchPath(tree.replace(use_moves=True), "")
-    train_in_rounds(dt.EvaluatorTrainer("finetune"), target, compiler, [], found)
-    if not found.cheap_evaluator:
+    found = train_in_rounds(dt.EvaluatorTrainer("finetune"), target, compiler, [], CascadeReport())
+    if not found.evaluator:
         raise RuntimeError("No evaluator was trained.")
-    print(f"Trained on {found.report.train_states:,} states, with {len(barred):,} kept out.")
-    tree.tuning.cheap_evaluator = found.cheap_evaluator
-    tree.save(path_of("game24", "unseen"))
+    print(f"Trained on {len(found.train):,} states, with {len(barred):,} kept out.")
+    with_cheap_evaluator(tree, found.evaluator).save(path_of("game24", "unseen"))
 
 
 def main(step: Literal["tune", "unseen"], data: Path) -> None:

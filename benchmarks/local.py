@@ -16,6 +16,7 @@ import resource
 import sys
 import time
 import timeit
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -32,10 +33,9 @@ from rich.console import Console
 import dspy_thoughts as dt
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.embedded import linear
-from dspy_thoughts.lm.embedded.batcher import worker
-from dspy_thoughts.lm.embedded.sequence import Sequence
 from dspy_thoughts.lm.embedded.template import ChatTemplate, Prompt
 from dspy_thoughts.lm.embedded.weights import fastest_precision
+from dspy_thoughts.lm.threads import worker
 from dspy_thoughts.signatures.scales import yes_probability
 from llama import LlamaServer, Settings
 

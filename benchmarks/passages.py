@@ -22,7 +22,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import dspy_thoughts as dt
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.optimize.training.defaults import SIGNALS_PROBLEMS
 from programs import keep_program, load_program, path_of, scratch_folder
 from recording import SMOL_360M, Recording, recording
 from tables import methods_table
@@ -36,6 +35,7 @@ SETTINGS = {"max_tokens": 24, "concurrency": 64}
 PRICED = 10
 
 Row = dict[str, Any]
+SIGNALS_PROBLEMS = 64
 
 
 def public_rows(data: Path) -> list[Row]:

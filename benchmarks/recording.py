@@ -23,9 +23,9 @@ from dspy.lm15 import ContextLengthError, Message, Request, Response, TokenLogpr
 from dspy_thoughts.lm import local
 from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.lm.learned.weights import Weights
-from dspy_thoughts.scoring import cascade
+from dspy_thoughts.roles.evaluators import trained
+from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
 from dspy_thoughts.scoring.evidence import Evidence
-from dspy_thoughts.scoring.linear import LinearEvaluator
 
 FOLDER = Path(__file__).with_name("recordings")
 # The precision is part of a model's name, and so of each key.
@@ -113,7 +113,7 @@ class RecordedModel:
 
 
 def recorded_probe(recording: Recording, probe: Callable[..., list[float]]) -> Callable[..., list[float]]:
-    def values(linear: LinearEvaluator, lm: dspy.BaseLM, evidence: Sequence[Evidence]) -> list[float]:
+    def values(linear: ProbeEvaluator, lm: dspy.BaseLM, evidence: Sequence[Evidence]) -> list[float]:
         keys = [_key(linear.checksum, _request_key(own.request), own.text, own.start) for own in evidence]
         new = {key: own for key, own in zip(keys, evidence, strict=True) if recording.lacks(key)}
         for key, value in zip(new, probe(linear, lm, list(new.values())), strict=True):
@@ -151,8 +151,8 @@ def recording(name: str, record: bool = False) -> Iterator[Recording]:
     with ExitStack() as stack:
         stack.callback(kept.flush)
         stack.enter_context(patch.object(local._Weights, "load", lambda own: RecordedModel(kept, partial(load, own))))
-        stack.enter_context(patch.object(cascade, "load_network", partial(RecordedNetwork, kept, cascade.load_network)))
-        stack.enter_context(patch.object(LinearEvaluator, "probe", recorded_probe(kept, LinearEvaluator.probe)))
+        stack.enter_context(patch.object(trained, "load_network", partial(RecordedNetwork, kept, trained.load_network)))
+        stack.enter_context(patch.object(ProbeEvaluator, "probe", recorded_probe(kept, ProbeEvaluator.probe)))
         stack.enter_context(patch.object(Weights, "read_from", read_if_kept))
         # A reply that DSPy's cache gave would never reach the recording.
         stack.enter_context(patch.object(dspy.cache, "enable_disk_cache", False))

@@ -11,14 +11,16 @@ from pydantic import ValidationError
 
 from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.modules.migrations import upgrade_model, upgrade_program, upgrade_settings
 from dspy_thoughts.modules.react import LimitedReAct
-from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, class_name
+from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest
 from dspy_thoughts.modules.targets import as_task
+from dspy_thoughts.roles.base import Role
+from dspy_thoughts.roles.saving import SavedRole
+from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.settings import TreeSettings, first_fault
-from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.search.tasks import Task, class_name
 from dspy_thoughts.signatures.derive import signature_of
 from dspy_thoughts.tasks import TASKS
 
@@ -71,6 +73,8 @@ def load(
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade dspy-thoughts.")
     try:
         program = _blank(saved, settings, task, into, module, tools)
+        for name, role in state["tuning"].get("roles", {}).items():  # They decide which predictors there are.
+            program.set_role(name, SavedRole.model_validate(role).restore(program.own_roles()[name]))
         _check_fit(saved, Manifest.of(program))
         # The models are connected here, where the caller's own and the server's address are known.
         state = upgrade_program(state)
@@ -78,12 +82,10 @@ def load(
         in_turn = [ModelName(**name) for name in state["tuning"].pop("models", [])]
         program.load_state({name: _without_model(part) for name, part in state.items() if name != "metadata"})
         program.models = models or ([] if lm else for_each_model(in_turn, lambda name: name.connect(api_base)))
-        if (cheap_evaluator := program.tuning.cheap_evaluator) and cheap_evaluator.weights:
-            program.tuning.cheap_evaluator = cheap_evaluator.model_copy(
-                update={"weights": cheap_evaluator.weights.read_from(Path(path).parent)}
-            )
-        elif cheap_evaluator and cheap_evaluator.model and api_base:
-            program.tuning.cheap_evaluator = cheap_evaluator.on(cheap_evaluator.model.connect(api_base))
+        for _, role in program.named_sub_modules(Role):
+            role.load_files(Path(path).parent)
+            if api_base:
+                role.connect(lambda name: name.connect(api_base))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
     except ValidationError as error:

@@ -50,7 +50,7 @@ def _untracked(request, monkeypatch):
 def _no_default_training(request, monkeypatch):
     """It downloads an encoder, so only the tests marked `real_model` have it."""
     if not request.node.get_closest_marker("real_model"):
-        monkeypatch.setattr("dspy_thoughts.optimize.training.defaults.has_torch", lambda: False)
+        monkeypatch.setattr("dspy_thoughts.optimize.training.step.has_torch", lambda: False)
 
 
 @pytest.fixture(autouse=True)

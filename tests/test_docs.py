@@ -69,7 +69,7 @@ def test_the_manuals_new_strategy_and_new_evaluator_are_tuned_saved_and_loaded(w
         (tuned := report.program(report.trials[1])).save("tuned.json")
         (loaded := built()).load("tuned.json")
     assert all("width" in trial.point for trial in report.trials[1:])
-    assert report.roles["evaluator"].train_states and tuned.tuning.calibration
+    assert report.roles["evaluator"].train_states and tuned.evaluator.calibration
     assert loaded.dump_state() == tuned.dump_state()
 
 
@@ -133,7 +133,7 @@ def test_every_command_in_the_manual_and_in_the_help_parses():
 
 def test_the_reference_explains_every_setting_and_lists_every_name():
     reference = PAGES["reference"].read_text()
-    kinds = [*(module.settings_type for module in METHODS.values()), *BUILT_IN]
+    kinds = [*(module.settings_type for module in METHODS.values()), *BUILT_IN.values()]
     settings = {name for kind in kinds for name in kind.model_fields}
     assert not [name for name in settings if f"| `{name}` |" not in reference]
     assert not [name for name in dt.__all__ if f"`{name}`" not in reference]

@@ -43,6 +43,14 @@ def holds(whole, part):
                 name: value for name, value in part.items() if name in whole or name not in GraphSettings.model_fields
             }
         )
+    if isinstance(part, dict) and "calibration" in part and "roles" in whole:  # The evaluator holds these now.
+        cascade = whole["roles"].get("evaluator", {})
+        prompted = cascade.get("parts", {}).get("module", cascade).get("fields", {})
+        cheap = cascade.get("parts", {}).get("cheap", {}).get("fields", {})
+        whole = whole | {
+            "calibration": prompted.get("calibration"),
+            "screen": {"model": None, "linear": None, "calibration": None} | cheap,
+        }
     if isinstance(part, dict):
         return all(key in whole and holds(whole[key], value) for key, value in part.items())
     return whole == part

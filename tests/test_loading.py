@@ -33,11 +33,12 @@ if sys.argv[1] == "save":
     solve = program.solve = program.solve.replace(strategy="beam", beam_width=7, threshold=0.25, tokens=999)
     solve.evaluator.demos = [{"question": "1 + 1", "state": "", "candidate": "2", "promising": "Yes"}]
     solve.generator.signature = solve.generator.signature.with_instructions("Be brief.")
-    solve.tuning.calibration = Calibration(fingerprint="f", overall=(1, 0), by_depth={2: (0.5, -3)})
+    solve.evaluator.calibration = Calibration(fingerprint="f", overall=(1, 0), by_depth={2: (0.5, -3)})
     program.save(sys.argv[2])
 else:
     program.load(sys.argv[2])
-print(program.solve.tuning, program.solve.evaluator.demos, program.solve.generator.signature.instructions)
+print(program.solve.tuning, program.solve.evaluator.calibration)
+print(program.solve.evaluator.demos, program.solve.generator.signature.instructions)
 """
 
 

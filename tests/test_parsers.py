@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dspy_thoughts import CompactAdapter, Direct, IllegalThought
+from dspy_thoughts.roles.evaluators.batched import values_in
+from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.signatures.adaptive import read_subquestion
-from dspy_thoughts.signatures.scales import read_each
+from dspy_thoughts.signatures.scales import FIELD
 from dspy_thoughts.signatures.types import named_type, type_name
 from dspy_thoughts.tasks import Crosswords, Game24
 from fakes.scripted import scripted
@@ -76,7 +78,8 @@ def test_a_crossword_entry(text):
 
 @given(noise, st.sampled_from(["logprob", "verdict", "rating"]))
 def test_a_list_of_values(text, scale):
-    assert all(value is None or (math.isfinite(value) and 0 <= value <= 1) for value in read_each([text], scale))
+    values = values_in(Reply({FIELD[scale]: [text]}), scale, len(text.replace(",", " ").split()))
+    assert all(value is None or (math.isfinite(value) and 0 <= value <= 1) for value in values)
 
 
 @given(noise, st.lists(st.integers(0, 9), max_size=3))

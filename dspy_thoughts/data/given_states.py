@@ -111,7 +111,7 @@ def _typed(values: Values, fields: dict[str, Any], role: str, optional: str = ""
 def _trace(row: Values, searches: dict[str, SearchModule]) -> Iterator[LabelledState]:
     """Steps before the first wrong one are good, and it is bad. Nobody judged those after it."""
     trees = {path: search for path, search in searches.items() if isinstance(search, TreeOfThoughts)}
-    if len(trees) != 1 or next(iter(trees.values())).settings.evaluation != "value":
+    if len(trees) != 1 or next(iter(trees.values())).role("evaluator").compares:
         raise ValueError("traces label the steps of one tree search with evaluation=value.")
     [(path, tree)] = trees.items()
     if not (column := next((name for name in MISTAKE_COLUMNS if name in row), None)) or isinstance(row[column], bool):

@@ -7,6 +7,7 @@ import dspy
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from dspy_thoughts.data.examples import digest
+from dspy_thoughts.roles.evaluators.base import Candidate
 from dspy_thoughts.search.settings import Probability
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.scales import write_value
@@ -65,6 +66,10 @@ class LabelledState(BaseModel):
     def key(self) -> str:
         """Equal where a role is asked the same, whichever problem that arose in."""
         return digest([self.role, self.inputs])
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.inputs, self.depth, self.thought)
 
     def example(self) -> dspy.Example:
         outputs = self.outputs or write_value(self.label, "logprob")

@@ -46,6 +46,7 @@ def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None
         chosen = {name: value for name, value in values.items() if search.settings.is_used(name, values)}
         if "split" in chosen:  # A run's own `split` is that of its data.
             chosen["split_field"] = chosen.pop("split")
+        chosen |= {name: value for name, value in search.role_settings().items() if value is not None}
         chosen |= {f"budget.{k}": v for k, v in search.budget if v is not None}
         params |= {within(path, name): value for name, value in chosen.items()}
     # MLflow's compare view shows parameters side by side, and no artifact.

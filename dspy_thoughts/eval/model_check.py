@@ -18,8 +18,7 @@ from dspy_thoughts.lm.models import price_of, server_of
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.lm.templated import CONTINUING, is_templated
 from dspy_thoughts.runtime.asks import Ask, Reply
-from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.values import LOGPROBS
+from dspy_thoughts.runtime.client import LOGPROBS, ModelClient
 from dspy_thoughts.search.settings import Settings
 
 SHORT = Settings(max_tokens=32, adapter="compact")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-import dspy
 import numpy as np
 from pydantic import BaseModel
 from rich.console import RenderableType
@@ -18,9 +17,7 @@ from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.judge import Judge
-from dspy_thoughts.scoring.values import value
+from dspy_thoughts.roles.evaluators.base import BaseEvaluator, ScoringContext
 from dspy_thoughts.search.views.terminal import plain_text
 
 RESAMPLES = 200
@@ -69,11 +66,10 @@ def evaluate_states(
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
     with client_for(program).open() as client:
-        judge = Judge(client, program)
         for start in range(0, len(chosen), STATES_AT_ONCE):
             Reporter(progress)("Valuing states", start, len(chosen))
             batch = chosen[start : start + STATES_AT_ONCE]
-            valued += judged(judge, batch)
+            valued += judged(program.role("evaluator"), ScoringContext(client, program), batch)
     return EvaluatorReport(
         problems=len(problems),
         states=len(chosen),
@@ -87,14 +83,11 @@ def evaluate_states(
     )
 
 
-def judged(judge: Judge, states: Sequence[LabelledState]) -> list[Valued]:
-    inputs, depths, thoughts = ([getattr(state, name) for state in states] for name in ("inputs", "depth", "thought"))
-    return list(zip(states, judge.values(inputs, depths, thoughts), strict=True))
-
-
-def raw_values(client: ModelClient, evaluator: dspy.Module, states: Sequence[LabelledState]) -> list[Valued]:
-    found = value(client, evaluator, [state.inputs for state in states])
-    return [(state, valuation.value or 0.0) for state, valuation in zip(states, found, strict=True)]
+def judged(evaluator: BaseEvaluator, context: ScoringContext, states: Sequence[LabelledState]) -> list[Valued]:
+    """Return each state with its score, calibrated if the context asks for that and the calibration holds."""
+    context = context._replace(calibrated=context.calibrated and not evaluator.is_stale(context))
+    scores = evaluator.score(context, [state.candidate for state in states], None)
+    return [(state, score.at(state.depth)) for state, score in zip(states, scores, strict=True)]
 
 
 def auroc_estimate(valued: Sequence[Valued]) -> Estimate | None:

@@ -61,6 +61,9 @@ class CompactAdapter(dspy.Adapter):
         turns.append(user_message(_write(signature.input_fields, inputs)))
         return Prompt(system=f"{signature.instructions}\n{_reply_format(signature.output_fields)}", messages=turns)
 
+    def format_assistant_message_content(self, signature: Any, outputs: dict[str, Any], *_: Any, **__: Any) -> str:
+        return _write(signature.output_fields, in_prompts_names(signature, outputs))
+
     def parse(self, signature: Any, completion: str, context: Context | None = None) -> dict[str, Any]:
         fields = signature.output_fields
         texts = _sections(list(fields), completion.rpartition("</think>")[2].strip())

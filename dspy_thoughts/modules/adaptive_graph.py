@@ -37,7 +37,7 @@ class AdaptiveGraphOfThoughts(SearchModule[AdaptiveSettings]):
         return {"threshold": [0.2, 0.35, 0.5, 0.7], "max_width": [2, 3], "max_layers": [1, 2, 3], "max_nesting": [0, 1]}
 
     def most_calls(self, inputs: Values) -> int:
-        return adaptive_calls(self.settings)
+        return adaptive_calls(self.settings, self.scoring_calls(1))
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         return AdaptiveRun(self, inputs, client, graph).search()

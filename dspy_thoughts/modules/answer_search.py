@@ -9,6 +9,7 @@ from dspy_thoughts.modules.runs.fitting import truncated
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.tunable import Labelling
+from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -37,6 +38,11 @@ class AnswerSearch(SearchModule[S]):
         return GraphSettings.model_construct(**vars(self.settings))
 
     @property
+    def merger(self) -> Aggregator:
+        """The aggregator. A method that has none keeps the best answers."""
+        return self.role("aggregator") if "aggregator" in self.roles() else Aggregator()
+
+    @property
     def takes_models(self) -> bool:
         return True
 
@@ -59,7 +65,7 @@ class AnswerSearch(SearchModule[S]):
             "generator": lambda: (
                 roles.chunk_signature(user, reasoning, field) if field else roles.generate_signature(user, reasoning)
             ),
-            "evaluator": lambda: roles.score_signature(user),
+            "evaluator": lambda: roles.score_signature(user, defines(self.rules, "observation")),
             "aggregator": lambda: roles.aggregate_signature(user, reasoning, field),
             "refiner": lambda: roles.refine_signature(user, reasoning),
         }

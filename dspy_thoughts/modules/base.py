@@ -4,22 +4,24 @@ import asyncio
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 import dspy
 
 from dspy_thoughts.lm.models import make_lm
-from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.runs.run import run_search
 from dspy_thoughts.modules.saving.module import SavedAsJson
 from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tunable import Tunable
-from dspy_thoughts.modules.tuning import STRUCTURAL, S, Tuning
+from dspy_thoughts.modules.tuning import S, Tuning
+from dspy_thoughts.modules.with_roles import WithRoles
+from dspy_thoughts.runtime.asks import sole_predictor
 from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
 from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.runtime.tools import check_tools_of
@@ -38,15 +40,15 @@ ANY_MODULES_SETTINGS = ("max_tokens", "temperature", "scoring", "adapter", "conc
 _warned: "WeakSet[SearchModule]" = WeakSet()
 
 
-def _is_same_prompt(one: Signature, other: Signature) -> bool:
-    return list(one.fields) == list(other.fields) and one.instructions == other.instructions
+def _without_role_settings(settings: Mapping[str, Any]) -> Values:
+    return {name: value for name, value in settings.items() if "." not in name}
 
 
 def _demos(search: dspy.Module, role: str) -> bool:
-    return bool(getattr(vars(search).get(role), "demos", None))
+    return role in search.roles() and any(own.demos for own in search.role(role).predictors())
 
 
-class SearchModule(SavedAsJson, Tunable, Generic[S]):
+class SearchModule(SavedAsJson, WithRoles[S], Tunable):
     """The base of the searches and baselines. An instance keeps nothing from a run, so it serves many threads.
 
     Args:
@@ -62,7 +64,6 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
     task_type: ClassVar[type[Task] | None] = None
     """The kind of task whose default settings apply."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    searches_a_module = False
     tools: Sequence[dspy.Tool] = ()
 
     def __init__(
@@ -83,17 +84,16 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         self.signature = signature_of(self.task)
         self.report: Any = None
         """Set by `ThoughtTuner` on the program that it returns."""
-        chosen = self.settings_type.of(self.initial_settings(settings))
-        self.tuning: Tuning[S] = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self.change_settings)
+        chosen = self.settings_type.of(self.initial_settings(_without_role_settings(settings)))
+        self.tuning = Tuning(chosen, DEFAULT_BUDGET if budget is None else budget, self)
         self.lm, self.models = lm, models
-        self._signatures: dict[tuple[Any, ...], dict[str, Signature]] = {}
-        for name, own_signature in self.roles().items():
-            setattr(self, name, dspy.Predict(own_signature))
+        self._signatures = {}
         if module is not None:
             check_tools_of(module)
-            object.__setattr__(self, "generator", copy_of(module))
+            self.generator = copy_of(module)
             for _, part in self.generator.named_sub_modules():
                 part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
+        self.update_roles({}, settings)
 
     def suits(self, task: Task) -> bool:
         """Return whether the task's default settings were written for this method."""
@@ -110,17 +110,6 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
 
     def changed_settings(self, changes: Mapping[str, Any]) -> Values:
         return self.settings.model_dump() | dict(changes)
-
-    def role_signatures(self) -> dict[str, Signature]:
-        raise NotImplementedError
-
-    def roles(self) -> dict[str, Signature]:
-        """Return each role's untuned signature, by its name. DSPy takes milliseconds to build one, so they are kept."""
-        shape = self.settings.whole_chains, *(getattr(self.settings, name, None) for name in STRUCTURAL)
-        shape += (getattr(self.settings, "rounds", None) is None,)
-        if shape not in self._signatures:
-            self._signatures[shape] = self.role_signatures()
-        return self._signatures[shape]
 
     def search(self, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> Outcome:
         raise NotImplementedError
@@ -151,9 +140,14 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         Where code decides how far the search goes (listed moves, your own `plan`, a role that you replaced), it is
         the budget's cap on calls, or None with no such cap.
         """
-        plain = all(type(getattr(self, name)) is dspy.Predict for name in self.roles())
+        plain = all(map(self._has_known_calls, self.roles()))
         bounds = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None, self.budget.calls
         return min((bound for bound in bounds if bound is not None), default=None)
+
+    def _has_known_calls(self, name: str) -> bool:
+        if name == "evaluator":
+            return self.role(name).max_calls(1) is not None
+        return sole_predictor(self.predictor(name)) is not None
 
     @property
     def settings(self) -> S:
@@ -207,22 +201,10 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         return other
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
+        """Change settings in place."""
         before = self.roles()
-        self.tuning.settings = self.settings_type.of(self.changed_settings(changes))
-        for name in before.keys() - self.roles().keys():
-            delattr(self, name)
-        for name, signature in self.roles().items():
-            if name == "generator" and self.searches_a_module:
-                continue
-            if name not in before or not _is_same_prompt(signature, before[name]):
-                role: Any = getattr(self, name, None)
-                if type(role) is dspy.Predict:
-                    role.signature, role.demos = signature, []  # In place, since DSPy may be about to load into it.
-                else:
-                    setattr(self, name, dspy.Predict(signature))
-                    getattr(self, name).lm = getattr(role, "lm", None)
-                if name == "evaluator":
-                    self.tuning.calibration = self.tuning.cheap_evaluator = None
+        self.tuning.settings = self.settings_type.of(self.changed_settings(_without_role_settings(changes)))
+        self.update_roles(before, changes)
 
     def frozen(self) -> Frozen:
         """Return a copy that no outer teleprompter can change, and that is still saved and loaded with its parent."""
@@ -269,7 +251,8 @@ class SearchModule(SavedAsJson, Tunable, Generic[S]):
         """Whether a run, its roles apart, may block, and so needs a thread. A network and a model to load count too."""
         loads_a_model = self.tuning.model and not (self.lm or self.models or dspy.settings.lm)
         is_ours = is_built_in(self) and not may_block(self.task)
-        return bool(not is_ours or is_watched() or self.tuning.cheap_evaluator or loads_a_model)
+        has_slow_role = any(role.may_block for role in self.own_roles().values())
+        return bool(not is_ours or is_watched() or has_slow_role or loads_a_model)
 
     def with_defaults(self, inputs: Values) -> Values:
         fields = self.signature.input_fields

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.runs.graph import GraphRun
-from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import TEMPERATURES, Axes, SamplingSettings
 from dspy_thoughts.search.tasks import Values
@@ -25,4 +24,4 @@ class BestOfN(AnswerSearch[SamplingSettings]):
         return {"samples": [3, 5, 9], "temperature": TEMPERATURES}
 
     def _planned_calls(self, inputs: Values) -> int | None:
-        return self.settings.samples + valuing_calls(self.settings, self.settings.samples)
+        return self.settings.samples + self.scoring_calls(self.settings.samples)

@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 import dspy
 
 from dspy_thoughts.modules.tuning import Tuning
+from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.settings import GraphSettings
 from dspy_thoughts.search.tasks import GraphTask, Task, Values
@@ -19,7 +20,6 @@ class SearchContext(Protocol):
     tools: Sequence[dspy.Tool]
     searches_a_module: bool
     generator: dspy.Module
-    evaluator: dspy.Module
 
     @property
     def settings(self) -> Any: ...
@@ -29,11 +29,18 @@ class SearchContext(Protocol):
 
     def roles(self) -> dict[str, Signature]: ...
 
+    def role(self, name: str) -> Any: ...
+
+    def predictor(self, name: str) -> dspy.Module: ...
+
+    def is_custom(self, name: str) -> bool: ...
+
     def worst_case_calls(self, **inputs: Any) -> int | None: ...
 
 
 class AnswerContext(SearchContext, Protocol):
-    aggregator: dspy.Module
+    @property
+    def merger(self) -> Aggregator: ...
 
     @property
     def rules(self) -> GraphTask: ...

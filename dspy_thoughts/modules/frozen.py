@@ -7,7 +7,7 @@ import dspy
 from dspy.predict.parameter import Parameter
 
 from dspy_thoughts.lm.names import ModelName, UnconnectedLM
-from dspy_thoughts.modules.copying import deep_copy_attributes
+from dspy_thoughts.runtime.copying import deep_copy_attributes
 
 
 class Frozen(dspy.Module, Parameter):

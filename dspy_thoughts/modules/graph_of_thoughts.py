@@ -11,7 +11,6 @@ from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.split import SplitRun
 from dspy_thoughts.modules.tunable import Labelling
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.chunks import cut
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.settings import TEMPERATURES, Axes, GraphSettings
@@ -101,6 +100,11 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         work: Axes = {"samples": [1, 2, 3], "keep": [1, 2], "rounds": [0, 1, 2], "threshold": [0.5, 0.9]}
         return {**parts, **work, "temperature": TEMPERATURES}
 
+    def first_trials(self, axes: Axes, fewer_demos: Axes) -> list[Axes]:
+        if not self.settings.split:
+            return super().first_trials(axes, fewer_demos)
+        return [{"keep": [1], "use_merge": [False]}, {"keep": [2]}, fewer_demos, {"chunk_size": axes["chunk_size"][1:]}]
+
     def single_path(self) -> Self:
         return self.replace(samples=1, keep=self.settings.keep if self.settings.split else 1, rounds=0)
 
@@ -123,10 +127,10 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         if defines(self.rules, "split") and not inputs:
             return None
         leaves, wholes = self._count_problems(inputs, settings.max_depth)
-        problems = leaves if settings.use_merge and defines(self.rules, "merge") else leaves + wholes
+        problems = leaves if self.merger.merges_by_code else leaves + wholes
         each_round = settings.keep + (not wholes)  # Rivals for a whole problem are merged before they are refined.
         answers = problems * (settings.samples + settings.rounds * each_round)
-        return answers + valuing_calls(settings, answers if answers > problems else 0)
+        return answers + self.scoring_calls(answers if answers > problems else 0)
 
     def _count_problems(self, inputs: Values, depth: int) -> tuple[int, int]:
         """Return the number of leaves, and of merges."""

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.runs.graph import GraphRun
-from dspy_thoughts.search.bounds import valuing_calls
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import Axes, RefiningSettings
 from dspy_thoughts.search.tasks import Values
@@ -29,4 +28,4 @@ class IterativeRefinement(AnswerSearch[RefiningSettings]):
 
     def _planned_calls(self, inputs: Values) -> int | None:
         answers = 1 + self.settings.rounds
-        return answers + valuing_calls(self.settings, answers if answers > 1 else 0)
+        return answers + self.scoring_calls(answers if answers > 1 else 0)

@@ -1,19 +1,26 @@
 """Convert what earlier releases stored, as it is opened."""
 
-import json
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
-from dspy_thoughts.lm.local import MAX_TOKENS, PREFIX, without_precision
+from dspy_thoughts.lm.local import PREFIX
 from dspy_thoughts.lm.names import SamplingOptions
+from dspy_thoughts.roles.evaluators.base import BaseEvaluator
+from dspy_thoughts.roles.evaluators.cascade import Cascade, SmallerModel
+from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
+from dspy_thoughts.roles.evaluators.trained import TrainedEvaluator
+from dspy_thoughts.roles.keywords import build_evaluator
+from dspy_thoughts.roles.saving import SavedRole
 from dspy_thoughts.runtime.asks import content_key
-from dspy_thoughts.scoring.calibration import fingerprint
+from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.signatures.derive import Signature, goal_of
 
 ADDRESS_KEY = re.compile("base|url|endpoint|model_list")
 
@@ -28,6 +35,39 @@ def upgrade_program(state: dict[str, Any]) -> dict[str, Any]:
 def upgrade_settings(settings: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
     """Up to format 3, a program held the settings of every strategy, and a tree asked for proposals only once."""
     return kind.applicable({"max_asks": 1} | settings if "strategy" in settings else settings)
+
+
+def upgrade_roles(tuning: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Up to format 4, the evaluator's calibration and its cheap evaluator (`screen`) were the search's own."""
+    if "roles" in tuning:
+        return tuning["roles"]
+    evaluator = build_evaluator(vars(settings))
+    evaluator.configure(calibration=tuning["calibration"])
+    if tuning.get("screen") and not evaluator.compares:
+        evaluator = build_evaluator(vars(settings), Cascade(upgrade_screen(tuning["screen"]), evaluator))
+    return {"evaluator": SavedRole.of(evaluator).model_dump()}
+
+
+def upgrade_screen(screen: dict[str, Any]) -> BaseEvaluator:
+    if screen.get("linear"):
+        return ProbeEvaluator(**screen["linear"], calibration=screen["calibration"])
+    if screen.get("weights"):
+        return TrainedEvaluator(weights=screen["weights"], calibration=screen["calibration"])
+    return SmallerModel(model=screen["model"], calibration=screen["calibration"])
+
+
+def old_evaluator_parts(search: Any) -> tuple[Calibration | None, Any]:
+    """Return what format 4 held as the calibration, and the cheap evaluator."""
+    evaluator = search.own_roles().get("evaluator")
+    return evaluator and evaluator.layers()[-1].calibration, getattr(evaluator, "cheap", None)
+
+
+def old_checksum(cheap: Any) -> str | None:
+    return (
+        cheap.weights.checksum
+        if isinstance(cheap, TrainedEvaluator) and cheap.weights
+        else getattr(cheap, "checksum", None)
+    )
 
 
 def is_dspy_model(model: Any) -> bool:
@@ -51,8 +91,11 @@ def old_digest(program: Any) -> str:
     roles = [fingerprint(role, program.settings, lm) for role in program.predictors()]
     options = [(SamplingOptions.among(role.config), role.lm and role.lm.model) for role in program.predictors()]
     settings = program.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
-    trained = tuning.cheap_evaluator and (tuning.cheap_evaluator.checksum or tuning.cheap_evaluator.model)
-    facts = [roles, options, settings, tuning.budget, tuning.calibration, tuning.confidence, trained]
+    if "use_evaluator" in settings:  # It was the last of its strategy's settings.
+        settings["use_evaluator"] = settings.pop("use_evaluator")
+    calibration, cheap = old_evaluator_parts(program)
+    trained = cheap and (old_checksum(cheap) or getattr(cheap, "model", None))
+    facts = [roles, options, settings, tuning.budget, calibration, tuning.confidence, trained]
     return content_key([*facts, [own.model for own in program.models]]).hex()
 
 
@@ -68,42 +111,46 @@ def matches_old_digest(program: Any, digest: str) -> bool:
     return digest == old_digest(program)
 
 
-def upgrade_pickle(attributes: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
+def upgrade_pickle(search: Any, attributes: dict[str, Any]) -> None:
     """A search was pickled as its attributes. Its plain tools stay unmarked, so it does not run until they are."""
-    tuning = attributes["tuning"]
-    tuning.lm = attributes.pop("lm")
-    tuning.cheap_evaluator = vars(tuning).pop("screen", None)
-    tuning.settings = kind.of(upgrade_settings(vars(tuning.settings), kind))
-    _add_new_fields([tuning.cheap_evaluator, attributes.get("report")])
-    return attributes | {"_signatures": {}}
+    old, kind = vars(attributes["tuning"]), search.settings_type
+    settings = kind.of(upgrade_settings(vars(old["settings"]), kind))
+    screen, calibration = old.pop("screen", None), old.pop("calibration", None)
+    old |= {"settings": settings, "lm": attributes.pop("lm"), "search": search}
+    del old["apply"]
+    _add_new_fields(attributes.get("report"))
+    dspy.Module.__setstate__(search, attributes | {"_signatures": {}})
+    search.rebuild_roles()
+    if "evaluator" in search.roles():
+        saved = upgrade_roles({"calibration": calibration, "screen": screen and screen.fields}, settings)["evaluator"]
+        search.set_role("evaluator", SavedRole.model_validate(saved).restore(search.role("evaluator")))
 
 
-class LineNumber(int):
-    """Where a class begins in its file, which Python holds from 3.13 on. The first release's digests include it."""
+class _PickledModel:
+    """Stands for a pydantic class that is gone."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.fields = state["__dict__"]
 
 
-def first_release_parts(parts: dict[str, Any], signatures: Sequence[Signature]) -> dict[str, Any]:
-    """Return the parts of a study's identity that the first release described differently, as it described them.
+def _moved(old_name: str, find: Callable[[], Any]) -> None:
+    """Let old pickles find a class under the name that it had."""
+    module, _, name = old_name.rpartition(".")
+    sys.modules[module] = ModuleType(module)
 
-    A stored digest cannot be converted, so an old study is recognised by these.
-    """
-    program = json.dumps(parts["program"])
-    for signature in signatures:  # Each role's prompt began with DSPy's default instruction.
-        program = program.replace(json.dumps(goal_of(signature))[1:-1], json.dumps(signature.instructions)[1:-1])
-    models = {name: _before_precisions(parts[name]) for name in ("model", "metric", "options")}
-    return models | {"task": parts["task"], "program": json.loads(program)}
+    def attribute(wanted: str) -> Any:
+        if wanted != name:
+            raise AttributeError(wanted)
+        return find()
+
+    vars(sys.modules[module])["__getattr__"] = attribute
 
 
-def _before_precisions(described: Any) -> Any:
-    """Describe each local model as the first release did: with one precision, and a default limit of 256 tokens."""
-    match described:
-        case [str(model), [temperature, limit, *others]] if model.startswith(PREFIX):
-            return [without_precision(model), [temperature, 256 if limit == MAX_TOKENS else limit, *others]]
-        case list():
-            return list(map(_before_precisions, described))
-        case dict():
-            return {name: _before_precisions(item) for name, item in described.items()}
-    return described
+_moved("dspy_thoughts.scoring.cascade.CheapEvaluator", lambda: _PickledModel)
+_moved(
+    "dspy_thoughts.optimize.training.screening.CascadeReport",
+    lambda: import_module("dspy_thoughts.optimize.training_report").CascadeReport,
+)
 
 
 def _add_new_fields(value: Any) -> None:

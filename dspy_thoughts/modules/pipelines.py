@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.copying import Program, copy_of
-from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.runtime.asks import model_of
+from dspy_thoughts.runtime.copying import Program, copy_of
 from dspy_thoughts.search.tasks import Task
 
 

@@ -18,6 +18,7 @@ class SelfConsistency(AnswerSearch[SamplingSettings]):
     """
 
     settings_type = SamplingSettings
+    is_a_vote = True
     defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
 
     def plan(self, run: GraphRun) -> list[Thought]:

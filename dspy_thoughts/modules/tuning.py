@@ -1,6 +1,6 @@
 """All that is tuned about a search besides its prompts, as a DSPy `Parameter` so that DSPy saves and copies it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -9,9 +9,9 @@ from dspy.predict.parameter import Parameter
 from pydantic import BaseModel
 
 from dspy_thoughts.lm.names import ModelName, for_each_model
-from dspy_thoughts.modules.migrations import upgrade_settings
+from dspy_thoughts.modules.migrations import upgrade_roles, upgrade_settings
+from dspy_thoughts.roles.saving import SavedRole
 from dspy_thoughts.scoring.calibration import Calibration
-from dspy_thoughts.scoring.cascade import CheapEvaluator
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import Settings
 
@@ -36,12 +36,10 @@ class HeldOutTest(BaseModel):
 class Tuning(Parameter, Generic[S]):
     settings: S
     budget: Budget
-    apply: Callable[[dict[str, Any]], None] = field(repr=False, compare=False)
-    """Applies loaded settings to the search. Within a pipeline, DSPy tells only this object of them."""
-    calibration: Calibration | None = None
+    search: Any = field(repr=False, compare=False)
+    """The search that holds it. Within a pipeline, DSPy saves and loads only this object and the predictors."""
     model: ModelName | None = None
     """The model that it was tuned with, which serves when no other is configured."""
-    cheap_evaluator: CheapEvaluator | None = None
     confidence: Calibration | None = None
     models: Sequence[dspy.BaseLM] = ()
     """Those that are sampled from in turn."""
@@ -55,10 +53,11 @@ class Tuning(Parameter, Generic[S]):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         model = ModelName.of(self.lm) if self.lm else self.model
         parts: dict[str, BaseModel | None]
-        parts = {"settings": self.settings, "budget": self.budget, "calibration": self.calibration, "model": model}
-        optional = {"screen": self.cheap_evaluator, "confidence": self.confidence, "test": self.test}
+        parts = {"settings": self.settings, "budget": self.budget, "model": model}
+        optional = {"confidence": self.confidence, "test": self.test}
         parts |= {key: part for key, part in optional.items() if part}
         state: dict[str, Any] = {key: part and part.model_dump(mode="json") for key, part in parts.items()}
+        state["roles"] = {name: SavedRole.of(role).model_dump() for name, role in self.search.own_roles().items()}
         if self.models:
             state["models"] = [ModelName.of(lm).model_dump(mode="json") for lm in self.models]
         return state
@@ -71,13 +70,14 @@ class Tuning(Parameter, Generic[S]):
         for name in STRUCTURAL:
             if (saved := getattr(settings, name, None)) != getattr(self.settings, name, None):
                 raise ValueError(f"The saved search has {name}={saved!r}. Construct this one with that setting too.")
-        self.apply(settings.model_dump())
+        self.search.change_settings(settings.model_dump())
+        for name, saved in upgrade_roles(state, settings).items():
+            if current := self.search.own_roles().get(name):
+                self.search.set_role(name, SavedRole.model_validate(saved).restore(current))
         self.budget = Budget(**state["budget"])
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
-        self.calibration = state["calibration"] and Calibration(**state["calibration"])
         self.test = HeldOutTest(**state["test"]) if state.get("test") else None
         self.model = state["model"] and ModelName(**state["model"])
         if self.model:
             self.model.restore_price()
         self.models = for_each_model([ModelName(**name) for name in state.get("models", [])], self._restored)
-        self.cheap_evaluator = CheapEvaluator.model_validate(state["screen"]) if state.get("screen") else None

@@ -17,12 +17,12 @@ from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import Amount
+from dspy_thoughts.optimize.candidate import RoleCandidate, with_candidate
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
-from dspy_thoughts.optimize.prompts.prompt import Prompt, with_prompt
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
-from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.runtime.asks import model_of
 from dspy_thoughts.search.settings import THINKING
 
 DIRECT, CHAIN, ONE_RUN, REACT, VOTE = "direct", "chain of thought", "one run", "ReAct", "tuned self-consistency"
@@ -36,7 +36,7 @@ DEMOS, CANDIDATES = 4, 3
 
 
 class Baselines(BaseModel):
-    prompts: dict[str, Prompt] = {}
+    prompts: dict[str, RoleCandidate] = {}
     """The generator's, by the path of the search that it stands in for."""
     samples: int = SAMPLES[0]
     costs: dict[str, list[float]] = {}
@@ -78,7 +78,7 @@ def expected_costs(student: dspy.Module, one_run: Amount) -> dict[str, Amount]:
 
 
 def in_place_of_searches(
-    student: dspy.Module, method: type[SearchModule], prompts: dict[str, Prompt] | None = None, **settings: Any
+    student: dspy.Module, method: type[SearchModule], prompts: dict[str, RoleCandidate] | None = None, **settings: Any
 ) -> dspy.Module:
     searches, prompts = searches_in(student), prompts or {}
     replaced = {path: in_place_of(search, method, prompts.get(path), **settings) for path, search in searches.items()}
@@ -86,7 +86,7 @@ def in_place_of_searches(
 
 
 def in_place_of(
-    search: SearchModule, method: type[SearchModule], prompt: Prompt | None, **settings: Any
+    search: SearchModule, method: type[SearchModule], prompt: RoleCandidate | None, **settings: Any
 ) -> SearchModule:
     """Build a simpler method with the search's task, model, tools or module."""
     generator = getattr(search, "generator", search)
@@ -99,7 +99,7 @@ def in_place_of(
     if search.tools or search.searches_a_module:
         options["signature"] = search.task
     simpler = method(searched, lm=model_of(generator, search.default_lm()), **options)
-    return with_prompt(simpler, "generator", prompt) if prompt else simpler
+    return with_candidate(simpler, "generator", prompt) if prompt else simpler
 
 
 def tune_baselines(

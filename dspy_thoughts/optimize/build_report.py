@@ -7,12 +7,13 @@ import numpy as np
 
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.running import is_timed, run_many
+from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.optimize.baselines import EQUAL_VOTE, NO_CASCADE, VOTE, as_trials, names_for, one_run_of
 from dspy_thoughts.optimize.budget.reserve import cost_of
+from dspy_thoughts.optimize.candidate import same_fields
 from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
-from dspy_thoughts.optimize.prompts.prompt import same_fields
 from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
 from dspy_thoughts.optimize.report.held_out import compare_methods, describe_role, measure_role
 from dspy_thoughts.optimize.report.losses import Loss, find_losses
@@ -22,7 +23,8 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import FIGURES
 from dspy_thoughts.optimize.study.choice import recommend
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
-from dspy_thoughts.optimize.training.screening import CascadeReport
+from dspy_thoughts.optimize.training_report import CascadeReport
+from dspy_thoughts.roles.base import Role
 from dspy_thoughts.tracking.traces import trace_searches
 
 MAX_LOSSES = 100
@@ -103,8 +105,8 @@ def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]
     if (rival := rival_name(tuned)) in samples:
         methods[rival] = _rival(context, tuned, samples[rival])
     methods["untuned"] = space.program({})
-    cascaded = [path for path, search in searches_in(tuned).items() if search.tuning.cheap_evaluator]
-    if cascaded and plan.cheap:
+    cascaded = [path for path, search in searches_in(tuned).items() if _is_cascade(search)]
+    if cascaded and plan.trainer:
         methods[NO_CASCADE] = space.program(point | {within(path, "band"): 1.0 for path in cascaded})
     return methods | {"tuned": tuned}
 
@@ -187,16 +189,13 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
 
 def _role_report(context: TuningContext, target: SearchPath, name: str, is_called: bool) -> RoleReport:
     student, budget = searches_in(context.plan.student)[target.path], context.budget
-    role = context.roles.get((target.path, name)) or CompiledRole(note=context.plan.why_not(target.path, name))
-    cheap_evaluator, cascade = target.search.tuning.cheap_evaluator, context.cascades.get(target.path)
-    is_trained = bool(name == "evaluator" and cheap_evaluator and cheap_evaluator.is_trained and cascade)
-    if is_trained and cascade:
-        learnt = {"train_keys": cascade.train_keys, "sources": cascade.sources, "note": None, "on_problems": False}
-        role = role.model_copy(update=learnt)
-    prompt = context.space.prompt(target.path, name, context.choice.point)
-    report = describe_role(student, target.search, name, role, prompt)
-    report.trained = is_trained
-    if not (role.finalists or is_trained):
+    role = context.roles.get((target.path, name), CompiledRole())
+    report = describe_role(
+        student, target.search, name, role, context.space.candidate(target.path, name, context.choice.point)
+    )
+    report.trained = bool(role.training and role.training.train_states and _is_trained(target.search))
+    if not role.finalists:
+        report.note = role.note or context.plan.why_not(target.path, name)
         return report
     if not is_called:
         report.note = "the tuned program never called it in the test"
@@ -211,10 +210,18 @@ def _role_report(context: TuningContext, target: SearchPath, name: str, is_calle
     return report
 
 
+def _is_cascade(search: SearchModule) -> bool:
+    return "evaluator" in search.roles() and len(search.role("evaluator").layers()) > 1
+
+
+def _is_trained(search: SearchModule) -> bool:
+    return any(part.fields.get("weights") for _, part in search.role("evaluator").named_sub_modules(Role))
+
+
 def _cascades(context: TuningContext, tuned: dspy.Module) -> dict[str, CascadeReport]:
-    reports = {path: cascade.report for path, cascade in context.cascades.items()}
+    reports = {path: role.training for (path, _), role in context.roles.items() if role.training}
     for path, report in reports.items():
-        if not (report.note or searches_in(tuned)[path].tuning.cheap_evaluator):
+        if not (report.note or _is_cascade(search := searches_in(tuned)[path]) or _is_trained(search)):
             report.note = "the study found no band at which the cascade does as well"
     return reports
 

@@ -20,7 +20,6 @@ from dspy_thoughts.optimize.study.choice import Choice
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial
-from dspy_thoughts.optimize.training.screening import Cascade
 from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 
@@ -46,7 +45,8 @@ class TuningContext:
         """The student with each role's best prompt."""
         self.roles: dict[tuple[str, str], CompiledRole] = {}
         """By the search's path and the role's name."""
-        self.cascades: dict[str, Cascade] = {}
+        self.prompts: dict[str, CompiledRole] = {}
+        """By `PATH.ROLE`, before any weights were trained. A warm start begins with these."""
         self.baselines = Baselines()
         self.trials: list[Trial] = []
         self.study_was_capped = False

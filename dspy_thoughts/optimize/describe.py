@@ -6,8 +6,6 @@ from typing import Any
 
 import dspy
 
-from dspy_thoughts.modules.migrations import LineNumber
-
 # The keywords of a model that change its replies. The others may hold a secret, and may differ between workers.
 MODEL_OPTIONS = (
     "temperature",
@@ -19,6 +17,10 @@ MODEL_OPTIONS = (
     "reasoning_effort",
 )
 LIBRARIES = ("dspy", "dspy_thoughts", "builtins", "abc", "typing", "functools")
+
+
+class LineNumber(int):
+    """Where a class begins in its file, which Python holds from 3.13 on. It is left out of a digest."""
 
 
 def describe(value: Any, depth: int = 3) -> Any:

@@ -22,7 +22,6 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import can_replay
 from dspy_thoughts.optimize.study.study import RECORDING_TRIALS
-from dspy_thoughts.optimize.training.defaults import is_labelled_cheaply, linear_trainers
 from dspy_thoughts.optimize.training.trainer import LINEAR_METHODS, PAID_PROBLEMS, EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
@@ -122,14 +121,14 @@ def forecast(plan: Plan) -> Forecast:
     sizes = {path: _Sizes(search, problems) for path, search in searches_in(plan.student).items()}
     for path, search in searches_in(plan.student).items():
         size, target = sizes[path], SearchPath(plan.student, path)
-        for role in (role for own, role in plan.roles() if own == path):
+        for role in (role for own, role in plan.roles() if own == path and not plan.why_not(path, role)):
             parts[f"label: {within(path, role)}"], states = _labelling(plan, target, role, size, labelled)
             stock = [choice for choice in plan.recipe.teleprompters.get(role, ()) if choice != "labeled"]
             tries = tried * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
             parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
         shown = demos if candidates else 0
-        if path in plan.cascades():
-            parts[within(path, "cheap evaluator")] = _cascade(plan, target, size, shown)
+        if source := plan.training(path).source:
+            parts[within(path, "cheap evaluator")] = _cascade(plan, source, target, size, shown)
         sent, paid_trials = SENT, plan.goal.trials
         if can_replay(search) and not path and search.settings.samples > 1:
             sent, paid_trials = SENT_IN_ORDERS if plan.goal.orders > 1 else SENT, min(paid_trials, RECORDING_TRIALS)
@@ -187,26 +186,21 @@ def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled
     return found, min(TRIED_STATES, val * (size.one_path if role == "generator" else 1))
 
 
-def _cascade(plan: Plan, target: SearchPath, size: _Sizes, demos: int) -> list[Usage]:
+def _cascade(
+    plan: Plan, source: EvaluatorTrainer | dspy.BaseLM, target: SearchPath, size: _Sizes, demos: int
+) -> list[Usage]:
     """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
     train, val, _ = map(len, plan.data)
     compared = min(VALUE_TRIED_STATES, val * size.calls / 2)
-    trainers = [plan.cheap] if isinstance(plan.cheap, EvaluatorTrainer) else []
-    is_free = plan.labeller.is_free(target)
-    if not (plan.cheap or is_labelled_cheaply(target, plan.labeller)):
-        trainers = linear_trainers(target.search, train)
-    if trainers and trainers[0].method in LINEAR_METHODS:
-        each = size.calls if target.search.labelling != "chains" else plan.labeller.policy.rollouts
-        # Signals ask the prompted evaluator too.
-        runs = [
-            (min(train, own.problems) + min(val, own.problems)) * (1.5 if own.method == "signals" else 1)
-            for own in trainers
-        ]
-        return [size.of_search(sum(runs) * each, demos)]
-    if isinstance(plan.cheap, dspy.BaseLM):
+    if not isinstance(source, EvaluatorTrainer):
         searched, share, compared = val, 1.0, 2 * compared
-    elif trainers and not is_free:
-        searched, share = trainers[0].rounds * (min(train, trainers[0].problems) + val), TYPICAL
+    elif source.method in LINEAR_METHODS:
+        each = size.calls if target.search.labelling != "chains" else plan.labeller.policy.rollouts
+        runs = min(train, source.problems) + min(val, source.problems)
+        with_verdicts = 1.5 if source.method == "signals" else 1
+        return [size.of_search(runs * with_verdicts * each, demos)]
+    elif not (plan.labeller.is_free(target) or source.problems == PAID_PROBLEMS):
+        searched, share = source.rounds * (min(train, source.problems) + val), TYPICAL
     else:  # Only a few problems are searched with the model's own proposals.
         searched, share = min(train, PAID_PROBLEMS) + min(val, PAID_PROBLEMS), 1.0
     found = [size.of_search(compared, demos)]

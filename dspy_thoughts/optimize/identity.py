@@ -12,16 +12,16 @@ from dspy_thoughts.data.examples import data_digest, digest
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.migrations import first_release_parts
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
 from dspy_thoughts.optimize.describe import describe, is_users, without_lines
+from dspy_thoughts.optimize.migrations import earlier_parts
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 
 
 def identify(
@@ -43,20 +43,19 @@ def identify(
         "options": describe(options),
     }
     digests = {name: digest(without_lines(part)) for name, part in parts.items()}
-    described = first_release_parts(parts, [search.signature for search in searches])
-    earlier = digests | {name: digest(part) for name, part in described.items()}
-    return {"format": FORMAT, "title": title_of(student), "digests": digests, "as_first_released": earlier}
+    earlier = [digests | {name: digest(own) for name, own in old.items()} for old in earlier_parts(parts, searches)]
+    return {"format": FORMAT, "title": title_of(student), "digests": digests, "aliases": earlier}
 
 
 def open_store(url: str | None, study: str | None, heartbeat: int, identity: dict[str, Any]) -> Store:
     """Open the store of the study that is named, or else of the one that is named after this identity."""
     store = Store(url, study or _default_name(identity["title"], identity["digests"]), heartbeat)
-    earlier = _default_name(identity["title"], identity["as_first_released"])
-    stored = None if study or store.count("identity") else store.result_in(earlier, "identity")
-    if not stored or _changes(stored, identity):
-        return store
-    store.close()
-    return Store(url, earlier, heartbeat)
+    for digests in [] if study or store.count("identity") else identity["aliases"]:
+        stored = store.result_in(name := _default_name(identity["title"], digests), "identity")
+        if stored and not _changes(stored, identity):
+            store.close()
+            return Store(url, name, heartbeat)
+    return store
 
 
 def _default_name(title: str, digests: dict[str, str]) -> str:
@@ -101,10 +100,8 @@ def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
-    own = identity["digests" if "as_first_released" in stored else "as_first_released"]
-    if stored["digests"] == identity["digests"]:
-        return ""
-    names = [name for name, value in own.items() if stored["digests"].get(name) != value]
+    known = identity["digests"], *identity["aliases"]
+    names = min(([name for name in own if stored["digests"].get(name) != own[name]] for own in known), key=len)
     return " and ".join(
         {"data": "data set", "labelled states": "states file", "options": "set of options"}.get(n, n) for n in names
     )

@@ -12,12 +12,14 @@ from dspy_thoughts.eval.progress import Reporter
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in
+from dspy_thoughts.optimize.compile_steps import PromptStep, Step
 from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
-from dspy_thoughts.optimize.training.defaults import can_train, may_train
+from dspy_thoughts.optimize.training.linear import can_probe
+from dspy_thoughts.optimize.training.step import TrainingStep, default_trainer
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 from dspy_thoughts.search.budget import Budget
 
@@ -34,7 +36,7 @@ class Plan:
     budget: Budget
     baselines: bool
     reporter: Reporter
-    cheap: EvaluatorTrainer | dspy.BaseLM | None
+    trainer: EvaluatorTrainer | dspy.BaseLM | None
     traces: int
     ablations: bool
     start_run_id: str | None = None
@@ -44,36 +46,52 @@ class Plan:
         """Only a path can be confirmed by the task's `solved`, so with no other metric a chain cannot be scored."""
         return self.baselines and self.labeller.scorer.metric is not is_solved
 
-    def cascades(self) -> list[str]:
-        """Return the paths of the searches that may get a cheap evaluator: those whose evaluator values candidates."""
-        paths = []
-        for path, search in searches_in(self.student).items():
-            evaluator = search.roles().get("evaluator")
-            if evaluator and "candidate" in evaluator.fields and (self.cheap or self._may_train(path, search)):
-                paths.append(path)
-        return paths
+    def steps(self, path: str, role: str) -> list[Step]:
+        """Return the steps that compile a role, in order."""
+        steps: list[Step] = [] if self.why_not(path, role) else [PromptStep(self.space.variants(path, role))]
+        return [*steps, self.training(path)] if role == "evaluator" else steps
 
-    def _may_train(self, path: str, search: SearchModule) -> bool:
-        """Return whether the user has left the evaluator to the tuner, and its labels could be enough."""
-        is_chosen = self.recipe.teleprompters.get("evaluator") or self.why_not(path, "evaluator")
+    def training(self, path: str) -> TrainingStep:
+        if path not in self._trainable():
+            return TrainingStep(None)
         target = SearchPath(self.student, path)
-        has_labels = may_train(target, self.labeller, len(self.states), len(self.data.train))
-        return has_labels and not is_chosen and can_train(search)
+        method = target.search.role("evaluator").trainer()
+        if source := self.trainer or (method and EvaluatorTrainer(method, seed=self.recipe.seed)):
+            return TrainingStep(source, is_requested=True)
+        if self.recipe.teleprompters.get("evaluator") or self.why_not(path, "evaluator"):
+            return TrainingStep(None)
+        values = sum(state.is_value for state in self.states)
+        return TrainingStep(default_trainer(target, self.labeller, values, len(self.data.train), self.recipe.seed))
+
+    def _trainable(self) -> dict[str, SearchModule]:
+        """Return the searches whose evaluator scores candidates one by one."""
+        evaluators = {
+            path: (search, search.roles().get("evaluator")) for path, search in searches_in(self.student).items()
+        }
+        return {path: search for path, (search, own) in evaluators.items() if own and "candidate" in own.fields}
+
+    def check_trainers(self) -> None:
+        if self.trainer and not self._trainable():
+            raise ValueError("A cheap evaluator needs a tree or graph that values its candidates one by one.")
+        for path, search in self._trainable().items():
+            if getattr(self.training(path).source, "method", None) == "probe" and not can_probe(search):
+                raise ValueError("A probe reads the hidden states of one local model. For any other, use signals.")
 
     def roles(self) -> list[tuple[str, str]]:
-        """Return those to compile, in order, each after its search's path."""
+        """Return each search's path with each of its roles, in the order of compiling."""
         searches = searches_in(self.student).items()
-        pairs = [(path, name) for path, search in searches for name in labelled_roles(search)]
-        return [pair for pair in pairs if not self.why_not(*pair)]
+        return [(path, name) for path, search in searches for name in labelled_roles(search)]
 
     def why_not(self, path: str, role: str) -> str | None:
-        """Return why a role is not to be compiled."""
+        """Return why a role's prompt is not to be compiled."""
         if role not in labelled_roles(searches_in(self.student)[path]):
             return "no label says what it should write"
         if not self.recipe.candidates or self.space.keeps_prompt(path, role):
             return "that was asked for"
         if not searches_in(self.student)[path].has_job(role):
             return "whole chains need none" if role == "answerer" else "code does its job"
+        if role == "evaluator" and searches_in(self.student)[path].role(role).layers()[-1].max_calls(1) == 0:
+            return "it asks no model"
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 
     def models(self) -> list[dspy.BaseLM]:
@@ -89,7 +107,7 @@ class Plan:
             *self.space.models.values(),
             self.labeller.scorer.judge,
             self.labeller.policy.teacher,
-            self.cheap,
+            self.trainer,
             *held,
         ]
         return [lm for lm in (*models_in(self.student).values(), *others) if isinstance(lm, dspy.BaseLM)]

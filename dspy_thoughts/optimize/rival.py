@@ -14,9 +14,9 @@ from dspy_thoughts.modules.pipelines import searches_in, with_searches
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.baselines import EQUAL_PATHS, EQUAL_VOTE, in_place_of
-from dspy_thoughts.optimize.prompts.prompt import Prompt
+from dspy_thoughts.optimize.candidate import RoleCandidate
 from dspy_thoughts.optimize.study.trials import cost_ratio
-from dspy_thoughts.scoring.cascade import TRAINED
+from dspy_thoughts.roles.evaluators.trained import TRAINED
 from dspy_thoughts.search.strategies import Chains, Paths
 from dspy_thoughts.search.tasks import GraphTask, TreeTask, defines
 
@@ -28,7 +28,9 @@ def rival_name(tuned: dspy.Module) -> str:
     return EQUAL_PATHS if has_checker else EQUAL_VOTE
 
 
-def rival_program(student: dspy.Module, tuned: dspy.Module, prompts: Mapping[str, Prompt], samples: int) -> dspy.Module:
+def rival_program(
+    student: dspy.Module, tuned: dspy.Module, prompts: Mapping[str, RoleCandidate], samples: int
+) -> dspy.Module:
     """Replace each search by `samples` attempts. `prompts` are the tuned chains of thought, by path."""
     rivals = {}
     for path, search in searches_in(tuned).items():
@@ -38,11 +40,10 @@ def rival_program(student: dspy.Module, tuned: dspy.Module, prompts: Mapping[str
     return with_searches(student, rivals)
 
 
-def _rival(search: SearchModule, prompt: Prompt | None, samples: int) -> SearchModule:
+def _rival(search: SearchModule, prompt: RoleCandidate | None, samples: int) -> SearchModule:
     if _checks_paths(search):
         unguided = {"scoring": "random", "threshold": None, "max_expansions": None}
         rival = search.replace(strategy=Paths.name, iterations=samples, **unguided)
-        rival.tuning.cheap_evaluator = None
     elif _checks_answers(search):
         rival = in_place_of(
             search, TreeOfThoughts, prompt, strategy=Chains.name, samples=samples, lead=samples, rounds=None

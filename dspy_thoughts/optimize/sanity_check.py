@@ -54,7 +54,7 @@ def check_input_fits(plan: Plan) -> None:
 
 def check_verdicts_are_readable(plan: Plan) -> None:
     """Run a few problems of the study's first trial, unless the user has given a replacement for the evaluator."""
-    if plan.cheap or plan.space.varies_evaluator:
+    if plan.trainer or plan.space.varies_evaluator:
         return
     with watch_verdicts() as verdicts:
         for example in plan.data.val[:VERDICT_PROBLEMS]:

@@ -14,18 +14,18 @@ from dspy_thoughts.modules.tuning import HeldOutTest
 from dspy_thoughts.optimize.baselines import Baselines, expected_costs, in_place_of_searches, tune_baselines
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.build_report import build_program, build_report
+from dspy_thoughts.optimize.candidate import with_candidate
+from dspy_thoughts.optimize.compile_steps import Step
 from dspy_thoughts.optimize.context import TuningContext
+from dspy_thoughts.optimize.migrations import upgrade_choice
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
-from dspy_thoughts.optimize.prompts.prompt import with_prompt
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
-from dspy_thoughts.optimize.study.trials import Trial, best_trial
-from dspy_thoughts.optimize.training.defaults import default_trainers
-from dspy_thoughts.optimize.training.screening import Cascade, best_cascade
+from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.optimize.unseen import UnseenProblems
 
 PILOT_PROBLEMS = 3
@@ -78,48 +78,30 @@ def sanity_check(context: TuningContext) -> None:
 
 
 def compile_roles(context: TuningContext) -> None:
-    """Compile each role's prompt with the roles before it in place, and then train the evaluators."""
-    roles, paths = context.plan.roles(), context.plan.cascades()
-    weights = [1 if name in context.called_roles else IDLE_ROLE_WEIGHT for _, name in roles] + [1] * len(paths)
-    jobs = [partial(_compile_role, context, *role) for role in roles]
-    jobs += [partial(_train_evaluator, context, path) for path in paths]
+    """Run each role's steps, with the best candidates of the roles before it in place."""
+    plan = context.plan
+    jobs = [(path, name, step) for path, name in plan.roles() for step in plan.steps(path, name)]
+    weights = [0 if step.is_idle else 1 if name in context.called_roles else IDLE_ROLE_WEIGHT for _, name, step in jobs]
     with context.budget.share("Compiling", ROLES_SHARE, keep=context.reserve.amount()):
         for done, job in enumerate(jobs):
-            with context.budget.share("Compiling", weights[done] / sum(weights[done:])):
-                job()
+            with context.budget.share("Compiling", weights[done] / (sum(weights[done:]) or 1) or 1):
+                _run_step(context, *job)
+    for (path, name), role in context.roles.items():
+        context.space.add_role(path, name, role)
 
 
-def _compile_role(context: TuningContext, path: str, name: str) -> None:
-    target = SearchPath(context.compiled, path)
-    work = partial(context.compiler.compile, target, name, context.space.ways_to_value(path))
-    role = context.roles[path, name] = context.checkpoint(f"role/{within(path, name)}", CompiledRole, work)
-    if role.unreadable:
-        context.space.avoid_evaluator(path)
-    if role.answer_ranking and (role.answer_ranking.low or 0) > 0.5:
-        context.space.offer_evaluator(path)
+def _run_step(context: TuningContext, path: str, name: str, step: Step) -> None:
+    target, so_far = SearchPath(context.compiled, path), context.roles.get((path, name), CompiledRole())
+    work = partial(step.compile, context.compiler, target, name, so_far)
+    if not (role := context.checkpoint(step.checkpoint_name(within(path, name), so_far), CompiledRole | None, work)):
+        return
+    context.roles[path, name] = role
+    for candidate in role.finalists:
+        candidate.remember(context.plan.models())
     if role.finalists:
-        context.space.add_prompts(path, name, role.finalists)
-        context.compiled = target.holding(with_prompt(target.search, name, role.finalists[0])).program
-
-
-def _train_evaluator(context: TuningContext, path: str) -> None:
-    target, cheap = SearchPath(context.compiled, path), context.plan.cheap
-    known = context.roles.get((path, "evaluator"), CompiledRole()).states
-    # A study that has trials keeps the evaluators that they were run with.
-    is_begun = context.store.count("study/") and not context.store.count("cascade/")
-    if is_begun and not cheap:
-        return
-    chosen = [cheap] if cheap else default_trainers(target, context.compiler, known)
-    if not chosen:
-        return
-    work = partial(best_cascade, chosen, target, context.compiler, known, required=bool(cheap))
-    found = context.cascades[path] = context.checkpoint(f"cascade/{path}", Cascade, work)
-    if cheap_evaluator := found.cheap_evaluator:
-        context.space.add_cascade(
-            path, cheap_evaluator if cheap_evaluator.is_trained else cheap_evaluator.on(cheap), found.calibration
-        )
-        if cheap_evaluator.is_trained:  # It ranked rivals better than the prompted one.
-            context.space.offer_evaluator(path)
+        context.compiled = target.holding(with_candidate(target.search, name, role.finalists[0])).program
+    if role.finalists and not role.training:
+        context.prompts[within(path, name)] = role
 
 
 def compile_baselines(context: TuningContext) -> None:
@@ -157,15 +139,12 @@ def run_study(context: TuningContext) -> None:
 
 
 def select_program(context: TuningContext) -> None:
+    upgrade_choice(context.store, [*(trial.point for trial in context.trials), context.space.nearest()], context.key)
     context.choice = context.store.once(f"choice/{context.key(None)}", Choice, partial(_select, context))
 
 
 def _select(context: TuningContext) -> Choice:
     space, limit = context.space, context.plan.goal.token_limit
-    best = best_trial(context.trials, limit)
-    for point in [*([best.point] if best else []), space.nearest()]:
-        if context.store.count(f"report/{context.key(point)}"):  # A study of format 1 may hold a result with no choice.
-            return Choice(point=point)
     unseen = UnseenProblems(context.plan, context.replay, context.budget, context.reserve)
     choice = choose(context.trials, limit, lambda trial: len(unseen.of(trial)), unseen.gaps)
     return choice or Choice(point={} if space.holds_student else space.nearest())
@@ -180,7 +159,7 @@ def test_and_log(context: TuningContext) -> dspy.Module:
         results = [(result.confidence, result.score) for result in tested.results]
         tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results)
     learnt = Learnt(
-        roles={within(*name): role for name, role in context.roles.items() if role.finalists},
+        roles=context.prompts,
         baselines=context.baselines.roles,
         train=sorted(
             {*map(problem_id, plan.data.train), *(context.warm_start.learnt.train if context.warm_start else ())}

@@ -23,10 +23,10 @@ def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
     return {role: _checked(chain) for role, chain in given.items() if chain}
 
 
-def take_cheap_evaluator(
+def take_trainer(
     chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
 ) -> EvaluatorTrainer | dspy.BaseLM | None:
-    """Take the trainer out of the teleprompters, since it changes no prompt."""
+    """Remove and return the evaluator's trainer, which runs after its prompt is chosen."""
     found: list[Any] = [lm] if lm else []
     for role, chain in chains.items():
         trainers: list[Any] = list(filter(_trains, chain))

@@ -19,23 +19,22 @@ from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
-from dspy_thoughts.modules.copying import Program
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import identify, join, open_store
 from dspy_thoughts.optimize.labels.collect import Labeller, has_oracle
 from dspy_thoughts.optimize.labels.labels import Policy
+from dspy_thoughts.optimize.migrations import upgrade_study
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.stages import run_stages
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
-from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_cheap_evaluator
-from dspy_thoughts.optimize.training.linear import can_probe
-from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
+from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_trainer
 from dspy_thoughts.optimize.warm_start import EarlierRun
+from dspy_thoughts.runtime.copying import Program
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.settings import validated
 
@@ -129,7 +128,7 @@ class ThoughtTuner(Teleprompter):
         )
         self.metric, self.judge, self.progress = metric, judge, progress
         self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
-        self.cheap, self.traces = take_cheap_evaluator(self.teleprompters, cheap_lm, seed), traces
+        self.trainer, self.traces = take_trainer(self.teleprompters, cheap_lm, seed), traces
         self.policy, self.labels = Policy(rollouts, teacher), labels
         self.budget, self.orders = budget or Budget(), orders
         self.baselines, self.ablations = baselines, ablations
@@ -166,6 +165,7 @@ class ThoughtTuner(Teleprompter):
             identity = self._identify(plan)
             with closing(open_store(self.storage, self.study, self.heartbeat, identity)) as store:
                 join(store, identity)
+                upgrade_study(store, plan)
                 run_logger = RunLogger(self.experiment, plan, store)
                 scope = store.once("cache scope", str, lambda: uuid.uuid4().hex)
                 with run_logger.run, cache.scope(scope):
@@ -182,7 +182,7 @@ class ThoughtTuner(Teleprompter):
         options += [
             self.goal.token_limit,
             self.goal.pareto,
-            *filter(None, [self.cheap, plan.start_run_id]),
+            *filter(None, [self.trainer, plan.start_run_id]),
         ]
         if self.orders is not None:  # The default is left out, so that a cap may change.
             options.append(self.orders)
@@ -217,17 +217,13 @@ class ThoughtTuner(Teleprompter):
             self.budget,
             self.baselines,
             reporter,
-            self.cheap,
+            self.trainer,
             self.traces,
             self.ablations,
         )
         if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
-        if self.cheap and not plan.cascades():
-            raise ValueError("A cheap evaluator needs a tree or graph that values its candidates one by one.")
-        is_probe = isinstance(self.cheap, EvaluatorTrainer) and self.cheap.method == "probe"
-        if is_probe and not all(can_probe(searches_in(student)[path]) for path in plan.cascades()):
-            raise ValueError("A probe reads the hidden states of one local model. For any other, use signals.")
+        plan.check_trainers()
         if self.budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import dspy
 
 from dspy_thoughts.data.examples import problem_id
-from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
-from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
 
 
 @dataclass(frozen=True)
@@ -24,15 +22,10 @@ class UnseenProblems:
 
     def of(self, trial: Trial) -> list[dspy.Example]:
         space, train = self.plan.space, self.plan.data.train
-        learnt = [prompt.problems for prompt in space.prompts_at(trial.point)]
+        learnt = [candidate.problems for candidate in space.candidates_at(trial.point)]
         if None in learnt:
             return []
         seen = {id for problems in learnt for id in problems or ()}
-        cheap_evaluators = [
-            search.tuning.cheap_evaluator for search in searches_in(space.program(trial.point)).values()
-        ]
-        if any(cheap_evaluator and cheap_evaluator.is_trained for cheap_evaluator in cheap_evaluators):
-            train = train[getattr(self.plan.cheap, "problems", EvaluatorTrainer.problems) :]
         return [example for example in train if problem_id(example) not in seen][:MAX_UNSEEN]
 
     def gaps(self, trial: Trial) -> list[float]:

@@ -12,8 +12,9 @@ from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.lm.dspy_internals import Responses
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.modules.saving.files import write_whole
+from dspy_thoughts.optimize.candidate import predictors_of
+from dspy_thoughts.optimize.migrations import roles_in_program
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, Wording
 from dspy_thoughts.optimize.report.artifacts import FORMAT, LEARNT, PROGRAM, REPLIES, REPORT, Learnt, unpacked
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
@@ -65,15 +66,12 @@ class EarlierRun:
         return Learnt.model_validate_json(file)
 
     def roles_for(self, student: dspy.Module) -> dict[str, CompiledRole]:
-        """By `PATH.ROLE`. A run of the first release has only the prompts of its tuned program."""
-        saved, found = self._tuned, {}
+        """Return the compiled roles, by `PATH.ROLE`."""
+        prompts = {name: role.prompt for name, role in self.report.roles.items()}
+        found = self.learnt.roles if self.learnt.train else roles_in_program(self._tuned, prompts)
         for path, search in searches_in(student).items():
             for role in search.roles():
-                name, predictors = within(path, role), getattr(search, role).predictors()
-                if name in self.learnt.roles:
-                    found[name] = self.learnt.roles[name]
-                elif (own := self.report.roles.get(name)) and own.prompt != UNTUNED and name in saved:
-                    found[name] = CompiledRole(finalists=[Prompt(name=own.prompt, wordings=[Wording(**saved[name])])])
+                name, predictors = within(path, role), predictors_of(search.role(role))
                 for prompt in found[name].finalists if name in found else ():
                     sizes = [len(wording.signature["fields"]) for wording in prompt.wordings]
                     if sizes != [len(predictor.signature.fields) for predictor in predictors]:

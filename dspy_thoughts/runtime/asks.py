@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import dspy
@@ -18,7 +20,12 @@ from dspy_thoughts.search.tasks import Values
 
 NOT_SENT = "not_sent"
 UNSUPPORTED = "unsupported"
+INTERCEPT = "thoughts_intercept"
 FORWARDS = {"forward", "aforward"}
+
+Call = Callable[[Any, list[Any], Values], list[Values]]
+"""Takes a signature, demos and inputs, and returns the parsed completions."""
+Intercept = Callable[[Call, Any, list[Any], Values], list[Values]]
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,8 @@ class Ask:
     """Whether the provider may refuse `config` without that ending the run."""
     lm: dspy.BaseLM | None = None
     """In the place of the run's model."""
-    feedback: str = ""
-    """A further input for each predictor that the module calls."""
+    intercept: Intercept | None = None
+    """Changes the prompt of each predictor that the module calls."""
     may_overflow: bool = False
     """Whether the caller will cut an input that is too long and ask again, so that a refusal is no bad reply."""
 
@@ -47,13 +54,14 @@ class Ask:
         return getattr(self.module, "func", self.module)
 
     @property
-    def is_plain(self) -> bool:
-        return type(self.role_module) is dspy.Predict
+    def predictor(self) -> dspy.Predict | None:
+        """The predictor, if the module is exactly one model call."""
+        return sole_predictor(self.role_module)
 
     @property
     def is_async(self) -> bool:
         """Whether a user's module is awaited: it has no other way, or the search is and it has that way too."""
-        if self.is_plain or not self.may_block:
+        if not self.may_block:
             return False
         own: Any = next((vars(base) for base in type(self.role_module).__mro__ if FORWARDS & vars(base).keys()), {})
         is_awaited = dspy.settings.get(CALLERS_LOOP) is not None
@@ -62,7 +70,7 @@ class Ask:
     @property
     def may_block(self) -> bool:
         """Whether it runs a user's code, which must then be kept off the event loop."""
-        return not self.is_plain and getattr(self.role_module, "runs_user_code", True)
+        return not self.predictor and getattr(self.role_module, "runs_user_code", True)
 
 
 @dataclass
@@ -87,6 +95,39 @@ class Reply:
         thought.tokens += self.spend.tokens
         if thought.status == "bad_reply":
             thought.reply = scrubbed(self.text).encode(errors="backslashreplace").decode() or None
+
+
+def sole_predictor(module: Any) -> dspy.Predict | None:
+    """Return the module's predictor if it is known to make one model call and to run no other code."""
+    predictor = module.predict if type(module) is dspy.ChainOfThought else module
+    return predictor if type(predictor) is dspy.Predict else None
+
+
+def model_of(role: dspy.Module, default: dspy.BaseLM | None) -> dspy.BaseLM | None:
+    """Return the model that serves a role, or None if the role is all code."""
+    predictors = [own] if (own := sole_predictor(role)) else role.predictors()
+    return next((predictor.lm or default for predictor in predictors), None)
+
+
+def intercepted(intercept: Intercept | None) -> AbstractContextManager[Any]:
+    """Apply an intercept to the calls in a block, in the place of the ask's own."""
+    return dspy.context(**{INTERCEPT: intercept})
+
+
+def with_input(name: str, description: str, value: str) -> Intercept:
+    """Return an intercept that gives each predictor one more input."""
+
+    def intercept(call: Call, signature: Any, demos: list[Any], inputs: Values) -> list[Values]:
+        if name in signature.fields:
+            return call(signature, demos, inputs)
+        return call(_with_input_field(signature, name, description), demos, inputs | {name: value})
+
+    return intercept
+
+
+@lru_cache(maxsize=256)
+def _with_input_field(signature: Any, name: str, description: str) -> Any:
+    return signature.append(name, dspy.InputField(desc=description), str)
 
 
 def content_key(value: Any) -> bytes:

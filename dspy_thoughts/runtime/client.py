@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import dspy
@@ -32,7 +32,7 @@ from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.fields import allows_none
 from dspy_thoughts.parsing.options import opening_choice
 from dspy_thoughts.parsing.restatement import Unread
-from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
+from dspy_thoughts.runtime.asks import INTERCEPT, NOT_SENT, UNSUPPORTED, Ask, Reply
 from dspy_thoughts.runtime.binding import CALL, Binding
 from dspy_thoughts.runtime.deferral import PENDING, pending_calls
 from dspy_thoughts.runtime.hooks import install_hooks
@@ -49,7 +49,6 @@ from dspy_thoughts.search.tasks import Values
 
 Prefetch = Callable[[int, Reply], Awaitable[Sequence[Ask]]]
 
-FEEDBACK = "earlier_attempt"
 LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 FAULTS = {"length": "cut_off", "content_filter": "refused"}
 
@@ -214,7 +213,7 @@ class ModelClient:
 
     async def _answer(self, call: "ClientAdapter") -> Reply:
         ask, reply = call.ask, call.reply
-        own = {CALL: call, PENDING: None if pending_calls() is None else reply.deferred}
+        own = {CALL: call, INTERCEPT: ask.intercept, PENDING: None if pending_calls() is None else reply.deferred}
         try:
             with dspy.context(adapter=call, lm=ask.lm or self.lm, trace=reply.trace, **own):
                 pred = await call.run()
@@ -258,7 +257,7 @@ class ClientAdapter:
     async def run(self) -> Any:
         """Call the role. A user's module runs as a copy of its own, and cannot swallow the end of the budget."""
         ask = self.ask
-        if ask.is_plain or not isinstance(ask.module, dspy.Module):
+        if ask.predictor or not isinstance(ask.module, dspy.Module):
             return await run_sync(partial(ask.module, **ask.inputs), may_block=self.may_block or ask.may_block)
         binding = Binding()
         module = binding.bind(ask.module)
@@ -281,14 +280,17 @@ class ClientAdapter:
         return as_outputs(lm, responses, options) if isinstance(prompt, str) else responses[0]
 
     def __call__(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
+        call = partial(self._call, lm, lm_kwargs)
+        intercept = dspy.settings.get(INTERCEPT)
+        return intercept(call, signature, demos, inputs) if intercept else call(signature, demos, inputs)
+
+    def _call(self, lm: dspy.BaseLM, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values) -> Any:
         settings, routed = self.client.settings, _RoutedLM(self, lm, "think" in signature.output_fields)
         config = LOGPROBS if self.client.wants_logprobs and self.ask.role == "generator" else {}
         options = request_options(
             lm, settings, self.rollout, self.judging, signature, config | self.ask.config | lm_kwargs
         )
         adapter = choose_adapter(settings, self.client.adapter, lm, signature)
-        if self.ask.feedback and FEEDBACK not in signature.fields:
-            signature, inputs = _with_feedback(signature), inputs | {FEEDBACK: self.ask.feedback}
         adapter = with_strict_parsing(adapter, Context(inputs, partial(self._restate, lm, inputs)))
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         sent = with_native_reasoning(signature, lm)
@@ -325,11 +327,6 @@ class ClientAdapter:
 
     def _real(self) -> Any:
         return choose_adapter(self.client.settings, self.client.adapter, self.client.lm)
-
-
-@lru_cache(maxsize=256)
-def _with_feedback(signature: Any) -> Any:
-    return signature.append(FEEDBACK, dspy.InputField(desc="how an earlier attempt ended, to do better than"), str)
 
 
 class _RoutedLM:

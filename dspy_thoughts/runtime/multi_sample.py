@@ -25,7 +25,7 @@ def multi_samples(asks: Sequence[Ask], default: dspy.BaseLM | None) -> dict[int,
     later = [(position, ask) for position, ask in enumerate(asks) if ask.sample and not ask.config]
     for _, group in groupby(later, key=lambda pair: (pair[1].module, pair[1].inputs, pair[1].lm)):
         positions, (first, *others) = zip(*group, strict=True)
-        lm = first.is_plain and (first.role_module.lm or first.lm or default)
+        lm = first.predictor and (first.predictor.lm or first.lm or default)
         if others and lm and provider_of(lm).takes_n(lm):
             shared = MultiSample(len(positions))
             found |= {position: (shared, place) for place, position in enumerate(positions)}

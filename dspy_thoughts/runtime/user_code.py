@@ -15,7 +15,7 @@ from dspy_thoughts.search.tasks import IllegalThought, Task, is_built_in
 
 T = TypeVar("T", bound=Task)
 
-MAY_BE_ASYNC = ("step", "check", "score")
+MAY_BE_ASYNC = ("step", "check", "score", "observation")
 
 
 async def call(function: Callable[[], Any]) -> Any:

@@ -1,1 +1,1 @@
-"""An evaluator's value: log-probabilities, verdicts, ballots, batches, calibration and the cascade."""
+"""How a reply becomes a score: scales, calibration, and the features of a generator's call."""

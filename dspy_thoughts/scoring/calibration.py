@@ -10,7 +10,7 @@ from dspy.adapters.utils import serialize_for_json
 from pydantic import BaseModel, ConfigDict
 
 from dspy_thoughts.lm.local import without_precision
-from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.runtime.asks import model_of
 from dspy_thoughts.search.settings import Settings
 
 Line = tuple[float, float]
@@ -35,8 +35,8 @@ def log_odds(value: float) -> float:
     return math.log(value / (1 - value))
 
 
-def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM | None) -> str:
-    """Hash all that decides the raw values: prompt, model and scoring mode. Precision hardly moves them."""
+def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM | None, *extra: Any) -> str:
+    """Hash all that decides the raw values: prompt, model and scale. The model's precision hardly moves them."""
     prompts = [
         (
             predictor.signature.dump_state(),
@@ -48,7 +48,7 @@ def fingerprint(evaluator: dspy.Module, settings: Settings, default: dspy.BaseLM
     facts = [prompts, lm and without_precision(lm.model), settings.scoring, settings.value_batch, settings.adapter]
     if settings.judge_thinking:
         facts.append(settings.thinking_tokens)
-    return _digest(facts)
+    return _digest([*facts, *filter(None, extra)])
 
 
 def vote_fingerprint(search: Any, default: dspy.BaseLM | None) -> str:

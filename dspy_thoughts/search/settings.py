@@ -29,12 +29,9 @@ SAMPLES, LEADS = range(1, 17), range(2, 7)
 
 
 class Settings(BaseModel):
-    """The settings that every module has."""
+    """The settings that every module has. `roles/keywords.py` says which of them build a role."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    whole_chains: ClassVar[bool] = False
-    """Whether this is a tree that grows by whole chains, and not by single steps."""
 
     scoring: Literal["auto", "logprob", "verdict", "rating", "random"] = "auto"
     value_samples: Size = 1
@@ -47,7 +44,6 @@ class Settings(BaseModel):
     concurrency: Concurrency = 32
     adapter: Literal["auto", "compact", "xml", "chat", "json"] = "auto"
     use_score: bool = True
-    # A cascade
     band: Probability = 0.0
     near_cut: NonNegativeInt = 0
 
@@ -91,6 +87,8 @@ class TreeSettings(Settings):
     """The base of a tree's strategies, which are in `strategies/`."""
 
     name: ClassVar[str]
+    engine: ClassVar[Literal["steps", "answers"]] = "steps"
+    """What `search` works on: a `Tree` of partial states, or a `ChainSet` of whole answers."""
     registry: ClassVar[dict[str, type["TreeSettings"]]] = {}
 
     strategy: str = "beam"
@@ -115,6 +113,14 @@ class TreeSettings(Settings):
     def _does_not_apply(cls, name: str) -> str:
         owners = ", ".join(kind.name for kind in cls.registry.values() if name in kind.model_fields)
         return f"The setting {name!r} does not apply to the strategy {cls.name}. It goes with: {owners}."
+
+    @classmethod
+    def completed(cls, values: dict[str, Any], given: Collection[str], is_one_reply: bool) -> dict[str, Any]:
+        """Return the values with those that the `given` ones imply. `is_one_reply` is false with tools or a module."""
+        return values
+
+    def search(self, engine: Any, /) -> None:
+        raise NotImplementedError
 
     def tuning_space(self) -> Axes:
         """Return the values that a study tries for this strategy's own settings."""

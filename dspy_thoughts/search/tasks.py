@@ -144,6 +144,10 @@ class GraphTask(Task):
         """Return a complaint about the answer, such as a failed test. The refiner gets it."""
         return None
 
+    def observation(self, inputs: Values, outputs: Values) -> str | None:
+        """Return what the answer leads to, such as a query's rows. The evaluator and the views show it beside it."""
+        return None
+
     def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
         """Return what the parts held and their merge lacks: by default, items of list and set outputs.
 
@@ -193,3 +197,8 @@ def may_block(task: Task) -> bool:
 def is_built_in(instance: object) -> bool:
     """Return whether its class is this package's own."""
     return type(instance).__module__.startswith("dspy_thoughts.")
+
+
+def class_name(cls: type) -> str:
+    """Return the name to save. This package's own classes get a prefix, to tell them from a user's namesakes."""
+    return f"dspy_thoughts.{cls.__name__}" if cls.__module__.startswith("dspy_thoughts.") else cls.__name__

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from dspy_thoughts.search.budget import OutOfBudget
-from dspy_thoughts.search.choice import Choice
+from dspy_thoughts.search.cutoff import Cutoff
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.step_settings import StepSettings
 from dspy_thoughts.search.steps import StepByStep
@@ -31,6 +31,9 @@ Preview = Callable[[Thought, list[Proposal]], list[Thought]]
 class Roles(Protocol):
     """The model's side of a tree search."""
 
+    compares: bool
+    """Whether a score only ranks the thoughts that were scored together."""
+
     def propose(self, samples: Mapping[Thought, range], preview: "Preview | None" = None) -> list[list[Proposal]]:
         """Return next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
 
@@ -40,8 +43,8 @@ class Roles(Protocol):
     def credit(self, thought: Thought, proposal: Proposal) -> None:
         """Note that the proposal became this thought."""
 
-    def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
-        """Give each a score, from no more samples than it takes to make the choice."""
+    def value(self, rivals: Sequence[Thought], cutoff: Cutoff | None = None) -> None:
+        """Give each a score, from no more samples than it takes to know which are kept."""
 
     def reflect(self, failure: Thought) -> None:
         """Have a critique of the path to this thought reach later proposals."""
@@ -171,7 +174,7 @@ class Tree:
         finalists = self.finalists()
         if len(finalists) < 2 or (self.provable and not self.is_leaf(finalists[0])):
             return
-        if self.settings.evaluation == "vote" and not self._last_vote.issuperset(finalists):
+        if self._roles.compares and not self._last_vote.issuperset(finalists):
             # Shares of different votes do not compare.
             self._roles.value(self._left_to_the_evaluator(finalists))
         self._score(finalists)
@@ -231,7 +234,7 @@ class Tree:
         if unscored := [thought for thought in rivals if thought.score is None]:
             scored = [thought.score for thought in rivals if thought.score is not None]
             final = any(map(self.is_leaf, unscored))
-            self._roles.value(unscored, Choice(keep, scored, self._roles.threshold() or 0, final) if keep else None)
+            self._roles.value(unscored, Cutoff(keep, scored, self._roles.threshold() or 0, final) if keep else None)
             self._last_vote = set(unscored)
         self._roles.check_budget()
 

@@ -9,6 +9,7 @@ from dspy.adapters.utils import serialize_for_json
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.lm.reasoning import WORKING
 from dspy_thoughts.parsing.fields import without_none
+from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
@@ -62,13 +63,13 @@ def chunk_signature(user: Any, reasoning: bool, field: str) -> Signature:
     return derive("Generator", user, instruction, chunk, others, outputs)
 
 
-def score_signature(user: Signature) -> Signature:
+def score_signature(user: Signature, observes: bool) -> Signature:
     return derive(
         "Evaluator",
         user,
         "Judge whether the candidate answer is correct and complete.",
         inputs_of(user),
-        {"candidate": given(answer_type(user), "the answer to judge")},
+        {"candidate": given(str if observes else answer_type(user), "the answer to judge")},
         scale_field("logprob"),
     )
 
@@ -100,8 +101,12 @@ def problem_inputs(thought: Thought) -> Values:
     return thought.inputs if thought.role_inputs is None else thought.role_inputs
 
 
-def score_inputs(answer: Thought) -> Values:
-    return {**problem_inputs(answer), "candidate": as_answer(answer)}
+def score_inputs(answer: Thought, observes: bool) -> Values:
+    """Where the task `observes` answers, the candidate is text, with the observation below it."""
+    candidate = (
+        observed(str(serialize_for_json(as_answer(answer))), answer.observation) if observes else as_answer(answer)
+    )
+    return {**problem_inputs(answer), "candidate": candidate}
 
 
 def aggregate_inputs(problem: Thought, parts: Sequence[Thought]) -> Values:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from dspy.lm15 import TokenLogprob
 
-from dspy_thoughts.lm.compact import Lines
-from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, wanted
+from dspy_thoughts.signatures.derive import Fields, Signature, wanted
 
 Scale = Literal["logprob", "verdict", "rating"]
 Rating = Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
@@ -40,35 +39,6 @@ def on_scale(signature: Signature, scale: Scale) -> Signature:
     return signature.delete(FIELD["logprob"]).append(name, field, annotation)
 
 
-@lru_cache(maxsize=256)
-def for_several(signature: Signature, scale: Scale) -> Signature:
-    """Return the evaluator's Yes/No signature, tuned instructions included, asking about a list of candidates."""
-    words = {"logprob": "Yes or No", "verdict": "sure, likely or impossible", "rating": "a rating from 0 to 10"}[scale]
-    one = signature.fields["candidate"].annotation
-    kind = Annotated[list[one], Lines(numbered=True)]  # type: ignore
-    added = {
-        "candidates": given(kind, "rivals, each to be judged by itself"),
-        FIELD[scale]: wanted(list[str], f"{words} for each candidate, in their order"),
-    }
-    kept = {name: field for name, field in inputs_of(signature).items() if name != "candidate"}
-    return derive("Evaluator", signature, "", kept, added)
-
-
-def read_each(words: Sequence[str], scale: Scale) -> list[float | None]:
-    """Return the values in a reply about several candidates."""
-    spelt = [_word(word) for item in words for word in item.replace(",", " ").split()]
-    as_field = [
-        int(word) if word.isdecimal() and len(word) < 3 else word.capitalize() if scale == "logprob" else word
-        for word in spelt
-    ]
-    return [read_value({FIELD[scale]: word}) for word in as_field]
-
-
-def yes_probabilities(tokens: Sequence[TokenLogprob]) -> list[float | None]:
-    """Return one for each Yes or No in the reply."""
-    return [yes_probability([token]) for token in tokens if _word(token.token) in ("yes", "no")]
-
-
 def write_value(value: float, scale: Scale) -> dict[str, Any]:
     """Return what an evaluator that knew `value` would reply."""
     replies = {
@@ -84,12 +54,12 @@ def read_value(reply: Mapping[str, Any]) -> float | None:
     value = None
     if "value" in reply:
         value = reply["value"]
-    elif "promising" in reply:
-        value = {"Yes": 1.0, "No": 0.0}.get(reply["promising"])
     elif "verdict" in reply:
         value = VERDICTS.get(reply["verdict"])
     elif isinstance(reply.get("rating"), int | float):
         value = reply["rating"] / 10
+    elif "promising" in reply:
+        value = {"Yes": 1.0, "No": 0.0}.get(reply["promising"])
     return float(value) if value is not None and 0 <= value <= 1 else None
 
 
@@ -100,7 +70,7 @@ def yes_probability(tokens: Sequence[TokenLogprob]) -> float | None:
     listed = {rival.token: math.exp(rival.logprob) for rival in (*token.top, token)}
     # A word that is not listed can have no more than the least likely one that is, nor more than is left over.
     unlisted = min(*listed.values(), max(0.0, 1 - sum(listed.values())))
-    yes, no = (sum(p for text, p in listed.items() if _word(text) == word) or unlisted for word in ("yes", "no"))
+    yes, no = (sum(p for text, p in listed.items() if word_of(text) == word) or unlisted for word in ("yes", "no"))
     return yes / (yes + no) if yes + no > 0 else None
 
 
@@ -120,9 +90,9 @@ def uncertainty(tokens: Sequence[TokenLogprob]) -> float:
 
 def _verdict_token(tokens: Sequence[TokenLogprob]) -> TokenLogprob | None:
     """The first Yes or No in the verdict's field. With no field, the reply's first word, or else its last Yes or No."""
-    words = [token for token in tokens if _word(token.token)]
+    words = [token for token in tokens if word_of(token.token)]
     ends = accumulate(len(token.token) for token in tokens)
-    verdicts = {end: token for token, end in zip(tokens, ends, strict=True) if _word(token.token) in ("yes", "no")}
+    verdicts = {end: token for token, end in zip(tokens, ends, strict=True) if word_of(token.token) in ("yes", "no")}
     if fields := list(VERDICT_FIELD.finditer("".join(token.token for token in tokens))):
         return next((token for end, token in verdicts.items() if end > fields[-1].end()), None)
     found = list(verdicts.values())
@@ -132,5 +102,5 @@ def _verdict_token(tokens: Sequence[TokenLogprob]) -> TokenLogprob | None:
 
 
 @lru_cache(maxsize=4096)
-def _word(token: str) -> str:
+def word_of(token: str) -> str:
     return re.sub(r"[\W_]", "", token).lower()

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.lm.reasoning import REMAINING_WORKING
+from dspy_thoughts.runtime.asks import Call
 from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
 from dspy_thoughts.signatures.graph import answer_fields
 from dspy_thoughts.signatures.scales import scale_field
-
-REJECTED = "rejected_steps"
 
 
 def _situation(user: Signature, task: TreeTask) -> list[Fields]:
@@ -89,21 +88,20 @@ def answer_signature(user: Signature) -> Signature:
     )
 
 
+def finish_first(call: Call, signature: Any, demos: list[Any], inputs: Values) -> list[Values]:
+    """Have the answerer reason on to the end of a path that was cut. Its demos show finished paths, so none is sent."""
+    if "state" not in signature.input_fields:
+        return call(signature, demos, inputs)
+    return call(_reasoning_on(signature), [], inputs)
+
+
 @lru_cache(maxsize=256)
-def reasoning_on(answerer: Signature) -> Signature:
-    """Return the answerer's signature, tuned instructions included, for a path that was cut before its end."""
+def _reasoning_on(answerer: Signature) -> Signature:
     instructions = f"{answerer.instructions}\nThe work is unfinished, so first carry it on to the end."
     if "reasoning" not in answerer.fields:
         kind, field = wanted(str, REMAINING_WORKING, default="")
         answerer = answerer.prepend("reasoning", field, kind)
     return answerer.with_instructions(instructions)
-
-
-@lru_cache(maxsize=256)
-def with_rejected(generator: Signature) -> Signature:
-    """Return the generator's signature, tuned instructions included, for a second try after only illegal steps."""
-    kind, field = given(str, "steps that were illegal, each with the reason")
-    return generator.append(REJECTED, field, kind)
 
 
 def finish_signature(user: Signature) -> Signature:
@@ -127,7 +125,8 @@ def generator_inputs(task: TreeTask, problem: Values, state: Any, settings: Any,
 def value_inputs(task: TreeTask, problem: Values, parent: Thought, child: Thought) -> Values:
     if task.self_contained:
         return {"candidate": observed(task.question(child.state), task.observation(child.state))}
-    return {**problem, "state": str(parent.state), "candidate": observed(child.text, task.observation(child.state))}
+    observation = child.observation if child.outputs else task.observation(child.state)
+    return {**problem, "state": str(parent.state), "candidate": observed(child.text, observation)}
 
 
 def vote_inputs(task: TreeTask, problem: Values, rivals: Sequence[Thought]) -> Values:

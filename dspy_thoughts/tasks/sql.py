@@ -14,6 +14,7 @@ from dspy_thoughts.parsing.blocks import Fenced
 from dspy_thoughts.search.tasks import GraphTask, Values
 
 SECONDS, MAX_ROWS, MAX_BYTES = 5.0, 10_000, 10_000_000
+SHOWN_ROWS, SHOWN_CHARACTERS = 10, 200
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 INSTRUCTION = """Write one SQLite query that answers the question, with every condition in it, and no extra column.
 Keep your reasoning to one sentence, which names the tables to join. The tables are:"""
@@ -65,6 +66,13 @@ class Sql(GraphTask):
         except sqlite3.Error as error:
             return f"The query failed: {f'it took over {SECONDS:g} seconds' if str(error) == 'interrupted' else error}."
         return None
+
+    def observation(self, inputs: Values, outputs: Values) -> str | None:
+        """Return the number of rows that the query gives, and the first few."""
+        if (rows := self._rows_or_none(outputs["sql"])) is None:
+            return None
+        lines = [f"{len(rows):,} {'row' if len(rows) == 1 else 'rows'}", *map(str, rows[:SHOWN_ROWS])]
+        return "\n".join(line[:SHOWN_CHARACTERS] for line in lines)
 
     def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
         """Return its rows, in order if it asks for one. With no rows, as many wrong queries give, it abstains."""

@@ -40,7 +40,7 @@ def test_the_aggregator_gets_the_parts_as_typed_values():
     with dspy.context(trace=[]):
         got(numbers=DIGITS)
         role, inputs, _ = dspy.settings.trace[-1]
-    assert role is got.aggregator
+    assert role is got.aggregator.predictor
     assert inputs["parts"] == [[3, 3, 7, 9], [0, 1, 5, 8], [2, 4, 4, 6], [0, 1, 7, 9]]
     assert got.aggregator.signature.input_fields["parts"].annotation == list[list[int]]
 

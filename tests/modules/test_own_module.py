@@ -8,7 +8,7 @@ import dspy
 import pytest
 
 import dspy_thoughts as dt
-from dspy_thoughts.modules.copying import copy_of
+from dspy_thoughts.runtime.copying import copy_of
 from fakes.players import adds_up, sums
 from fakes.scripted import build
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dspy_thoughts import Budget, GraphOfThoughts, SelfConsistency, TreeOfThoughts, invent_examples
-from dspy_thoughts.search.choice import Choice
+from dspy_thoughts.search.cutoff import Cutoff
 from dspy_thoughts.tasks import Game24, Sorting
 from fakes.players import adds_up, numbers, plays_24, reasons, sorts
 from fakes.scripted import build, scripted
@@ -58,7 +58,7 @@ def test_a_merge_starts_when_its_own_parts_are_ready_and_the_graph_is_the_same()
     st.lists(st.lists(st.sampled_from([0, 0.5, 1]), min_size=3, max_size=3), min_size=2, max_size=6), st.integers(1, 3)
 )
 def test_a_choice_made_on_fewer_samples_is_the_one_that_all_would_make(verdicts, keep):
-    still = Choice(keep).undecided([(sum(own[:2]) / 3, (sum(own[:2]) + 1) / 3) for own in verdicts])
+    still = Cutoff(keep).undecided([(sum(own[:2]) / 3, (sum(own[:2]) + 1) / 3) for own in verdicts])
     scores = [sum(own) / 3 if is_open else sum(own[:2]) / 2 for own, is_open in zip(verdicts, still, strict=True)]
 
     def kept(by):

@@ -10,7 +10,7 @@ from fakes.players import calculates, sums
 from fakes.scripted import build
 
 SUM = "question -> answer: int"
-BUILT_IN = {kind.name for kind in strategies.BUILT_IN}
+BUILT_IN = set(strategies.BUILT_IN)
 
 
 def add(a: int, b: int) -> int:

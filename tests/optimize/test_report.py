@@ -38,7 +38,7 @@ def report(_store):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(_store)
         patch.setattr("dspy_thoughts.tracking.runs.Tracker.attempt", lambda *_: None)
-        patch.setattr("dspy_thoughts.optimize.training.defaults.has_torch", lambda: False)
+        patch.setattr("dspy_thoughts.optimize.training.step.has_torch", lambda: False)
         tuner = dt.ThoughtTuner(trials=2, candidates=1, demos=4, space=space)
         return tuner.compile(student, trainset=PUZZLES[:10], valset=PUZZLES[10:16], testset=PUZZLES[16:]).report
 

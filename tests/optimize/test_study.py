@@ -91,7 +91,7 @@ def test_a_roles_model_is_chosen_and_its_evaluator_is_calibrated_for_it(workdir,
     )
     tuned = tuner.compile(student, trainset=sums(40))
     assert tuned.evaluator.lm is strong and tuned.report.settings["evaluator.lm"] == strong.model
-    assert tuned.tuning.calibration and not [found for found in recwarn if "calibrated" in str(found.message)]
+    assert tuned.evaluator.calibration and not [found for found in recwarn if "calibrated" in str(found.message)]
 
 
 def test_a_value_that_the_space_fixes_holds_even_where_the_untuned_program_is_as_good(workdir):

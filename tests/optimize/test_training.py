@@ -43,6 +43,10 @@ class Trail(dt.TreeTask):
         return float(is_safe(pred.trail))
 
 
+def is_cascade(search):
+    return isinstance(search.evaluator, dt.Cascade)
+
+
 def is_safe(text):
     return not any(word in text for word in DEADLY)
 
@@ -89,7 +93,7 @@ def test_fine_tuning_learns_shows_progress_and_follows_its_seed():
 
     seen = []
     first, again, other = tuned(0, seen.append), tuned(0), tuned(1)
-    assert first.tuning.cheap_evaluator == again.tuning.cheap_evaluator != other.tuning.cheap_evaluator
+    assert first.evaluator.cheap.fields == again.evaluator.cheap.fields != other.evaluator.cheap.fields
     assert dt.evaluate_states(first, labelled(60, seed=1)).auroc.mean > 0.9
     assert [(status.done, status.total) for status in seen][-2:] == [(1, 2), (2, 2)]
 
@@ -101,7 +105,7 @@ def test_the_tuner_trains_in_rounds_on_rollouts_logs_the_curve_and_says_when_it_
     assert "cheap evaluator" in tuner.estimate(student, trainset=WALKERS).stages
     report = (tuned := tuner.compile(student, trainset=WALKERS)).report
     [cascade] = report.cascades.values()
-    assert tuned.tuning.cheap_evaluator and report.finding() == 1 and not student.tuning.cheap_evaluator
+    assert is_cascade(tuned) and report.finding() == 1 and not is_cascade(student)
     assert cascade.cheap_ranking > cascade.prompted_ranking and {step["round"] for step in cascade.curve} == {1, 2}
     assert f"repaid after {report.repaid_after():,} problems" in str(report)
     curve = mlflow.MlflowClient(store_uri()).get_metric_history(report.run_id, "training.val_auroc")
@@ -117,8 +121,8 @@ def test_where_labels_are_free_an_evaluator_is_trained_unasked_and_measured(monk
     monkeypatch.setattr("dspy_thoughts.optimize.training.trainer.MIN_STATES", 50)
     report = (tuned := tuned_by_default(0.5)).report
     role = report.roles["evaluator"]
-    assert tuned.tuning.cheap_evaluator.weights and role.trained and role.after > 0.9 > role.before and not role.note
-    assert report.ablations["no evaluator"].is_clear and not report.program("evaluator").tuning.cheap_evaluator
+    assert tuned.evaluator.cheap.weights and role.trained and role.after > 0.9 > role.before and not role.note
+    assert report.ablations["no evaluator"].is_clear and not is_cascade(report.program("evaluator"))
 
 
 def test_with_no_model_to_download_the_default_tuner_goes_on_and_says_so(monkeypatch):
@@ -128,13 +132,13 @@ def test_with_no_model_to_download_the_default_tuner_goes_on_and_says_so(monkeyp
     monkeypatch.setattr("dspy_thoughts.optimize.training.trainer.MIN_STATES", 50)
     monkeypatch.setattr("transformers.AutoTokenizer.from_pretrained", offline)
     tuned = tuned_by_default(0)
-    assert not tuned.tuning.cheap_evaluator and "couldn't connect" in tuned.report.cascades[""].note
+    assert not is_cascade(tuned) and "couldn't connect" in tuned.report.cascades[""].note
 
 
 def test_the_prompted_evaluator_is_kept_where_training_does_not_beat_it():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(rounds=1, **SMALL)}, **QUICK)
     tuned = tuner.compile(trail(0), trainset=WALKERS)
-    assert not tuned.tuning.cheap_evaluator and "The prompted evaluator is kept: the trained one" in str(tuned.report)
+    assert not is_cascade(tuned) and "The prompted evaluator is kept: the trained one" in str(tuned.report)
 
 
 def test_a_smaller_model_settles_clear_cases_and_each_models_calls_are_counted_apart():
@@ -173,7 +177,7 @@ def test_missing_or_wrong_weights_get_a_clear_error(trained, tmp_path):
     trained.save(path := tmp_path / "trail.json")
     [weights] = tmp_path.glob("*.safetensors")
     other_base = tmp_path / "other.json"
-    other_base.write_text(path.read_text().replace(trained.tuning.cheap_evaluator.weights.base_checksum, "0"))
+    other_base.write_text(path.read_text().replace(trained.evaluator.cheap.weights.base_checksum, "0"))
     with pytest.raises(ValueError, match="trained on other weights of sentence-transformers"):
         dt.load(other_base, task=Trail(), lm=trained.lm)(walker="Ann")
     weights.write_bytes(weights.read_bytes()[:-1] + b"?")

@@ -41,14 +41,14 @@ def test_tuning_improves_a_tree_on_held_out_problems(tuning):
 
 def test_the_student_is_left_as_it_was(tuning):
     student, tuned = tuning
-    assert not student.generator.demos and student.tuning.calibration is None and student.report is None
+    assert not student.generator.demos and student.evaluator.calibration is None and student.report is None
     assert len(tuned.generator.demos) == tuned.report.settings["generator.demos"] > 0
 
 
 def test_the_evaluator_gets_balanced_demos_a_calibration_and_a_report_by_depth(tuning):
     _, tuned = tuning
     assert sorted(demo.promising for demo in tuned.evaluator.demos) == ["No", "No", "Yes", "Yes"]
-    assert tuned.tuning.calibration is not None
+    assert tuned.evaluator.calibration is not None
     role = tuned.report.roles["evaluator"]
     assert role.after > role.before
     assert [depth.depth for depth in role.depths_after] == [1, 2]

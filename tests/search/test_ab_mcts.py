@@ -1,11 +1,9 @@
-from itertools import islice
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 
 import dspy_thoughts as dt
-from dspy_thoughts.search.strategies.ab_mcts import ab_mcts
 from fakes.scripted import build
 
 
@@ -13,11 +11,12 @@ from fakes.scripted import build
 def test_it_goes_wider_or_deeper_as_the_scores_reward(fresh, refined, share):
     drafts = []
 
-    def extend(draft):
+    def add(draft):
         drafts.append(draft)
-        return SimpleNamespace(), refined if draft else fresh
+        return [SimpleNamespace(complaint=None, score=refined if draft else fresh)]
 
-    list(islice(ab_mcts(extend, Random(0)), 200))
+    operations = {"sample": lambda count: add(None), "refine": lambda drafts: add(drafts[0]), "score": list}
+    dt.AdaptiveBranching().search(SimpleNamespace(left=lambda: 200 - len(drafts), rng=Random, **operations))
     assert share[0] < sum(map(bool, drafts)) / 200 < share[1]
 
 

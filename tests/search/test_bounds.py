@@ -39,6 +39,8 @@ def test_where_code_decides_the_worst_case_is_the_cap():
     assert TreeOfThoughts(Game24(), use_moves=True).worst_case_calls() == 500
     tot = TreeOfThoughts(SUM, budget=Budget())
     tot.evaluator = dspy.ChainOfThought(tot.evaluator.signature)
+    assert tot.worst_case_calls() == TreeOfThoughts(SUM, budget=Budget()).worst_case_calls()
+    tot.evaluator = dspy.BestOfN(tot.evaluator, 2, lambda *_: 1, 1)
     assert tot.worst_case_calls() is None
 
     class Greedy(BestOfN):

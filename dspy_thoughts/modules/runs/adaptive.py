@@ -10,10 +10,9 @@ from typing import Any
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.context import AdaptiveContext
 from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.roles.judge import Judge
 from dspy_thoughts.runtime.asks import NOT_SENT, UNSUPPORTED, Ask, Reply
-from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.values import LOGPROBS, value
-from dspy_thoughts.search.bounds import valuing_calls
+from dspy_thoughts.runtime.client import LOGPROBS, ModelClient
 from dspy_thoughts.search.budget import Cap, OutOfBudget
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values
@@ -53,6 +52,7 @@ class AdaptiveRun:
         self._settings = program.settings
         self._root = Goal(graph.add("start", [], inputs=inputs, text=show(inputs)), WHOLE_PROBLEM)
         self._asked = {_normalize(str(given)): self._root.thought for given in inputs.values()}
+        self._judge = Judge(client, program)
         self._owed: list[Goal] = []
         self._cut_by: Cap | None = None
         self._by_entropy = self._settings.difficulty == "entropy"
@@ -122,12 +122,9 @@ class AdaptiveRun:
         if self._by_entropy:
             self._draft(self._affordable(goals, calls_each=1))
         if not self._by_entropy:
-            asked = self._affordable([goal for goal in goals if not goal.answer], valuing_calls(self._settings, 1))
-            questions = [{**self._inputs, "goal": goal.text} for goal in asked]
-            for goal, found in zip(asked, value(self._client, self._program.evaluator, questions), strict=True):
-                goal.thought.score, goal.thought.unjudged = found.value, found.unread
-                for reply in found.replies:
-                    reply.charge(goal.thought)
+            calls_each = self._program.role("evaluator").max_calls(1) or 1
+            asked = self._affordable([goal for goal in goals if not goal.answer], calls_each)
+            self._judge.score([goal.thought for goal in asked], [{**self._inputs, "goal": goal.text} for goal in asked])
         return [goal for goal in goals if not goal.answer and self._is_hard(goal)]
 
     def _is_hard(self, goal: Goal) -> bool:

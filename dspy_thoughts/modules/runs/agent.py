@@ -5,9 +5,10 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.modules.context import TreeContext
+from dspy_thoughts.runtime.asks import intercepted
 from dspy_thoughts.search.paths import follow_path
 from dspy_thoughts.search.steps import stated_answer
-from dspy_thoughts.signatures.tree import generator_inputs
+from dspy_thoughts.signatures.tree import finish_first, generator_inputs
 
 STEPS = "_steps"
 
@@ -25,7 +26,7 @@ def run_agent(program: TreeContext, rules: Any, /, **inputs: Any) -> dspy.Predic
     if is_done and field.annotation is str and not others:
         outputs = {name: stated_answer(path.steps[-1].text)}
     else:
-        ask = program.answer_ask(program.answerer, inputs, path.end)
-        outputs = ask.module(**ask.inputs)
+        with intercepted(None if is_done else finish_first):
+            outputs = program.answerer(**inputs, state=str(path.end))
     answer = {name: outputs.get(name) for name in program.signature.output_fields}
     return dspy.Prediction(**answer, **{STEPS: steps[:-1] if is_done else steps})

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal, NamedTuple
 
 from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.modules.runs.outcome import Outcome
-from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
+from dspy_thoughts.roles.judge import Judge
+from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, with_input
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score
+from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
 from dspy_thoughts.selection.votes import Group, Poll
 from dspy_thoughts.signatures.graph import refine_inputs, score_inputs, show
 
@@ -60,7 +60,8 @@ class AnswerRun:
             answer.asked = {**answer.asked, "evaluator": self._question(answer)}
             if answer.evidence:
                 answer.evidence.votes = self._votes(answer)
-        self._judge.score(unscored, [answer.asked["evaluator"] for answer in unscored])
+        if unscored:
+            self._judge.score(unscored, [answer.asked["evaluator"] for answer in unscored])
         self._client.ledger.check()
         return list(answers)
 
@@ -109,9 +110,10 @@ class AnswerRun:
         if job.operation == "refine" and self._program.searches_a_module:  # Only it has its context and tools.
             draft = job.parents[0]
             feedback = f"{show(draft.outputs)}\n{draft.complaint or 'That may be wrong or incomplete.'}"
-            return Ask("generator", self._program.generator, job.inputs, sample, feedback=feedback)
+            intercept = with_input("earlier_attempt", "how an earlier attempt ended, to do better than", feedback)
+            return Ask("generator", self._program.generator, job.inputs, sample, intercept=intercept)
         role = ROLES[job.operation]
-        return Ask(role, getattr(self._program, role), job.inputs, sample)
+        return Ask(role, self._program.predictor(role), job.inputs, sample)
 
     def _refine_job(self, problem: Thought, draft: Thought, inputs: Values) -> Job:
         return Job(
@@ -146,18 +148,21 @@ class AnswerRun:
         self._replies[thought] = reply
 
     def _check(self) -> None:
-        """Put the task's complaint on each new answer, before any that it has."""
+        """Put the task's complaint and observation on each new answer."""
         answers, self._unchecked = self._unchecked, []
         with suppress(OutOfBudget):  # An answer that there is no time to check is still the best so far.
             complaints = call_each(self._task.check, self._with_inputs(answers))
             for answer, complaint in zip(answers, complaints, strict=True):
                 answer.complaint = " ".join(filter(None, [complaint, answer.complaint])) or None
+            observations = call_each(self._task.observation, self._with_inputs(answers))
+            for answer, observation in zip(answers, observations, strict=True):
+                answer.observation = observation or answer.observation
 
     def _with_inputs(self, answers: Sequence[Thought]) -> list[tuple[Values, Values]]:
         return [(answer.inputs or self._inputs, answer.outputs) for answer in answers]
 
     def _question(self, answer: Thought) -> Values:
-        return score_inputs(answer)
+        return score_inputs(answer, defines(self._task, "observation"))
 
     def _votes(self, answer: Thought) -> int:
         """Return how often the answer was given, which is a signal for a trained evaluator."""

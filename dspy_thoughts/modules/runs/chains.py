@@ -1,6 +1,7 @@
-"""The strategies on whole answers. `chains` is a vote that stops once it is settled, and `ab_mcts` refines as well."""
+"""The engine on whole chains, which a tree's `chains` and `ab_mcts` strategies work on."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,10 +10,8 @@ from typing import Any
 
 from dspy_thoughts.lm import continuing
 from dspy_thoughts.modules.context import TreeContext
-from dspy_thoughts.modules.runs import forks
 from dspy_thoughts.modules.runs.agent import STEPS, run_agent
 from dspy_thoughts.modules.runs.answer_run import AnswerRun, Job, sample_ask
-from dspy_thoughts.modules.runs.forks import Chain, Fork
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.runtime.asks import Ask, Reply, content_key
 from dspy_thoughts.runtime.client import ModelClient
@@ -22,16 +21,12 @@ from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.settings import MAX_SIZE
 from dspy_thoughts.search.steps import StepByStep, Steps, cut_into_steps
-from dspy_thoughts.search.strategies import AdaptiveBranching
-from dspy_thoughts.search.strategies.ab_mcts import ab_mcts
+from dspy_thoughts.search.strategies.chains import Chain
 from dspy_thoughts.search.tasks import GraphTask, Values, defines
 from dspy_thoughts.search.tree import UNKNOWN, observe
 from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
 from dspy_thoughts.signatures.graph import show
 from dspy_thoughts.signatures.tree import value_inputs
-
-# How many long texts the evaluator chooses among.
-FREE_TEXT_CHAINS = 3
 
 
 class ChainRun(AnswerRun):
@@ -45,90 +40,52 @@ class ChainRun(AnswerRun):
         checker = with_blocking_methods(program.task) if isinstance(program.task, GraphTask) else GraphTask()
         super().__init__(program, checker, inputs, client, graph)
         self._tree, self._rules, self._settings = program, rules, program.settings
-        self._is_adaptive = isinstance(program.settings, AdaptiveBranching)
-        self._code_can_score = self._settings.use_score and defines(checker, "score")
+        self.code_can_score = self._settings.use_score and defines(checker, "score")
         self._root = graph.add("start", [], state=rules.start(**inputs))
         self._children: dict[tuple[Thought, str], Thought] = {}
-        self._chains: dict[Thought, Chain] = {}
+        self.chains: dict[Thought, Chain] = {}
         """By leaf."""
-        self._forks: dict[Thought, Fork] = {}
-        """By prefix."""
+        self.prefixes: dict[Thought, str] = {}
+        """The steps that chains were continued from, each with the reply up to its end."""
 
     def search(self) -> Outcome:
         with suppress(OutOfBudget):
-            if self._is_adaptive:
-                self._ab_mcts()
-            else:
-                self._vote()
+            self._settings.search(self)
         return self._choose()
 
-    def _vote(self) -> None:
-        while wanted := self._wanted():
-            jobs = self._repairs()[:wanted] or self._fork_jobs(wanted) or [self._fresh_job()] * wanted
-            self._work(jobs)
-            if self._in_doubt() and (self._trusts_evaluator or self._is_free_text()):
-                self.score(self._standing())
-
-    def _ab_mcts(self) -> None:
-        def extend(draft: Thought | None) -> tuple[Thought | None, float]:
-            [leaf] = self._work([self._refine_job(self._root, draft, self._inputs) if draft else self._fresh_job()])
-            if not leaf:
-                return None, 0.0
-            self.score([] if leaf.complaint else [leaf])
-            return leaf, leaf.score or 0.0
-
-        turns = ab_mcts(extend, Random(content_key([self._settings.seed, self._inputs])))
-        while self._left():
-            next(turns)
-
-    def _left(self) -> int:
+    def left(self) -> int:
+        """Return how many more chains may be drawn. After a proof, none are."""
         return 0 if self._has_proof() else self._settings.samples - self._samples.total()
 
-    def _wanted(self) -> int:
-        """Return the fewest further chains that could settle the answer."""
-        lead, left = self._settings.lead, self._left()
-        if lead and self._is_free_text():
-            left = min(left, FREE_TEXT_CHAINS - len(self._standing()))
-        wanted = votes_to_settle(self._tally(), lead, left)
-        return min(wanted, 1) if lead and self._code_can_score else wanted
+    def rng(self, seed: int) -> Random:
+        return Random(content_key([seed, self._inputs]))
 
-    def _fresh_job(self) -> Job:
-        return Job("generate", self._root, [self._root], self._inputs)
+    def sample(self, count: int) -> list[Thought | None]:
+        return self._work([Job("generate", self._root, [self._root], self._inputs)] * count)
 
-    def _repairs(self) -> list[Job]:
-        """Refine the answers with a complaint that have not been refined, and that have rounds left."""
-        drafts = [leaf for leaf in self._chains if leaf.complaint and not self._samples["refine", (leaf,)]]
-        drafts = [leaf for leaf in drafts if self._chains[leaf].refinements < (self._settings.rounds or 0)]
-        return [self._refine_job(self._root, draft, self._inputs) for draft in drafts]
+    def sample_after(self, prefixes: Mapping[Thought, str], count: int) -> None:
+        """Continue each prefix `count` times. Its chains share one vote."""
+        self.prefixes |= prefixes
+        self._work([Job("generate", self._root, [prefix], self._inputs) for prefix in prefixes for _ in range(count)])
 
-    def _fork_jobs(self, wanted: int) -> list[Job]:
-        """Continue the most promising prefixes, if any. Each is worth a vote, and no chain is forked twice."""
-        if not (self._settings.forks and self._in_doubt()):
-            return []
-        branching = self._settings.branching
-        width = min(wanted, self._settings.beam_width or wanted, self._left() // branching)
-        if not width:
-            return []
-        chains = [self._chains[leaf] for leaf in self._standing()]
-        chains = [chain for chain in chains if not chain.forked_at and self._forks.keys().isdisjoint(chain.steps)]
-        if self._trusts_evaluator:
-            self.score([step for chain in chains for step in forks.steps_to_value(chain)])
-        found = {fork.prefix: fork for fork in map(self._best_fork, chains) if fork}
-        best = sorted(found.values(), key=lambda fork: -fork.promise)[:width]
-        self._forks |= {fork.prefix: fork for fork in best}
-        return [Job("generate", self._root, [fork.prefix], self._inputs) for fork in best for _ in range(branching)]
+    def refine(self, drafts: Sequence[Thought]) -> list[Thought | None]:
+        return self._work([self._refine_job(self._root, draft, self._inputs) for draft in drafts])
 
-    def _best_fork(self, chain: Chain) -> Fork | None:
-        if self._trusts_evaluator:
-            return forks.before_the_drop(chain)
-        rivals = [leaf for group in self._tally() if chain.leaf not in group.answers for leaf in group.answers]
-        return forks.before_the_disagreement(chain, rivals)
+    def is_refined(self, leaf: Thought) -> bool:
+        return bool(self._samples["refine", (leaf,)])
+
+    def rivals_of(self, leaf: Thought) -> list[Thought]:
+        """Return the standing leaves with another answer."""
+        return [rival for group in self._tally() if leaf not in group.answers for rival in group.answers]
+
+    def votes_to_settle(self, lead: int | None, left: int) -> int:
+        return votes_to_settle(self._tally(), lead, left)
 
     def _ask(self, job: Job) -> Ask:
-        if fork := self._forks.get(job.parents[0]):
-            # A fork's number is beyond any fresh chain's, so the two never share a seed.
+        if start := self.prefixes.get(job.parents[0]):
+            # A continuation's number is beyond any fresh chain's, so the two never share a seed.
             sample = MAX_SIZE + self._next_sample(job._replace(parents=[]))
-            return replace(sample_ask(self._tree, job.inputs, sample), config={continuing.OPTION: fork.start})
+            return replace(sample_ask(self._tree, job.inputs, sample), config={continuing.OPTION: start})
         ask = super()._ask(job)
         if self._tree.tools and job.operation == "generate":
             return replace(
@@ -153,9 +110,9 @@ class ChainRun(AnswerRun):
         leaf.deferred = [*earlier.deferred, *reply.deferred]
         if twin and twin.outputs and twin.deferred == leaf.deferred:
             leaf.status, leaf.same_as = "merged", twin.id
-        forked_at = source if source in self._forks else None
-        refinements = self._chains[draft].refinements + 1 if draft else 0
-        self._chains[leaf] = Chain(reply, texts, path[1:], leaf, forked_at, refinements)
+        prefix = source if source in self.prefixes else None
+        refinements = self.chains[draft].refinements + 1 if draft else 0
+        self.chains[leaf] = Chain(reply.text, texts, path[1:], leaf, prefix, refinements)
         self._credit(leaf, job, reply)
         self._unchecked.append(leaf)
         return leaf
@@ -177,46 +134,45 @@ class ChainRun(AnswerRun):
     def _question(self, answer: Thought) -> Values:
         return question_on(self._rules, self._inputs, self.graph, answer)
 
-    def _standing(self) -> list[Thought]:
-        return self._eligible(list(self._chains))
+    def standing(self) -> list[Thought]:
+        return self._eligible(list(self.chains))
 
     def _tally(self) -> list[Group]:
-        """Count the votes. A fresh chain has one, and the forks of a prefix share one."""
-        prefixes = {leaf: self._chains[leaf].forked_at for leaf in self._standing()}
+        """Count the votes. A fresh chain has one, and the continuations of a prefix share one."""
+        prefixes = {leaf: self.chains[leaf].prefix for leaf in self.standing()}
         siblings = Counter(prefixes.values())
         votes = {leaf: 1 / siblings[prefix] if prefix else 1.0 for leaf, prefix in prefixes.items()}
-        return self._count(self._root, weighted(votes) if self._trusts_evaluator else votes)
+        return self._count(self._root, weighted(votes) if self.trusts_evaluator else votes)
 
     def _has_proof(self) -> bool:
-        return any(map(self._is_proved, self._chains))
+        return any(map(self._is_proved, self.chains))
 
-    def _in_doubt(self) -> bool:
+    def in_doubt(self) -> bool:
         return len(self._tally()) > 1 and not self._has_proof()
 
-    def _is_free_text(self) -> bool:
-        return not self._code_can_score and self._poll(self._root).is_free_text(self._standing())
+    def is_free_text(self) -> bool:
+        return not self.code_can_score and self._poll(self._root).is_free_text(self.standing())
 
     @cached_property
-    def _trusts_evaluator(self) -> bool:
-        """Not once its prompt or model is no longer the one that was measured. AB-MCTS has to go by it."""
-        return self._is_adaptive or (self._settings.use_evaluator and not self._judge.stale)
+    def trusts_evaluator(self) -> bool:
+        return self._settings.trusts_evaluator(lambda: self._judge.stale)
 
     def _choose(self) -> Outcome:
-        if not self._chains:
+        if not self.chains:
             return Outcome()
         groups, note = self._tally(), None
-        winners = groups[0].answers if groups else self._standing() or list(self._chains)
-        if self._is_free_text() and self._in_doubt():
-            winners, groups = self._standing(), []
+        winners = groups[0].answers if groups else self.standing() or list(self.chains)
+        if self.is_free_text() and self.in_doubt():
+            winners, groups = self.standing(), []
             valued = sum(leaf.score is not None for leaf in winners)
             choice = f"the evaluator chose among {valued}" if valued else "this is the first"
             note = f"long text has no majority, so {choice}"
         best = max(winners, key=lambda leaf: UNKNOWN if leaf.score is None else leaf.score)
-        for leaf in self._chains:
+        for leaf in self.chains:
             if leaf.status == "open" and leaf is not best and (note or leaf not in winners):
                 why = "not the best" if note else "lost the vote"
                 leaf.status, leaf.reason = "pruned", "failed its check" if leaf.complaint else why
-        return self._outcome(best, "".join(self._chains[best].texts), groups)._replace(note=note)
+        return self._outcome(best, "".join(self.chains[best].texts), groups)._replace(note=note)
 
 
 def _steps_of(reply: Reply) -> tuple[list[str], list[tuple[str, Steps | None]]]:

@@ -11,10 +11,9 @@ from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.modules.runs.answer_run import sample_ask
-from dspy_thoughts.runtime.asks import Reply
+from dspy_thoughts.runtime.asks import Reply, model_of
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.requests import reply_limit
-from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.chunks import Chunk, byte_size, cut, cut_to_fit, length
 from dspy_thoughts.search.settings import MIN_CHUNK_SIZE
 from dspy_thoughts.search.tasks import Values

@@ -18,7 +18,7 @@ from dspy_thoughts.scoring.evidence import Evidence
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.chunks import byte_size, length, pack
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
-from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
 from dspy_thoughts.signatures.graph import aggregate_inputs, problem_inputs, show
 
@@ -36,7 +36,8 @@ class GraphRun(AnswerRun):
     def __init__(self, program: AnswerContext, inputs: Values, client: ModelClient, graph: ThoughtGraph) -> None:
         super().__init__(program, program.rules, inputs, client, graph)
         self.settings = program.run_settings
-        self.merges_by_code = self.settings.use_merge and defines(self._task, "merge")
+        self._aggregator = program.merger
+        self.merges_by_code = self._aggregator.merges_by_code
         self._answers = Answers(self._task, graph, self.merges_by_code)
         self.root = self._answers.pose("start", inputs, [])
         self._last_vote: dict[Thought, list[Group]] = {}
@@ -176,8 +177,7 @@ class GraphRun(AnswerRun):
 
     def improve(self, answers: list[Thought]) -> list[Thought]:
         """Keep the best answers to each problem, and work on them until one is good enough or the rounds are up."""
-        by = self.settings.aggregation
-        best = self.keep_best(answers) if by == "merge" else self.aggregate(answers, by=by)
+        best = self._aggregator.select(self, answers)
         for _ in range(self.settings.rounds):
             if not (weak := self.unfinished(best)):
                 break
@@ -283,7 +283,8 @@ class GraphRun(AnswerRun):
 
     def _merge_by_code(self, whole: Thought, parts: list[Thought]) -> Thought:
         self.by_code.add("merge")
-        outputs = self._task.merge(whole.inputs, [part.outputs for part in parts]) if parts[1:] else parts[0].outputs
+        each = [part.outputs for part in parts]
+        outputs = self._aggregator.merge(self._task, whole.inputs, each) if parts[1:] else each[0]
         return self._add_by_code("aggregate", whole, parts, outputs)
 
     def _add_by_code(self, operation: Operation, problem: Thought, parents: list[Thought], outputs: Values) -> Thought:

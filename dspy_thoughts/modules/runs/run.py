@@ -26,14 +26,13 @@ class Runnable(SearchContext, Protocol):
 def run_search(search: Runnable, originals: Mapping[dspy.Predict, dspy.Predict], inputs: Values) -> dspy.Prediction:
     """Run a search. If it is a copy, `originals` has the predictors that DSPy's trace is to show for its own."""
     as_tools(search.tools)  # Those of an old pickle may be unmarked.
-    for role in map(vars(search).get, search.roles()):
-        if isinstance(role, dspy.Module) and type(role) is not dspy.Predict:  # It may have been replaced since.
-            check_tools_of(role)
+    for name in filter(search.is_custom, search.roles()):
+        check_tools_of(search.role(name))
     graph, pending = ThoughtGraph(), pending_calls()
     with ModelClient(search.settings, search.tuning.budget, search.default_lm()).open() as client, dry_run():
         client.before_asking = announce = announcer(graph)
-        if (cheap_evaluator := search.tuning.cheap_evaluator) and cheap_evaluator.linear:
-            client.keeps_requests, client.wants_logprobs = True, cheap_evaluator.linear.logprobs
+        if "evaluator" in search.roles():
+            search.role("evaluator").prepare(client)
         outcome = settle_deferred(search.search(inputs, client, graph), client, pending)
     # An evaluation or a tuning goes on, and counts these.
     if not outcome.outputs and not client.outer and client.bad_replies.keys() == {"too_long"}:

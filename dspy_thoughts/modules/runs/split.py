@@ -33,7 +33,6 @@ class SplitRun(GraphRun):
         super().__init__(program, inputs, client, graph)
         self._field = str(self.settings.split)
         self._others = {name: value for name, value in inputs.items() if name != self._field}
-        self._aggregator = program.aggregator
         self._room = Room(program.generator, self._others, client)
         self._collects = collects(program.signature, self.settings)
         user: Any = program.signature

@@ -4,25 +4,22 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import dspy
-
 from dspy_thoughts.lm.compact import as_lines
 from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.parsing.blocks import lines_in
-from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply
+from dspy_thoughts.roles.judge import Judge
+from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, sole_predictor, with_input
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.loop import run_sync
 from dspy_thoughts.runtime.user_code import Blocking
-from dspy_thoughts.scoring.ballots import vote
 from dspy_thoughts.scoring.evidence import Evidence
-from dspy_thoughts.scoring.judge import Judge
 from dspy_thoughts.search.actions import observed
-from dspy_thoughts.search.choice import Choice
+from dspy_thoughts.search.cutoff import Cutoff
 from dspy_thoughts.search.record import Thought, ThoughtGraph
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values, defines, may_block
 from dspy_thoughts.search.tree import Preview, Proposal
-from dspy_thoughts.signatures.tree import REJECTED, generator_inputs, value_inputs, vote_inputs, with_rejected
+from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
 # How many of the latest critiques the generator sees.
 LESSONS = 3
@@ -35,6 +32,7 @@ class TreeRoles:
         self._program, self._problem, self._client, self._graph = program, problem, client, graph
         self._task, self._settings = task, program.settings
         self._judge = Judge(client, program, None if isinstance(self._task, StepByStep) else 0)
+        self.compares = self._judge.compares
         self._charged: set[int] = set()
         self._failure: Thought | None = None
         self._lessons: list[str] = []
@@ -54,7 +52,7 @@ class TreeRoles:
 
         async def prefetch(position: int, reply: Reply) -> list[Ask]:
             work = partial(questions, jobs[position][0], reply)
-            return self._judge.certain_asks(await run_sync(work, may_block=may_block(self._task)), asked)
+            return self._judge.early_asks(await run_sync(work, may_block=may_block(self._task)), asked)
 
         most = len(asks) + len(samples) * self._settings.branching
         early = preview and len(asks) > 1 and self._is_eager() and self._client.ledger.surely_fits(most)
@@ -64,12 +62,10 @@ class TreeRoles:
         return list(found.values())
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
-        generator, inputs, samples = self._program.generator, self._inputs(parent), self._settings.first_asks
-        # A user's own module has no field for the reasons, and just samples afresh.
-        if type(generator) is dspy.Predict:
-            generator = partial(generator, signature=with_rejected(generator.signature))
-            inputs[REJECTED] = "\n".join(dict.fromkeys(f"{step.text} ({step.reason})" for step in rejected))
-        replies = self._ask_for_steps([Ask("generator", generator, inputs, samples + n) for n in range(samples)])
+        reasons = "\n".join(dict.fromkeys(f"{step.text} ({step.reason})" for step in rejected))
+        intercept = with_input("rejected_steps", "steps that were illegal, each with the reason", reasons)
+        ask, count = partial(Ask, "generator", self._program.generator, self._inputs(parent)), self._settings.first_asks
+        replies = self._ask_for_steps([ask(count + n, intercept=intercept) for n in range(count)])
         return [step for reply in replies for step in proposals(reply, self._task, parent.state)]
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
@@ -80,12 +76,8 @@ class TreeRoles:
                 self._charged.add(id(reply))
                 reply.charge(thought)
 
-    def value(self, rivals: Sequence[Thought], choice: Choice | None = None) -> None:
-        if self._settings.evaluation == "vote" and self._settings.scoring != "random":
-            ballot = partial(vote_inputs, self._task, self._problem)
-            vote(self._client, self._program.evaluator, rivals, self._settings.ballot_size, ballot, choice)
-        else:
-            self._judge.score(rivals, [self._question(thought) for thought in rivals], choice)
+    def value(self, rivals: Sequence[Thought], cutoff: Cutoff | None = None) -> None:
+        self._judge.score(rivals, [self._question(thought) for thought in rivals], cutoff)
 
     def reflect(self, failure: Thought) -> None:
         # The critique is asked for with the next proposal, so that none is paid for and never read.
@@ -93,7 +85,7 @@ class TreeRoles:
 
     def threshold(self) -> float | None:
         # A share of votes says nothing about a thought's own chances.
-        return None if self._settings.evaluation == "vote" or self._judge.stale else self._settings.threshold
+        return None if self.compares or self._judge.stale else self._settings.threshold
 
     def check_budget(self) -> None:
         self._client.ledger.check()
@@ -111,9 +103,11 @@ class TreeRoles:
         eager = getattr(settings, "eager", None)
         wanted = safe if eager is None else eager
         wanted &= not any(isinstance(method, Blocking) for method in (task.step, task.score))
-        return wanted and settings.evaluation == "value" and type(self._program.generator) is dspy.Predict
+        return wanted and not self.compares and sole_predictor(self._program.generator) is not None
 
     def _question(self, thought: Thought) -> Values:
+        if self.compares:
+            return vote_inputs(self._task, self._problem, [thought])
         return value_inputs(self._task, self._problem, self._graph[thought.parents[0]], thought)
 
     def _inputs(self, parent: Thought) -> Values:

@@ -12,10 +12,11 @@ from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.context import Saveable
 from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.files import write_whole
-from dspy_thoughts.search.tasks import Task
+from dspy_thoughts.roles.base import Role
+from dspy_thoughts.search.tasks import Task, class_name
 from dspy_thoughts.signatures.types import SignatureSpec
 
-FORMAT = 4
+FORMAT = 5
 
 
 class Manifest(BaseModel):
@@ -50,11 +51,6 @@ class Manifest(BaseModel):
         )
 
 
-def class_name(cls: type) -> str:
-    """The bare name, marked if the class is this package's own, so that a user's namesake is not taken for it."""
-    return f"dspy_thoughts.{cls.__name__}" if cls.__module__.startswith("dspy_thoughts.") else cls.__name__
-
-
 def write_program(program: Saveable, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
@@ -65,9 +61,12 @@ def write_program(program: Saveable, path: Path) -> None:
 
 
 def weights_files(program: Saveable) -> dict[str, bytes]:
-    """Return what stands beside a search's file, by name."""
-    weights = program.tuning.cheap_evaluator and program.tuning.cheap_evaluator.weights
-    return {weights.file_name: weights.safetensors} if weights and weights.safetensors else {}
+    """Return the files that are saved beside a search's JSON, by name."""
+    return _pop_files(program.deepcopy())
+
+
+def _pop_files(program: Any) -> dict[str, bytes]:
+    return {name: file for _, role in program.named_sub_modules(Role) for name, file in role.pop_files().items()}
 
 
 def program_json(program: Saveable) -> bytes:
@@ -75,8 +74,6 @@ def program_json(program: Saveable) -> bytes:
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:
         bare.tuning.model = ModelName.of(dspy.settings.lm)
-    if (cheap_evaluator := bare.tuning.cheap_evaluator) and cheap_evaluator.weights:
-        apart = cheap_evaluator.weights.model_copy(update={"safetensors": None})
-        bare.tuning.cheap_evaluator = cheap_evaluator.model_copy(update={"weights": apart})
+    _pop_files(bare)
     metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
     return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"

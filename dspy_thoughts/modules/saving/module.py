@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import dspy
 
-from dspy_thoughts.modules.copying import deep_copy_attributes, shared_by_copies
 from dspy_thoughts.modules.migrations import upgrade_program
 from dspy_thoughts.modules.saving.manifest import write_program
 from dspy_thoughts.modules.saving.pickling import pickled_state, unpickle
 from dspy_thoughts.modules.saving.roles import guard
+from dspy_thoughts.runtime.copying import deep_copy_attributes, shared_by_copies
 
 
 class SavedAsJson(dspy.Module):
@@ -25,7 +25,7 @@ class SavedAsJson(dspy.Module):
 
     def named_parameters(self) -> list[tuple[str, Any]]:
         """DSPy asks for these before it saves or loads any program that holds the search."""
-        parameters = super().named_parameters()
+        parameters = [(name.removesuffix(".self"), own) for name, own in super().named_parameters()]
         for name, parameter in parameters:
             if isinstance(parameter, dspy.Predict):
                 guard(parameter, name)
@@ -44,5 +44,6 @@ class SavedAsJson(dspy.Module):
         return self.deepcopy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo.update(shared_by_copies(self) | memo)
+        models = {id(lm): lm for lm in (*self.tuning.models, self.tuning.lm)}
+        memo.update(shared_by_copies(self) | models | memo)
         return deep_copy_attributes(self, memo)

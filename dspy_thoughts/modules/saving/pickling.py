@@ -21,34 +21,34 @@ def pickled_state(search: Any) -> dict[str, Any]:
     bare = search.deepcopy()
     for _, part in list(bare.named_sub_modules()):
         _remove_secrets(part)
-    rebuilt = [name for name, signature in search.roles().items() if _is_plain(getattr(search, name), signature)]
+    rebuilt = [name for name in search.roles() if _is_plain(search, name)]
     code = {name: value for name, value in vars(bare).items() if name not in (*NOT_CODE, *rebuilt)}
     return {"format": FORMAT, "state": state, "code": code, "has_own_model": search.lm is not None}
 
 
 def unpickle(search: Any, pickled: dict[str, Any]) -> None:
     if "format" not in pickled:
-        dspy.Module.__setstate__(search, upgrade_pickle(pickled, search.settings_type))
+        upgrade_pickle(search, pickled)
         return
     if pickled["format"] > FORMAT:
         raise ValueError(f"The pickled search has format {pickled['format']}. Upgrade dspy-thoughts.")
     state = pickled["state"]
     settings = search.settings_type.of(upgrade_settings(state["tuning"]["settings"], search.settings_type))
-    tuning: Tuning[Any] = Tuning(settings, Budget(), search.change_settings)
+    tuning: Tuning[Any] = Tuning(settings, Budget(), search)
     dspy.Module.__setstate__(search, {"tuning": tuning, "report": None, "_signatures": {}, **pickled["code"]})
-    for name, signature in search.roles().items():
-        role = vars(search).pop(name, None)
-        vars(search)[name] = role or dspy.Predict(signature)
+    search.rebuild_roles()
     search.load_state(state)
     if pickled["has_own_model"] and tuning.model and not tuning.model.own_server:
         search.lm = tuning.model.connect()
 
 
-def _is_plain(role: Any, signature: Any) -> bool:
-    def types(own: Any) -> dict[str, Any]:
-        return {name: field.annotation for name, field in own.fields.items()}
-
-    return type(role) is dspy.Predict and types(role.signature) == types(signature)
+def _is_plain(search: Any, name: str) -> bool:
+    """Return whether the JSON state is enough to rebuild the role."""
+    if search.is_custom(name):
+        return False
+    default = search.roles()[name].fields
+    fields = [pair for predictor in search.role(name).predictors() for pair in predictor.signature.fields.items()]
+    return all(own in default and field.annotation == default[own].annotation for own, field in fields)
 
 
 def _remove_secrets(module: dspy.Module) -> None:

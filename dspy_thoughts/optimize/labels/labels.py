@@ -7,8 +7,8 @@ from typing import NamedTuple
 import dspy
 
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.modules.copying import copy_of
 from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.graph import show
 

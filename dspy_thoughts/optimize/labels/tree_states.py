@@ -29,14 +29,14 @@ def evaluator_states(
     for depth in sorted({thought.depth for thought in labels}):
         beam = {thought: facts["label"] for thought, facts in labels.items() if thought.depth == depth}
         state = partial(case.state, "evaluator", group=depth, depth=depth)
-        if tree.settings.evaluation == "value":
+        if not tree.role("evaluator").compares:
             for thought in beam:
                 inputs = value_inputs(tree.rules, problem, graph[thought.parents[0]], thought)
                 yield state(inputs, thought=thought, **labels[thought])
         elif len(set(beam.values())) > 1:
             rng, best = Random(f"{case.problem_id}/{depth}"), max(beam, key=beam.__getitem__)
             worse = [thought for thought in beam if beam[thought] < beam[best]]
-            ballot = rng.sample(worse, min(len(worse), tree.settings.ballot_size - 1))
+            ballot = rng.sample(worse, min(len(worse), tree.role("evaluator").ballot_size - 1))
             ballot.insert(rng.randint(0, len(ballot)), best)
             facts = labels[best] | {"label": 1, "outputs": {"best": ballot.index(best) + 1}}
             yield state(vote_inputs(tree.rules, problem, ballot), **facts)

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
+from typing import Any
 
 import dspy
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy import stats
 
 from dspy_thoughts.data.examples import digest, problem_id
@@ -17,17 +18,18 @@ from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.running import is_timed
 from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, predictors_of, scoring_context
 from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
 from dspy_thoughts.optimize.labels.labels import Labels
 from dspy_thoughts.optimize.labels.sampling import balanced, hold_out, thinned, worth_learning
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt
 from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.scoring.calibration import fingerprint
+from dspy_thoughts.optimize.training_report import CascadeReport
 from dspy_thoughts.scoring.readability import watch_verdicts
+from dspy_thoughts.search.tasks import Values
 
 # How many validation states decide between prompts. Valuing a state costs one token of reply, so it can have more.
 TRIED_STATES = 64
@@ -41,13 +43,14 @@ RUN_DEMOS = 3
 # An evaluator is asked about this many states, to see whether its verdicts can be read.
 READABILITY_STATES = 8
 
-Ways = Sequence[tuple[dspy.BaseLM | None, int]]
+Variants = Sequence[tuple[dspy.BaseLM | None, Values]]
+"""The models and settings that a study may give an evaluator. None is its own model."""
 
 
 class CompiledRole(BaseModel):
     """A role's best prompts and what they were trained on, or else why it has none."""
 
-    finalists: list[Prompt] = []
+    finalists: list[RoleCandidate] = []
     note: str | None = None
     train_keys: list[str] = []
     sources: dict[str, int] = {}
@@ -62,6 +65,19 @@ class CompiledRole(BaseModel):
     """What went wrong within its teleprompters."""
     states: list[LabelledState] = []
     """Those that it was trained on, for a later tuning to start from."""
+    training: CascadeReport | None = Field(default=None, exclude_if=lambda report: report is None)
+    edition: dict[str, Any] | None = Field(default=None, exclude_if=lambda edition: edition is None)
+    """What a study knows the finalists by, where that is not their content."""
+
+    @property
+    def ranks_answers(self) -> bool:
+        """Whether it is an evaluator that is known to rank right answers above wrong ones."""
+        is_trained = self.training and self.training.train_states and not self.training.note
+        return bool(is_trained or (self.answer_ranking and (self.answer_ranking.low or 0) > 0.5))
+
+    def best(self, role: dspy.Module) -> RoleCandidate:
+        """Return the best finalist or, with none, the student's role."""
+        return self.finalists[0] if self.finalists else RoleCandidate.of(UNTUNED, role)
 
 
 @dataclass(frozen=True)
@@ -83,10 +99,10 @@ class RoleCompiler:
     earlier: Mapping[str, CompiledRole] = field(default_factory=dict)
     """By `PATH.ROLE`, from the run that this tuning goes on from."""
 
-    def compile(self, target: SearchPath, name: str, ways: Ways = ()) -> CompiledRole:
-        """Compile one role. An evaluator is calibrated for each of the `ways` that it may be asked in."""
+    def compile(self, target: SearchPath, name: str, variants: Variants = ()) -> CompiledRole:
+        """Compile one role. An evaluator is calibrated for each of its `variants`."""
         cuts = len(self.budget.cut_short)
-        role = self._compile(target, name, ways, Random(f"{self.recipe.seed} {name}"))
+        role = self._compile(target, name, variants, Random(f"{self.recipe.seed} {name}"))
         role.cut_short = len(self.budget.cut_short) > cuts
         if role.cut_short and not role.finalists:
             role.note = "its share of the cap ran out"
@@ -123,8 +139,8 @@ class RoleCompiler:
             target.narrowed() if name in ("generator", "answerer") else target, name, groups, self.labeller.scorer
         )
 
-    def _compile(self, target: SearchPath, name: str, ways: Ways, rng: Random) -> CompiledRole:
-        if not getattr(target.search, name).predictors():
+    def _compile(self, target: SearchPath, name: str, variants: Variants, rng: Random) -> CompiledRole:
+        if not predictors_of(target.search.role(name)):
             return CompiledRole(note="it has no prompt")
         given, demos, by_oracle = self.given_for(target, name), self.recipe.demos, self.labeller.by_oracle(target, name)
         enough = 2 * demos if by_oracle else demos  # An oracle's labels cost only the search.
@@ -144,14 +160,14 @@ class RoleCompiler:
         )
         if name == "evaluator" or graded or (earlier.states and not earlier.on_problems):
             # The trials need most of those chains and chunks anyway.
-            is_cheap = by_oracle or is_split or target.search.settings.whole_chains
+            is_cheap = by_oracle or is_split or target.search.labelling == "chains"
             val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
             train, val = hold_out(train, val)
         if train[0].is_value and (failure := self._unreadable_verdicts(target, train, val or train)):
             return CompiledRole(note=failure, unreadable=True)
-        prompts, faults = [Prompt.of(UNTUNED, getattr(target.search, name))], list[str]()
+        prompts, faults = [RoleCandidate.of(UNTUNED, target.search.role(name))], list[str]()
         with self.budget.share(f"Compiling the {name}", 0.6):
             for prompt in self._candidates(target, name, train, val or train, earlier.finalists, rng, faults):
                 if all(prompt.wordings != known.wordings for known in prompts):
@@ -167,7 +183,7 @@ class RoleCompiler:
         finalists = halving.ranked()[:FINALISTS]
         ranking = _answer_ranking(halving.tried[finalists[0].name]) if val and finalists else None
         if train[0].is_value and val:
-            self._calibrate(target, halving, finalists, ways)
+            self._calibrate(target, halving, finalists, variants)
         if len(finalists) < FINALISTS:  # The cap ended the trying early, so the study is left to try a compiled prompt.
             finalists = [prompt for prompt in prompts[1:] if prompt not in finalists][-1:] + finalists
         return CompiledRole(
@@ -185,16 +201,16 @@ class RoleCompiler:
         self, target: SearchPath, train: list[LabelledState], val: list[LabelledState]
     ) -> str | None:
         """Return what the evaluator replied, if no verdict can be read either with its own prompt or with demos."""
-        evaluator, objective = target.search.evaluator, OnStates(target, "evaluator", [])
+        evaluator, objective = target.search.role("evaluator"), OnStates(target, "evaluator", [])
         states = (val + train)[:READABILITY_STATES]
         with self.budget.share("Checking the evaluator"), watch_verdicts() as verdicts:
-            objective.run(Prompt.of(UNTUNED, evaluator), states)
+            objective.run(RoleCandidate.of(UNTUNED, evaluator), states)
             if verdicts.failure:
                 demos = balanced(train, self.recipe.demos, Random(self.recipe.seed))
                 shown = run_stock(
                     "labeled", target.search, evaluator, demos, [], demos=len(demos), teacher=None, faults=[]
                 )
-                objective.run(Prompt.of("demos", shown), states)
+                objective.run(RoleCandidate.of("demos", shown), states)
             return verdicts.failure
         return None
 
@@ -204,28 +220,30 @@ class RoleCompiler:
         name: str,
         train: list[LabelledState],
         val: list[LabelledState],
-        earlier: list[Prompt],
+        earlier: list[RoleCandidate],
         rng: Random,
         faults: list[str],
-    ) -> Iterator[Prompt]:
+    ) -> Iterator[RoleCandidate]:
         """Yield the role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
 
         The `earlier` prompts take the place of the draws, and the teleprompters go on from the best of them.
         """
-        role, demos, teacher = getattr(target.search, name), self.recipe.demos, self.labeller.policy.teacher
+        role, demos, teacher = target.search.role(name), self.recipe.demos, self.labeller.policy.teacher
         if self.recipe.fewer_if_long and fmean(len(str(state.example().toDict())) for state in train) > LONG_STATE:
             demos //= 2
 
-        def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> Prompt:
+        models = [predictor.lm or target.search.default_lm() for predictor in predictors_of(role)]
+
+        def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> RoleCandidate:
             self.labeller.scorer.progress(f"Compiling the {within(target.path, name)}", 0, 1)
             states = _own_first(train, size, rng), balanced(val, size, rng)
             found = run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher, faults=faults)
-            return Prompt.of(label, found, states[0] if choice == "labeled" and start is role else train)
+            return RoleCandidate.of(label, found, states[0] if choice == "labeled" and start is role else train, models)
 
         yield from (prompt.model_copy(update={"calibrations": []}) for prompt in earlier)
         if earlier and not self.recipe.teleprompters.get(name):
             return
-        yield Prompt.of("no-demos", role).with_demos(0)
+        yield RoleCandidate.of("no-demos", role).with_demos(0)
         if choices := self.recipe.teleprompters.get(name):
             # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
             start, labels = (earlier[0].on(role), [earlier[0].name]) if earlier else (role, [])
@@ -235,12 +253,12 @@ class RoleCompiler:
                 yield (prompt := compiled("+".join(labels), choice, size, start))
                 start = prompt.on(role)
             return
-        wanted = {own for predictor in role.predictors() for own in predictor.signature.output_fields}
+        wanted = {own for predictor in predictors_of(role) for own in predictor.signature.output_fields}
         plans: list[tuple[str, Choice, int]] = []
         if runs := [state for state in train if state.calls]:
             for n in range(1, self.recipe.candidates + 1):
                 drawn = balanced(runs, min(demos, RUN_DEMOS), rng)
-                yield (prompt := Prompt.from_calls(f"demos-{n}", role, drawn))
+                yield (prompt := RoleCandidate.from_calls(f"demos-{n}", role, drawn))
         elif wanted <= set(train[0].example().keys()):
             plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
         else:
@@ -252,20 +270,22 @@ class RoleCompiler:
         if teacher:
             yield compiled(f"{prompt.name}+gepa", "gepa", 2 * demos, prompt.on(role))
 
-    def _calibrate(self, target: SearchPath, halving: SuccessiveHalving, finalists: list[Prompt], ways: Ways) -> None:
+    def _calibrate(
+        self, target: SearchPath, halving: SuccessiveHalving, finalists: list[RoleCandidate], variants: Variants
+    ) -> None:
         with self.budget.share("Calibrating"):
-            for lm, size in dict.fromkeys([own := (None, target.search.settings.value_batch), *ways]):
-                search = target.search.replace(value_batch=size)
+            for lm, settings in [(None, {}), *variants]:
+                search = target.search.replace(**settings)
                 if lm:
-                    search.evaluator.set_lm(lm)
+                    search.role("evaluator").set_lm(lm)
                 for prompt in finalists:
                     tried = halving.tried[prompt.name]
-                    if (lm, size) != own:
-                        tried = OnStates(target.holding(search), "evaluator", []).run(
-                            prompt, [state for state, _ in tried]
-                        )
-                    mark = fingerprint(prompt.on(search.evaluator), search.settings, search.default_lm())
-                    prompt.calibrations += filter(None, [calibrate(tried, mark)])
+                    if lm or settings:
+                        tried = OnStates(target.holding(search), "evaluator", []).run(prompt, [s for s, _ in tried])
+                    evaluator = prompt.on(search.role("evaluator")).layers()[-1]
+                    prompt.calibrations += filter(
+                        None, [calibrate(tried, evaluator.fingerprint(scoring_context(search)))]
+                    )
 
     def given_for(self, target: SearchPath, name: str) -> dict[str, list[LabelledState]]:
         """Divide the user's states by split. Those of test problems are dropped, and unknown ones shared out."""

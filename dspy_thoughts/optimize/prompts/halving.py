@@ -13,10 +13,11 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.evaluator import rival_ranking
 from dspy_thoughts.eval.progress import Progress, counting
 from dspy_thoughts.eval.running import client_for, do_all
-from dspy_thoughts.eval.states import raw_values
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, with_prompt
+from dspy_thoughts.eval.states import judged
+from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, with_candidate
 from dspy_thoughts.optimize.prompts.teleprompters import grade
 from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.roles.evaluators.base import ScoringContext
 from dspy_thoughts.runtime.asks import Ask
 
 FINALISTS = 2
@@ -31,7 +32,7 @@ class Objective(Protocol):
     groups: Sequence[Sequence[Any]]
     """Items that belong together, such as the states of one beam."""
 
-    def run(self, prompt: Prompt, items: Sequence[Any]) -> Tried: ...
+    def run(self, prompt: RoleCandidate, items: Sequence[Any]) -> Tried: ...
 
     def score(self, tried: Tried) -> float: ...
 
@@ -44,13 +45,13 @@ class OnStates:
     role: str
     groups: Sequence[Sequence[LabelledState]]
 
-    def run(self, prompt: Prompt, items: Sequence[LabelledState]) -> Tried:
-        search = self.target.search
-        role = prompt.on(getattr(search, self.role))
+    def run(self, prompt: RoleCandidate, items: Sequence[LabelledState]) -> Tried:
+        search = self.target.search.deepcopy()
+        search.set_role(self.role, role := prompt.on(search.role(self.role)))
         with client_for(search).open() as client:
             if all(state.is_value for state in items):
-                return raw_values(client, role, items)
-            replies = client.ask([Ask(self.role, role, state.inputs) for state in items])
+                return judged(role.layers()[-1], ScoringContext(client, search, calibrated=False), items)
+            replies = client.ask([Ask(self.role, search.predictor(self.role), state.inputs) for state in items])
         pairs = zip(items, replies, strict=True)
         jobs = [
             lambda state=state, reply=reply: grade(state, {} if reply.fault else reply.outputs)
@@ -72,8 +73,8 @@ class OnProblems:
     groups: Sequence[Sequence[dspy.Example]]
     scorer: Scorer
 
-    def run(self, prompt: Prompt, items: Sequence[dspy.Example]) -> Tried:
-        program = self.target.holding(with_prompt(self.target.search, self.role, prompt)).program
+    def run(self, prompt: RoleCandidate, items: Sequence[dspy.Example]) -> Tried:
+        program = self.target.holding(with_candidate(self.target.search, self.role, prompt)).program
         return list(zip(items, self.scorer.evaluate(program, items).scores, strict=True))
 
     def score(self, tried: Tried) -> float:
@@ -85,7 +86,7 @@ class SuccessiveHalving:
     """All get a quarter of the items, the better half gets half, and so on. It can be broken off at any point."""
 
     objective: Objective
-    prompts: list[Prompt]
+    prompts: list[RoleCandidate]
     tried: dict[str, Tried] = field(default_factory=dict)
 
     def run(self, role: str, progress: Progress, in_turn: bool) -> None:
@@ -100,10 +101,10 @@ class SuccessiveHalving:
             do_all(client_for(self.objective.target.program), jobs, in_turn=in_turn, count=count)
             self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
 
-    def _try(self, prompt: Prompt, items: list[Any]) -> None:
+    def _try(self, prompt: RoleCandidate, items: list[Any]) -> None:
         self.tried[prompt.name] = self.tried.get(prompt.name, []) + self._fitted(prompt, items)
 
-    def _fitted(self, prompt: Prompt, items: list[Any]) -> Tried:
+    def _fitted(self, prompt: RoleCandidate, items: list[Any]) -> Tried:
         """Halve the prompt's demos for as long as they make it outgrow the model's context."""
         tried, overflows = self._run(prompt, items)
         if overflows and prompt.name != UNTUNED:
@@ -113,11 +114,11 @@ class SuccessiveHalving:
                 tried, overflows = self._run(prompt, items)
         return tried
 
-    def _run(self, prompt: Prompt, items: list[Any]) -> tuple[Tried, int]:
+    def _run(self, prompt: RoleCandidate, items: list[Any]) -> tuple[Tried, int]:
         with client_for(self.objective.target.program).open() as client:
             return self.objective.run(prompt, items), client.bad_replies["too_long"]
 
-    def ranked(self) -> list[Prompt]:
+    def ranked(self) -> list[RoleCandidate]:
         """Return those that have been tried, best first, on the items that all of them have had."""
         started = [prompt for prompt in self.prompts if prompt.name in self.tried]
         common = min((len(self.tried[prompt.name]) for prompt in started), default=0)

@@ -11,13 +11,17 @@ from dspy.utils.exceptions import AdapterParseError
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.copying import copy_of
+from dspy_thoughts.optimize.labels.labels import taught
 from dspy_thoughts.optimize.prompts.reflections import IncompleteReply, failed_reflections, reject_incomplete_replies
-from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.roles.base import Role
+from dspy_thoughts.roles.evaluators.base import Candidate, ScoringContext
+from dspy_thoughts.runtime.asks import Ask, model_of
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.values import model_of, value
+from dspy_thoughts.runtime.copying import copy_of
+from dspy_thoughts.runtime.requests import choose_adapter
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Task, Values
 from dspy_thoughts.selection.equality import Equality
@@ -48,36 +52,47 @@ STOCK: Mapping[str, Callable[[int, dspy.BaseLM], Teleprompter]] = {
 }
 
 
-class Role(dspy.Module):
+class RoleProgram(dspy.Module):
     """One role as a program of its own, asked just as a search asks it. A bad reply is an empty prediction."""
 
-    def __init__(
-        self, role: dspy.Module, settings: Settings, example: LabelledState, default: dspy.BaseLM | None
-    ) -> None:
+    def __init__(self, role: dspy.Module, search: SearchModule, example: LabelledState, swaps_models: bool) -> None:
+        """`swaps_models` is for a teleprompter that sets its teacher as DSPy's `lm`, which a pin would override."""
         super().__init__()
-        self.role, self.settings, self.gives_values = copy_of(role), settings, example.is_value
-        self.judging = example.role.endswith("evaluator")
-        # The role's model is given as DSPy's setting, which is where teleprompters put their teacher's.
-        # A second model within the role is pinned at each call, since they erase pins.
-        main = model_of(role, default)
-        models = [predictor.lm or default for predictor in role.predictors()]
-        self.pins = [None if lm is main else lm for lm in models]
-        self.role.set_lm(None)
+        own = copy_of(role.layers()[-1] if isinstance(role, Role) else role)
+        self.role = own.predictor if isinstance(own, Role) else own
+        self.evaluator = own if example.is_value else None
+        self.settings, self.judging = search.settings, example.role.endswith("evaluator")
+        models = [predictor.lm or search.default_lm() for predictor in self.role.predictors()]
+        self.pins = [None if swaps_models and lm is models[0] else lm for lm in models]
+        for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
+            predictor.lm = pin
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
-            predictor.lm = pin or predictor.lm
+            predictor.lm = predictor.lm or pin  # Teleprompters erase pins.
+        value = {}
         with ModelClient(self.settings, judging=self.judging).open() as client:
-            if self.gives_values:
-                [(found, [reply, *_], *_)] = value(client, self.role, [inputs])
+            if self.evaluator:
+                [score] = self.evaluator.score(
+                    ScoringContext(client, None, calibrated=False), [Candidate(inputs)], None
+                )
+                reply, value = score.replies[0], {"value": score.value}
             else:
                 [reply] = client.ask([Ask("other", self.role, inputs)])
         if dspy.settings.trace is not None and not reply.fault:
             dspy.settings.trace.extend(
                 (role, without_markers(given), _plain(pred)) for role, given, pred in reply.trace
             )
-        outputs = {} if reply.fault else _plain(reply.outputs)
-        return dspy.Prediction(**{**outputs, **({"value": found} if self.gives_values and outputs else {})})
+        return dspy.Prediction() if reply.fault else dspy.Prediction(**{**_plain(reply.outputs), **value})
+
+
+class _FinetuneFormat(dspy.ChatAdapter):
+    """Writes training data as the search's adapter writes prompts. DSPy accepts only a `ChatAdapter` for this."""
+
+    def __init__(self, adapter: dspy.Adapter) -> None:
+        super().__init__()
+        self.format = adapter.format
+        self.format_assistant_message_content = adapter.format_assistant_message_content
 
 
 def run_stock(
@@ -91,7 +106,7 @@ def run_stock(
     teacher: dspy.BaseLM | None,
     faults: list[str],
 ) -> dspy.Module:
-    """Return the compiled role, and add any failure to `faults`. The user's teleprompter is left as it was."""
+    """Return the role's compiled predictor, and add any failure to `faults`. The user's teleprompter is copied."""
     lm = model_of(role, search.default_lm())
     stock: Any = STOCK[choice](demos, teacher or lm) if isinstance(choice, str) else copy.copy(choice)
     states = {digest(state.inputs): state for state in (*val, *train)}
@@ -121,6 +136,11 @@ def run_stock(
         own["prompt_model"] = getattr(stock, "prompt_model", None) or teacher
     vars(stock).update({name: setting for name, setting in own.items() if hasattr(stock, name)})
     options: Values = {"trainset": [state.example() for state in train]}
+    student = RoleProgram(role, search, train[0], swaps_models=hasattr(stock, "teacher_settings"))
+    if isinstance(stock, dspy.BootstrapFinetune):
+        adapter = _FinetuneFormat(choose_adapter(search.settings, client_for(search).adapter, lm))
+        stock.adapter = {pin: stock.adapter[pin] or adapter for pin in student.pins}
+        options["teacher"] = taught(student, teacher) if teacher else None
     if "valset" in inspect.signature(stock.compile).parameters:
         options["valset"] = [state.example() for state in val]
     if isinstance(stock, dspy.MIPROv2) and stock.auto is None:
@@ -130,7 +150,7 @@ def run_stock(
     with ModelClient(writers, lm=lm).open() as client, failed_reflections(faults):
         reject_incomplete_replies()
         try:
-            return stock.compile(Role(role, search.settings, train[0], search.default_lm()), **options).role
+            return stock.compile(student, **options).role
         except AdapterParseError:
             client.ledger.raise_failure()
             faults.append(f"{type(stock).__name__} could not read its prompt writer's reply, and changed nothing.")

@@ -7,13 +7,11 @@ from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
-from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED
+from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.study.space import Point, Space
-from dspy_thoughts.scoring.cascade import TRAINED
-from dspy_thoughts.search.settings import TreeSettings
+from dspy_thoughts.roles.evaluators.trained import TRAINED
 
 NO_EVALUATOR, SETTINGS = "no evaluator", "settings"
 # Under a cap, so that little is lost when it is reached.
@@ -46,14 +44,14 @@ def ablated_programs(space: Space, point: Point, called: Collection[str] | None 
     tuned, programs = space.program(point), {}
     searches = searches_in(tuned)
     if called is None or "evaluator" in called:
-        programs[NO_EVALUATOR] = with_searches(tuned, {path: _unguided(search) for path, search in searches.items()})
+        programs[NO_EVALUATOR] = with_searches(tuned, {path: search.unguided() for path, search in searches.items()})
     for path, search in searches.items():
         for role in search.roles():
-            without = _without_role(point, path, role, search)
+            without = _without_role(space, point, path, role)
             if without is not None and (called is None or role in called):
                 programs[within(path, role)] = space.program(without)
     prompts = {name: value for name, value in point.items() if name.endswith((".prompt", ".demos"))}
-    as_given = space.program(prompts, cascaded=bool(point))
+    as_given = space.program(prompts)
     if _settings_of(as_given) != _settings_of(tuned):
         programs[SETTINGS] = as_given
     return programs
@@ -81,26 +79,19 @@ def run_ablations(
     return ablations
 
 
-def _unguided(search: SearchModule) -> SearchModule:
-    """A threshold on random values would only throw states away."""
-    is_tree = isinstance(search.settings, TreeSettings)
-    no_pruning = {name: None for name in ("threshold", "sure") if is_tree and hasattr(search.settings, name)}
-    unguided = search.replace(scoring="random", **no_pruning)
-    unguided.tuning.cheap_evaluator = None
-    return unguided
-
-
-def _without_role(point: Point, path: str, role: str, search: SearchModule) -> Point | None:
+def _without_role(space: Space, point: Point, path: str, role: str) -> Point | None:
     """Return the point with the role as the student had it, or None if it is so already."""
-    is_trained = role == "evaluator" and search.tuning.cheap_evaluator is not None
-    if point.get(within(path, f"{role}.prompt"), UNTUNED) == UNTUNED and not (point and is_trained):
+    candidate = space.candidate(path, role, point)
+    if not candidate or (candidate.name == UNTUNED and not candidate.role):
         return None
-    names = [f"{role}.prompt", f"{role}.demos", *(EVALUATOR_SETTINGS if role == "evaluator" else ())]
+    names = [f"{role}.demos", *(EVALUATOR_SETTINGS if role == "evaluator" else ())]
     undone = {within(path, name) for name in names}
-    kept = {name: value for name, value in point.items() if name not in undone}
-    return kept | {within(path, "band"): 1.0} if is_trained else kept
+    return {name: value for name, value in point.items() if name not in undone} | {within(path, f"{role}.prompt"): None}
 
 
 def _settings_of(program: dspy.Module) -> list[object]:
     searches = searches_in(program).values()
-    return [(own.settings, list(own.models), [role.lm for role in own.predictors()]) for own in searches]
+    return [
+        (own.settings, own.role_settings(), list(own.models), [role.lm for role in own.predictors()])
+        for own in searches
+    ]

@@ -12,12 +12,12 @@ from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.eval.review import levels
 from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED
+from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
-from dspy_thoughts.optimize.training.screening import CascadeReport
+from dspy_thoughts.optimize.training_report import CascadeReport
 
 # Standard errors, for a two-sided test at 5% with a power of 80%.
 POWER = 2.8

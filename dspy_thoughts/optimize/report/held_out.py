@@ -1,9 +1,10 @@
 """The last step of a tuning, and the only one that touches the test problems."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from random import Random
-from typing import get_origin
+from typing import Any, get_origin
 
 import dspy
 
@@ -18,11 +19,13 @@ from dspy_thoughts.eval.states import judged
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, predictors_of
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt
+from dspy_thoughts.optimize.prompts.halving import Objective, Tried
 from dspy_thoughts.optimize.report.report import RoleReport
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.scoring.judge import Judge
+from dspy_thoughts.roles.evaluators.base import ScoringContext
+from dspy_thoughts.runtime.copying import copy_of
 
 # A role is measured on at most this many states, from searches that stop once they have this many of each label.
 MEASURED_STATES = 200
@@ -78,9 +81,9 @@ def _empty_answer(student: dspy.Module, test: Sequence[dspy.Example], scorer: Sc
 
 
 def describe_role(
-    student: SearchModule, tuned: SearchModule, name: str, role: CompiledRole, prompt: Prompt | None
+    student: SearchModule, tuned: SearchModule, name: str, role: CompiledRole, prompt: RoleCandidate | None
 ) -> RoleReport:
-    before, after = (getattr(search, name).predictors() for search in (student, tuned))
+    before, after = (predictors_of(search.role(name)) for search in (student, tuned))
     return RoleReport(
         prompt=prompt.name if prompt else UNTUNED,
         note=role.note,
@@ -116,15 +119,14 @@ def measure_role(
     )
     items = [item for group in objective.groups for item in group]
     compiler.labeller.scorer.progress(f"Testing the {name}", 0, 1)
-    prompts = [Prompt.of("before", getattr(student, name)), Prompt.of("after", getattr(tuned, name))]
-    before = objective.run(prompts[0], items)
-    after = _by_cascade(tuned, items) if report.trained else objective.run(prompts[1], items)
+    is_value = bool(states and states[0].is_value)
+    before, after = (
+        _judged(own, items) if is_value else _tried(objective, own, name, items) for own in (student, tuned)
+    )
     report.test_states, report.before, report.after = len(items), objective.score(before), objective.score(after)
     trained_on = set(role.train_keys)
     report.shared_states = sum(state.key in trained_on for state in items) if states else 0
-    if states and states[0].is_value:
-        before = _calibrated(student, before)
-        after = after if report.trained else _calibrated(tuned, after)
+    if is_value:
         report.reliability = {"before": reliability(before), "after": reliability(after)}
         report.depths_before = report_by_depth(before, *student.pruning())
         report.depths_after = report_by_depth(after, *tuned.pruning())
@@ -135,11 +137,14 @@ def measure_role(
         report.passed_over = objective.score(objective.run(rival, items))
 
 
-def _by_cascade(tuned: SearchModule, states: Sequence[LabelledState]) -> list[Valued]:
-    with client_for(tuned).open() as client:
-        return judged(Judge(client, tuned), states)
+def _judged(search: SearchModule, states: Sequence[LabelledState]) -> list[Valued]:
+    with client_for(search).open() as client:
+        return judged(search.role("evaluator"), ScoringContext(client, search), states)
 
 
-def _calibrated(program: SearchModule, valued: list[Valued]) -> list[Valued]:
-    calibration = program.tuning.calibration
-    return [(state, calibration.probability(value, state.depth)) for state, value in valued] if calibration else valued
+def _tried(objective: Objective, search: SearchModule, name: str, items: Sequence[Any]) -> Tried:
+    """Try the role that this search has, with its own model, in the objective's search."""
+    target = objective.target.search.deepcopy()
+    target.set_role(name, copy_of(search.role(name)))
+    own = replace(objective, target=objective.target.holding(target))  # type: ignore[type-var]
+    return own.run(RoleCandidate.of(UNTUNED, target.role(name)), items)

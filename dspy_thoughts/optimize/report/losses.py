@@ -59,18 +59,14 @@ def _loss(case: Case) -> Loss:
 def _better_answers(case: Case, made: list[Thought]) -> list[Thought]:
     """Return the finished answers that would have scored above the one that was given."""
     program = case.visit.search
-    if program.settings.whole_chains:
-        ends = [thought for thought in made if thought.outputs]
-        answers = [thought.outputs for thought in ends]
-    elif program.labelling == "steps":
+    if program.labelling == "steps" and not program.takes_models:
         ends = [t for t in made if t.depth >= program.settings.max_depth or program.rules.done(t.state)]
         with client_for(program).open() as client:
             finisher = PathFinisher(program, program.rules, case.visit.inputs, client, None)
             paths = finisher.answered([Path(t.state) for t in ends])
         answers = [path.outputs for path in paths]
     else:
-        is_split = program.labelling == "chunks"
-        ends = [thought for thought in made if thought.problem == 0 or (is_split and thought.problem)]
+        ends = [t for t in made if t.outputs and (not t.problem or program.labelling == "chunks")]
         answers = [thought.outputs for thought in ends]
     given = case.score(case.given_answer())
     return [end for end, score in zip(ends, case.scores(answers), strict=True) if score > given]

@@ -15,8 +15,8 @@ from dspy_thoughts.lm.dspy_internals import Responses
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, title_of, within
 from dspy_thoughts.modules.saving.manifest import weights_files
+from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.plan import Plan
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED
 from dspy_thoughts.optimize.report.artifacts import LEARNT, REPLIES, REPORT, Learnt, packed
 from dspy_thoughts.optimize.report.plots import pictures
 from dspy_thoughts.optimize.report.report import Report

@@ -17,13 +17,10 @@ from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.outcome import prediction_of
-from dspy_thoughts.modules.self_consistency import SelfConsistency
-from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.prompts.prompt import Prompt
-from dspy_thoughts.runtime.asks import Ask, Reply, content_key
+from dspy_thoughts.optimize.candidate import RoleCandidate
+from dspy_thoughts.runtime.asks import Ask, Reply, content_key, model_of, sole_predictor
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.ledger import Ledger, limits_of
-from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.budget import Budget, Spend
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask
@@ -62,7 +59,7 @@ class Replay:
         problems = [search.with_defaults(dict(example.inputs().items())) for example in examples]
         settings = search.settings.model_dump(exclude=SAMPLING)
         prompts = {
-            role: digest([settings, Prompt.of(role, getattr(search, role)).model_dump()]) for role in search.roles()
+            role: digest([settings, RoleCandidate.of(role, search.role(role)).model_dump()]) for role in search.roles()
         }
         wanted, done = list(product(range(len(problems)), range(orders))), dict[tuple[int, int], Run]()
         with client_for(search).open() as buyer:
@@ -99,13 +96,12 @@ class Replay:
 
 def can_replay(program: dspy.Module) -> bool:
     """Return whether it votes on whole answers, runs no user's code, and has no cap that could cut it short."""
-    is_vote = type(program) is SelfConsistency or (type(program) is TreeOfThoughts and program.settings.whole_chains)
-    if not is_vote or program.tools or program.searches_a_module or isinstance(program.task, GraphTask):
+    if not getattr(program, "is_a_vote", False) or program.searches_a_module or isinstance(program.task, GraphTask):
         return False
-    is_plain = all(type(getattr(program, role)) is dspy.Predict for role in program.roles())
+    is_plain = all(sole_predictor(program.predictor(role)) for role in program.roles())
     calls, most = program.budget.calls, program.most_calls({})
     has_room = program.budget == Budget(calls=calls) and most is not None and (calls is None or most < calls)
-    return is_plain and has_room and not program.tuning.cheap_evaluator
+    return is_plain and has_room and not any(role.may_block for role in program.own_roles().values())
 
 
 class _ReplayClient(ModelClient):
@@ -138,7 +134,7 @@ class _ReplayClient(ModelClient):
 
     def _in_order(self, ask: Ask, lm: dspy.BaseLM) -> Ask:
         """Turn each block of fresh samples round. A greedy first sample is unlike the others, and keeps its place."""
-        temperature = (lm.kwargs | ask.role_module.config).get("temperature")
+        temperature = (lm.kwargs | (ask.predictor.config if ask.predictor else {})).get("temperature")
         first = int(temperature == 0 or (temperature is None and is_local(lm)))
         if ask.role != "generator" or ask.config or ask.sample < first:
             return ask

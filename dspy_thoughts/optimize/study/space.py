@@ -11,20 +11,12 @@ from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.modules.tuning import STRUCTURAL
-from dspy_thoughts.optimize.prompts.prompt import UNTUNED, Prompt, same_fields, with_prompt
+from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, same_fields, scoring_context, with_candidate
+from dspy_thoughts.optimize.prompts.compiler import CompiledRole, Variants
 from dspy_thoughts.optimize.prompts.step_demos import step_demos
-from dspy_thoughts.optimize.study.default_space import (
-    CASCADE,
-    MODEL_SLOTS,
-    default_space,
-    first_changes,
-    matters,
-    model_order,
-    needs_new_replies,
-)
-from dspy_thoughts.scoring.calibration import Calibration, fingerprint
-from dspy_thoughts.scoring.cascade import CheapEvaluator
-from dspy_thoughts.scoring.values import model_of
+from dspy_thoughts.optimize.study.default_space import MODEL_SLOTS, default_space, matters, model_order, own_values
+from dspy_thoughts.roles.keywords import tuning_axes
+from dspy_thoughts.runtime.asks import model_of
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.strategies import AdaptiveBranching, Chains
 
@@ -35,14 +27,8 @@ Point = dict[str, Any]
 
 # How many of the models that do best alone are tried together.
 MIXED = 4
-
-
-def _suits(cheap_evaluator: CheapEvaluator | None, search: SearchModule) -> bool:
-    """A probe or signals need the prompt that they were fitted on, and a search that goes by values."""
-    if not (cheap_evaluator and cheap_evaluator.linear):
-        return True
-    only_votes = isinstance(search.settings, Chains) and not search.settings.use_evaluator
-    return not only_votes and cheap_evaluator.linear.suits(search, search.default_lm())
+# The keywords that change an evaluator's raw scores.
+SCALE_KEYWORDS = ("scoring", "value_batch")
 
 
 class Space:
@@ -51,8 +37,8 @@ class Space:
         self.student, self._searches = student, searches_in(student)
         self._axes = {path: default_space(search) for path, search in self._searches.items()}
         self._chosen: set[str] = set()
-        self._prompts: dict[str, dict[str, Prompt]] = {}
-        self._cascades: dict[str, tuple[CheapEvaluator, Calibration | None]] = {}
+        self._candidates: dict[str, dict[str, RoleCandidate]] = {}
+        self._edition: dict[str, Any] = {}
         self.models: dict[str, dspy.BaseLM] = {}
         for path in self._searches:
             if len(names := self._models_of(path)) > 1:
@@ -72,9 +58,9 @@ class Space:
     def holds_student(self) -> bool:
         """Whether the student as it came has one of the user's values on each axis that the user gave."""
         for path, search in self._searches.items():
-            own = search.settings.model_dump()
+            own = own_values(search)
             for role in search.roles():
-                lm = model_of(getattr(search, role), search.default_lm())
+                lm = model_of(search.role(role), search.default_lm())
                 own[f"{role}.lm"] = next((name for name in self.models if lm and name == lm.model), None)
             chosen = [name for name in self._axes[path] if within(path, name) in self._chosen and name in own]
             if any(own[name] not in self._axes[path][name] for name in chosen):
@@ -88,18 +74,19 @@ class Space:
 
     @property
     def edition(self) -> str:
-        """Changes when prompts are compiled again, after which no earlier trial stands for its point."""
-        prompts = {
-            role: [p.model_dump(exclude={"problems"}) for p in own.values()] for role, own in self._prompts.items()
-        }
-        cheap_evaluators = {path: [s.checksum, s.calibration] for path, (s, _) in self._cascades.items()}
-        return digest(prompts | cheap_evaluators)
+        """A hash of the candidates. It changes when they are compiled again, which voids the earlier trials."""
+        return digest(self._edition)
 
-    def ways_to_value(self, path: str) -> list[tuple[dspy.BaseLM | None, int]]:
-        """Return each model and `value_batch` that a point may give the evaluator. None is its own model."""
-        axes = self._axes[path]
+    def variants(self, path: str, role: str) -> Variants:
+        """Return each other model and set of settings that a point may give an evaluator, for its calibration."""
+        if role != "evaluator":
+            return []
+        axes, own = self._axes[path], own_values(self._searches[path])
         models: list[Any] = [self.models[name] for name in axes.get("evaluator.lm", [])] or [None]
-        return list(product(models, axes.get("value_batch", [self._searches[path].settings.value_batch])))
+        names = [name for name in axes if name in own and (name.startswith("evaluator.") or name in SCALE_KEYWORDS)]
+        each = [dict(zip(names, values, strict=True)) for values in product(*(axes[name] for name in names))]
+        changes = [{name: value for name, value in settings.items() if value != own[name]} for settings in each]
+        return [(lm, settings) for lm, settings in product(models, changes) if lm or settings]
 
     def rules_out(self, path: str, role: str) -> bool:
         """Return whether no point could use a compiled prompt for the role."""
@@ -113,36 +100,38 @@ class Space:
     def keeps_prompt(self, path: str, role: str) -> bool:
         return within(path, f"{role}.prompt") in self._chosen
 
-    def add_prompts(self, path: str, role: str, finalists: Sequence[Prompt]) -> None:
-        self._prompts[within(path, role)] = {prompt.name: prompt for prompt in finalists}
-        self._axes[path][f"{role}.prompt"] = [prompt.name for prompt in finalists]
+    def add_role(self, path: str, role: str, compiled: CompiledRole) -> None:
+        """Let the study choose among a role's finalists, and vary what each of them can."""
+        axes, finalists = self._axes[path], compiled.finalists
+        if compiled.unreadable and self._is_open(path, "strategy") and axes["strategy"][0] == Chains.name:
+            axes["strategy"] = [Chains.name]  # The others need the evaluator.
+        if compiled.ranks_answers and self._is_open(path, "use_evaluator"):
+            axes["use_evaluator"] = [False, True]
+        if not finalists:
+            return
+        self._candidates[within(path, role)] = {candidate.name: candidate for candidate in finalists}
+        self._edition |= compiled.edition or {
+            within(path, role): [own.model_dump(exclude={"problems"}) for own in finalists]
+        }
+        axes[f"{role}.prompt"] = [candidate.name for candidate in finalists]
         # An evaluator is calibrated with all of its demos.
-        if role != "evaluator" and (most := max(prompt.demos for prompt in finalists)) > 1:
-            counts = self._axes[path].pop(f"{role}.demos", None)
-            self._axes[path][f"{role}.demos"] = counts or list(dict.fromkeys([most, most // 2, -(-most // 4)]))
+        if role != "evaluator" and (most := max(candidate.demos for candidate in finalists)) > 1:
+            counts = axes.pop(f"{role}.demos", [])
+            axes[f"{role}.demos"] = counts or list(dict.fromkeys([most, most // 2, -(-most // 4)]))
+        for candidate in (candidate for candidate in finalists if candidate.role):
+            added = tuning_axes(role, candidate.on(self._searches[path].role(role)))
+            axes |= {name: list(values) for name, values in added.items() if name not in axes}
 
-    def offer_evaluator(self, path: str) -> None:
-        """Let the study have the evaluator weigh the votes of whole chains, unless the user has decided that."""
-        if "use_evaluator" in self._axes[path] and within(path, "use_evaluator") not in self._chosen:
-            self._axes[path]["use_evaluator"] = [False, True]
+    def _is_open(self, path: str, name: str) -> bool:
+        """Return whether the study varies a setting whose values the user has not given."""
+        return name in self._axes[path] and within(path, name) not in self._chosen
 
-    def avoid_evaluator(self, path: str) -> None:
-        """Hold a vote on whole chains to its own strategy, since the others need the evaluator."""
-        is_open = "strategy" in self._axes[path] and within(path, "strategy") not in self._chosen
-        if is_open and isinstance(self._searches[path].settings, Chains):
-            self._axes[path]["strategy"] = [Chains.name]
-
-    def add_cascade(self, path: str, cheap_evaluator: CheapEvaluator, calibration: Calibration | None) -> None:
-        """`calibration` is for the evaluator's best prompt, which the cheap evaluator was compared with."""
-        self._cascades[path], axes = (cheap_evaluator, calibration), self._axes[path]
-        axes |= {name: list(values) for name, values in CASCADE.items() if name not in axes}
-        if "evaluator.prompt" in axes:
-            axes["evaluator.prompt"] = axes["evaluator.prompt"][:1]
-
-    def prompt(self, path: str, role: str, point: Point) -> Prompt | None:
-        prompt = self._prompts.get(within(path, role), {}).get(point.get(within(path, f"{role}.prompt"), ""))
+    def candidate(self, path: str, role: str, point: Point) -> RoleCandidate | None:
+        """Return the role's candidate at a point. A point that names none has the best, unless it is empty."""
+        candidates = self._candidates.get(within(path, role), {}) if point else {}
+        candidate = candidates.get(point.get(within(path, f"{role}.prompt"), next(iter(candidates), "")))
         count = point.get(within(path, f"{role}.demos"))
-        return prompt.with_demos(count) if prompt and count is not None else prompt
+        return candidate.with_demos(count) if candidate and count is not None else candidate
 
     def point(self, choose: Callable[[str, list[Any]], Any]) -> Point:
         """Ask for each value that can make a difference, given those chosen before it."""
@@ -159,7 +148,11 @@ class Space:
 
     def first_points(self) -> list[Point]:
         """Return those worth a trial before any is drawn by chance, after the nearest."""
-        changes = zip_longest(*map(first_changes, self._searches.values(), self._axes.values()), fillvalue={})
+        each = []
+        for path, axes in self._axes.items():
+            fewer_demos = {name: values[1:] for name, values in axes.items() if name.endswith(".demos")}
+            each.append(self._searches[path].first_trials(axes, fewer_demos))
+        changes = zip_longest(*each, fillvalue={})
         points = [self.nearest(dict(zip(self._searches, own, strict=True))) for own in changes]
         return points[:1] + [point for point in points[1:] if point != self.nearest()]
 
@@ -189,59 +182,58 @@ class Space:
             within(path, name): point.get(within(path, name), values[0])
             for path, axes in self._axes.items()
             for name, values in axes.items()
-            if needs_new_replies(name, self._searches[path]) and within(path, name) not in self._chosen
+            if self._searches[path].needs_new_replies(name) and within(path, name) not in self._chosen
         }
 
-    def prompts_at(self, point: Point) -> list[Prompt]:
-        return [own[point[f"{role}.prompt"]] for role, own in self._prompts.items() if f"{role}.prompt" in point]
+    def candidates_at(self, point: Point) -> list[RoleCandidate]:
+        found = [
+            self.candidate(path, role, point) for path, search in self._searches.items() for role in search.roles()
+        ]
+        return list(filter(None, found))
 
     def nearest(self, changes: Mapping[str, Choices] | None = None) -> Point:
         """Return the point that is nearest to the student's settings, with any changes and the best prompts."""
         wanted = {}
         for path, search in self._searches.items():
             turn = model_order([self._name(lm) for lm in search.models])
-            own = search.settings.model_dump() | {slot: name for slot, [name] in turn.items()}
+            own = own_values(search) | {slot: name for slot, [name] in turn.items()}
             for name, values in self._axes[path].items():
                 liked = [*((changes or {}).get(path, {}).get(name, [])), *([own[name]] if name in own else [])]
                 wanted[within(path, name)] = next((value for value in liked if value in values), values[0])
         return self.point(lambda name, _: wanted[name])
 
-    def program(self, point: Point, cascaded: bool = False) -> dspy.Module:
-        """Build the student at a point. The empty point is the student as it came or, if `cascaded`, with cascades."""
-        built = {}
-        for path, student in self._searches.items():
-            own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
-            search = student.replace(**{name: value for name, value in own.items() if "." not in name})
-            if turn := [self.models[own[slot]] for slot in MODEL_SLOTS if own.get(slot)]:
-                search.models = turn
-            search.tuning.test = None
-            search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
-            for role in search.roles():
-                if model := own.get(f"{role}.lm"):
-                    getattr(search, role).set_lm(self.models[model])
-                if (prompt := self.prompt(path, role, point)) and same_fields(student, search, role):
-                    search = with_prompt(search, role, prompt)
-                elif (
-                    prompt
-                    and role == "generator"
-                    and student.labelling == "chains"
-                    and type(student.generator) is dspy.Predict
-                ):
-                    search.generator.demos = step_demos(prompt.on(student.generator).demos, search)
-            if (point or cascaded) and path in self._cascades:
-                search.tuning.cheap_evaluator, calibration = self._cascades[path]
-                if calibration and calibration.fingerprint == fingerprint(
-                    search.evaluator, search.settings, search.default_lm()
-                ):
-                    search.tuning.calibration = calibration
-            if search.settings.band == 1 or not _suits(search.tuning.cheap_evaluator, search):
-                search.tuning.cheap_evaluator = None
-            built[path] = search
-        return with_searches(self.student, built)
+    def program(self, point: Point) -> dspy.Module:
+        """Build the student at a point. The empty point is the student as it came."""
+        return with_searches(self.student, {path: self._search_at(path, point) for path in self._searches})
+
+    def _search_at(self, path: str, point: Point) -> SearchModule:
+        student = self._searches[path]
+        own = {name: point[within(path, name)] for name in self._axes[path] if within(path, name) in point}
+        settings = {name: value for name, value in own.items() if "." not in name or name in student.role_settings()}
+        search = student.replace(**settings)
+        if turn := [self.models[own[slot]] for slot in MODEL_SLOTS if own.get(slot)]:
+            search.models = turn
+        search.tuning.test = None
+        search.tuning.confidence = None  # A trial records the votes' own agreement, to calibrate by.
+        for role in search.roles():
+            if model := own.get(f"{role}.lm"):
+                search.role(role).set_lm(self.models[model])
+            if not (candidate := self.candidate(path, role, point)):
+                continue
+            if same_fields(student, search, role):
+                search = with_candidate(search, role, candidate, **settings)
+            elif role == "generator" and student.labelling == "chains" and not student.is_custom(role):
+                search.generator.demos = step_demos(candidate.on(student.generator).demos, search)
+        if point and "evaluator" in search.roles():
+            evaluator, is_used = search.role("evaluator"), search.settings.is_used("band", vars(search.settings))
+            search.set_role(
+                "evaluator", evaluator.simplified(scoring_context(search)) if is_used else evaluator.layers()[-1]
+            )
+        return search
 
     def _has_demos(self, path: str, role: str, point: Point) -> bool:
-        prompt = self.prompt(path, role, point)
-        return bool(prompt and prompt.name != UNTUNED and prompt.demos)
+        candidate = self.candidate(path, role, point)
+        return bool(candidate and candidate.name != UNTUNED and candidate.demos)
 
     def _models_of(self, path: str) -> list[Any]:
         return list(dict.fromkeys(map(self._name, self._searches[path].models)))
@@ -273,6 +265,13 @@ class Space:
                     raise ValueError(
                         f"{name} changes a role's fields, so one study cannot vary it. Tune once for each."
                     )
+            return list(dict.fromkeys(values))
+        if name in search.role_settings():
+            prompts = {
+                RoleCandidate.of(name, search.replace(**{name: value}).role(role)).model_dump_json() for value in values
+            }
+            if prompts != {RoleCandidate.of(name, search.role(role)).model_dump_json()}:
+                raise ValueError(f"{name} changes the role's prompt, so one study cannot vary it. Tune once for each.")
             return list(dict.fromkeys(values))
         if role not in search.roles() or kind not in ("lm", "prompt", "demos"):
             roles = ", ".join(search.roles())

@@ -10,11 +10,13 @@ from dspy.teleprompt import Teleprompter
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
 from dspy_thoughts.eval.progress import Listener, Progress, Reporter
-from dspy_thoughts.lm.learned.loading import load_network, require_torch
+from dspy_thoughts.lm.learned.loading import require_torch
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.sampling import hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
-from dspy_thoughts.scoring.cascade import CheapEvaluator
+from dspy_thoughts.roles.evaluators.base import BaseEvaluator
+from dspy_thoughts.roles.evaluators.cascade import Cascade
+from dspy_thoughts.roles.evaluators.trained import TrainedEvaluator
 
 if TYPE_CHECKING:
     from dspy_thoughts.optimize.training.fitting import Fitter
@@ -90,18 +92,27 @@ class EvaluatorTrainer(Teleprompter):
             )
         train, val = ([] if rows is None else read_states(rows, student) for rows in (trainset, valset))
         train, val = ([state for state in states if state.is_value] for states in (train, val))
-        if not (cheap_evaluator := Training(self, Reporter(progress)).fit(train, val)):
+        if not (evaluator := Training(self, Reporter(progress)).fit(train, val)):
             raise ValueError(NEEDS_BOTH)
-        trained = student.deepcopy()
-        trained.tuning.cheap_evaluator = cheap_evaluator
-        return trained
+        return with_cheap_evaluator(student, evaluator)
 
 
 NEEDS_BOTH = "training needs enough good and bad states, from several problems"
 
 
+def with_cheap_evaluator(search: Search, cheap: BaseEvaluator) -> Search:
+    """Return a copy of the search with `cheap` in front of its prompted evaluator or, with no prompt, in its place."""
+    search = search.deepcopy()
+    strong, settings = search.role("evaluator").layers()[-1], search.settings
+    is_trainable = "weights" in strong.fitted
+    search.set_role(
+        "evaluator", cheap if is_trainable else Cascade(cheap, strong, band=settings.band, near_cut=settings.near_cut)
+    )
+    return search
+
+
 class Training:
-    """One evaluator in the making, over any number of rounds."""
+    """Trains one evaluator over any number of rounds."""
 
     def __init__(self, trainer: EvaluatorTrainer, progress: Progress) -> None:
         self._trainer, self._progress, self._round = trainer, progress, 0
@@ -111,7 +122,7 @@ class Training:
 
     def fit(
         self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str] = ()
-    ) -> CheapEvaluator | None:
+    ) -> TrainedEvaluator | None:
         """Return the evaluator so far, calibrated on `val`, or None if the labels allow none."""
         train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
         if any(len({state.wins for state in states}) < 2 for states in (train, val)):
@@ -128,9 +139,10 @@ class Training:
             seconds = 60 * trainer.minutes / max(trainer.rounds, 1)
             limits: dict[str, Any] = {"epochs": trainer.epochs, "rate": trainer.learning_rate, "seconds": seconds}
             self._fitter.fine_tune(learnt, distinct(val), misjudged, **limits)
-        weights = self._fitter.weights()
-        valued = list(zip(val, load_network(weights).values([state.inputs for state in val]), strict=True))
-        return CheapEvaluator(weights=weights, calibration=calibrate(valued, weights.checksum[:16]))
+        evaluator = TrainedEvaluator(weights=self._fitter.weights())
+        valued = list(zip(val, evaluator.values([state.inputs for state in val]), strict=True))
+        evaluator.calibration = calibrate(valued, evaluator.fingerprint())
+        return evaluator
 
     def _new_fitter(self, states: int) -> "Fitter":
         from dspy_thoughts.optimize.training.fitting import Fitter

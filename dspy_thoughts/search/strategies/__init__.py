@@ -4,24 +4,27 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dspy_thoughts.search.settings import Axes, TreeSettings
+from dspy_thoughts.search.strategies.ab_mcts import AdaptiveBranching
 from dspy_thoughts.search.strategies.base import Strategy
 from dspy_thoughts.search.strategies.beam import Beam
 from dspy_thoughts.search.strategies.best_first import BestFirst
-from dspy_thoughts.search.strategies.chains import AdaptiveBranching, Chains, WholeChains
+from dspy_thoughts.search.strategies.chains import Chains
 from dspy_thoughts.search.strategies.depth_first import DepthFirst
+from dspy_thoughts.search.strategies.forks import ForkingChains
 from dspy_thoughts.search.strategies.monte_carlo import MonteCarlo
 from dspy_thoughts.search.strategies.paths import Paths
 from dspy_thoughts.search.strategies.widening import Widening
 from dspy_thoughts.search.tree import Tree
 
-__all__ = ["BUILT_IN", "STEP_WISE", "AdaptiveBranching", "Chains", "Paths", "Strategy", "WholeChains"]
+__all__ = ["BUILT_IN", "STEP_WISE", "AdaptiveBranching", "Chains", "Paths", "Strategy"]
 
 T = TypeVar("T", bound=Callable[..., Any])
 
 STEP_WISE: list[type[TreeSettings]] = [Beam, Widening, DepthFirst, BestFirst, MonteCarlo]
 """Those that a study chooses among."""
-BUILT_IN: list[type[TreeSettings]] = [Chains, AdaptiveBranching, *STEP_WISE, Paths]
-TreeSettings.registry.update({kind.name: kind for kind in BUILT_IN})
+_ALL: list[type[TreeSettings]] = [ForkingChains, AdaptiveBranching, *STEP_WISE, Paths]
+BUILT_IN = {kind.name: kind for kind in _ALL}
+TreeSettings.registry.update(BUILT_IN)
 
 
 class _FunctionStrategy(Beam, DepthFirst, MonteCarlo):
@@ -64,7 +67,7 @@ def register_strategy(strategy: T) -> T:
 
         kind = Function
     name = vars(kind).get("name", kind.__name__)
-    if TreeSettings.registry.get(name) in BUILT_IN:
+    if name in BUILT_IN:
         raise ValueError(f"{name!r} is a built-in strategy. Give yours another name.")
     kind.name, TreeSettings.registry[name] = name, kind
     return strategy

@@ -1,10 +1,12 @@
 """Adaptive branching MCTS (Inoue et al., 2025): the variant AB-MCTS-A, with Beta posteriors on scores from 0 to 1."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
 from dspy_thoughts.search.record import Thought
+from dspy_thoughts.search.strategies.chains import ChainSet, WholeChains
 
 
 @dataclass
@@ -33,20 +35,31 @@ class Node:
     """Its own score, and those of all below it."""
 
 
-def ab_mcts(extend: Callable[[Thought | None], tuple[Thought | None, float]], rng: Random) -> Iterator[None]:
-    """Add one answer at each turn. `extend` refines an answer or, given None, writes a new one, and scores it."""
-    root = Node(None)
-    while True:
-        path = [node := root]
-        while node.children and node.deeper.sample(rng) > node.wider.sample(rng):
-            path.append(node := max(node.children, key=lambda child: child.value.sample(rng)))
-        answer, score = extend(node.answer)
-        node.wider.update(score)
-        for ancestor in path[:-1]:
-            ancestor.deeper.update(score)
-        if answer:  # A bad reply counts against the choice, and leaves nothing to refine.
-            node.children.append(new := Node(answer))
-            path.append(new)
-        for visited in path:
-            visited.value.update(score)
-        yield
+class AdaptiveBranching(WholeChains):
+    """Decides at each turn between a new answer and a refinement of an earlier one, by Thompson sampling."""
+
+    name = "ab_mcts"
+
+    seed: int = 0
+
+    def search(self, chains: ChainSet) -> None:
+        root, rng = Node(None), chains.rng(self.seed)
+        while chains.left():
+            path = [node := root]
+            while node.children and node.deeper.sample(rng) > node.wider.sample(rng):
+                path.append(node := max(node.children, key=lambda child: child.value.sample(rng)))
+            [answer] = chains.refine([node.answer]) if node.answer else chains.sample(1)
+            chains.score([answer] if answer and not answer.complaint else [])
+            score = (answer and answer.score) or 0.0
+            node.wider.update(score)
+            for ancestor in path[:-1]:
+                ancestor.deeper.update(score)
+            if answer:  # A bad reply counts against the choice, and leaves nothing to refine.
+                node.children.append(new := Node(answer))
+                path.append(new)
+            for visited in path:
+                visited.value.update(score)
+
+    @classmethod
+    def completed(cls, values: dict[str, Any], given: Collection[str], is_one_reply: bool) -> dict[str, Any]:
+        return values | {"rounds": values.get("rounds") or 0}  # With `rounds`, a tree has a refiner.

@@ -1,6 +1,6 @@
 """The base class of a step-wise strategy."""
 
-from dspy_thoughts.search.bounds import VAST, valuing_calls
+from dspy_thoughts.search.bounds import VAST
 from dspy_thoughts.search.step_settings import StepSettings
 from dspy_thoughts.search.tasks import TreeTask
 from dspy_thoughts.search.tree import Tree
@@ -46,14 +46,13 @@ class Strategy(StepSettings):
         return min(limit, total)
 
     def max_calls(self, task: TreeTask) -> int:
-        """Return the most calls that a search makes, besides the answering call."""
+        """Return the most calls that a search makes to the generator and the reflector."""
         expansions = self.expansion_limit()
-        generating = expansions * self.asks_per_expansion(task)
-        reflecting = expansions - 1 if self.reflect else 0
-        if self.evaluation == "value":
-            return generating + reflecting + valuing_calls(self, expansions * self.branching)
-        # Each ballot knocks out at least one rival, and the finalists may be voted on a second time.
-        return generating + reflecting + 2 * expansions * self.branching * self.value_samples
+        return expansions * self.asks_per_expansion(task) + (expansions - 1 if self.reflect else 0)
+
+    def max_scored(self) -> int:
+        """Return the most thoughts that are scored."""
+        return self.expansion_limit() * self.branching
 
     def _refuse_votes(self, setting: str) -> None:
         if self.evaluation == "vote":

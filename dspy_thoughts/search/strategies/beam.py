@@ -11,6 +11,8 @@ from dspy_thoughts.search.tree import Tree
 
 
 class Beam(Strategy):
+    """Keeps the best `beam_width` thoughts at each depth."""
+
     name = "beam"
 
     beam_width: PositiveInt | None = 2

@@ -10,6 +10,8 @@ from dspy_thoughts.search.tree import Tree
 
 
 class BestFirst(Strategy):
+    """Always expands the best thought, whatever its depth."""
+
     name = "best_first"
 
     def search(self, tree: Tree) -> None:

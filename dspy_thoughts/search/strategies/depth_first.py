@@ -10,6 +10,8 @@ from dspy_thoughts.search.tree import Tree
 
 
 class DepthFirst(Strategy):
+    """Follows one path at a time, and backtracks when it is pruned."""
+
     name = "dfs"
 
     order: Literal["value", "proposal"] = "value"

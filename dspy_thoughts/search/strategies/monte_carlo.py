@@ -17,6 +17,8 @@ PASS_MARK = 0.5
 
 
 class MonteCarlo(Strategy):
+    """Balances promising paths against unexplored ones, for `iterations` rounds."""
+
     name = "mcts"
 
     iterations: PositiveInt = 16

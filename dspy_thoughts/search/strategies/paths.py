@@ -10,6 +10,8 @@ from dspy_thoughts.search.tree import Tree
 
 
 class Paths(Strategy):
+    """Samples `iterations` independent paths, with no evaluator."""
+
     name = "paths"
 
     iterations: PositiveInt = 16

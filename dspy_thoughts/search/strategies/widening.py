@@ -12,6 +12,8 @@ MAX_WIDTH = 64
 
 
 class Widening(Strategy):
+    """Searches with a beam of one, and doubles its width after each failure."""
+
     name = "widening"
 
     beam_width: PositiveInt | None = 2

@@ -16,7 +16,7 @@ from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, t
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.record import Thought
-from dspy_thoughts.search.tasks import Values, defines
+from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.graph import aggregate_inputs
 
 
@@ -53,7 +53,7 @@ class GraphRollouts:
                 self._parts[self._graph[thought.parents[0]]].append(thought)
         on_path = (self._graph[id] for id in search.path)
         self._held = {self._graph[answer.problem]: answer.outputs for answer in on_path if answer.problem is not None}
-        self._merges_by_code = program.run_settings.use_merge and defines(program.rules, "merge")
+        self._merges_by_code = program.merger.merges_by_code
         self._is_free = bool(self._parts) and self._merges_by_code and case.scores_for_free
 
     def label(self, role: str) -> Labels:
@@ -80,10 +80,10 @@ class GraphRollouts:
                     contest.answers.append(thought)
         if role != "evaluator":
             # The search has drawn the first of these samples already, so those come from the cache.
-            module, samples = taught(getattr(self._program, role), self._policy.teacher), range(self._policy.rollouts)
+            module, samples = taught(self._program.predictor(role), self._policy.teacher), range(self._policy.rollouts)
             roles = [(module, n) for n in samples]
             if self._policy.teacher:
-                roles.append((getattr(self._program, role), 0))
+                roles.append((self._program.predictor(role), 0))
             with client_for(self._program).open() as client:
                 replies = iter(client.ask([Ask(role, m, c.inputs, n) for c in found.values() for m, n in roles]))
             for contest in found.values():
@@ -144,8 +144,9 @@ class GraphRollouts:
 
     def _merge(self, whole: Thought, each: list[list[Values]]) -> list[Values]:
         if self._merges_by_code:
-            return [self._program.rules.merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
-        aggregator = taught(self._program.aggregator, self._policy.teacher)
+            merge = partial(self._program.merger.merge, self._program.rules)
+            return [merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
+        aggregator = taught(self._program.predictor("aggregator"), self._policy.teacher)
         inputs = [aggregate_inputs(whole, [_answer(whole, part) for part in parts]) for parts in each]
         with client_for(self._program).open() as client:
             replies = client.ask([Ask("aggregator", aggregator, values) for values in inputs])

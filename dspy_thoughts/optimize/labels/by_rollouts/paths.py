@@ -11,10 +11,9 @@ from dspy_thoughts.modules.runs.chains import answer_step
 from dspy_thoughts.modules.runs.tree import proposals
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.labels import taught
-from dspy_thoughts.runtime.asks import Ask
+from dspy_thoughts.runtime.asks import Ask, model_of
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
-from dspy_thoughts.scoring.values import model_of
 from dspy_thoughts.search.paths import Path, follow_path, is_finished
 from dspy_thoughts.search.steps import StepByStep, cut_into_steps, stated_answer
 from dspy_thoughts.search.tasks import TreeTask, Values, defines

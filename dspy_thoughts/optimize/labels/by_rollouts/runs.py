@@ -38,7 +38,7 @@ def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> L
     best, facts = _best_run(search, "other", runner, case, policy)
     states = []
     for predictor, inputs, pred in best.trace:
-        if predictor is getattr(runner, role):
+        if predictor is runner.predictor(role):
             outputs = {name: value for name, value in pred.items() if name != "logprobs"}
             grade = partial(grade_answer, case, facts["score"], outputs) if role == "answerer" else None
             states.append(case.state(role, inputs, outputs=outputs, grade=grade, **facts))

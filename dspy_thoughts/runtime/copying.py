@@ -9,8 +9,6 @@ from typing import Any, TypeVar
 import dspy
 from dspy.predict.parameter import Parameter
 
-from dspy_thoughts.modules.tuning import Tuning
-
 Program = TypeVar("Program", bound=dspy.Module)
 
 # How far an attribute is searched for a way back to a module. A longer collection is taken for data.
@@ -40,8 +38,6 @@ def shared_by_copies(module: dspy.Module) -> dict[int, Any]:
         for name, value in vars(part).items():
             if isinstance(value, dspy.BaseLM):
                 memo[id(value)] = value
-            elif isinstance(value, Tuning):
-                memo |= {id(lm): lm for lm in (*value.models, value.lm)}
             elif (is_users or name == "tools") and name not in ("history", "task") and _share(value, own, memo, DEPTH):
                 is_copied = type(value) in (list, dict, set) or isinstance(value, Parameter)
                 memo[id(value)] = copy.copy(value) if is_copied else value

@@ -6,8 +6,8 @@ from typing import NamedTuple
 Bounds = tuple[float, float]
 
 
-class Choice(NamedTuple):
-    """The best `keep` that reach the threshold go on, from among the thoughts in hand and those scored already."""
+class Cutoff(NamedTuple):
+    """Keeps the best `keep` thoughts that reach the threshold, counting those that are scored already."""
 
     keep: int
     scored: Sequence[float] = ()

@@ -1,0 +1,1 @@
+"""Evaluators and aggregators: modules that own their settings, tuning space and saved state."""
