@@ -109,7 +109,7 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
         **options: As for `load`. For a pipeline, give one as `into`.
 
     Example:
-        cheap = pick("tune-question-answer-gpt-4o-mini-3f2a", tokens=1000)
+        cheap = pick("tune-question-answer-gpt-6-luna-3f2a", tokens=1000)
     """
     from dspy_thoughts.optimize.warm_start import EarlierRun
 

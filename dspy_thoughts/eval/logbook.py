@@ -22,7 +22,7 @@ VERSIONS = {f"version.{name}": version(name) for name in ("dspy-thoughts", "dspy
 
 
 def start(tracker: Tracker, verb: str, program: dspy.Module) -> Run:
-    """Start a run with a name such as tune-game24-gpt-4o-mini-3f2a."""
+    """Start a run with a name such as tune-game24-gpt-6-luna-3f2a."""
     return tracker.start(verb, title_of(program), _main_model(program).rpartition("/")[2])
 
 
