@@ -184,3 +184,20 @@ def test_a_runs_replies_open_whole():
     replies = unpacked(file := (FORMATS / "replies-1.json.gz").read_bytes())
     assert holds(*(json.loads(gzip.decompress(own)) for own in (packed(replies), file)))
     assert any("Answer:" in response_text(response) and response.usage.output_tokens for [response] in replies.values())
+
+
+@pytest.mark.filterwarnings("error:The evaluator's prompt")
+def test_a_program_with_a_cascade_and_its_study_open_whole(workdir, tmp_path):
+    stored, program = json.loads((FORMATS / "program-5.json").read_text()), student(strategy="beam", branching=2)
+    assert stored.pop("metadata")["dspy_thoughts"]["format"] == 5
+    pickles = [dspy.load(FORMATS / "pickle-5", allow_pickle=True)] if sys.version_info[:2] == (3, 11) else []
+    for opened in dt.load(FORMATS / "program-5.json"), *pickles:
+        assert holds(json.loads(json.dumps(opened.dump_state())), stored) and opened.evaluator.strong.rubric
+    with closing(sqlite3.connect(database := tmp_path / "studies.db")) as connection:
+        connection.executescript((FORMATS / "study-2.sql").read_text())
+    program.evaluator = dt.PromptEvaluator(rubric="Is the sum right?")
+    options = {"candidates": 1, "demos": 2, "rollouts": 2, "baselines": False, "ablations": False, "study": "sums"}
+    space, small = {"strategy": ["beam"], "band": [0.5], "max_depth": [4]}, program.lm.copy(model="scripted/small")
+    tuner = dt.ThoughtTuner(trials=2, storage=f"sqlite:///{database}", cheap_lm=small, space=space, **options)
+    tuned = tuner.compile(program, trainset=sums(24))
+    assert tuned.dump_state()["tuning"]["roles"] == stored["tuning"]["roles"] and not program.lm.engine.calls

@@ -5,12 +5,12 @@ INSERT INTO "entries" VALUES('34ea3f57ae6391546aaaba9181e89ba9','{"outputs":[1],
 INSERT INTO "entries" VALUES('87c79dd15d60b84bce2bfdd04ad201f2','{"outputs":[2],"stop_reason":"completed","confidence":null,"calls":1,"tokens":18,"cost":null,"status":"whole","error":null,"retry":false}');
 INSERT INTO "entries" VALUES('bfccc0c426bb8d6e6afa0a90aa7caaff','{"outputs":[2],"stop_reason":"completed","confidence":null,"calls":1,"tokens":18,"cost":null,"status":"partial","error":"An earlier run made refund(amount=2, order=2) for this row. This answer calls for nothing.","retry":false}');
 INSERT INTO "entries" VALUES('c82f87e2131cf18115c131df65e83437','{"outputs":[3],"stop_reason":"completed","confidence":null,"calls":1,"tokens":18,"cost":null,"status":"whole","error":null,"retry":false}');
-INSERT INTO "entries" VALUES('cache scope','"6183758d8d83479ca4eb59c3eba09314"');
+INSERT INTO "entries" VALUES('cache scope','"6b3f786a33b8451f82601758b5ffd7eb"');
 INSERT INTO "entries" VALUES('calls/22e76cabb5eac9fa74fd8dda4d1d7961','{"made":["refund(amount=1, order=1)"],"started":null,"finished":true}');
 INSERT INTO "entries" VALUES('calls/43fb8121e621d0a9179646c1a9b15bde','{"made":["refund(amount=2, order=2)"],"started":null,"finished":true}');
 INSERT INTO "entries" VALUES('calls/8f58b90d9145ce3feed16a6b9a445ddb','{"made":["refund(amount=2, order=2)"],"started":null,"finished":true}');
 INSERT INTO "entries" VALUES('calls/cd4fb9f34cc203f932119dbd0b96d122','{"made":["refund(amount=1, order=1)"],"started":null,"finished":true}');
 INSERT INTO "entries" VALUES('format','2');
 INSERT INTO "entries" VALUES('spent','[0,0,0.0]');
-INSERT INTO "entries" VALUES('versions/out.jsonl','[{"stamp":"807 1798754001695348847","identity":"689ab99c57459d55-56b4989b84889247-79e34b938036b063-ba8b8d69dac59e7b","rows":4,"rows_digest":"58df421b7fa9883bea83831ad8a005dddb2aad8fc708e0be20032baa34752e70"},{"stamp":"682 1798754001639929096","identity":"347ee22607c62547-eda42a3f1a977a98-afa8dd2a7cce6898-68331dd9c18e83ee","rows":4,"rows_digest":"58df421b7fa9883bea83831ad8a005dddb2aad8fc708e0be20032baa34752e70"}]');
+INSERT INTO "entries" VALUES('versions/out.jsonl','[{"stamp":"807 1798755528276317438","identity":"689ab99c57459d55-56b4989b84889247-79e34b938036b063-ba8b8d69dac59e7b","rows":4,"rows_digest":"58df421b7fa9883bea83831ad8a005dddb2aad8fc708e0be20032baa34752e70"},{"stamp":"682 1798755528200115555","identity":"347ee22607c62547-eda42a3f1a977a98-afa8dd2a7cce6898-68331dd9c18e83ee","rows":4,"rows_digest":"58df421b7fa9883bea83831ad8a005dddb2aad8fc708e0be20032baa34752e70"}]');
 COMMIT;
