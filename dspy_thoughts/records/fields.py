@@ -83,6 +83,10 @@ class RecordType:
         """Whether a record has more than one field to merge."""
         return len(self.annotations) > 1 or any(map(_has_fields, self.annotations.values()))
 
+    def outputs(self, record: Record) -> dict[str, Any]:
+        """Return the plain form of a typed record, without what is no output."""
+        return {name: to_plain(record[name]) for name in self.annotations if name in record}
+
     def read(self, record: Record) -> dict[str, Any]:
         """Return the plain form of a gold record, which may be typed, or JSON with names or aliases.
 

@@ -1,0 +1,139 @@
+"""Label every candidate value from the gold records."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspy_thoughts.records.fields import ROOT, Record, RecordType
+from dspy_thoughts.records.layout import HAS_ITEM, LACKS_ITEM, MISSING, Layout
+from dspy_thoughts.records.merge import Candidate, Merge
+from dspy_thoughts.records.table import Table
+from dspy_thoughts.records.values import Same, same_value
+from dspy_thoughts.records.weights import FieldRules
+
+TOLERANCE = 1e-9
+# A key in fewer problems than this may be data, as a dict's keys are, so the weights do not name it.
+MIN_PROBLEMS = 3
+
+
+class Problem(NamedTuple):
+    candidates: Sequence[Candidate]
+    gold: Record
+    metric: Callable[[Record], float] | None = None
+    """Scores a typed record for this problem. Without one, a value is right if it equals the gold one."""
+
+
+class Labels:
+    """A table of problems, in which the last column is the gold record, and how right each of its options is.
+
+    A value is put into the gold record, and is right if the metric does not fall. With one value changed at a time,
+    even an all-or-nothing metric labels each field.
+    """
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        records: Sequence[dict[int, Record]],
+        record_type: RecordType,
+        same: Same,
+        width: int,
+    ) -> None:
+        """`records` has each problem's candidates by column, and `width` is the number of those columns."""
+        self._type, self._gold = record_type, width
+        layouts = []
+        for problem, own in zip(problems, records, strict=True):
+            plain = {column: record_type.outputs(record) for column, record in own.items()}
+            # The metric needs a whole record, so a candidate supplies the outputs that have no gold value.
+            plain[self._gold] = next(iter(plain.values()), {}) | record_type.read(problem.gold)
+            layouts.append(Layout(plain, self._gold))
+        table = self.table = Table(layouts, self._gold + 1, same, {})
+        has_gold = [slot.output in problems[row].gold for slot, row in zip(table.slots, table.problem, strict=True)]
+        self._has_gold = np.array(has_gold, bool)
+        # A field of a made-up item has no label, since the item as a whole has one.
+        self._is_labelled = (self._has_gold & (table.option[:, -1] >= 0))[table.slot]
+
+        losses = np.full(len(table.values), np.nan)
+        for row, problem in enumerate(problems):
+            if problem.metric:
+                self._measure(row, problem.metric, losses)
+        # A near match earns part of what the field is worth, which is what an empty one loses.
+        worth = losses[table.empty][table.slot]
+        right = np.where(worth > TOLERANCE, 1 - losses / np.fmax(worth, TOLERANCE), losses <= TOLERANCE).clip(0, 1)
+        self._right = np.where(self._is_labelled, np.where(np.isnan(losses), table.equal[:, -1], right), np.nan)
+
+        is_default = not any(problem.metric for problem in problems)
+        wrong = (self._right == 0) & ~table.is_empty & (worth > TOLERANCE) & (losses > TOLERANCE)
+        credit = 0.5 if is_default else np.median(1 - worth[wrong] / losses[wrong]) if wrong.any() else 0.0
+        counts = np.bincount(np.unique(np.column_stack([table.key, table.problem]), axis=0)[:, 0])
+        self.common_keys = [key for key, count in zip(table.keys, counts, strict=True) if count >= MIN_PROBLEMS]
+        self.rules = FieldRules(optional=self._optional(), unscored=self._unscored(), empty_credit=min(credit, 0.5))
+
+    def right(self, columns: list[int]) -> np.ndarray:
+        """Return each option's label, or NaN. That a list lacks nothing is wrong if these columns miss a gold item."""
+        table, right = self.table, self._right.copy()
+        missed = (table.end >= 0) & table.mentions[:, -1] & ~table.mentions[:, columns].any(axis=1)
+        ends = table.empty[table.end[missed]]
+        np.multiply.at(right, ends, right[table.empty[missed]])
+        return right
+
+    def _measure(self, row: int, metric: Callable[[Record], float], losses: np.ndarray) -> None:
+        """Fill in what each option loses. It stays NaN where the validators reject the record."""
+        table, layout = self.table, self.table.layouts[row]
+        start, stop = table.starts[row : row + 2]
+        chosen = [slot.said.get(self._gold, next(iter(slot.said.values()))) for slot in layout.slots]
+
+        def score(values: list[Any]) -> float:
+            try:
+                record = self._type.build(layout.root.assemble(values, self._gold))
+            except ValueError:
+                return math.nan
+            return float(metric(record))
+
+        perfect = score(chosen)
+        if not perfect > 0:
+            return
+        for option in range(*np.searchsorted(table.slot, [start, stop])):
+            if self._is_labelled[option] and not table.gave[option, -1]:
+                slot = table.slot[option] - start
+                losses[option] = perfect - score([*chosen[:slot], table.values[option], *chosen[slot + 1 :]])
+
+    def _optional(self) -> dict[str, Any]:
+        optional: dict[str, Any] = {key: None for key in self.common_keys if key.endswith(HAS_ITEM)}
+        common = set(self.common_keys)
+        for slot, has_gold in zip(self.table.slots, self._has_gold, strict=True):
+            if has_gold and slot.key in common and slot.said.get(self._gold, MISSING) in (None, ""):
+                optional[slot.key] = slot.said[self._gold]
+        return optional
+
+    def _unscored(self) -> tuple[str, ...]:
+        """Return the keys that have no gold value, and those in which values other than the gold one lose nothing."""
+        table = self.table
+        keys = table.key[table.slot]
+        differs = self._is_labelled & ~table.equal[:, -1]
+        ignored = set(keys[differs]) - set(keys[self._right < 1 - TOLERANCE])
+        unlabelled = set(table.key) - set(table.key[self._has_gold])
+        unscored = {table.keys[key] for key in ignored | unlabelled}
+        unscored |= {key.replace(HAS_ITEM, LACKS_ITEM) for key in unscored}
+        return tuple(key for key in self.common_keys if key in unscored)
+
+
+def correct_fields(
+    merged: Merge,
+    gold: Record,
+    record_type: RecordType,
+    metric: Callable[[Record], float] | None = None,
+    same: Same = same_value,
+) -> dict[str, float]:
+    """Return how right each merged field is, from 0 to 1, by path. Outputs with no gold value are left out."""
+    labels = Labels([Problem([], gold, metric)], [{0: merged.record}], record_type, same, 1)
+    table = labels.table
+    chosen = table.option[:, 0]
+    right = np.nan_to_num(labels.right([0]), nan=1.0)[chosen]
+    # An item that only the gold record has counts once, against its list.
+    right[(table.end >= 0) & ~table.mentions[:, 0]] = 1.0
+    located = table.layouts[0].root.locate(table.values_of(chosen), 0, ROOT)
+    found = {own.path.name: float(right[own.slots].prod()) for own in located}
+    inside = tuple(f"{name}{mark}" for name in gold for mark in ".[")
+    return {path: found.get(path, 1.0) for path in merged.fields if path in gold or path.startswith(inside)}
