@@ -24,13 +24,19 @@ TOKEN_LENGTH = 4
 
 
 def align(lists: Mapping[int, list[Any]]) -> list[Group]:
-    """Group the items. A repeated item gets a group each time, and a list never changes the earlier lists' groups."""
+    """Group the items, adding one list at a time. A repeated item gets a group each time."""
     groups: list[Group] = []
     items = {number: [_item(value) for value in values] for number, values in lists.items()}
+    equally_long = len({len(own) for own in items.values()}) == 1
     for number, own in items.items():
         known = [list(dict.fromkeys(items[other][index] for other, index in group.items())) for group in groups]
-        by_position = len(own) == len(groups) and not any(isinstance(value, dict | list) for value in lists[number])
-        matches = _match(own, known, by_position)
+        matches = _match(own, known)
+        if len(own) == len(groups) and not any(isinstance(value, dict | list) for value in lists[number]):
+            if _are_labels(own, known):
+                matches = {index: index for index in range(len(own))}
+            elif equally_long:
+                # Two readings of one value may have nothing in common but their place.
+                matches |= {index: index for index in set(range(len(own))) - {*matches, *matches.values()}}
         # A new item goes after the item before it in its own list.
         added, previous = defaultdict(list), -1
         for index in range(len(own)):
@@ -47,13 +53,14 @@ def _item(value: Any) -> Item:
     return frozenset((path.key, normalize(own)) for path, own in filled(value))
 
 
-def _match(items: list[Item], known: list[list[Item]], by_position: bool) -> dict[int, int]:
-    """Return the group of each item that has one: equal items first, then the most similar, then those in place."""
-    if by_position and len(set(items)) < len(items):
-        in_place = sum(item in versions for item, versions in zip(items, known, strict=True))
-        # Labels, one for each of several things, are told apart only by their position.
-        if 2 * in_place >= len(items):
-            return {index: index for index in range(len(items))}
+def _are_labels(items: list[Item], known: list[list[Item]]) -> bool:
+    """Return whether values repeat and mostly agree in place, as labels do that only their position tells apart."""
+    in_place = sum(item in versions for item, versions in zip(items, known, strict=True))
+    return len(set(items)) < len(items) <= 2 * in_place
+
+
+def _match(items: list[Item], known: list[list[Item]]) -> dict[int, int]:
+    """Return the group of each item that has one: equal items first, and then the most similar."""
     matches: dict[int, int] = {}
     free = set(range(len(known)))
     places: dict[Item, deque[int]] = defaultdict(deque)
@@ -66,8 +73,7 @@ def _match(items: list[Item], known: list[list[Item]], by_position: bool) -> dic
                 matches[index] = place
                 free.remove(place)
     left = [index for index in range(len(items)) if index not in matches]
-    pairs = _similar_pairs(items, left, {place: known[place] for place in sorted(free)})
-    for index, place in [*pairs, *((index, index) for index in left if by_position)]:
+    for index, place in _similar_pairs(items, left, {place: known[place] for place in sorted(free)}):
         if index not in matches and place in free:
             matches[index] = place
             free.remove(place)

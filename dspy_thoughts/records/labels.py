@@ -14,6 +14,8 @@ from dspy_thoughts.records.values import Same, same_value
 from dspy_thoughts.records.weights import FieldRules
 
 TOLERANCE = 1e-9
+# Under F1 a wrong value costs precision and recall, and an empty one only recall.
+F1_EMPTY_CREDIT = 0.5
 # A key in fewer problems than this may be data, as a dict's keys are, so the weights do not name it.
 MIN_PROBLEMS = 3
 
@@ -63,12 +65,15 @@ class Labels:
         right = np.where(worth > TOLERANCE, 1 - losses / np.fmax(worth, TOLERANCE), losses <= TOLERANCE).clip(0, 1)
         self._right = np.where(self._is_labelled, np.where(np.isnan(losses), table.equal[:, -1], right), np.nan)
 
-        is_default = not any(problem.metric for problem in problems)
         wrong = (self._right == 0) & ~table.is_empty & (worth > TOLERANCE) & (losses > TOLERANCE)
-        credit = 0.5 if is_default else np.median(1 - worth[wrong] / losses[wrong]) if wrong.any() else 0.0
+        credit = float(np.median(1 - worth[wrong] / losses[wrong])) if wrong.any() else 0.0
+        if not any(problem.metric for problem in problems):
+            credit = F1_EMPTY_CREDIT
         counts = np.bincount(np.unique(np.column_stack([table.key, table.problem]), axis=0)[:, 0])
         self.common_keys = [key for key, count in zip(table.keys, counts, strict=True) if count >= MIN_PROBLEMS]
-        self.rules = FieldRules(optional=self._optional(), unscored=self._unscored(), empty_credit=min(credit, 0.5))
+        self.rules = FieldRules(
+            optional=self._optional(), unscored=self._unscored(losses), empty_credit=min(credit, F1_EMPTY_CREDIT)
+        )
 
     def right(self, columns: list[int]) -> np.ndarray:
         """Return each option's label, or NaN. That a list lacks nothing is wrong if these columns miss a gold item."""
@@ -107,12 +112,11 @@ class Labels:
                 optional[slot.key] = slot.said[self._gold]
         return optional
 
-    def _unscored(self) -> tuple[str, ...]:
+    def _unscored(self, losses: np.ndarray) -> tuple[str, ...]:
         """Return the keys that have no gold value, and those in which values other than the gold one lose nothing."""
         table = self.table
         keys = table.key[table.slot]
-        differs = self._is_labelled & ~table.equal[:, -1]
-        ignored = set(keys[differs]) - set(keys[self._right < 1 - TOLERANCE])
+        ignored = set(keys[~np.isnan(losses) & ~table.equal[:, -1]]) - set(keys[losses > TOLERANCE])
         unlabelled = set(table.key) - set(table.key[self._has_gold])
         unscored = {table.keys[key] for key in ignored | unlabelled}
         unscored |= {key.replace(HAS_ITEM, LACKS_ITEM) for key in unscored}
@@ -127,7 +131,7 @@ def correct_fields(
     same: Same = same_value,
 ) -> dict[str, float]:
     """Return how right each merged field is, from 0 to 1, by path. Outputs with no gold value are left out."""
-    labels = Labels([Problem([], gold, metric)], [{0: merged.record}], record_type, same, 1)
+    labels = Labels([Problem([], gold, metric)], [{0: merged.plain}], record_type, same, 1)
     table = labels.table
     chosen = table.option[:, 0]
     right = np.nan_to_num(labels.right([0]), nan=1.0)[chosen]
@@ -135,5 +139,15 @@ def correct_fields(
     right[(table.end >= 0) & ~table.mentions[:, 0]] = 1.0
     located = table.layouts[0].root.locate(table.values_of(chosen), 0, ROOT)
     found = {own.path.name: float(right[own.slots].prod()) for own in located}
-    inside = tuple(f"{name}{mark}" for name in gold for mark in ".[")
-    return {path: found.get(path, 1.0) for path in merged.fields if path in gold or path.startswith(inside)}
+    # An empty dict is one field in one record, and several beside a record that fills it.
+    return {
+        path: found[path]
+        if path in found
+        else min((found[own] for own in found if _is_in(own, path) or _is_in(path, own)), default=1.0)
+        for path in merged.fields
+        if any(_is_in(path, output) for output in gold)
+    }
+
+
+def _is_in(path: str, outer: str) -> bool:
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))

@@ -112,7 +112,7 @@ class Layout:
 
     def _node(self, said: Said, key: str, output: str, item: int | None) -> Node:
         shapes = {type(value) for value in said.values() if isinstance(value, dict | list) or not is_empty(value)}
-        if shapes == {dict}:
+        if shapes == {dict} and not all(map(is_empty, said.values())):
             children = {name: self._node(own, f"{key}.{name}", output, item) for name, own in _by_name(said).items()}
             return Branch(said, children, _blanks(said))
         if shapes != {list}:

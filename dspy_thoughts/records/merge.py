@@ -35,12 +35,14 @@ class MergedField(NamedTuple):
     key: str
     value: Any
     confidence: float
-    """With weights, the chance that it is right, and else its share of the votes. A list is right if it lacks no item."""
+    """The chance that it is right or, with no weights, its share of the votes. A list is right if it lacks no item."""
     votes: tuple[Vote, ...]
 
 
 class Merge(NamedTuple):
     record: Record
+    plain: dict[str, Any]
+    """The record's plain form, to which the paths refer."""
     fields: dict[str, MergedField]
     """By path."""
     doubt: float
@@ -81,13 +83,14 @@ def merge(
     except ValueError as error:
         record, rejection, order, chosen = records[best], str(error), best, table.option[:, best]
 
-    fields = {}
-    for path, value, said, slots in layout.root.locate(table.values_of(chosen), order, ROOT):
+    values, fields = table.values_of(chosen), {}
+    for path, value, said, slots in layout.root.locate(values, order, ROOT):
         votes = tuple(Vote(source, _shown(said.get(column))) for column, source in sources.items())
         chance = math.prod(confidence[chosen[slots]].tolist())
         fields[path.name] = MergedField(path.name, path.key, _shown(value), chance, votes)
     counted = ~table.of_keys(weights.rules.unscored if weights else ())
-    return Merge(record, fields, float(table.doubts(chosen, confidence, counted)[0]), best, rejection)
+    (doubt,) = table.doubts(chosen, confidence, counted).tolist()
+    return Merge(record, layout.root.assemble(values, order), fields, doubt, best, rejection)
 
 
 def _vote(table: Table, columns: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

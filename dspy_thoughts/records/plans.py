@@ -11,7 +11,12 @@ from dspy_thoughts.records.replay import Plan, Replay
 
 MAX_SOURCES = 5
 # The shares of the price that the first source may cost. The best source for the whole price leaves nothing for others.
-FIRST_SHARES = (1, 1 / 2, 1 / 4)
+FIRST_SHARES = (1, 1 / 4, 1 / 16)
+
+
+def safe_cost(costs: np.ndarray) -> float:
+    """Return the mean cost plus its standard error, since a plan tuned to a price exceeds it half of the time."""
+    return float(costs.mean() + costs.std(ddof=1) / math.sqrt(len(costs)))
 
 
 def within_price(replay: Replay, sources: Sequence[str], price: float) -> Plan | None:
@@ -19,12 +24,12 @@ def within_price(replay: Replay, sources: Sequence[str], price: float) -> Plan |
     sources = tuple(sources)
     doubts = np.concatenate([[0.0], *(replay.doubts(sources[:count]) for count in range(1, len(sources)))])
     limits = [0.0, *np.nextafter(np.unique(doubts[np.isfinite(doubts)]), np.inf).tolist()]
-    place = bisect_left(limits, True, key=lambda limit: bool(replay.costs(Plan(sources, limit)).mean() <= price))
+    place = bisect_left(limits, True, key=lambda limit: safe_cost(replay.costs(Plan(sources, limit))) <= price)
     return Plan(sources, limits[place]) if place < len(limits) else None
 
 
 def seed_plans(replay: Replay, price: float = math.inf, max_sources: int = MAX_SOURCES) -> list[Plan]:
-    """Return the plans that greedy forward selection passes through, the best first. There are none if all cost more."""
+    """Return the plans that greedy forward selection passes through, the best first, if any source is cheap enough."""
     found: dict[Plan, float] = {}
     for share in FIRST_SHARES:
         sources: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ import numpy as np
 
 # The chance that the true error is above the stated one.
 RISK = 0.1
-DRAWS, MAX_THRESHOLDS = 4000, 200
+DRAWS, MAX_THRESHOLDS = 4000, 100
 # Fewer fields than this share are seldom enough to bound the error, so no threshold that leaves fewer is tested.
 MIN_UNMARKED = 0.25
 
@@ -20,29 +20,26 @@ def field_threshold(
     must be checked. Lower and lower thresholds are tested until one fails, which spends the risk only once
     (Angelopoulos et al., Learn then Test, 2021).
 
-    The test is Gaffke's: it weighs whole rows at random, with one more row in which every field is wrong. So fields
-    may fail together in any way, and with one field a row it gives Clopper and Pearson's bound.
+    The test is Gaffke's: it weighs whole rows at random, so their fields may fail together, and adds a row as large as
+    the largest, in which every field is wrong. With one field a row it gives Clopper and Pearson's bound.
     """
     if not 0 < max_error < 1:
         raise ValueError(f"The maximum error is a share between 0 and 1, not {max_error}.")
-    fields = [np.array(row, float) for row in rows if len(row)]
+    fields = [np.array(row, float).T for row in rows if len(row)]
     if not fields:
         return None
-    thresholds = _thresholds(np.concatenate(fields)[:, 0], max_error)
-    random = np.random.default_rng(0)
-    excess, largest = np.zeros((DRAWS, len(thresholds))), np.zeros(len(thresholds))
-    for confidence, right in (row.T for row in fields):
-        unmarked = confidence >= thresholds[:, None]
-        excess += np.outer(random.exponential(size=DRAWS), unmarked @ (1 - right - max_error))
-        largest = np.maximum(largest, unmarked.sum(axis=1))
-    excess += np.outer(random.exponential(size=DRAWS), largest * (1 - max_error))
-    passed = int(np.cumprod((excess > 0).mean(axis=0) <= risk).sum())
-    return float(thresholds[passed - 1]) if passed else None
+    confidences = np.concatenate([confidence for confidence, _ in fields])
+    shares = np.linspace(0, 1 - MIN_UNMARKED, MAX_THRESHOLDS)
+    thresholds = np.unique(np.quantile(confidences, shares, method="lower"))[::-1]
+    # By row and threshold: how many fields are unmarked, are wrong, and are expected to be wrong.
+    totals = [np.array([np.ones_like(own), 1 - right, 1 - own]) @ (own[:, None] >= thresholds) for own, right in fields]
+    unmarked, wrong, expected = np.swapaxes(totals, 0, 1)
+    largest = unmarked.max(axis=0)
 
-
-def _thresholds(confidences: np.ndarray, max_error: float) -> np.ndarray:
-    """Return the thresholds to test, in order. With calibrated confidences the first is the likeliest to pass."""
-    first = min(1 - max_error, np.quantile(confidences, 1 - MIN_UNMARKED, method="lower"))
-    start = confidences[confidences >= first].min()
-    lower = np.quantile(confidences[confidences <= start], np.linspace(0, 1, MAX_THRESHOLDS), method="lower")
-    return np.unique(lower)[::-1]
+    # The tests start where the confidences alone promise the clearest pass.
+    margin = (max_error * unmarked - expected).sum(axis=0)
+    start = np.argmax(margin / np.sqrt(expected.sum(axis=0).clip(0) + largest**2))
+    excess = np.vstack([wrong - max_error * unmarked, (1 - max_error) * largest])[:, start:]
+    weights = np.random.default_rng(0).standard_exponential((DRAWS, len(excess)), np.float32)
+    passed = np.cumprod((weights @ excess.astype(np.float32) > 0).mean(axis=0) <= risk).sum()
+    return float(thresholds[start + passed - 1]) if passed else None

@@ -61,7 +61,7 @@ class FieldRules(BaseModel):
     optional: dict[str, Literal[""] | None] = {}
     """The keys that may be left empty though every source fills them, and how."""
     unscored: tuple[str, ...] = ()
-    """The keys that have no gold value, or that the metric ignores. A vote decides them, and they are never in doubt."""
+    """The keys that have no gold value, or that the metric ignores. A vote decides them, and they add no doubt."""
     empty_credit: float = Field(default=0.0, ge=0, le=0.5)
     """How much less an empty field loses than a wrong one: half under F1, and nothing under accuracy."""
 
