@@ -1,7 +1,8 @@
 """Label every candidate value from the gold records."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,14 +45,16 @@ class Labels:
     ) -> None:
         """`records` has each problem's candidates by column, and `width` is the number of those columns."""
         self._type, self._gold = record_type, width
-        layouts = []
+        rows = []
         for problem, own in zip(problems, records, strict=True):
             plain = {column: record_type.outputs(record) for column, record in own.items()}
             # The metric needs a whole record, so a candidate supplies the outputs that have no gold value.
             plain[self._gold] = next(iter(plain.values()), {}) | record_type.read(problem.gold)
-            layouts.append(Layout(plain, self._gold))
+            rows.append(plain)
+        self.keys = _common_keys(Layout(row, self._gold) for row in rows)
+        layouts = [Layout(row, self._gold, self.keys) for row in rows]
         table = self.table = Table(layouts, self._gold + 1, same, {})
-        has_gold = [slot.output in problems[row].gold for slot, row in zip(table.slots, table.problem, strict=True)]
+        has_gold = [slot.output in p.gold for p, layout in zip(problems, layouts, strict=True) for slot in layout.slots]
         self._has_gold = np.array(has_gold, bool)
         # A field of a made-up item has no label, since the item as a whole has one.
         self._is_labelled = (self._has_gold & (table.option[:, -1] >= 0))[table.slot]
@@ -69,8 +72,6 @@ class Labels:
         credit = float(np.median(1 - worth[wrong] / losses[wrong])) if wrong.any() else 0.0
         if not any(problem.metric for problem in problems):
             credit = F1_EMPTY_CREDIT
-        counts = np.bincount(np.unique(np.column_stack([table.key, table.problem]), axis=0)[:, 0])
-        self.common_keys = [key for key, count in zip(table.keys, counts, strict=True) if count >= MIN_PROBLEMS]
         self.rules = FieldRules(
             optional=self._optional(), unscored=self._unscored(losses), empty_credit=min(credit, F1_EMPTY_CREDIT)
         )
@@ -105,8 +106,8 @@ class Labels:
                 losses[option] = perfect - score([*chosen[:slot], table.values[option], *chosen[slot + 1 :]])
 
     def _optional(self) -> dict[str, Any]:
-        optional: dict[str, Any] = {key: None for key in self.common_keys if key.endswith(HAS_ITEM)}
-        common = set(self.common_keys)
+        optional: dict[str, Any] = {key: None for key in self.keys if key.endswith(HAS_ITEM)}
+        common = set(self.keys)
         for slot, has_gold in zip(self.table.slots, self._has_gold, strict=True):
             if has_gold and slot.key in common and slot.said.get(self._gold, MISSING) in (None, ""):
                 optional[slot.key] = slot.said[self._gold]
@@ -120,7 +121,14 @@ class Labels:
         unlabelled = set(table.key) - set(table.key[self._has_gold])
         unscored = {table.keys[key] for key in ignored | unlabelled}
         unscored |= {key.replace(HAS_ITEM, LACKS_ITEM) for key in unscored}
-        return tuple(key for key in self.common_keys if key in unscored)
+        return tuple(key for key in self.keys if key in unscored)
+
+
+def _common_keys(layouts: Iterable[Layout]) -> list[str]:
+    """Return the keys that get weights of their own. A model or a list that is sometimes None has none itself."""
+    counts = Counter(key for layout in layouts for key in dict.fromkeys(slot.key for slot in layout.slots))
+    outer = {key[:end] for key in counts for end, mark in enumerate(key) if mark in ".["}
+    return [key for key, count in counts.items() if count >= MIN_PROBLEMS and key not in outer]
 
 
 def correct_fields(

@@ -4,7 +4,7 @@ The records are numbered, and a record's number is its column. One that abstains
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -102,11 +102,17 @@ Node = Slot | Branch | Items
 
 
 class Layout:
-    """The slots of one problem. A gold record must be the last, and has no say in the order of a list."""
+    """The slots of one problem. A gold record must be the last, and has no say in the order of a list.
 
-    def __init__(self, records: Mapping[int, dict[str, Any]], gold: int | None = None) -> None:
+    Where every record has None for a model or a list, the `known` keys inside it still get slots. Otherwise they
+    would have slots only when the gold record fills them, and None would never seem wrong.
+    """
+
+    def __init__(
+        self, records: Mapping[int, dict[str, Any]], gold: int | None = None, known: Collection[str] = ()
+    ) -> None:
         self.slots: list[Slot] = []
-        self._gold = gold
+        self._gold, self._known = gold, known
         outputs = {name: self._node(said, name, name, None) for name, said in _by_name(records).items()}
         self.root = Branch(dict(records), outputs, [])
 
@@ -115,6 +121,8 @@ class Layout:
         if shapes == {dict} and not all(map(is_empty, said.values())):
             children = {name: self._node(own, f"{key}.{name}", output, item) for name, own in _by_name(said).items()}
             return Branch(said, children, _blanks(said))
+        if not shapes and (inner := [own for own in self._known if _is_inside(own, key)]):
+            return Branch(said, {own: self._slot(said, own, output, item) for own in inner}, _blanks(said))
         if shapes != {list}:
             return self._slot(said, key, output, item)
         nothing_more = {column: MISSING if value is MISSING else None for column, value in said.items()}
@@ -141,6 +149,11 @@ class Layout:
             for place, moved in zip(own, sorted(own, key=own.__getitem__), strict=True):
                 places[moved].append(place)
         return [groups[place] for place in sorted(range(len(groups)), key=lambda own: median(places[own] or [own]))]
+
+
+def _is_inside(key: str, outer: str) -> bool:
+    """Return whether a key's slot is there whenever the outer one is filled, as the slots of items are not."""
+    return key.startswith((f"{outer}.", outer + LACKS_ITEM)) and "[" not in key.removesuffix(LACKS_ITEM)[len(outer) :]
 
 
 def _by_name(said: Mapping[int, Any]) -> dict[Any, Said]:

@@ -72,7 +72,8 @@ def merge(
     if not records:
         raise ValueError("There is nothing to merge: no source gave a record.")
     sources = {column: candidates[column].source for column in records}
-    layout = Layout({column: record_type.outputs(record) for column, record in records.items()})
+    plain = {column: record_type.outputs(record) for column, record in records.items()}
+    layout = Layout(plain, known=weights.prefixes[0].by_key if weights else ())
     table = Table([layout], len(candidates), same, weights.rules.optional if weights else {})
     chosen, confidence, merits = _weigh(table, sources, weights) if weights else _vote(table, list(records))
 

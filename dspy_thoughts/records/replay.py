@@ -120,7 +120,7 @@ class Replay:
         return self._fits[key]
 
     def _cross_validate(self, sources: tuple[str, ...]) -> _Fitted:
-        table, rules, keys = self._labels.table, self._labels.rules, self._labels.common_keys
+        table, rules, keys = self._labels.table, self._labels.rules, self._labels.keys
         columns = self._columns_of(sources)
         offered = table.offered(columns, table.of_keys(rules.optional))
         rows = features(table, offered, dict(zip(columns, sources, strict=True)), sources)

@@ -69,7 +69,7 @@ class Table:
     def offered(self, columns: list[int], optional: np.ndarray) -> np.ndarray:
         """Return the options that these columns gave, with the empty ones of the optional slots that they mention."""
         is_offered = self.gave[:, columns].any(axis=1) | (self.is_empty & optional[self.slot])
-        return np.flatnonzero(is_offered & self.mentions[:, columns].any(axis=1)[self.slot])
+        return np.flatnonzero(is_offered & self.mentions[self.slot][:, columns].any(axis=1))
 
     def shares(self, columns: list[int]) -> np.ndarray:
         """Return each option's share of the votes in its slot."""

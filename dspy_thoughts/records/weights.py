@@ -18,7 +18,7 @@ def features(table: Table, options: np.ndarray, columns: dict[int, str], sources
 
     Each source's features come once more as a sum over all sources, which is all that an unknown source has.
     """
-    asked, slots = list(columns), table.slot[options]
+    asked, slots = np.array(list(columns)), table.slot[options]
     said = table.option[np.ix_(slots, asked)]
     is_empty = table.is_empty[options, None]
     votes = np.where(said >= 0, 2.0 * table.equal[np.ix_(options, asked)] - 1, 0)

@@ -1,8 +1,11 @@
 from functools import partial
 from random import Random
+from typing import Any
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dspy_thoughts.records import logistic
 from dspy_thoughts.records.f1 import field_f1
@@ -156,3 +159,31 @@ def test_the_solver_finds_the_penalized_optimum():
     gradients = [(1 / (1 + np.exp(-x @ w)) - y) @ x for (x, y, _), w in zip(groups, weights, strict=True)]
     assert sum(gradients) + logistic.SHARED_PENALTY * shared == pytest.approx(0, abs=0.01)
     assert gradients[0] + logistic.GROUP_PENALTY * (own[0] - shared) == pytest.approx(0, abs=0.01)
+
+
+def test_an_empty_model_is_in_doubt_if_its_source_often_misses_it():
+    record_type, random = RecordType({"author": dict | None}), Random(0)
+    golds = [{"author": {"name": str(n)} if random.random() < 0.5 else None} for n in range(60)]
+    weights = Replay([Problem([Candidate("a", {"author": None})], gold) for gold in golds], record_type).weights(["a"])
+    assert merge([Candidate("a", {"author": None})], record_type, weights).doubt == pytest.approx(0.5, abs=0.2)
+
+
+JSON = st.recursive(
+    st.sampled_from([None, "", "ab", "AB", "abc", 0, 1.5, True]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xy"), inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(JSON, min_size=4, max_size=4))
+def test_records_of_any_shape_are_merged_and_judged(values):
+    record_type, (gold, *records) = RecordType({"out": Any}), [{"out": value} for value in values]
+    candidates = [Candidate("failed", None), *(Candidate("m", record) for record in records)]
+    replay = Replay([Problem(candidates, gold, partial(field_f1, gold))] * 5, record_type)
+    for weights in (None, replay.weights(replay.sources)):
+        result = merge(candidates, record_type, weights)
+        assert all(0 <= field.confidence <= 1 for field in result.fields.values())
+        assert correct_fields(result, gold, record_type).keys() == result.fields.keys()
+    assert merge([Candidate("m", gold)] * 2, record_type).record == gold
+    assert field_f1(gold, gold) == 1
