@@ -1,0 +1,2 @@
+"""x"""
+from dspy_thoughts.documents.finder import Finder

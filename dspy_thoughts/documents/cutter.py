@@ -1,0 +1,85 @@
+"""Cut a text into chunks that do not overlap, each at the strongest boundary that its size allows."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dspy_thoughts.documents.boundaries import Strength, find_boundaries
+from dspy_thoughts.documents.finder import Span
+from dspy_thoughts.documents.tables import Table, find_tables
+
+# In characters, on each side of a weak cut.
+CONTEXT = 200
+VISIBLE = re.compile(r"\S")
+# The last space that follows neither a label nor an abbreviation.
+LAST_SPACE = re.compile(r".*[^\s.:](?=\s)", re.DOTALL)
+
+
+class Chunk(NamedTuple):
+    """A part of the input. Each character or item belongs to one chunk, so nothing is counted twice."""
+
+    value: Any
+    """What the model is asked about. Rows of a table come under their header."""
+    start: int
+    end: int
+    """Its place in the whole, in characters or in items."""
+    span: Span | None = None
+    """The characters that it owns, unless it is made of whole items."""
+    before: str = ""
+    after: str = ""
+    """Text that helps to read the chunk, and belongs to other chunks."""
+    is_weak: bool = False
+    """Whether it starts or ends within a sentence or a row, so that a fact may be parted."""
+
+
+class Cutter:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._tables = find_tables(text)
+        self._strengths = find_boundaries(text, self._tables)
+        self._places = list(self._strengths)
+        self._first, self._last = len(text) - len(text.lstrip()), len(text.rstrip())
+
+    def cut(self, size: int, start: int = 0, end: int | None = None) -> Iterator[Chunk]:
+        """Yield the chunks of `text[start:end]`. Each value has at most `size` characters."""
+        end = self._last if end is None else end
+        while visible := VISIBLE.search(self._text, start, end):
+            # An empty first cell is part of its row.
+            first = start + len(self._text[start : visible.start()].rstrip("\t"))
+            table = self._table_at(first)
+            is_repeated = table and table.is_header_sure and 2 * len(table.header) < size
+            header = f"{table.header}\n" if table and is_repeated else ""
+            room = size - len(header)
+            start = end if end - first <= room else self._best_cut(first, room)
+            yield self._chunk(first, start, header, table.header if table and not header else "", min(CONTEXT, size))
+
+    def _best_cut(self, start: int, room: int) -> int:
+        """Return the strongest boundary in the second half of the room. An earlier one is better than a weak one."""
+        places = self._places[bisect_right(self._places, start) : bisect_right(self._places, start + room)]
+        late = [place for place in places if place > start + room // 2]
+        best = max(reversed(late), key=self._strengths.__getitem__, default=None)
+        if best and self._is_safe(best):
+            return best
+        if place := next(filter(self._is_safe, reversed(places)), best):
+            return place
+        words = LAST_SPACE.match(self._text, start + room // 2, start + room + 1)
+        return words.end() if words else start + room
+
+    def _chunk(self, start: int, end: int, header: str, first_row: str, context: int) -> Chunk:
+        previous = start
+        while previous > 0 and self._text[previous - 1].isspace() and not self._is_safe(previous):
+            previous -= 1
+        before = "" if self._is_safe(previous) else self._text[max(0, start - context) : start]
+        after = "" if self._is_safe(end) else self._text[end : end + context]
+        shown = "\n".join(filter(None, [first_row[: 5 * context], before]))
+        return Chunk(header + self._text[start:end], start, end, Span(start, end), shown, after, bool(before or after))
+
+    def _is_safe(self, place: int) -> bool:
+        return not self._first < place < self._last or self._strengths.get(place, 0) >= Strength.SENTENCE
+
+    def _table_at(self, place: int) -> Table | None:
+        """Return the table whose rows go on at this place, below its header."""
+        index = bisect_right(self._tables, place, key=lambda table: table.start) - 1
+        table = self._tables[index] if index >= 0 else None
+        return table if table and table.start + len(table.header) <= place < table.end else None
