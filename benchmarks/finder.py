@@ -45,12 +45,12 @@ def main(
             is_found = bool(finders[n].find(value))
             result = value.casefold() in text.casefold(), is_found, bool(finders[n - 1].find(value))
             results[field].append(result)
-            results["~"].append(result)
             if not is_found:
                 missed.append([name, field, value])
+    fields = dict(sorted(results.items())) | {"All": [result for own in results.values() for result in own]}
     rows = [
-        [field.replace("~", "All"), len(own), *(f"{sum(column) / len(own):.1%}" for column in zip(*own, strict=True))]
-        for field, own in sorted(results.items())
+        [field, len(own), *(f"{sum(column) / len(own):.1%}" for column in zip(*own, strict=True))]
+        for field, own in fields.items()
     ]
     print(table(["Field", "Gold values", "As a substring", "By the finder", "In another document"], rows))
     print(f"\nIndexing took {seconds:.1f} CPU seconds for {sum(len(text) for _, text, _ in documents):,} characters.")

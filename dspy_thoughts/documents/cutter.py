@@ -11,6 +11,7 @@ from dspy_thoughts.documents.tables import Table, find_tables
 
 # In characters, on each side of a weak cut.
 CONTEXT = 200
+MAX_FIRST_ROW = 1000
 VISIBLE = re.compile(r"\S")
 # The last space that follows neither a label nor an abbreviation.
 LAST_SPACE = re.compile(r".*[^\s.:](?=\s)", re.DOTALL)
@@ -52,7 +53,9 @@ class Cutter:
             header = f"{table.header}\n" if table and is_repeated else ""
             room = size - len(header)
             start = end if end - first <= room else self._best_cut(first, room)
-            yield self._chunk(first, start, header, table.header if table and not header else "", min(CONTEXT, size))
+            yield self._chunk(
+                first, start, header, table.header if table and not header else "", min(CONTEXT, size // 4)
+            )
 
     def _best_cut(self, start: int, room: int) -> int:
         """Return the strongest boundary in the second half of the room. An earlier one is better than a weak one."""
@@ -70,10 +73,11 @@ class Cutter:
         previous = start
         while previous > 0 and self._text[previous - 1].isspace() and not self._is_safe(previous):
             previous -= 1
+        is_weak = not (self._is_safe(previous) and self._is_safe(end))
         before = "" if self._is_safe(previous) else self._text[max(0, start - context) : start]
         after = "" if self._is_safe(end) else self._text[end : end + context]
-        shown = "\n".join(filter(None, [first_row[: 5 * context], before]))
-        return Chunk(header + self._text[start:end], start, end, Span(start, end), shown, after, bool(before or after))
+        shown = "\n".join(filter(None, [first_row[:MAX_FIRST_ROW], before]))
+        return Chunk(header + self._text[start:end], start, end, Span(start, end), shown, after, is_weak)
 
     def _is_safe(self, place: int) -> bool:
         return not self._first < place < self._last or self._strengths.get(place, 0) >= Strength.SENTENCE

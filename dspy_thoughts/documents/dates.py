@@ -17,10 +17,10 @@ def date_pattern(value: date) -> re.Pattern[str]:
     """Match the date in any usual order. So 3/4/2020 is a spelling of both 3 April and March 4."""
     day, month = f"0?{value.day}", f"0?{value.month}"
     year = f"(?:{value.year}|{value.year % 100:02})"
-    ordinal, name = f"{day}(?:st|nd|rd|th|er|o)?", f"(?:{_month_names(value.month)})"
+    name, suffix = f"(?:{_month_names(value.month)})", "(?:st|nd|rd|th|er|o)"
     spellings = [
-        f"{ordinal}(?:dayof|day|of|de)?{name}(?:of|de)?{year}",
-        f"{name}(?:the)?{ordinal} ?{year}",
+        f"{day}{suffix}?(?:dayof|day|of|de)?{name}(?:of|de)?{year}",
+        f"{name}(?:the)?{day}(?:{suffix}| ){year}",
         f"{value.year}{name}{day}",
         rf"{value.year}[ .]{month}[ .]{day}(?:t\d\d)?",
         f"{value.year}{value.month:02}{value.day:02}",

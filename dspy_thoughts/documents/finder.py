@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
@@ -13,8 +14,6 @@ from typing import Any, NamedTuple
 from dspy_thoughts.documents.dates import date_pattern
 from dspy_thoughts.documents.tokens import Token, tokenize
 
-# A match that starts in the searched range may end this far beyond it, besides its own length.
-OVERHANG = 100
 # Thousands that are set off by a full stop or a space. The text alone cannot tell these from other numbers.
 DOUBTFUL_GROUPS = ".", " "
 
@@ -28,47 +27,37 @@ class Span(NamedTuple):
 
 
 class Finder:
-    """An index of one text. It is built in linear time, and a search is linear in the range searched."""
+    """An index of one text. Building it takes linear time, and so does each search."""
 
     def __init__(self, text: str) -> None:
         self._tokens = tokenize(text)
         keys = _keys(self._tokens)
         self._joined = "".join(keys)
         self._offsets = list(accumulate(map(len, keys), initial=0))
+        self._numbers: dict[Decimal | None, list[Span]] = defaultdict(list)
+        for token in self._tokens:
+            if token.number is not None:
+                self._numbers[token.number].append(Span(token.start, token.end))
 
-    def find_all(self, value: Any, start: int = 0, end: int | None = None) -> list[Span]:
-        """Return each place where the value stands that begins in `text[start:end]`, in order."""
-        first = self._token_at(start)
-        last = len(self._tokens) if end is None else self._token_at(end)
-        spans = {span for pattern in _patterns(value) for span in self._matches(pattern, first, last)}
-        if (number := _number(value)) is not None:
-            spans |= {Span(token.start, token.end) for token in self._tokens[first:last] if token.number == number}
-        return sorted(spans)
+    def find(self, value: Any) -> Span | None:
+        """Return the first place where a single value stands."""
+        return next(iter(self.find_all(value)), None)
 
-    def find(self, value: Any, start: int = 0, end: int | None = None) -> Span | None:
-        return next(iter(self.find_all(value, start, end)), None)
+    def find_all(self, value: Any) -> list[Span]:
+        spans = {span for pattern in _patterns(value) for span in self._matches(pattern)}
+        return sorted(spans.union(self._numbers.get(_number(value), ())))
 
-    def _token_at(self, offset: int) -> int:
-        return bisect_left(self._tokens, offset, key=lambda token: token.start)
-
-    def _matches(self, pattern: re.Pattern[str], first: int, last: int) -> Iterator[Span]:
+    def _matches(self, pattern: re.Pattern[str]) -> Iterator[Span]:
         """Yield the matches that start and end where tokens do."""
-        limit = self._offsets[last] + len(pattern.pattern) + OVERHANG
-        while first < last and (match := pattern.search(self._joined, self._offsets[first], limit)):
-            first = bisect_left(self._offsets, match.start())
-            after = bisect_left(self._offsets, match.end())
-            if first >= last or self._offsets[first] != match.start():
-                continue
-            if self._joined[match.end() : self._offsets[after]].strip():
-                first += 1
-                continue
-            yield Span(self._tokens[first].start, self._tokens[after - 1].end)
-            first = after
-
-
-def spelling(text: str) -> str:
-    """Return what is left of a text when spacing, case, punctuation and the spelling of numbers are set aside."""
-    return "".join(_keys(tokenize(text)))
+        token = 0
+        while match := pattern.search(self._joined, self._offsets[token]):
+            first, after = bisect_left(self._offsets, match.start()), bisect_left(self._offsets, match.end())
+            is_start = self._offsets[first] == match.start()
+            if is_start and not self._joined[match.end() : self._offsets[after]].strip():
+                yield Span(self._tokens[first].start, self._tokens[after - 1].end)
+                token = after
+            else:
+                token = first + is_start
 
 
 def passage(text: str, span: Span, size: int = 400) -> Span:
@@ -106,7 +95,7 @@ def _patterns(value: Any) -> Iterator[re.Pattern[str]]:
     elif isinstance(value, Enum):
         yield from _patterns(value.value)
     elif value is not None and not isinstance(value, bool):
-        if key := spelling(str(value)):
+        if key := "".join(_keys(tokenize(str(value)))):
             yield re.compile(re.escape(key))
         with suppress(ValueError):
             if re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)):

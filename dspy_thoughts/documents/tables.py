@@ -7,10 +7,10 @@ from statistics import mode
 from typing import NamedTuple
 
 DELIMITERS = [re.compile(mark) for mark in (r"\t", r"\|", r";(?! )", r",(?! )", r"(?<=[^\s.!?:]) {2,}(?=\S)")]
-QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]++|"")*+"(?![^,;\t\r\n])')
+QUOTED_CELL = re.compile(r'(?<![^,;|\t\n])"(?:[^"]++|"")*+"(?![^,;|\t\r\n])')
 LINE = re.compile(r"[^\r\n\f]+")
 RULE = re.compile(r"[-=:|+ ]*-{3}[-=:|+ ]*")
-THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+PUNCTUATION = re.compile(r"(?<=\d),(?=\d{3})|[,;]\s*$")
 # Lines of prose seldom have the same number of delimiters for so long.
 MIN_ROWS, MIN_REGULAR = 4, 0.8
 
@@ -46,7 +46,7 @@ def _tables(text: str, lines: list[re.Match[str]], delimiter: re.Pattern[str]) -
         if is_delimited and len(rows) >= MIN_ROWS:
             cells = [delimiter.split(row[0]) for row in rows]
             for first, last in _extents(text, rows, cells):
-                if delimiter.search(THOUSANDS.sub("", rows[first][0])):
+                if delimiter.search(PUNCTUATION.sub("", rows[first][0])):
                     yield _table(text, rows[first:last], cells[first:last])
 
 

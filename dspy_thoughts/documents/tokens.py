@@ -60,9 +60,11 @@ def _token(match: regex.Match[str]) -> Token:
         return Token(normalize(match[0]), *match.span())
     if match["comma"]:
         digits = digits.replace(".", "").replace(",", ".")
-    digits = ("-" if match["sign"] else "") + "".join(c if c == "." else str(int(c)) for c in regex.findall(r"[\d.]", digits))
+    digits = ("-" if match["sign"] else "") + "".join(
+        c if c == "." else str(int(c)) for c in regex.findall(r"[\d.]", digits)
+    )
     is_number = digits.count(".") < 2 and (not unit or (unit.isalpha() and unit.islower()))
-    return Token(digits + normalize(unit), *match.span(), Decimal(digits) if is_number else None)
+    return Token(digits + normalize(unit), match.start(), match.end(), Decimal(digits) if is_number else None)
 
 
 class _Word(NumberWord):
@@ -87,7 +89,9 @@ def _with_number_words(text: str, tokens: list[Token]) -> Iterator[Token]:
     for found in find_numbers(words, "en", 0):
         first, last = places[found.start], places[found.end - 1]
         yield from tokens[done:first]
-        yield Token(found.text, tokens[first].start, tokens[last].end, None if found.is_ordinal else Decimal(found.text))
+        yield Token(
+            found.text, tokens[first].start, tokens[last].end, None if found.is_ordinal else Decimal(found.text)
+        )
         done = last + 1
     yield from tokens[done:]
 
