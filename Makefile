@@ -36,7 +36,7 @@ test-package: install
 # With each dependency at the lowest version that pyproject.toml allows.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,postgres,serve,dev]" \
+	.venv-oldest/bin/pip install --quiet torch==2.13.0 --editable ".[local,train,documents,postgres,serve,dev]" \
 		$$(sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 	.venv-oldest/bin/pytest --numprocesses 2 --dist worksteal
 
@@ -79,5 +79,5 @@ install: .venv/installed
 # torch is pinned to the release that the engine's tolerances were measured on.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable ".[local,train,postgres,serve,dev]"
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable ".[local,train,documents,postgres,serve,dev]"
 	touch $@

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import dspy
 from dspy.predict.parameter import Parameter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dspy_thoughts.lm.names import ModelName, for_each_model
 from dspy_thoughts.modules.migrations import upgrade_roles, upgrade_settings
@@ -28,6 +28,8 @@ class HeldOutTest(BaseModel):
     """The identity of the program that was tested."""
     results: list[tuple[float | None, float]]
     """Each problem's confidence and score."""
+    fields: list[list[tuple[float, bool]]] = Field(default=[], exclude_if=lambda rows: not rows)
+    """For records that it was not fitted on, each field's confidence and whether it was right."""
     run_id: str | None = None
     """The tuning's run in MLflow."""
 

@@ -34,6 +34,12 @@ class Span(BaseModel):
     field: str
     start: int
     end: int
+    item: int | None = Field(default=None, exclude_if=lambda item: item is None)
+    """For words within a list's item, its index. `start` and `end` are then characters of that item."""
+    quote: str | None = Field(default=None, exclude_if=lambda quote: quote is None)
+    """The words, where the span is the evidence for one value."""
+    page: int | None = Field(default=None, exclude_if=lambda page: page is None)
+    """Counting from 1, in a text whose pages end in form feeds, as a PDF's do."""
 
     def __str__(self) -> str:
         return f"{self.field}[{self.start}:{self.end}]"
@@ -140,6 +146,27 @@ class Vote(BaseModel):
     thoughts: list[int]
 
 
+class FieldVote(BaseModel):
+    source: str
+    """The model, or the chunk, that gave the value."""
+    value: Any
+
+
+class FieldResult(BaseModel):
+    """One field of a merged record."""
+
+    value: Any
+    confidence: float | None = None
+    calibrated: bool = False
+    """Whether `confidence` is the chance that the value is right, and not only a rank."""
+    votes: list[FieldVote] = []
+    """What each candidate said."""
+    sources: list[Span] = []
+    """With `split=`, where the value's words stand in the input."""
+    unsupported: bool = False
+    """Whether the value should stand in the input, and does not."""
+
+
 class SearchRecord(BaseModel):
     """The thoughts of one search, its result and its cost."""
 
@@ -156,6 +183,8 @@ class SearchRecord(BaseModel):
     """False if the outputs are None for want of an answer, and not because None is the answer."""
     votes: list[Vote] = []
     """Where a vote chose the answer, each rival's share. The winner is first."""
+    fields: dict[str, FieldResult] = {}
+    """Where the answer was merged field by field, each one by its path, such as `terms.start` or `items[2].price`."""
     confidence: float | None = None
     """From the votes, or 1 for a proof."""
     calibrated: bool = False

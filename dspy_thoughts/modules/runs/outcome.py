@@ -1,7 +1,7 @@
 """What a run found, and the prediction that is made of it."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dspy
@@ -10,7 +10,7 @@ from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import vote_fingerprint
-from dspy_thoughts.search.record import Action, StopReason, Thought, ThoughtGraph, Vote
+from dspy_thoughts.search.record import Action, FieldResult, StopReason, Thought, ThoughtGraph, Vote
 from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.selection.votes import Group, agreement
@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     """The one that gave the outputs, where they are a single reply's."""
     deferred: Sequence[Action] = ()
     """The calls of deferred tools that go with the answer."""
+    fields: Mapping[str, FieldResult] = {}  # noqa: RUF012
 
 
 def prediction_of(
@@ -82,6 +83,7 @@ def _record(
             Vote(outputs=answers[0].outputs, votes=votes, thoughts=[answer.id for answer in answers])
             for answers, votes in outcome.votes
         ],
+        fields=dict(outcome.fields),
         confidence=confidence,
         calibrated=calibrated,
         actions=[Action(tool=action.tool, arguments=action.arguments) for action in outcome.deferred],
