@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import core_schema
 
 from dspy_thoughts.parsing.context import Context
+from dspy_thoughts.parsing.lists import number_items
 from dspy_thoughts.parsing.markup import strip_markup
 from dspy_thoughts.parsing.numbers import read_quantity
 from dspy_thoughts.parsing.options import read_choice
@@ -182,7 +183,11 @@ def parse_reply(adapter: dspy.Adapter, context: Context, signature: Any, complet
 def _loaded(annotation: Any, value: Any) -> Any:
     if not isinstance(value, str):  # The field's default.
         return value
-    return None if says_none(annotation, value) else load_container(value)
+    if says_none(annotation, value):
+        return None
+    kind = without_none(annotation)
+    is_number_list = kind in (list[int], list[float]) and re.fullmatch(r'\[[^"\[\]]*\]|[-\d., ]+', value)
+    return number_items(value, get_args(kind)[0]) if is_number_list else load_container(value)
 
 
 @lru_cache(maxsize=256)

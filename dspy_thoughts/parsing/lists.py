@@ -7,7 +7,7 @@ from dspy_thoughts.parsing.blocks import BULLET, lines_in
 EMPTY = "none"
 COMMAS = ",\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}"
 QUOTES = ['""', "''", "“”", "„“", "\u2018\u2019", "«»", "「」"]
-_QUOTED = "|".join(rf"{opening}[^{closing}\n]*{closing}" for opening, closing in QUOTES)
+_QUOTED = "|".join(rf"{pair[0]}[^{pair}\n]*{pair[1]}" for pair in QUOTES)
 # An item ends at a comma, but for one within quotes, a number such as 1,637 or a date such as May 4, 1914.
 TEXT_ITEM = re.compile(
     rf"[ \[]*+(?P<quoted>{_QUOTED})(?=[ .\]\r]*+(?:[{COMMAS}\n]|\Z))"

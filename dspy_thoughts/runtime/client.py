@@ -234,7 +234,7 @@ class ModelClient:
         return reply
 
     def _tell_if_mostly_bad(self) -> None:
-        bad, calls = self.bad_replies.total(), self.ledger.counted.calls
+        bad, calls = self.bad_replies.total(), self.ledger.counted.calls - self.ledger.calls_by_role[RESTATER]
         if 2 * bad > calls and self._bad_example and (provider := self._bad_example[1].provider):
             kind, text = self._bad_example[0], scrubbed(self._bad_example[1].text)[:200]
             provider.say_once("bad", f"gave {min(bad, calls)} bad replies in {calls}. One was {kind}: {text!r}")

@@ -173,6 +173,20 @@ def test_numbers_with_no_quotes_are_not_cut_short(adapter):
     assert bill == Bill([Item(name="a, 1", fee=2400.75), Item(name="b", fee=3e6)])
 
 
+@pytest.mark.parametrize("adapter", ["compact", "chat"])
+@pytest.mark.parametrize(
+    ("kind", "reply", "answer"),
+    [
+        (list[int], "[2,500, 4,100]", [2500, 4100]),
+        (list[float], "1,234.5", None),
+        (list[list[int]], "[[1,200],[3,4]", [[1, 200], [3, 4]]),
+        (dict[str, list[int]], '{"a": [1], "b": 2', None),
+    ],
+)
+def test_a_comma_in_a_list_is_read_rightly_or_is_a_bad_reply(adapter, kind, reply, answer):
+    assert saying([reply], {}, typed(kind), adapter=adapter)(question="?").answer == answer
+
+
 def test_all_unread_values_of_a_reply_are_restated_in_one_call():
     program = saying(
         [items_as("compact", ["forty", "5", "zwölf"])], {"1. forty\n2. zwölf": "1. 40\n2. 12"}, typed(list[Item])
