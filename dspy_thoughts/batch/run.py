@@ -16,6 +16,7 @@ from dspy_thoughts.batch.output import Output, RowsDigest
 from dspy_thoughts.batch.rows import FACTS, RowRunner
 from dspy_thoughts.batch.writers import WRITERS, check_fits
 from dspy_thoughts.data.examples import Entry, InputReader
+from dspy_thoughts.data.folders import Files
 from dspy_thoughts.data.tables import plain_name
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.review import review_threshold
@@ -81,6 +82,7 @@ def run_batch(
     out: str | Path,
     *,
     columns: Mapping[str, str] | None = None,
+    files: Files | None = None,
     budget: Budget | None = None,
     max_error: float | None = None,
     progress: Listener | None = None,
@@ -90,15 +92,17 @@ def run_batch(
     Finished rows are kept in a `.progress` file beside `out`, so the same call goes on after a kill or a cap.
 
     Args:
+        data: A data file, or a folder of documents.
         out: A `.jsonl`, `.csv`, `.xlsx` or `.parquet` file.
         columns: By input, the column that holds it, where that has another name.
+        files: The inputs whose cells name documents to read, beside `data`; or, by input, the documents' folder.
         budget: A cap on all that this run really sends.
         max_error: Add a `review` column that leaves unmarked only rows whose error rate is at most this.
 
     Example:
         print(run_batch(load("tuned.json"), "tickets.csv", "answers.csv", budget=Budget(dollars=5)))
     """
-    batch, out, budget = Batch(program, data, columns), Path(out), budget or Budget()
+    batch, out, budget = Batch(program, data, columns, files), Path(out), budget or Budget()
     check_writable(out, inputs=[str(data)])
     if out.suffix not in WRITERS:
         raise ValueError(f"{out} must end in one of {', '.join(WRITERS)}.")
@@ -133,11 +137,13 @@ def run_batch(
 class Batch:
     """A program and a file, which is read through once here so that a fault in it costs no call."""
 
-    def __init__(self, program: SearchModule, data: str | Path, columns: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, program: SearchModule, data: str | Path, columns: Mapping[str, str] | None, files: Files | None = None
+    ) -> None:
         if not isinstance(program, SearchModule):
             raise ValueError("A batch takes a search, and not a pipeline around one.")
         self._program, self._data, self.identity = program, data, str(identity_of(program))
-        self._reader = InputReader(program.task, {name: str(column) for name, column in (columns or {}).items()})
+        self._reader = InputReader(program.task, {name: str(column) for name, column in (columns or {}).items()}, files)
         self._columns: dict[str, None] = {}
         self.size = self._readable = 0
         first_error = None

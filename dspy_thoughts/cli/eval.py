@@ -13,6 +13,7 @@ def evaluate(
     target: o.Target,
     data: o.Data = None,
     columns: o.Columns = None,
+    files: o.Files = None,
     states: Annotated[
         str | None, Option(help="Measure only the evaluator, on these labelled states or traces.")
     ] = None,
@@ -61,7 +62,7 @@ def evaluate(
         read = resolve.files_in(target, metric, own_task, method, module, *(tools or []), data=[data])
         check_writable(predictions, inputs=read)
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
+        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)
         program = resolve.with_room_to_judge(program, sets)
         resolve.connect(program, model, role_models, api_base, prices)

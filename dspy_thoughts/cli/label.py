@@ -14,6 +14,7 @@ def label(
     out: Annotated[Path, Option(help="Where to write the states, as JSON Lines.")],
     data: o.Data = None,
     columns: o.Columns = None,
+    files: o.Files = None,
     limit: o.Limit = None,
     split: o.Split = None,
     metric: o.MetricName = None,
@@ -53,7 +54,7 @@ def label(
             out, inputs=resolve.files_in(task, metric, own_task, method, module, *(tools or []), data=[data])
         )
         program = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
-        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0))[:limit]
+        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
         resolve.connect(program, model, role_models, api_base, prices)
         judge, teacher = (resolve.side_model(name, api_base) if name else None for name in (judge_model, teacher_model))

@@ -26,6 +26,7 @@ def optimize(
     ] = None,
     data: o.Data = None,
     columns: o.Columns = None,
+    files: o.Files = None,
     states: Annotated[str | None, Option(help="Your own labels: a file from `thoughts label`, or traces.")] = None,
     out: Annotated[Path, Option(help="Where to save the tuned program.")] = Path("tuned.json"),
     metric: o.MetricName = None,
@@ -102,7 +103,7 @@ def optimize(
         with tempfile.TemporaryDirectory() as folder:
             target = task or _student_of(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states)
+        parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states, files)
         val, test = val or VAL, test or TEST
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(

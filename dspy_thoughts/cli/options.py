@@ -33,7 +33,9 @@ RoleModels = Annotated[list[str] | None, Option("--role-model", metavar="ROLE=MO
 JudgeModel = Annotated[str | None, Option(help="The model for a model-judged metric. By default, the program's.")]
 ApiBase = Annotated[str | None, Option(help="The URL of the server that has the model.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting or a cap: seconds=30.")]
-Data = Annotated[str | None, Option(help="A file of problems, or hf:NAME. Without it the task makes its own.")]
+Data = Annotated[
+    str | None, Option(help="A file or folder of problems, or hf:NAME. By default the task makes its own.")
+]
 TeacherModel = Annotated[str | None, Option(help="A stronger model, for rollouts, demos and instructions.")]
 Prices = Annotated[
     list[str] | None,
@@ -52,5 +54,9 @@ Seed = Annotated[int, Option(help="For made-up problems and the tuner's draws.")
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Columns = Annotated[
     list[str] | None, Option("--column", metavar="FIELD=COLUMN", help="The column of --data that holds a field.")
+]
+Files = Annotated[
+    list[str] | None,
+    Option("--files", metavar="INPUT[=FOLDER]", help="Read this input from the documents that its column names."),
 ]
 Experiment = Annotated[str, Option(help="The MLflow experiment.")]

@@ -15,6 +15,7 @@ from dspy_thoughts.cli.options import INVENTED
 from dspy_thoughts.cli.output import errors
 from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.examples import invent_examples, problem_id, read_examples
+from dspy_thoughts.data.folders import Files, home_of
 from dspy_thoughts.data.given_states import problems_in_traces
 from dspy_thoughts.data.hub import name_and_config
 from dspy_thoughts.data.splits import SHARES, Splits, split
@@ -82,6 +83,11 @@ def settings_from(sets: list[str] | None) -> Values:
 
 def columns_from(columns: list[str] | None) -> dict[str, str]:
     return _pairs(columns, "--column takes FIELD=COLUMN")
+
+
+def folders_from(files: list[str] | None, data: str) -> Files:
+    named = (item.partition("=") for item in files or [])
+    return {name.strip(): None if folder.lower() == "none" else folder or home_of(data) for name, _, folder in named}
 
 
 def is_run(target: str) -> bool:
@@ -169,14 +175,20 @@ def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchM
 
 
 def problems(
-    program: SearchModule, data: str | None, columns: list[str] | None, seed: int, part: str | None, invented: int
+    program: SearchModule,
+    data: str | None,
+    columns: list[str] | None,
+    seed: int,
+    part: str | None,
+    invented: int,
+    files: list[str] | None = None,
 ) -> list[dspy.Example]:
     if part not in (None, "train", "val", "test"):
         raise ValueError(f"--split is train, val or test, not {part!r}.")
-    mapped = columns_from(columns)
-    examples = (
-        read_examples(data, program.task, columns=mapped) if data else invent_examples(program.task, invented, seed)
-    )
+    if data:
+        examples = read_examples(data, program.task, columns=columns_from(columns), files=folders_from(files, data))
+    else:
+        examples = invent_examples(program.task, invented, seed)
     outputs = program.signature.output_fields
     with_gold = {example.get("split") for example in examples if any(name in example for name in outputs)}
     if with_gold and (withheld := {example.get("split") for example in examples} - with_gold - {None}):
@@ -194,13 +206,14 @@ def splits(
     seed: int,
     sizes: dict[str, int | None],
     states: str | None = None,
+    files: list[str] | None = None,
 ) -> Splits:
     """Split the problems as `sizes` asks, inventing more if the task can.
 
     With no `data`, traces that hold their problems and answers serve.
     """
     traced = problems_in_traces(states, program) if states and not data else []
-    parts = split(traced or problems(program, data, columns, seed, None, INVENTED))
+    parts = split(traced or problems(program, data, columns, seed, None, INVENTED, files))
     parts.check_size()
     for name, size in sizes.items():
         own = getattr(parts, name)

@@ -11,9 +11,12 @@ from dspy_thoughts.cli.output import show, show_json, working
 
 def run(
     target: o.Target,
-    data: Annotated[str, Option(help="The file of rows to answer. It needs no gold values.")],
+    data: Annotated[
+        str, Option(help="The file of rows, or the folder of documents, to answer. It needs no gold values.")
+    ],
     out: Annotated[Path, Option(help="A .jsonl, .csv, .xlsx or .parquet file, for the rows and their answers.")],
     columns: o.Columns = None,
+    files: o.Files = None,
     caps: o.Caps = None,
     max_error: Annotated[
         float | None, Option(help="Mark rows for review, so that the others' error rate is at most this.")
@@ -39,12 +42,13 @@ def run(
 
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         budget, mapped = resolve.budget_from(caps), resolve.columns_from(columns)
+        folders = resolve.folders_from(files, data)
         resolve.connect(program, model, role_models, api_base, prices)
         if dry_run:
-            forecast = Batch(program, data, mapped).forecast(budget)
+            forecast = Batch(program, data, mapped, folders).forecast(budget)
         else:
             summary = run_batch(
-                program, data, out, columns=mapped, budget=budget, max_error=max_error, progress=progress
+                program, data, out, columns=mapped, files=folders, budget=budget, max_error=max_error, progress=progress
             )
     if dry_run:
         return show_json(forecast) if as_json else show(forecast)

@@ -38,6 +38,7 @@ class FieldType:
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
         self.is_text, self.is_number = kinds == {str}, kinds <= {int, float, Decimal}
+        self.is_single = self.is_text or self.is_number
         self._is_date = kinds <= {date, datetime}
         self.allows_none = type(None) in get_args(annotation)
         self._marks_seen: set[str] = set()
@@ -55,7 +56,7 @@ class FieldType:
         if self.is_text and isinstance(value, str) and value.lstrip().startswith('["'):
             with suppress(ValidationError):
                 value = [*TEXTS.validate_json(value), value]  # The reply may be meant to be that very JSON.
-        if (self.is_text or self.is_number) and isinstance(value, list | tuple) and value:
+        if self.is_single and isinstance(value, list | tuple) and value:
             return [self.read(item, name) for item in value]
         return self.read(value, name)
 

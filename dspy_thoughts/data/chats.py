@@ -6,10 +6,12 @@ from typing import Any
 from dspy_thoughts.signatures.derive import Signature
 
 
+def is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(turn, dict) and "role" in turn for turn in cell)
+
+
 def _turns(row: Mapping[str, Any]) -> list[Any]:
-    turns = row.get("messages")
-    is_chat = isinstance(turns, list) and all(isinstance(turn, dict) and "role" in turn for turn in turns)
-    return turns if is_chat and turns else []
+    return row["messages"] if is_chat(row.get("messages")) else []
 
 
 def without_chat(row: Mapping[str, Any], signature: Signature) -> Mapping[str, Any]:

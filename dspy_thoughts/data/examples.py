@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
@@ -13,32 +13,38 @@ from typing import Any, NamedTuple
 import dspy
 from dspy.adapters.utils import serialize_for_json
 
-from dspy_thoughts.data.cells import FieldType, Verbatim
-from dspy_thoughts.data.chats import columns_but_chat, without_chat
+from dspy_thoughts.data.cells import Verbatim
+from dspy_thoughts.data.fields import FieldReader, check_fields
 from dspy_thoughts.data.files import read_rows, stream_rows
-from dspy_thoughts.data.hub import ClassIndex, rows_of_splits, with_class_names
-from dspy_thoughts.data.tables import Row, by_position, check_distinct, check_is_header, is_empty, plain_name
+from dspy_thoughts.data.folders import Files
+from dspy_thoughts.data.hub import rows_of_splits, with_class_names
+from dspy_thoughts.data.tables import Row, is_empty
 from dspy_thoughts.lm.dspy_internals import has_inputs
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.targets import as_task
 from dspy_thoughts.parsing.context import OPTION_INPUTS
-from dspy_thoughts.search.limits import check_input
-from dspy_thoughts.search.tasks import Task, TreeTask, Values, defines
+from dspy_thoughts.search.tasks import Task, Values, defines
 from dspy_thoughts.signatures.derive import signature_of
 
 
-def read_examples(path: str | Path, task: Any, *, columns: Mapping[str, str] | None = None) -> list[dspy.Example]:
-    """Read the problems in a data file, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task.
+def read_examples(
+    path: str | Path, task: Any, *, columns: Mapping[str, str] | None = None, files: Files | None = None
+) -> list[dspy.Example]:
+    """Read a data file, a folder of documents, a `datasets` folder or `hf:NAME[:CONFIG]`, as examples for a task.
 
-    `columns` says, by field, which column holds it, where that has another name. In a table with no header, it
-    gives each column's position, counted from 1.
+    Args:
+        columns: By field, the column that holds it, where that has another name. In a table with no header, each
+            column's position, counted from 1. A path such as `answers.text` leads into a nested column.
+        files: The inputs whose cells name documents to read, beside the table; or, by input, the documents' folder.
 
     Example:
         examples = read_examples("mine.xlsx", "question -> answer: int", columns={"answer": "Right answer"})
     """
     task, columns = as_task(task), {name: str(column) for name, column in (columns or {}).items()}
-    wanted = [columns.get(name, name) for name in signature_of(task).input_fields]
-    return to_examples(read_rows(path, [*wanted, *columns.values()]), task, str(path), columns)
+    reader = FieldReader(task, columns, signature_of(task).fields)
+    rows = reader.use_source(path, files) or read_rows(path, reader.wanted)
+    reader.check_paths_declared(rows, path)
+    return _examples(rows, reader, str(path))
 
 
 def invent_examples(task: Task | type[Task], count: int, seed: int = 0) -> list[dspy.Example]:
@@ -69,7 +75,7 @@ def examples_for(program: dspy.Module, rows: Iterable[Any], source: str = "the d
     for number, row in enumerate(rows, 1):
         example = row if isinstance(row, dspy.Example) else dspy.Example(**row)
         with _at(f"{source}, row {number}"):
-            _check(example.inputs() if has_inputs(example) else example)
+            check_fields(example.inputs() if has_inputs(example) else example)
         if not has_inputs(example):
             names = [name for name in inspect.signature(type(program).forward).parameters if name in example]
             if not names and (predictors := program.predictors()):  # A wrapper such as BestOfN takes **kwargs.
@@ -87,13 +93,16 @@ def to_examples(
     rows: Iterable[Any], task: Task, source: str = "the data", columns: Mapping[str, str] | None = None
 ) -> list[dspy.Example]:
     """Convert dicts or a `datasets.Dataset` to examples. Rows that are examples already pass through."""
-    signature, read = signature_of(task), {}
-    reader = _FieldReader(task, columns or {}, signature.fields)
+    return _examples(rows, FieldReader(task, columns or {}, signature_of(task).fields), source)
+
+
+def _examples(rows: Iterable[Any], reader: FieldReader, source: str) -> list[dspy.Example]:
+    signature, read = signature_of(reader.task), {}
     is_by_split = isinstance(rows, Mapping) and all(hasattr(part, "features") for part in rows.values())
     for number, row in enumerate(rows_of_splits(rows) if is_by_split else with_class_names(rows), 1):  # type: ignore[arg-type]
         with _at(place := f"{source}, {getattr(row, 'place', f'row {number}')}"):
             if isinstance(row, dspy.Example):
-                _check(row.inputs() if has_inputs(row) else row)
+                check_fields(row.inputs() if has_inputs(row) else row)
                 read[place] = row
             elif not isinstance(row, Mapping):
                 raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
@@ -112,34 +121,6 @@ def to_examples(
     return examples
 
 
-class _FieldReader:
-    """Matches a row's columns to the named fields of a task, and converts its cells to their types."""
-
-    def __init__(self, task: Task, columns: Mapping[str, str], names: Collection[str]) -> None:
-        self._task, self._columns, self._signature = task, columns, signature_of(task)
-        self._inputs = self._signature.input_fields
-        self._needed = [name for name, field in self._inputs.items() if field.is_required()]
-        self._spelling = {plain_name(name): name for name in names}
-        self.types = {name: FieldType(self._signature.fields[name].annotation, name in self._inputs) for name in names}
-
-    def match(self, row: Mapping[str, Any]) -> Values:
-        renamed = _renamed(without_chat(row, self._signature), self._spelling, columns_but_chat(row, self._columns))
-        return _fields(renamed, self._task, self._needed, row)
-
-    def observe(self, row: Mapping[str, Any]) -> Values:
-        """Match a row, and learn from it how each column writes its numbers."""
-        fields = self.match(row)
-        for name, kind in self.types.items():
-            kind.observe(fields.get(name), semicolons=getattr(row, "separator", None) == ";")
-        return fields
-
-    def convert(self, fields: Values) -> Values:
-        typed = _typed(fields, self.types, self._inputs, self._needed)
-        if isinstance(self._task, TreeTask) and all(name in typed for name in self._inputs):
-            self._task.start(**{name: typed[name] for name in self._inputs})  # It refuses bad inputs.
-        return typed
-
-
 class Entry(NamedTuple):
     """A row as its file holds it, with its typed inputs or the reason that it has none."""
 
@@ -148,31 +129,40 @@ class Entry(NamedTuple):
     error: str | None
 
 
-class InputReader(_FieldReader):
-    """Reads the inputs of one row at a time, whatever else the row holds."""
+class InputReader(FieldReader):
+    """Reads the inputs of one row at a time, whatever else the row holds. Only `entries` opens files."""
 
-    def __init__(self, task: Task, columns: Mapping[str, str]) -> None:
+    def __init__(self, task: Task, columns: Mapping[str, str], files: Files | None = None) -> None:
         super().__init__(task, columns, signature_of(task).input_fields)
-        self.wanted = [columns.get(name, name) for name in self.types]
-        self._must_observe = any(kind.is_number for kind in self.types.values())
+        self._files = files
+        self._rows: Callable[[], Iterable[Row]] | None = None
 
     def read(self, row: Mapping[str, Any]) -> Values:
         return self.convert({name: value for name, value in self.match(row).items() if name in self.types})
 
     def entries(self, source: str | Path) -> Iterator[Entry]:
-        """Stream a file. With a numeric input, the first call reads it once beforehand to find the decimal marks."""
-        if self._must_observe:
-            for row in stream_rows(source, self.wanted):
-                with suppress(ValueError):
-                    self.observe(row)
-            self._must_observe = False
-        for row in stream_rows(source, self.wanted):
+        """Stream the reader's one source, as often as it is called."""
+        self._rows = self._rows or self._survey(source)
+        for row in self._rows():
             verbatim = Row(row | row.verbatim, row.place)
             try:
                 entry = Entry(verbatim, {}, f"it {row.error}") if row.error else Entry(verbatim, self.read(row), None)
             except ValueError as error:
                 entry = Entry(verbatim, {}, str(error))
             yield entry
+
+    def _survey(self, source: str | Path) -> Callable[[], Iterable[Row]]:
+        """Learn what takes more than one row to know: which columns are paths, and their decimal marks."""
+        documents = self.use_source(source, self._files)
+
+        def rows() -> Iterable[Row]:
+            return documents or stream_rows(source, self.wanted)
+
+        self.check_paths_declared(rows(), source)
+        for row in rows() if any(kind.is_number for kind in self.types.values()) else ():
+            with suppress(ValueError):
+                self.observe(row)
+        return rows
 
 
 @contextmanager
@@ -181,38 +171,6 @@ def _at(place: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
-
-
-def _renamed(row: Mapping[str, Any], spelling: Mapping[str, str], columns: Mapping[str, str]) -> Values:
-    plain = {plain_name(str(name)): value for name, value in row.items()}
-    if len(plain) < len(row):
-        check_is_header(list(map(str, row)), list(spelling.values()))
-        check_distinct([plain_name(str(name)) for name in row])
-    if missing := [column for column in columns.values() if plain_name(column) not in plain]:
-        raise ValueError(f"there is no column {missing[0]!r}, only {', '.join(map(repr, row))}.")
-    moved = set(map(plain_name, columns.values()))
-    kept = {spelling.get(name, name): value for name, value in plain.items() if name not in moved}
-    return kept | {field: plain[plain_name(column)] for field, column in columns.items()}
-
-
-def _fields(row: Values, task: Task, needed: list[str], as_read: Mapping[str, Any]) -> Values:
-    missing = [name for name in needed if name not in row]
-    try:
-        fields = {"split": row.get("split"), **task.read(row)}
-        missing = [name for name in needed if name not in fields]
-    except KeyError as column:
-        # Not the layout of the task's public file. Columns named after the fields will do.
-        fields, missing = row, missing and [column.args[0]]
-    if missing:
-        header, fields_wanted = list(map(str, as_read)), list(signature_of(task).fields)
-        is_table = isinstance(as_read, Row) and (as_read.separator or as_read.place.startswith("row"))
-        check_is_header(header, fields_wanted)
-        raise ValueError(
-            f"there is no column {missing[0]!r}, only {', '.join(map(repr, header))}. "
-            f"Name the one to use with columns= or --column {missing[0]}=NAME."
-            + (f" Has the table no header? {by_position(fields_wanted)}" if is_table else "")
-        )
-    return fields
 
 
 def _letter_the_options(rows: list[Any], name: str) -> None:
@@ -227,26 +185,6 @@ def _letter_the_options(rows: list[Any], name: str) -> None:
     if not is_value and all(0 <= gold < len(options) <= len(ascii_uppercase) for gold, options in pairs):
         for row in rows:
             row[name] = ascii_uppercase[row[name]]
-
-
-def _check(fields: Any) -> None:
-    for name, value in fields.items():
-        check_input(name, value)
-
-
-def _typed(fields: Values, types: dict[str, FieldType], inputs: Collection[str], needed: list[str]) -> Values:
-    typed = {}
-    _check(fields)
-    for name, value in fields.items():
-        if name in types and not is_empty(value):
-            typed[name] = types[name].read(value, name) if name in inputs else types[name].read_gold(value, name)
-        elif not is_empty(value):
-            typed[name] = int(value) if isinstance(value, ClassIndex) else value
-        elif value is None and name in types and types[name].allows_none and name not in needed:
-            typed[name] = None
-        elif name in needed:
-            raise ValueError(f"{name!r} is empty.")
-    return {name: value for name, value in typed.items() if name not in ("self", "base")}
 
 
 def digest(value: Any) -> str:
