@@ -1,6 +1,8 @@
 import pytest
 
 from dspy_thoughts import AdaptiveGraphOfThoughts, BestOfN, GraphOfThoughts, TreeOfThoughts
+from dspy_thoughts.search.record import FieldResult, FieldVote, Span, Thought
+from dspy_thoughts.search.result import Search
 from dspy_thoughts.tasks import Game24, Sorting
 from fakes.players import adds_up, plays_24, reasons, sorts
 from fakes.scripted import build
@@ -62,3 +64,38 @@ def search_of():
         return program(**dict.fromkeys(program.signature.input_fields, given)).search
 
     return run
+
+
+@pytest.fixture
+def contract():
+    """A record that was merged from two chunks of three pages. Emoji come before the values' words."""
+    filler = "".join(f"Clause {n} \N{SCROLL} says nothing new.\n" for n in range(150))
+    text = (
+        f"Between {RUDE} and us.\n{filler}\f{filler}Under the law of New\nYork.\n{filler}\f{filler}New York, again.\f"
+    )
+
+    def span(words, page):
+        start = text.index(words)
+        return Span(field="contract", start=start, end=start + len(words), quote=words, page=page)
+
+    def votes(*values):
+        return [FieldVote(source=source, value=value) for source, value in zip("abc", values, strict=False)]
+
+    cut = text.rindex("\f", 0, -1)
+    chunks = [Span(field="contract", start=start, end=end) for start, end in ((0, cut), (cut, len(text)))]
+    thoughts = [Thought(id=0, operation="start")]
+    for id, chunk in enumerate(chunks, 1):
+        thoughts.append(
+            Thought(id=id, operation="split", parents=[0], depth=1, span=chunk, text=text[chunk.start :][:99])
+        )
+    law = {"votes": votes("Ohio", "New York", "New York"), "sources": [span("New\nYork", 2), span("New York", 3)]}
+    fields = {
+        "terms.party": FieldResult(value=RUDE, confidence=0.97, votes=votes(RUDE), sources=[span(RUDE, 1)]),
+        "terms.law": FieldResult(value="New York", confidence=0.62, calibrated=True, **law),
+        "terms.rent": FieldResult(value=900, unsupported=True, votes=votes(900, None)),
+    }
+    outputs = {"terms": {path.removeprefix("terms."): field.value for path, field in fields.items()}}
+    search = Search.unfinished({"contract": text}, thoughts, "")
+    return search.model_copy(
+        update={"fields": fields, "outputs": outputs, "answered": True, "stop_reason": "completed"}
+    )

@@ -6,6 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from dspy_thoughts.documents.document import Document
+from dspy_thoughts.search.record import FieldResult, Span
+
 pytestmark = pytest.mark.slow
 
 
@@ -161,3 +164,63 @@ def test_the_page_works_at_2000_thoughts(show, search_of):
     assert page.inner_text("#text") == search.graph[1500].text
     page.uncheck("[data-status=duplicate] input")
     assert shown(page) == sum(t.status != "merged" or t.id == 1500 for t in search.graph.thoughts)
+
+
+def in_view(page, selector):
+    """The text of the one element, once it is known to be what shows at its place on the screen."""
+    assert page.locator(selector).evaluate("""mark => {
+        const { x, y, height } = mark.getClientRects()[0];
+        return document.elementFromPoint(x + 2, y + height / 2) === mark;
+    }""")
+    return page.text_content(selector)
+
+
+def test_a_field_shows_its_confidence_and_who_said_what(show, contract):
+    page = show(contract.to_html())
+    assert page.locator("#fields .doubtful th").all_inner_texts() == ["terms.law", "terms.rent"]
+    page.click("#fields tr:has-text('terms.law')")
+    assert "Confidence\n0.62\n" in page.inner_text("#facts")
+    assert page.locator("#facts p").all_inner_texts() == ["New York\nb, c", "Ohio\na"]
+    page.click("#fields tr:has-text('terms.rent')")
+    assert "not found in the input" in page.inner_text("#facts") and not page.locator("#document .current").count()
+
+
+def test_a_value_leads_to_its_words_in_the_whole_document(show, contract):
+    page, text = show(contract.to_html()), contract.inputs["contract"]
+    assert "".join(page.locator("#document pre").all_text_contents()) == text.replace("\f", "")
+    assert in_view(page, "#document .current") == contract.fields["terms.party"].value
+    assert page.title().startswith("Search") and not page.query_selector("img")
+    page.click("#fields tr:has-text('terms.law')")
+    assert in_view(page, "#document .current") == "New\nYork"
+    page.click("#facts button:text('page 3')")
+    assert in_view(page, "#document .current") == "New York"
+    page.locator("#document mark").first.click()
+    assert page.inner_text("#name") == "terms.party"
+    page.click("#tabs :text('Graph')")
+    box(page, 1).click()
+    assert page.text_content("#text") == text[: contract.graph[1].span.end]
+
+
+def test_a_value_leads_to_its_words_in_an_item_of_a_list(show, contract):
+    items = ["Nothing."] * 80 + [{"id": 7, "note": None, "tags": [], "cities": ["Oslo", "Bergen"]}]
+    [found] = Document(items).find_all("Bergen")
+    fields = {"city": FieldResult(value="Bergen", sources=[Span(field="notes", **found._asdict())])}
+    page = show(contract.model_copy(update={"inputs": {"notes": items}, "fields": fields}).to_html())
+    assert in_view(page, "#document .current") == "Bergen"
+
+
+def test_find_scrolls_each_match_in_the_document_into_view(show, contract):
+    page = show(contract.to_html())
+    page.fill("#find", "new york")
+    assert (page.inner_text("#hits"), in_view(page, "#document .current")) == ("1 of 2", "New\nYork")
+    page.keyboard.press("Enter")
+    assert (page.inner_text("#hits"), in_view(page, "#document .current")) == ("2 of 2", "New York")
+
+
+@pytest.mark.parametrize("part", ["text", "reply", "observation", "state_text"])
+def test_find_scrolls_a_match_in_a_long_thought_into_view(show, search_of, part):
+    search = search_of("deep")
+    setattr(search.graph[3], part, "İ filler\n" * 200 + "the (needle)\n" + "filler\n" * 200)
+    page = show(search.to_html())
+    page.fill("#find", "(Needle")
+    assert (selected(page), in_view(page, "aside mark")) == (3, "(needle")

@@ -88,3 +88,18 @@ def test_the_page_holds_an_unreadable_reply_and_what_an_answerer_added():
         question="1 + 2 + 3 + 4 + 5"
     ).search
     assert "No idea" in unread.to_html() and "10 + 5 = 15" in cut.to_html().partition("the answerer went on")[2]
+
+
+def test_a_search_prints_its_doubtful_fields_with_who_said_what(contract):
+    expected = [
+        "In doubt: 2 of 3 fields.",
+        "  terms.rent: 900 (not found in the input)",
+        "    a said 900",
+        "    b said None",
+        "  terms.law: New York (0.62; contract, page 2)",
+        "    b, c said New York",
+        "    a said Ohio",
+    ]
+    assert "\n".join(expected) in str(contract)
+    contract.fields["terms.party"].confidence = 0.1
+    assert "a said </script>" in str(contract) and "\x1b" not in str(contract)

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     """The one that gave the outputs, where they are a single reply's."""
     deferred: Sequence[Action] = ()
     """The calls of deferred tools that go with the answer."""
-    fields: Mapping[str, FieldResult] = {}  # noqa: RUF012
+    fields: Mapping[str, FieldResult] = {}
 
 
 def prediction_of(

@@ -9,10 +9,24 @@ from rich.text import Text
 
 from dspy_thoughts.search.record import SearchRecord, Thought
 from dspy_thoughts.search.views.terminal import as_text
-from dspy_thoughts.search.views.wording import FURTHEST, PATH, conclusion, score_text, shortened, statuses, value_text
+from dspy_thoughts.search.views.wording import (
+    FURTHEST,
+    PATH,
+    UNSUPPORTED,
+    conclusion,
+    confidence_text,
+    is_doubtful,
+    place_text,
+    score_text,
+    shortened,
+    sources_by_value,
+    statuses,
+    value_text,
+)
 
 # Beyond this many thoughts, a tree shows the path and the earliest of the others.
 MAX_SHOWN = 200
+MAX_FIELDS, MAX_VALUES = 20, 5
 # In characters: of an input, an output or a thought on the path, and of any other thought.
 PARAGRAPH, LINE = 1000, 80
 STYLES = {PATH: "bold green", FURTHEST: "bold", "kept": ""}
@@ -22,12 +36,36 @@ def as_report(search: SearchRecord) -> Text:
     """Return what was asked, what was answered and why, and then the thoughts."""
     lines = [_fields(search.inputs, "\n"), _fields(search.outputs, "\n"), conclusion(search)]
     lines += [f"  {vote.votes:.3g} for {_fields(vote.outputs, '; ', LINE)}" for vote in search.votes]
+    lines += _doubtful_fields(search)
     head = "\n".join([*filter(None, lines), f"({search.summary()})", ""])
     return Text("\n").join([Text(as_text(head)), *_tree(search)])
 
 
 def _fields(values: dict[str, Any], between: str, most: int = PARAGRAPH) -> str:
     return between.join(f"{name}: {value_text(value, most)}" for name, value in values.items())
+
+
+def _doubtful_fields(search: SearchRecord) -> Iterator[str]:
+    """Yield the most doubtful fields, each with who said what."""
+    doubtful = [(path, field) for path, field in search.fields.items() if is_doubtful(field)]
+    doubtful.sort(key=lambda pair: (not pair[1].unsupported, pair[1].confidence or 0))
+    if doubtful:
+        yield f"In doubt: {len(doubtful):,} of {len(search.fields):,} fields."
+    for path, field in doubtful[:MAX_FIELDS]:
+        facts = [
+            confidence_text(field),
+            UNSUPPORTED if field.unsupported else None,
+            *map(place_text, field.sources[:1]),
+        ]
+        yield "  " + _one_line(f"{path}: {value_text(field.value, LINE)} ({'; '.join(filter(None, facts))})")
+        for value, sources in list(sources_by_value(field, LINE).items())[:MAX_VALUES]:
+            yield "    " + _one_line(f"{shortened(', '.join(sources), LINE)} said {value}")
+    if len(doubtful) > MAX_FIELDS:
+        yield f"  and {len(doubtful) - MAX_FIELDS:,} more"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _tree(search: SearchRecord) -> Iterator[Text]:
@@ -76,6 +114,6 @@ def _line(thought: Thought, status: str, most: int) -> str:
     elif status not in (PATH, "kept"):
         facts.append(status + (f": {thought.reason}" if thought.reason else ""))
     notes = "; ".join(shortened(fact, LINE) for fact in facts if fact)
-    text = shortened(" ".join(thought.text.split()), most) or thought.operation
-    text += "" if thought.observation is None else " -> " + shortened(" ".join(thought.observation.split()), most)
-    return as_text(text + (f" ({' '.join(notes.split())})" if notes else ""))
+    text = shortened(_one_line(thought.text), most) or thought.operation
+    text += "" if thought.observation is None else " -> " + shortened(_one_line(thought.observation), most)
+    return as_text(text + (f" ({_one_line(notes)})" if notes else ""))

@@ -1,15 +1,19 @@
 """What every view of a search says: of its answer, of each thought, and of a value."""
 
 import json
+from collections import defaultdict
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from dspy_thoughts.search.record import SearchRecord, Thought
+from dspy_thoughts.search.record import FieldResult, SearchRecord, Span, Thought
 
 PATH, FURTHEST = "winning path", "furthest path"
 NOT_JUDGED, HOLDS_NOTHING = "not judged", "this part holds nothing"
 MAX_SOURCES = 8
+# A view points out the fields whose confidence is below this. A batch's marks come from `max_error` instead.
+DOUBTFUL_BELOW = 0.8
+UNSUPPORTED = "not found in the input"
 STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply": "bad reply"}
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
 
@@ -100,6 +104,29 @@ def score_text(thought: Thought) -> str | None:
     if thought.unjudged is not None:
         return NOT_JUDGED
     return None if thought.score is None else f"{thought.score:.2f}"
+
+
+def is_doubtful(field: FieldResult) -> bool:
+    return field.unsupported or (field.confidence is not None and field.confidence < DOUBTFUL_BELOW)
+
+
+def confidence_text(field: FieldResult) -> str | None:
+    if field.confidence is None:
+        return None
+    return f"{field.confidence:.2f}{'' if field.calibrated else ', uncalibrated'}"
+
+
+def sources_by_value(field: FieldResult, most: int) -> dict[str, list[str]]:
+    """Group the votes on a field: each value's text, with the models or chunks that gave it. The commonest is first."""
+    groups = defaultdict(list)
+    for vote in field.votes:
+        groups[value_text(vote.value, most)].append(vote.source)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def place_text(span: Span) -> str:
+    item = span.field if span.item is None else f"{span.field}[{span.item}]"
+    return f"{item}[{span.start}:{span.end}]" if span.page is None else f"{item}, page {span.page}"
 
 
 def value_text(value: Any, most: int) -> str:

@@ -1,6 +1,4 @@
-// Draws the graph and the selected thought. A thought's words reach the page only as text nodes.
-const $ = (id) => document.getElementById(id);
-const { thoughts, path } = JSON.parse($("data").textContent);
+// Draws the graph, and the selected thought or field.
 const onPath = new Set(path);
 
 // In pixels: a box, and the grid that boxes stand on.
@@ -11,13 +9,7 @@ const STATUSES = ["winning path", "furthest path", "kept", "pruned", "duplicate"
 const children = thoughts.map(() => []);
 for (const thought of thoughts) for (const parent of thought.parents) children[parent].push(thought.id);
 
-const view = { selected: path.at(-1) ?? 0, upTo: thoughts.length - 1, hidden: new Set(), zoom: 1 };
-
-function element(tag, properties, ...content) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...content);
-  return made;
-}
+const view = { selected: path.at(-1) ?? 0, upTo: thoughts.length - 1, hidden: new Set(), zoom: 1, hit: 0 };
 
 const mean = (numbers) => numbers.reduce((a, b) => a + b, 0) / (numbers.length || 1);
 
@@ -107,11 +99,25 @@ function link(id) {
   return button;
 }
 
-// The text, with the first place where it holds the search's words marked.
+// The text, with Find's first match in it marked.
 function withHit(text) {
-  const query = $("find").value.trim().toLowerCase(), at = query ? text.toLowerCase().indexOf(query) : -1;
-  if (at < 0) return [text].filter(Boolean);
-  return [text.slice(0, at), element("mark", {}, text.slice(at, at + query.length)), text.slice(at + query.length)];
+  const match = text && query()?.exec(text);
+  if (!match) return [text].filter(Boolean);
+  return [text.slice(0, match.index), element("mark", {}, match[0]), text.slice(match.index + match[0].length)];
+}
+
+function showDetails(name, text, facts) {
+  $("name").textContent = name;
+  $("text").replaceChildren(...withHit(text));
+  $("chain").replaceChildren();
+  $("facts").replaceChildren();
+  for (const [label, fact] of Object.entries(facts)) {
+    const parts = [fact].flat().filter(Boolean);
+    if (parts.length) $("facts").append(element("dt", {}, label), element("dd", {}, ...parts));
+  }
+  $("text").scrollTop = $("text").parentNode.scrollTop = 0;
+  reveal($("text").parentNode.querySelector("mark"));
+  $("fields")?.querySelector("[aria-current]")?.removeAttribute("aria-current");
 }
 
 function showChain(id) {
@@ -121,15 +127,11 @@ function showChain(id) {
 }
 
 function describe(thought) {
-  $("name").textContent = `Thought ${thought.id}: ${thought.status}`;
-  $("text").replaceChildren(...withHit(thought.text || thought.reply || ""));
-  $("text").scrollTop = $("text").parentNode.scrollTop = 0;
-  $("text").querySelector("mark")?.scrollIntoView({ block: "nearest", container: "nearest" });
-  $("chain").replaceChildren();
-  const facts = {
-    Reply: thought.text && thought.reply,
-    Observation: thought.observation,
-    State: thought.state_text,
+  const text = (thought.span && wordsOf(thought.span)) || thought.text || thought.reply;
+  showDetails(`Thought ${thought.id}: ${thought.status}`, text, {
+    Reply: withHit(thought.text && thought.reply),
+    Observation: withHit(thought.observation),
+    State: withHit(thought.state_text),
     Score: thought.score,
     "Evaluator's reply": thought.unjudged,
     Dropped: thought.status !== "winning path" && thought.reason,
@@ -138,15 +140,17 @@ function describe(thought) {
     Parents: thought.parents.map(link),
     Children: children[thought.id].map(link),
     "Made by": `${thought.operation}; ${thought.calls} calls, ${thought.tokens} tokens`,
-  };
-  $("facts").replaceChildren();
-  for (const [name, fact] of Object.entries(facts)) {
-    const parts = [fact].flat().filter(Boolean);
-    if (parts.length) $("facts").append(element("dt", {}, name), element("dd", {}, ...parts));
-  }
+  });
+}
+
+function showPane(name) {
+  document.body.dataset.shows = name;
+  for (const pane of ["graph", "document"]) $(pane).hidden = pane !== name;
+  for (const tab of $("tabs")?.children ?? []) tab.ariaPressed = tab.dataset.pane === name;
 }
 
 function select(id) {
+  showPane("graph");
   boxes[view.selected].ariaCurrent = null;
   boxes[(view.selected = id)].ariaCurrent = "true";
   describe(thoughts[id]);
@@ -166,6 +170,31 @@ function neighbour(key) {
   }[key];
 }
 
+// The selected field
+
+function sourceLink(index, span, number) {
+  const button = element("button", { title: span.quote ?? "" }, span.place);
+  Object.assign(button.dataset, { field: index, source: number });
+  return button;
+}
+
+// Shows who said what and, unless `source` is null, goes to that one of the value's places in the document.
+function selectField(index, source = 0) {
+  const field = fields[index], row = $("fields").querySelector(`[data-field="${index}"]`);
+  const said = ([value, sources]) => element("p", {}, value || '""', element("small", {}, sources.join(", ")));
+  showDetails(field.path, field.value, {
+    Confidence: field.confidence_text,
+    Words: field.fault ?? field.sources.map((span, number) => sourceLink(index, span, number)),
+    "Who said what": field.votes.map(said),
+  });
+  row.ariaCurrent = "true";
+  reveal(row);
+  if (!texts.length) return;
+  const span = field.sources[source];
+  showPane("document");
+  drawDocument(index, span ? placesOf(span).map((place) => ({ ...place, field: index })) : []);
+}
+
 // The controls
 
 function statusFilter(status) {
@@ -181,15 +210,25 @@ function statusFilter(status) {
   return label;
 }
 
-// Selects the hit that is `step` places on from the selected one, or else the first. A thought's number comes first.
+// Thoughts by their number, places in the document, and thoughts by their words. A chunk's words are the document's.
+function findHits(pattern) {
+  const typed = $("find").value.trim();
+  const numbered = thoughts.filter(({ id }) => typed === `${id}` || typed === `#${id}`);
+  const wordsIn = (thought) => (thought.span ? [] : [thought.text, thought.reply, thought.observation, thought.state_text]);
+  const worded = thoughts.filter((thought) => wordsIn(thought).some((text) => text && text.search(pattern) >= 0));
+  return [...new Set([...numbered, ...findInDocument(pattern), ...worded])];
+}
+
+// Goes to the hit that is `step` places on from the last one, or else to the first.
 function find(step) {
-  const query = $("find").value.trim().toLowerCase();
-  const numbered = thoughts.filter(({ id }) => query === `${id}` || query === `#${id}`);
-  const worded = thoughts.filter((t) => [t.text, t.reply, t.observation, t.state_text].join("\n").toLowerCase().includes(query));
-  const hits = query ? [...new Set([...numbered, ...worded])] : [];
-  const at = step && (hits.indexOf(thoughts[view.selected]) + step + hits.length) % hits.length;
-  $("hits").value = hits.length ? `${at + 1} of ${hits.length}` : query && "0 found";
-  if (hits.length) select(hits[at].id);
+  const hits = query() ? findHits(query()) : [];
+  view.hit = step && hits.length && (view.hit + step + hits.length) % hits.length;
+  $("hits").value = hits.length ? `${view.hit + 1} of ${hits.length}` : query() ? "0 found" : "";
+  const hit = hits[view.hit];
+  if (!hit) return;
+  if ("id" in hit) return select(hit.id);
+  showPane("document");
+  drawDocument(null, [hit]);
 }
 
 $("find").oninput = () => find(0);
@@ -199,12 +238,15 @@ $("zoom-in").onclick = () => zoomTo(view.zoom * 1.25);
 $("zoom-out").onclick = () => zoomTo(view.zoom / 1.25);
 $("fit").onclick = () => zoomTo(zoomThatFits());
 document.onclick = ({ target }) => {
-  const { thought, chain } = target.closest("[data-thought]")?.dataset ?? {};
+  const { thought, chain, field, source, pane } = target.closest("[data-thought], [data-field], [data-pane]")?.dataset ?? {};
   if (thought) select(Number(thought));
+  if (field) selectField(Number(field), target.matches("mark") ? null : Number(source ?? 0));
+  if (pane) showPane(pane);
+  if (pane === "graph") scrollToSelected("center");
   if (chain !== undefined) showChain(Number(thought));
 };
 document.onkeydown = (event) => {
-  if (event.target.matches("#find, #step") || event.altKey || !event.key.startsWith("Arrow")) return;
+  if ($("graph").hidden || event.target.matches("#find, #step") || event.altKey || !event.key.startsWith("Arrow")) return;
   event.preventDefault();
   select(neighbour(event.key) ?? view.selected);
 };
@@ -215,3 +257,5 @@ $("canvas").style.cssText = `--width: ${WIDTH}px; --height: ${HEIGHT}px`;
 $("statuses").append(...STATUSES.map(statusFilter));
 select(view.selected);
 zoomTo(Math.max(zoomThatFits(), READABLE_ZOOM));
+if (texts.length) drawDocument(null, []);
+if (fields.length) selectField(Math.max(fields.findIndex((field) => field.sources.length || field.is_doubtful), 0));
