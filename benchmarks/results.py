@@ -14,6 +14,7 @@ from typing import Annotated
 
 import typer
 
+import cards
 import chains
 import game24
 import merging
@@ -26,6 +27,9 @@ from recording import recording
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 
 TABLES: dict[str, Callable[[Path], str]] = {
+    "cards": cards.scores,
+    "cards.sizes": cards.sizes,
+    "cards.review": cards.review,
     "game24": game24.scores,
     "game24.ablations": game24.ablations,
     "aime": chains.scores,

@@ -32,6 +32,7 @@ from .roles.evaluators.probe import ProbeEvaluator as ProbeEvaluator
 from .roles.evaluators.prompt import PromptEvaluator as PromptEvaluator
 from .roles.evaluators.trained import TrainedEvaluator as TrainedEvaluator
 from .roles.evaluators.vote import VoteEvaluator as VoteEvaluator
+from .roles.fields import FieldAggregator as FieldAggregator
 from .runtime.tools import deferred as deferred
 from .runtime.tools import read_only as read_only
 from .search.budget import Budget as Budget

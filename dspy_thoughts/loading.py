@@ -17,7 +17,6 @@ from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest
 from dspy_thoughts.modules.targets import as_task
 from dspy_thoughts.roles.base import Role
-from dspy_thoughts.roles.saving import SavedRole
 from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.settings import TreeSettings, first_fault
 from dspy_thoughts.search.tasks import Task, class_name
@@ -73,8 +72,7 @@ def load(
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade dspy-thoughts.")
     try:
         program = _blank(saved, settings, task, into, module, tools)
-        for name, role in state["tuning"].get("roles", {}).items():  # They decide which predictors there are.
-            program.set_role(name, SavedRole.model_validate(role).restore(program.own_roles()[name]))
+        program.restore_roles(state["tuning"].get("roles", {}))  # They decide which predictors there are.
         _check_fit(saved, Manifest.of(program))
         # The models are connected here, where the caller's own and the server's address are known.
         state = upgrade_program(state)

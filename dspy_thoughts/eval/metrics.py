@@ -15,12 +15,17 @@ from dspy.utils.exceptions import LMError
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.parsing.restatement import Unread
+from dspy_thoughts.records.f1 import field_f1
+from dspy_thoughts.records.fields import RecordType, to_plain
+from dspy_thoughts.records.partial_gold import UNCHECKED, completed, gold_names
+from dspy_thoughts.records.values import same_value
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.loop import on_users_loop, wait
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Task, Values, defines
 from dspy_thoughts.selection.equality import Equality, is_near_miss
 from dspy_thoughts.signatures.derive import signature_of
+from dspy_thoughts.signatures.records import record_type_of
 
 Metric = Callable[..., Any]
 
@@ -31,6 +36,23 @@ def exact_match(example: dspy.Example, pred: dspy.Prediction, trace: Any = None)
     Where the gold answer is a number or an option, and code cannot read the prediction, the model restates it.
     """
     return _match(Task(), example, pred)
+
+
+def record_f1(record_type: RecordType, example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
+    """Score a record by F1 over its filled fields. A list's items are matched in any order."""
+    if not getattr(pred.get("search"), "answered", True):
+        return 0.0
+    equality = Equality(Task(), {})
+
+    def same(gold: Any, value: Any) -> bool:
+        return same_value(gold, value) or equality.same(equality.key({"": gold}), equality.key({"": value}))
+
+    record = {name: pred.get(name) for name in record_type.annotations}
+    names = gold_names(example.keys(), record.keys() - {"reasoning"})
+    golds = product(*(acceptable(example[name], record.get(name)) for name in names))
+    return max(
+        (field_f1(record_type.read(dict(zip(names, gold, strict=True))), record, same) for gold in golds), default=0.0
+    )
 
 
 def is_solved(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
@@ -83,17 +105,17 @@ def near_miss(example: dspy.Example, pred: dspy.Prediction) -> str | None:
 
 
 def is_default(metric: Metric) -> bool:
-    return metric is exact_match or getattr(metric, "func", None) is _match
+    return metric is exact_match or getattr(metric, "func", None) in (_match, record_f1)
 
 
 def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequence[dspy.Example]) -> Metric:
-    """Return the metric given, else the task's, else exact match. Refuses examples that it could not score."""
+    """Return the metric given, else the task's, else F1 or exact match. Refuses examples that it could not score."""
     if not isinstance(program, SearchModule):
         return metric or exact_match
     task = program.task
-    default = partial(_match, task) if defines(task, "answer_key") else exact_match
+    default = partial(_match, task) if defines(task, "answer_key") else _for_outputs(program.signature, examples)
     outputs = list(signature_of(task).output_fields)
-    bare = [example for example in examples if not any(name in example for name in outputs)]
+    bare = [example for example in examples if not gold_names(example.keys(), outputs)]
     if bare and isinstance(program, TreeOfThoughts) and defines(task, "solved"):
         default = is_solved
     metric = metric or (task.metric if defines(task, "metric") or task.headline else default)
@@ -103,6 +125,17 @@ def choose_metric(program: dspy.Module, metric: Metric | None, examples: Sequenc
             f"{len(bare)} of {len(examples)} problems have no {outputs[0]!r} to score against: {first} is one."
         )
     return metric
+
+
+def _for_outputs(signature: Any, examples: Sequence[dspy.Example]) -> Metric:
+    """Return F1 if the gold values are records. A lone list of values is matched exactly, since its order may count."""
+    record_type = record_type_of(signature)
+    names = [name for name in signature.output_fields if name != "reasoning" and any(name in own for own in examples)]
+    values = [to_plain(example[name]) for example in examples for name in names if name in example]
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    is_reviewed = any(UNCHECKED in example for example in examples)
+    is_record = is_reviewed or len(names) > 1 or any(isinstance(item, dict) for item in items)
+    return partial(record_f1, record_type) if record_type and is_record else exact_match
 
 
 def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list[str]) -> bool:
@@ -116,7 +149,9 @@ def _reads_outputs(task: Task, metric: Metric, bare: dspy.Example, outputs: list
 
 
 def metric_name(metric: Metric) -> str:
-    return "exact_match" if is_default(metric) else getattr(metric, "__qualname__", type(metric).__name__)
+    if is_default(metric):
+        return "field_f1" if getattr(metric, "func", None) is record_f1 else "exact_match"
+    return getattr(metric, "__qualname__", type(metric).__name__)
 
 
 def score_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction) -> float:
@@ -141,6 +176,10 @@ def feedback_of(metric: Metric, example: dspy.Example, pred: dspy.Prediction, ro
 
 
 def _call(metric: Metric, example: dspy.Example, pred: dspy.Prediction, role: str | None = None) -> Any:
+    if getattr(metric, "func", None) is not record_f1 and (
+        whole := completed(dict(example.items()), dict(pred.items()))
+    ):
+        example = example.copy(**whole).with_inputs(*example.inputs())  # Other metrics need whole outputs.
     found = _invoke(metric, example, pred, role)
     return wait(partial(on_users_loop, found)) if inspect.isawaitable(found) else found
 

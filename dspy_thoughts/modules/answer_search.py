@@ -9,7 +9,6 @@ from dspy_thoughts.modules.runs.fitting import truncated
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.tunable import Labelling
-from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -17,6 +16,7 @@ from dspy_thoughts.search.settings import AnswerSettings, GraphSettings
 from dspy_thoughts.search.tasks import GraphTask, Values, defines
 from dspy_thoughts.signatures import graph as roles
 from dspy_thoughts.signatures.derive import Signature
+from dspy_thoughts.signatures.records import record_type_of
 
 S = TypeVar("S", bound=AnswerSettings)
 
@@ -38,19 +38,32 @@ class AnswerSearch(SearchModule[S]):
         return GraphSettings.model_construct(**vars(self.settings))
 
     @property
-    def merger(self) -> Aggregator:
-        """The aggregator. A method that has none keeps the best answers."""
-        return self.role("aggregator") if "aggregator" in self.roles() else Aggregator()
-
-    @property
     def takes_models(self) -> bool:
         return True
 
     def initial_settings(self, given: Mapping[str, Any]) -> Values:
-        return self._checked(super().initial_settings(given))
+        """Records are merged field by field. That needs no evaluator, so only an answer with a complaint is refined."""
+        values = super().initial_settings(given)
+        is_merged_by_task = any(defines(self.task, method) for method in ("split", "merge", "score"))
+        is_record = "aggregator" in self.role_names and record_type_of(self.signature) and not values.get("split")
+        if is_record and not is_merged_by_task and not values.keys() & {"aggregation", "threshold", "rounds", "keep"}:
+            values["aggregation"] = "fields"
+        return self._checked({"threshold": 0} | values if values.get("aggregation") == "fields" else values)
 
     def changed_settings(self, changes: Mapping[str, Any]) -> Values:
-        return self._checked(super().changed_settings(changes))
+        values = super().changed_settings(changes)
+        if values.get("split") and values["aggregation"] == "fields" and "aggregation" not in changes:
+            values["aggregation"] = "merge"
+        return self._checked(values)
+
+    @property
+    def samples_records(self) -> bool:
+        has_parts = self.run_settings.split or defines(self.task, "split")
+        can_merge = "aggregator" in (*self.roles(), *self.optional_roles)
+        return bool(can_merge and not has_parts and record_type_of(self.signature))
+
+    def default_samples(self) -> int | None:
+        return len(self.models) if self.run_settings.aggregation == "fields" and len(self.models) > 1 else None
 
     def _checked(self, values: Values) -> Values:
         for setting in ("split", "truncate"):

@@ -94,6 +94,12 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
             for _, part in self.generator.named_sub_modules():
                 part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
         self.update_roles({}, settings)
+        if "samples" not in settings and (samples := self.default_samples()):
+            self.change_settings({"samples": samples})
+
+    def default_samples(self) -> int | None:
+        """Return the number of samples that suits the models, if that is not the method's usual one."""
+        return None
 
     def suits(self, task: Task) -> bool:
         """Return whether the task's default settings were written for this method."""
@@ -198,6 +204,8 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
         if lost := [name for name in self.roles() if _demos(self, name) and not _demos(other, name)]:
             warnings.warn(f"These settings change the fields of the {lost[0]}, so its demos are dropped.", stacklevel=1)
         other.models = models
+        if "samples" not in changes and len(other.models) != len(self.models) and (samples := other.default_samples()):
+            other.change_settings({"samples": samples})
         return other
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:

@@ -27,6 +27,9 @@ class SearchContext(Protocol):
     @property
     def models(self) -> Sequence[dspy.BaseLM]: ...
 
+    @property
+    def merger(self) -> Aggregator: ...
+
     def roles(self) -> dict[str, Signature]: ...
 
     def role(self, name: str) -> Any: ...
@@ -39,9 +42,6 @@ class SearchContext(Protocol):
 
 
 class AnswerContext(SearchContext, Protocol):
-    @property
-    def merger(self) -> Aggregator: ...
-
     @property
     def rules(self) -> GraphTask: ...
 

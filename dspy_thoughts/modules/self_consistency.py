@@ -19,10 +19,11 @@ class SelfConsistency(AnswerSearch[SamplingSettings]):
 
     settings_type = SamplingSettings
     is_a_vote = True
+    optional_roles = ("aggregator",)
     defaults: ClassVar[Mapping[str, Any]] = {"reasoning": True, "samples": 5}
 
     def plan(self, run: GraphRun) -> list[Thought]:
-        return run.aggregate(run.generate([run.root]), by="count")
+        return run.aggregate(run.generate([run.root]), by="fields" if self.merger.merges_fields else "count")
 
     def tuning_space(self) -> Axes:
         stopping = {"lead": LEADS} if self.settings.lead or self.models else {}

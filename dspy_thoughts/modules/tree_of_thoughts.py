@@ -23,6 +23,7 @@ from dspy_thoughts.search.tasks import GraphTask, Task, TreeTask, Values, define
 from dspy_thoughts.signatures import tree as roles
 from dspy_thoughts.signatures.derive import Signature
 from dspy_thoughts.signatures.graph import generate_signature, refine_signature
+from dspy_thoughts.signatures.records import record_type_of
 from dspy_thoughts.signatures.tree import finish_first
 
 # The default `max_depth` with tools.
@@ -167,6 +168,14 @@ class TreeOfThoughts(SearchModule[Any]):
 
     def needs_new_replies(self, setting: str) -> bool:
         return setting in self.engine.reshaping or super().needs_new_replies(setting)
+
+    @property
+    def optional_roles(self) -> tuple[str, ...]:  # type: ignore[override]
+        return () if self.writes_steps else ("aggregator",)
+
+    @property
+    def samples_records(self) -> bool:
+        return bool(not self.writes_steps and record_type_of(self.signature))
 
     @property
     def is_a_vote(self) -> bool:

@@ -48,6 +48,11 @@ class Tunable:
         """Whether it only samples whole answers and counts them, so that trials can replay the samples."""
         return False
 
+    @property
+    def samples_records(self) -> bool:
+        """Whether it samples whole records, which a `FieldAggregator` could merge."""
+        return False
+
     def unguided(self: Any) -> Any:
         """Return the search with random scores in the evaluator's place."""
         return self.replace(scoring="random")

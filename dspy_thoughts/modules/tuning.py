@@ -73,9 +73,7 @@ class Tuning(Parameter, Generic[S]):
             if (saved := getattr(settings, name, None)) != getattr(self.settings, name, None):
                 raise ValueError(f"The saved search has {name}={saved!r}. Construct this one with that setting too.")
         self.search.change_settings(settings.model_dump())
-        for name, saved in upgrade_roles(state, settings).items():
-            if current := self.search.own_roles().get(name):
-                self.search.set_role(name, SavedRole.model_validate(saved).restore(current))
+        self.search.restore_roles(upgrade_roles(state, settings))
         self.budget = Budget(**state["budget"])
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.test = HeldOutTest(**state["test"]) if state.get("test") else None

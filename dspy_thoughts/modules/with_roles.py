@@ -10,11 +10,13 @@ from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.roles.base import Prompted, Role, is_same_prompt, with_signature
 from dspy_thoughts.roles.evaluators.base import BaseEvaluator
 from dspy_thoughts.roles.keywords import build_aggregator, build_evaluator
+from dspy_thoughts.roles.saving import SavedRole
 from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.tasks import Task, Values, defines, is_built_in
 from dspy_thoughts.signatures.derive import Signature
 
 BASE_CLASSES = {"evaluator": BaseEvaluator, "aggregator": Aggregator}
+_NO_AGGREGATOR = Aggregator()
 
 
 class RoleAttribute:
@@ -37,6 +39,8 @@ class WithRoles(Generic[S]):
     evaluator = RoleAttribute()
     aggregator = RoleAttribute()
     searches_a_module = False
+    optional_roles: tuple[str, ...] = ()
+    """Roles with no prompt, which the search has only once they are assigned."""
     signature: Signature
     task: Task
     tuning: Tuning[S]
@@ -61,7 +65,7 @@ class WithRoles(Generic[S]):
     def set_role(self, name: str, role: dspy.Module) -> None:
         """Put in another version of a role, which has the same settings."""
         vars(self)[name] = role
-        if isinstance(role, Role):
+        if isinstance(role, Role) and name in self.roles():
             role.bind(self.roles()[name], self.signature)
 
     def predictor(self, name: str) -> dspy.Module:
@@ -71,7 +75,24 @@ class WithRoles(Generic[S]):
 
     def own_roles(self) -> dict[str, Role]:
         """Return the roles that have settings and saved state of their own."""
-        return {name: role for name in self.roles() if isinstance(role := self.role(name), Role)}
+        return {
+            name: role
+            for name in (*self.roles(), *self.optional_roles)
+            if isinstance(role := vars(self).get(name), Role)
+        }
+
+    @property
+    def merger(self) -> Aggregator:
+        """The aggregator. A search that has none keeps the best answers."""
+        return vars(self).get("aggregator") or _NO_AGGREGATOR
+
+    def restore_roles(self, saved: Mapping[str, Any]) -> None:
+        """Put in the roles that a saved state describes."""
+        for name in self.optional_roles:
+            if name not in saved:
+                vars(self).pop(name, None)
+        for name in saved.keys() & {*self.own_roles(), *self.optional_roles}:
+            self.set_role(name, SavedRole.model_validate(saved[name]).restore(vars(self).get(name)))
 
     def is_custom(self, name: str) -> bool:
         """Return whether the role is the user's module, or holds one."""
@@ -85,6 +106,9 @@ class WithRoles(Generic[S]):
 
     def assign_role(self, name: str, module: dspy.Module) -> None:
         """Replace the evaluator or aggregator, and set the search's keywords to match."""
+        if name in self.optional_roles and getattr(module, "merges_fields", False):
+            self.set_role(name, module)
+            return
         if name not in self.roles():
             raise ValueError(f"{type(self).__name__} has no {name}.")
         if not isinstance(module, Role):
@@ -107,8 +131,8 @@ class WithRoles(Generic[S]):
 
     def update_roles(self, before: Mapping[str, Signature], changes: Mapping[str, Any]) -> None:
         """Bring the roles in line with changed settings. A role whose fields have changed starts again untuned."""
-        for name in before.keys() - self.roles().keys():
-            del vars(self)[name]
+        for name in {*before, *BASE_CLASSES} - {*self.roles(), *self.optional_roles}:
+            vars(self).pop(name, None)
         for name, signature in self.roles().items():
             role = vars(self).get(name)
             is_new = name not in before or not is_same_prompt(signature, before[name])

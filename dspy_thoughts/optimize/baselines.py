@@ -29,7 +29,8 @@ DIRECT, CHAIN, ONE_RUN, REACT, VOTE = "direct", "chain of thought", "one run", "
 EQUAL_VOTE, EQUAL_PATHS = "vote at equal cost", "paths at equal cost"
 NO_CASCADE = "tuned, with no cascade"
 SINGLE_RUNS = [tuned + name for name in (CHAIN, ONE_RUN, REACT) for tuned in ("", "tuned ")]
-NAMES = (DIRECT, *SINGLE_RUNS, VOTE, EQUAL_VOTE, EQUAL_PATHS)
+BEST_AT_PRICE, BEST_MODEL = "best model at this price", "best model"
+NAMES = (DIRECT, *SINGLE_RUNS, VOTE, EQUAL_VOTE, EQUAL_PATHS, BEST_AT_PRICE, BEST_MODEL)
 SAMPLES = (3, 5, 9)
 # A demo holds a whole chain of thought, so a few are as long as many of a search's.
 DEMOS, CANDIDATES = 4, 3

@@ -17,11 +17,13 @@ from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
 from dspy_thoughts.optimize.report.held_out import compare_methods, describe_role, measure_role
 from dspy_thoughts.optimize.report.losses import Loss, find_losses
+from dspy_thoughts.optimize.report.records import best_models, scores_by_field, single_model
 from dspy_thoughts.optimize.report.report import Report, RoleReport
 from dspy_thoughts.optimize.rival import CostMatch, rival_name, rival_program
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import FIGURES
 from dspy_thoughts.optimize.study.choice import recommend
+from dspy_thoughts.optimize.study.merge_plans import LEARNT
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.training_report import CascadeReport
 from dspy_thoughts.roles.base import Role
@@ -42,7 +44,10 @@ def build_report(context: TuningContext) -> Report:
     baselines = as_trials(validated)
     recommended = recommend(best, baselines, plan.goal.token_limit)
 
-    test = compare_methods(_methods(context, samples), plan.data.test, context.scorer, budget, context.reserve)
+    alone = {name: single_model(context.space, name) for name in context.records.single_models if plan.baselines}
+    test = compare_methods(_methods(context, samples) | alone, plan.data.test, context.scorer, budget, context.reserve)
+    models = {name: test.pop(name) for name in alone if name in test}
+    test = {title: models[name] for title, name in _best_models(context).items() if name in models} | test
     tested, rival = test.get("tuned"), rival_name(tuned)
     if tested and rival in test:
         samples[rival], test[rival] = _top_up(context, tested, samples[rival], test[rival])
@@ -77,6 +82,8 @@ def build_report(context: TuningContext) -> Report:
         sent_dollars=account["dollars"] if plan.is_priced else None,
         seconds=budget.spent()[3],
         study=context.store.study,
+        models=models,
+        by_field=scores_by_field(tuned, plan.data.test, test | models),
         losses=losses,
         cascades=_cascades(context, tuned),
     )
@@ -87,12 +94,19 @@ def build_program(context: TuningContext, samples: Samples, which: str | Trial) 
     if isinstance(which, Trial) and not which.baseline:
         return context.program(which.point)
     name = which.baseline if isinstance(which, Trial) else which
+    if (model := _best_models(context).get(name or "", name)) in context.records.single_models:
+        return context.with_model_names(single_model(context.space, str(model)))
     programs = _methods(context, samples)
     if name not in programs:
         programs |= ablated_programs(context.space, context.choice.point)
     if name not in programs:
         raise ValueError(f"There is no method {name!r}. Choose from: {', '.join(programs)}.")
     return context.with_model_names(programs[name])
+
+
+def _best_models(context: TuningContext) -> dict[str, str]:
+    chosen = context.trial_at(context.choice.point)
+    return best_models(context.records.single_models, chosen and chosen.evaluation)
 
 
 def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]:
@@ -122,7 +136,7 @@ def _match_cost(
     plan, name = context.plan, rival_name(tuned)
     validated = dict(context.baselines.validated)
     samples = {VOTE: context.baselines.samples} if plan.has_chain_baselines and VOTE in names_for(plan.student) else {}
-    if not (plan.baselines and best):
+    if not (plan.baselines and best) or context.space.chooses_models:
         return samples, validated
 
     def validate(size: int) -> Evaluation:
@@ -181,7 +195,7 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
         if plan.traces and context.run_logger.run.params():
             with trace_searches(context.run_logger.experiment, run_id=context.run_logger.run.id):
                 run_many(tuned, examples[: plan.traces])
-        if failed and is_right_or_wrong and not is_timed(tuned):
+        if failed and is_right_or_wrong and not context.records.trials and not is_timed(tuned):
             for path in searches_in(tuned):
                 losses += find_losses(SearchPath(tuned, path), failed[:MAX_LOSSES], context.scorer)
     return losses
@@ -190,6 +204,10 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
 def _role_report(context: TuningContext, target: SearchPath, name: str, is_called: bool) -> RoleReport:
     student, budget = searches_in(context.plan.student)[target.path], context.budget
     role = context.roles.get((target.path, name), CompiledRole())
+    if name == "aggregator" and context.choice.point.get(LEARNT):
+        report = describe_role(student, target.search, name, role, None)
+        fields = sum(map(len, context.records.trials[0].fields))
+        return report.model_copy(update={"trained": True, "train_states": fields, "sources": {"gold records": fields}})
     report = describe_role(
         student, target.search, name, role, context.space.candidate(target.path, name, context.choice.point)
     )
@@ -233,7 +251,7 @@ def _cap_notes(context: TuningContext, tested: Evaluation | None, missing_ablati
         cut.append("the baselines")
     if cut:
         yield f"The cap cut short the tuning of {', '.join(cut)}."
-    if trials < plan.goal.trials:
+    if trials < plan.goal.trials and (context.study_was_capped or not context.records.trials):
         why = "The cap ended the study" if context.study_was_capped else "The study found no new point to try"
         yield f"{why} after {trials} of {plan.goal.trials} trials. This is the best program so far."
     if context.study_was_capped and trials < 2 and any(role.finalists for role in context.roles.values()):

@@ -8,12 +8,15 @@ import dspy
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.pipelines import searches_in
+from dspy_thoughts.modules.saving.identity import identity_of
+from dspy_thoughts.modules.tuning import HeldOutTest
 from dspy_thoughts.optimize.baselines import Baselines
 from dspy_thoughts.optimize.budget.reserve import Reserve
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.calibrate import calibrate_confidence
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
+from dspy_thoughts.optimize.records.tuning import RecordTuning
 from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study.choice import Choice
@@ -47,6 +50,9 @@ class TuningContext:
         """By the search's path and the role's name."""
         self.prompts: dict[str, CompiledRole] = {}
         """By `PATH.ROLE`, before any weights were trained. A warm start begins with these."""
+        self.records = RecordTuning()
+        self.val = plan.data.val
+        """The problems that trials and baselines are scored on."""
         self.baselines = Baselines()
         self.trials: list[Trial] = []
         self.study_was_capped = False
@@ -84,7 +90,12 @@ class TuningContext:
         if results and not others and hasattr(search, "generator") and all(result.score <= 1 for result in results):
             fingerprint = vote_fingerprint(search, search.default_lm())
             search.tuning.confidence = calibrate_confidence(results, fingerprint)
-        return self.with_model_names(program)
+        program = self.with_model_names(program)
+        for merge in self.records.trials:
+            if all(point.get(name) == value for name, value in merge.point.items()):
+                pairs = [(result.confidence, result.score) for result in merge.evaluation.results]
+                program.tuning.test = HeldOutTest(program=str(identity_of(program)), results=pairs, fields=merge.fields)
+        return program
 
     def with_model_names(self, program: dspy.Module) -> dspy.Module:
         """Have each search remember its model, which serves when no other is configured."""

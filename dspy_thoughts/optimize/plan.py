@@ -21,6 +21,7 @@ from dspy_thoughts.optimize.study.study import Goal
 from dspy_thoughts.optimize.training.linear import can_probe
 from dspy_thoughts.optimize.training.step import TrainingStep, default_trainer
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
+from dspy_thoughts.records.partial_gold import gold_names
 from dspy_thoughts.search.budget import Budget
 
 
@@ -44,7 +45,17 @@ class Plan:
     @property
     def has_chain_baselines(self) -> bool:
         """Only a path can be confirmed by the task's `solved`, so with no other metric a chain cannot be scored."""
-        return self.baselines and self.labeller.scorer.metric is not is_solved
+        return self.baselines and self.labeller.scorer.metric is not is_solved and not self.space.chooses_models
+
+    @property
+    def merges_records(self) -> bool:
+        """Whether the student is a search that samples records, of which the training problems have gold values."""
+        student = self.student
+        if not (isinstance(student, SearchModule) and student.samples_records) or self.space.keeps_prompt(
+            "", "aggregator"
+        ):
+            return False
+        return any(gold_names(example.keys(), student.signature.output_fields) for example in self.data.train)
 
     def steps(self, path: str, role: str) -> list[Step]:
         """Return the steps that compile a role, in order."""
@@ -90,6 +101,8 @@ class Plan:
             return "that was asked for"
         if not searches_in(self.student)[path].has_job(role):
             return "whole chains need none" if role == "answerer" else "code does its job"
+        if role != "generator" and (searches_in(self.student)[path].merger.merges_fields or self.space.chooses_models):
+            return "the fields are merged by code"
         if role == "evaluator" and searches_in(self.student)[path].role(role).layers()[-1].max_calls(1) == 0:
             return "it asks no model"
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None

@@ -19,6 +19,7 @@ from dspy_thoughts.optimize.compile_steps import Step
 from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.migrations import upgrade_choice
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
+from dspy_thoughts.optimize.record_stages import add_merge_trials, learn_to_merge
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
@@ -37,7 +38,9 @@ IDLE_ROLE_WEIGHT = 0.1
 
 def run_stages(context: TuningContext) -> dspy.Module:
     """Return the tuned program, with its report."""
-    for stage in estimate_costs, sanity_check, compile_roles, compile_baselines, run_study, select_program:
+    for stage in estimate_costs, sanity_check, compile_roles, learn_to_merge, compile_baselines:
+        stage(context)
+    for stage in run_study, add_merge_trials, select_program:
         stage(context)
     return test_and_log(context)
 
@@ -126,7 +129,7 @@ def run_study(context: TuningContext) -> None:
     study = Study(
         plan.goal,
         context.space,
-        plan.data.val,
+        context.val,
         context.scorer,
         context.replay,
         context.store,
@@ -145,7 +148,7 @@ def select_program(context: TuningContext) -> None:
 
 def _select(context: TuningContext) -> Choice:
     space, limit = context.space, context.plan.goal.token_limit
-    unseen = UnseenProblems(context.plan, context.replay, context.budget, context.reserve)
+    unseen = UnseenProblems(context.plan, context.val, context.replay, context.budget, context.reserve)
     choice = choose(context.trials, limit, lambda trial: len(unseen.of(trial)), unseen.gaps)
     return choice or Choice(point={} if space.holds_student else space.nearest())
 
@@ -157,7 +160,8 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     report._build = partial(build_program, context, report.samples)
     if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
         results = [(result.confidence, result.score) for result in tested.results]
-        tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results)
+        fields = tuned.tuning.test.fields if tuned.tuning.test else []
+        tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results, fields=fields)
     learnt = Learnt(
         roles=context.prompts,
         baselines=context.baselines.roles,

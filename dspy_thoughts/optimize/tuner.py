@@ -58,7 +58,8 @@ class ThoughtTuner(Teleprompter):
     """Tunes each search in a program: labels its states, compiles each role, calibrates, runs a study, and reports.
 
     Args:
-        metric: Scores `(example, pred)` from 0 to 1. By default the task's, or else exact match.
+        metric: Scores `(example, pred)` from 0 to 1. By default the task's, or else F1 over a record's fields,
+            or exact match.
         trials: Distinct points for Optuna to try, over all workers. The first is the untuned program.
         budget: A cap on all that the tuning really sends. A part is kept for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.

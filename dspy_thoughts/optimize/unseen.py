@@ -1,5 +1,6 @@
 """Run a trial beside the untuned program on the training problems that it has not learnt from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dspy
@@ -9,6 +10,7 @@ from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
+from dspy_thoughts.optimize.study.merge_plans import LEARNT
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.trials import Trial
 
@@ -16,6 +18,7 @@ from dspy_thoughts.optimize.study.trials import Trial
 @dataclass(frozen=True)
 class UnseenProblems:
     plan: Plan
+    validated: Sequence[dspy.Example]
     replay: Replay
     budget: TuningBudget
     reserve: Reserve
@@ -23,9 +26,9 @@ class UnseenProblems:
     def of(self, trial: Trial) -> list[dspy.Example]:
         space, train = self.plan.space, self.plan.data.train
         learnt = [candidate.problems for candidate in space.candidates_at(trial.point)]
-        if None in learnt:
+        if None in learnt or trial.point.get(LEARNT):
             return []
-        seen = {id for problems in learnt for id in problems or ()}
+        seen = {id for problems in learnt for id in problems or ()} | set(map(problem_id, self.validated))
         return [example for example in train if problem_id(example) not in seen][:MAX_UNSEEN]
 
     def gaps(self, trial: Trial) -> list[float]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dspy_thoughts.records.fields import Record, to_plain
 from dspy_thoughts.records.layout import HAS_ITEM, Layout
+from dspy_thoughts.records.partial_gold import value_at
 from dspy_thoughts.records.values import Same, is_empty, same_value
 
 
@@ -36,7 +37,7 @@ def counts_by_key(pairs: Iterable[tuple[Record, Record | None]], same: Same = sa
     """Total the fields of (gold, record) pairs by key. A record that is None has no field filled."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for gold, record in pairs:
-        outputs = {name: record[name] for name in gold if record and name in record}
+        outputs = {path: value_at(record, path) for path in gold}
         for slot in Layout({0: to_plain(gold), 1: to_plain(outputs)}).slots:
             expected, given = slot.said.get(0), slot.said.get(1)
             has_gold, has_value = not is_empty(expected), not is_empty(given)

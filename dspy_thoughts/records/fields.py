@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationError
 
+from dspy_thoughts.records.partial_gold import gold_names
 from dspy_thoughts.records.values import is_empty, normalize
 
 Record = Mapping[str, Any]
@@ -92,7 +93,7 @@ class RecordType:
 
         An output that does not fit its type is taken as it is, and what is no output is left out.
         """
-        plain = {}
+        plain = {path: to_plain(record[path]) for path in gold_names(record, self.annotations) if "." in path}
         for name in (name for name in self.annotations if name in record):
             try:
                 plain[name] = to_plain(self._validate(name, record[name], by_alias=True))

@@ -10,6 +10,7 @@ import numpy as np
 from dspy_thoughts.records.fields import ROOT, Record, RecordType
 from dspy_thoughts.records.layout import HAS_ITEM, LACKS_ITEM, MISSING, Layout
 from dspy_thoughts.records.merge import Candidate, Merge
+from dspy_thoughts.records.partial_gold import overlay
 from dspy_thoughts.records.table import Table
 from dspy_thoughts.records.values import Same, same_value
 from dspy_thoughts.records.weights import FieldRules
@@ -49,12 +50,16 @@ class Labels:
         for problem, own in zip(problems, records, strict=True):
             plain = {column: record_type.outputs(record) for column, record in own.items()}
             # The metric needs a whole record, so a candidate supplies the outputs that have no gold value.
-            plain[self._gold] = next(iter(plain.values()), {}) | record_type.read(problem.gold)
+            plain[self._gold] = overlay(next(iter(plain.values()), {}), record_type.read(problem.gold))
             rows.append(plain)
         self.keys = _common_keys(Layout(row, self._gold) for row in rows)
         layouts = [Layout(row, self._gold, self.keys) for row in rows]
         table = self.table = Table(layouts, self._gold + 1, same, {})
-        has_gold = [slot.output in p.gold for p, layout in zip(problems, layouts, strict=True) for slot in layout.slots]
+        has_gold = [
+            any(_is_in(slot.key, path) for path in problem.gold)
+            for problem, layout in zip(problems, layouts, strict=True)
+            for slot in layout.slots
+        ]
         self._has_gold = np.array(has_gold, bool)
         # A field of a made-up item has no label, since the item as a whole has one.
         self._is_labelled = (self._has_gold & (table.option[:, -1] >= 0))[table.slot]

@@ -23,7 +23,7 @@ def within_price(replay: Replay, sources: Sequence[str], price: float) -> Plan |
     """Return the plan that stops as late as a mean cost of `price` allows, or None if the first source costs more."""
     sources = tuple(sources)
     doubts = np.concatenate([[0.0], *(replay.doubts(sources[:count]) for count in range(1, len(sources)))])
-    limits = [0.0, *np.nextafter(np.unique(doubts[np.isfinite(doubts)]), np.inf).tolist()]
+    limits = [0.0, *np.unique(np.floor(doubts[np.isfinite(doubts)] * 1000 + 1) / 1000).tolist()]
     place = bisect_left(limits, True, key=lambda limit: safe_cost(replay.costs(Plan(sources, limit))) <= price)
     return Plan(sources, limits[place]) if place < len(limits) else None
 

@@ -42,11 +42,18 @@ class Replayed(NamedTuple):
 
 
 class _Fitted(NamedTuple):
-    """The weights for some sources, and each problem's score and doubt out of fold."""
+    """The weights for some sources, and each problem's score and doubt."""
 
-    prefix: Prefix
+    prefixes: list[Prefix]
+    """Those fitted without each fold, and then on all the problems."""
     scores: np.ndarray
+    """Out of fold."""
     doubts: np.ndarray
+    """By the weights fitted on all the problems, so that a plan stops where the tuned program will.
+
+    Each fold's weights give alike problems another doubt, and a limit between those would buy half of what is all or
+    nothing.
+    """
 
 
 class Replay:
@@ -67,7 +74,7 @@ class Replay:
         ]
         self._labels = Labels(problems, self._records, record_type, same, len(self._columns))
         self._golds = [record_type.read(problem.gold) for problem in problems]
-        self._folds = np.random.default_rng(0).permutation(len(problems)) % FOLDS
+        self.folds = np.random.default_rng(0).permutation(len(problems)) % FOLDS
         self._fits: dict[tuple[str, ...], _Fitted] = {}
         self._scores: dict[tuple[int, bytes | int], float | None] = {}
 
@@ -76,9 +83,9 @@ class Replay:
         """Every source, once for each of its samples."""
         return tuple(source for source, _ in self._columns)
 
-    def weights(self, sources: Sequence[str]) -> Weights:
-        """Return the weights for these sources in this order, fitted on all the problems."""
-        prefixes = tuple(fitted.prefix for fitted in self._fit_prefixes(sources))
+    def weights(self, sources: Sequence[str], without_fold: int = FOLDS) -> Weights:
+        """Return the weights for these sources in this order, fitted on all the problems unless a fold is named."""
+        prefixes = tuple(fitted.prefixes[without_fold] for fitted in self._fit_prefixes(sources))
         return Weights(sources=tuple(sources), prefixes=prefixes, rules=self._labels.rules)
 
     def run(self, plan: Plan) -> Replayed:
@@ -130,7 +137,7 @@ class Replay:
         slots, labels = table.slot[offered], right[offered]
         numbers = {key: number for number, key in enumerate(keys)}
         groups = np.array([numbers.get(key, len(keys)) for key in table.keys], int)[table.key[slots]]
-        folds = self._folds[table.problem[slots]]
+        folds = self.folds[table.problem[slots]]
         # The extra fold holds nothing out.
         trains = folds != np.arange(FOLDS + 1)[:, None]
         members = [(groups == group) & ~np.isnan(labels) for group in range(len(keys) + 1)]
@@ -141,14 +148,18 @@ class Replay:
         chosen = rules.choose(table, columns, offered, log_odds)
         judged = chosen[(chosen >= 0) & ~np.isnan(right[chosen])]
         slope, intercept = logistic.calibrate(log_odds[judged], right[judged])
-        *own, shared = weights[:, FOLDS].round(4).tolist()
-        prefix = Prefix(shared=shared, by_key=dict(zip(keys, own, strict=True)), slope=slope, intercept=intercept)
-
-        confidence = prefix.confidence(log_odds)
+        prefixes = [
+            Prefix(shared=shared, by_key=dict(zip(keys, own, strict=True)), slope=slope, intercept=intercept)
+            for *own, shared in weights.swapaxes(0, 1).round(4).tolist()
+        ]
+        confidence = prefixes[-1].confidence(log_odds)
         answered = [[column for column in columns if column in records] for records in self._records]
-        doubts = np.where([bool(own) for own in answered], table.doubts(chosen, confidence, is_scored), np.inf)
         scores = [self._score(row, own, chosen, confidence) for row, own in enumerate(answered)]
-        return _Fitted(prefix, np.array(scores), doubts)
+
+        log_odds[offered] = (rows * weights[groups, FOLDS]).sum(axis=1)
+        chosen = rules.choose(table, columns, offered, log_odds)
+        doubts = table.doubts(chosen, prefixes[-1].confidence(log_odds), is_scored)
+        return _Fitted(prefixes, np.array(scores), np.where([bool(own) for own in answered], doubts, np.inf))
 
     def _score(self, row: int, columns: list[int], chosen: np.ndarray, confidence: np.ndarray) -> float:
         """Score the merged record or, as `merge` does where that is rejected, the best whole one."""

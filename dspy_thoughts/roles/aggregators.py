@@ -1,6 +1,6 @@
 """The aggregators: a prompt, a vote, and the task's code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol
 
 import dspy
@@ -15,7 +15,7 @@ class Run(Protocol):
 
     def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]: ...
 
-    def aggregate(self, answers: Sequence[Thought], *, by: Any) -> list[Thought]: ...
+    def aggregate(self, answers: Sequence[Thought], samples: int | None = None, *, by: Any) -> list[Thought]: ...
 
 
 class Aggregator(Role):
@@ -34,6 +34,13 @@ class Aggregator(Role):
         got = GraphOfThoughts("report -> summary", split="report")
         got.aggregator = Join(separator="; ")
     """
+
+    merges_fields: ClassVar[bool] = False
+    """Whether it builds a record from the fields of rival ones."""
+
+    def samples_wanted(self, rivals: Callable[[], Any], left: int) -> int | None:
+        """Return how many of the samples that are `left` to draw next. None leaves that to the search's `lead`."""
+        return None
 
     def select(self, run: Run, rivals: Sequence[Thought]) -> list[Thought]:
         """Return the answers to each problem that the search goes on with."""

@@ -10,6 +10,7 @@ from dspy_thoughts.roles.evaluators.cascade import Cascade
 from dspy_thoughts.roles.evaluators.evaluator import Evaluator
 from dspy_thoughts.roles.evaluators.prompt import PromptEvaluator
 from dspy_thoughts.roles.evaluators.vote import VoteEvaluator
+from dspy_thoughts.roles.fields import FieldAggregator
 from dspy_thoughts.search.settings import Axes
 from dspy_thoughts.search.tasks import Values
 
@@ -35,12 +36,15 @@ def build_evaluator(keywords: Values, current: Any = None) -> BaseEvaluator:
 
 
 def build_aggregator(keywords: Values, task_can_merge: bool, current: Any = None) -> Aggregator:
-    while isinstance(current, VoteAggregator | CodeAggregator):
+    tuned = current.fields if isinstance(current, FieldAggregator) else {}
+    while isinstance(current, VoteAggregator | CodeAggregator | FieldAggregator):
         current = current.module
     aggregator = current or PromptAggregator()
     if keywords.get("use_merge") and task_can_merge:
         aggregator = CodeAggregator(aggregator)
-    if keywords.get("aggregation", "merge") != "merge":
+    if keywords.get("aggregation") == "fields":
+        aggregator = FieldAggregator(aggregator, **tuned)
+    elif keywords.get("aggregation", "merge") != "merge":
         aggregator = VoteAggregator(aggregator, method=keywords["aggregation"])
     return aggregator
 

@@ -13,10 +13,11 @@ from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
 from dspy_thoughts.roles.evaluators.prompt import PromptEvaluator
 from dspy_thoughts.roles.evaluators.trained import TrainedEvaluator
 from dspy_thoughts.roles.evaluators.vote import VoteEvaluator
+from dspy_thoughts.roles.fields import FieldAggregator
 from dspy_thoughts.search.tasks import class_name
 
 _EVALUATORS = PromptEvaluator, BatchedEvaluator, VoteEvaluator, TrainedEvaluator, ProbeEvaluator, SmallerModel
-_AGGREGATORS = PromptAggregator, VoteAggregator, CodeAggregator
+_AGGREGATORS = PromptAggregator, VoteAggregator, CodeAggregator, FieldAggregator
 BUILT_IN: dict[str, Callable[[], Role]] = {class_name(kind): kind for kind in (*_EVALUATORS, *_AGGREGATORS)}
 BUILT_IN[class_name(Cascade)] = lambda: Cascade(TrainedEvaluator())
 

@@ -156,7 +156,7 @@ class GraphSettings(SamplingSettings, RefiningSettings):
     parts: Annotated[Size, Field(ge=2)] = 2
     max_depth: Annotated[int, Field(ge=0, le=MAX_NESTING)] = 8
     keep: PositiveInt = 2
-    aggregation: Literal["merge", "select", "vote"] = "merge"
+    aggregation: Literal["merge", "select", "vote", "fields"] = "merge"
     use_merge: bool = True
     # A long input
     split: str | None = None

@@ -1,21 +1,25 @@
 """The engine on whole answers: sample, refine, check, score and vote. Graphs and chains are plans on it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
+import dspy
+
 from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.modules.runs.outcome import Outcome
+from dspy_thoughts.modules.runs.records import RivalRecords, Sample, row_confidence
 from dspy_thoughts.roles.judge import Judge
-from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, with_input
+from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Intercept, Reply, model_of, with_input
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import GraphTask, Values, call_each, checked_score, defines
-from dspy_thoughts.selection.votes import Group, Poll
+from dspy_thoughts.selection.votes import Group, Poll, votes_to_settle
 from dspy_thoughts.signatures.graph import refine_inputs, score_inputs, show
+from dspy_thoughts.signatures.records import only_disputed
 
 ROLES = {"generate": "generator", "refine": "refiner", "aggregate": "aggregator"}
 
@@ -51,6 +55,7 @@ class AnswerRun:
         self._unchecked: list[Thought] = []
         self._code_scores: dict[Thought, float | None] = {}
         self._polls: dict[Thought, Poll] = {}
+        self._records = RivalRecords(program, task, inputs)
 
     def score(self, answers: Sequence[Thought]) -> list[Thought]:
         """Score those that have no score: by the task's `score` where it gives one, else by the evaluator."""
@@ -97,8 +102,14 @@ class AnswerRun:
 
     def _work(self, jobs: Sequence[Job]) -> list[Thought | None]:
         """Make the calls concurrently, and return each one's answer, checked."""
-        replies = self._client.ask([self._ask(job) for job in jobs])
+        asks = [self._ask(job) for job in jobs]
+        replies = self._client.ask(asks)
         answers = [self._take(job, reply) for job, reply in zip(jobs, replies, strict=True)]
+        for job, ask, reply, answer in zip(jobs, asks, replies, answers, strict=True):
+            if job.operation == "generate" and reply.fault != NOT_SENT:
+                self._records.samples[job.problem].append(
+                    Sample(source_of(self._program, ask.lm or self._client.lm), answer)
+                )
         self._check()
         self._client.ledger.check()
         return answers
@@ -113,7 +124,18 @@ class AnswerRun:
             intercept = with_input("earlier_attempt", "how an earlier attempt ended, to do better than", feedback)
             return Ask("generator", self._program.generator, job.inputs, sample, intercept=intercept)
         role = ROLES[job.operation]
-        return Ask(role, self._program.predictor(role), job.inputs, sample)
+        return Ask(role, self._program.predictor(role), job.inputs, sample, intercept=self._only_disputed(job))
+
+    def _only_disputed(self, job: Job) -> Intercept | None:
+        """An aggregator of rival records is not asked about the fields on which they agree."""
+        are_rivals = job.operation == "aggregate" and all(parent.problem == job.problem.id for parent in job.parents)
+        if not (are_rivals and self._records.type):
+            return None
+        return only_disputed(self._records.type, [parent.outputs for parent in job.parents])
+
+    def _samples_wanted(self, problem: Thought, votes: Callable[[], list[Group]], lead: int | None, left: int) -> int:
+        wanted = self._records.samples_wanted(problem, left)
+        return votes_to_settle(votes() if lead else [], lead, left) if wanted is None else wanted
 
     def _refine_job(self, problem: Thought, draft: Thought, inputs: Values) -> Job:
         return Job(
@@ -189,7 +211,15 @@ class AnswerRun:
             votes=votes,
             reply=self._replies.get(best),
             deferred=best.deferred,
+            fields=(fields := self._records.fields.get(best, {})),
+            confidence=row_confidence(fields),
         )
+
+
+def source_of(program: SearchContext, default: dspy.BaseLM | None) -> str:
+    """Return the name of the model that writes a sample, by which an aggregator knows it."""
+    lm = model_of(program.generator, default)
+    return lm.model if lm else "code"
 
 
 def sample_ask(program: SearchContext, inputs: Values, sample: int) -> Ask:

@@ -24,7 +24,7 @@ from dspy_thoughts.search.steps import StepByStep, Steps, cut_into_steps
 from dspy_thoughts.search.strategies.chains import Chain
 from dspy_thoughts.search.tasks import GraphTask, Values, defines
 from dspy_thoughts.search.tree import UNKNOWN, observe
-from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
+from dspy_thoughts.selection.votes import Group, weighted
 from dspy_thoughts.signatures.graph import show
 from dspy_thoughts.signatures.tree import value_inputs
 
@@ -79,7 +79,7 @@ class ChainRun(AnswerRun):
         return [rival for group in self._tally() if leaf not in group.answers for rival in group.answers]
 
     def votes_to_settle(self, lead: int | None, left: int) -> int:
-        return votes_to_settle(self._tally(), lead, left)
+        return self._samples_wanted(self._root, self._tally, lead, left)
 
     def _ask(self, job: Job) -> Ask:
         if start := self.prefixes.get(job.parents[0]):
@@ -151,16 +151,38 @@ class ChainRun(AnswerRun):
         return len(self._tally()) > 1 and not self._has_proof()
 
     def is_free_text(self) -> bool:
+        if self._records.can_merge(self._root):
+            return False
         return not self.code_can_score and self._poll(self._root).is_free_text(self.standing())
 
     @cached_property
     def trusts_evaluator(self) -> bool:
         return self._settings.trusts_evaluator(lambda: self._judge.stale)
 
+    def _merge_fields(self) -> Thought | None:
+        """Return the record merged from the chains' fields, unless a whole answer is proved or a repair is better."""
+
+        def add(leaves: list[Thought], outputs: Values) -> Thought:
+            answer = self.graph.add("aggregate", leaves, outputs=outputs, text=answer_step(outputs))
+            self._unchecked.append(answer)
+            self._check()
+            return answer
+
+        if self._has_proof() or not self._records.can_merge(self._root):
+            return None
+        merged = self._records.merge(self._root, add)
+        if not merged or (merged.complaint and self.standing()):
+            return None
+        self.by_code.add("merge")
+        return merged
+
     def _choose(self) -> Outcome:
         if not self.chains:
             return Outcome()
-        groups, note = self._tally(), None
+        with suppress(OutOfBudget):
+            if merged := self._merge_fields():
+                return self._outcome(merged, "".join(next(iter(self.chains.values())).texts), [])
+        groups, note = self._records.central_first(self._tally()), None
         winners = groups[0].answers if groups else self.standing() or list(self.chains)
         if self.is_free_text() and self.in_doubt():
             winners, groups = self.standing(), []

@@ -19,7 +19,7 @@ from dspy_thoughts.search.budget import OutOfBudget
 from dspy_thoughts.search.chunks import byte_size, length, pack
 from dspy_thoughts.search.record import Operation, Thought, ThoughtGraph
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.selection.votes import Group, votes_to_settle, weighted
+from dspy_thoughts.selection.votes import Group, weighted
 from dspy_thoughts.signatures.graph import aggregate_inputs, problem_inputs, show
 
 # In characters. A longer input that has been split is read by the leaves alone.
@@ -96,8 +96,9 @@ class GraphRun(AnswerRun):
 
         def wanted(problem: Thought, answers: list[Thought | None]) -> int:
             lead, left = self.settings.lead, (samples or self.settings.samples) - len(answers)
-            votes = Counter(filter(None, answers))
-            return votes_to_settle(self._count(problem, votes) if lead else [], lead, left)
+            return self._samples_wanted(
+                problem, partial(self._count, problem, Counter(filter(None, answers))), lead, left
+            )
 
         while places := [n for n, count in enumerate(map(wanted, problems, drawn)) for _ in range(count)]:
             jobs = [Job("generate", problems[n], [problems[n]], problems[n].inputs) for n in places]
@@ -134,7 +135,7 @@ class GraphRun(AnswerRun):
         samples: int | None = None,
         *,
         into: Sequence[Thought] | None = None,
-        by: Literal["merge", "select", "vote", "count"] = "merge",
+        by: Literal["merge", "select", "vote", "count", "fields"] = "merge",
     ) -> list[Thought]:
         """Combine answers to parts into answers to their whole, or rival answers into a better one.
 
@@ -143,7 +144,7 @@ class GraphRun(AnswerRun):
             samples: How many times the aggregator tries for each problem.
             into: The problems to answer. By default, the wholes of the answers' problems.
             by: `merge` is the task's `merge` or the aggregator. Rivals can also go by the best score (`select`), by a
-                vote weighted with scores (`vote`), or by a plain vote (`count`).
+                vote weighted with scores (`vote`), by a plain vote (`count`), or field by field (`fields`).
         """
         groups = self._answers.by_problem(answers)
         if by != "merge":
@@ -226,6 +227,9 @@ class GraphRun(AnswerRun):
         answers = self._answers.open_answers(problem)
         if any(answer.score is not None for answer in answers):
             return ranked(answers)[:1]
+        if answers and self._records.can_merge(problem):
+            with suppress(OutOfBudget):
+                return [self._merge_fields(answers)]
         if answers:
             return [self._elect({answer: self._answers.times_given[answer] for answer in answers})]
         found = [answer for part in self.parts(problem) for answer in self._best_for(part)]
@@ -235,7 +239,8 @@ class GraphRun(AnswerRun):
         """Return the answer with the most votes within the winning group. If none is eligible, all of them vote."""
         first = next(iter(votes))
         problem = self._answers.problem(first)
-        groups = self._last_vote[problem] = self._count(problem, votes) or self._poll(problem).count(votes)
+        groups = self._count(problem, votes) or self._poll(problem).count(votes)
+        groups = self._last_vote[problem] = self._records.central_first(groups)
         return max(groups[0].answers, key=votes.__getitem__) if groups else first
 
     def _ask_last(self, job: Job) -> Thought | None:
@@ -244,6 +249,8 @@ class GraphRun(AnswerRun):
         return answer
 
     def _choose(self, groups: list[list[Thought]], by: str) -> list[Thought]:
+        if by == "fields":
+            return [self._merge_fields(group) for group in groups]
         if by != "count":
             self.score([answer for group in groups if len(group) > 1 for answer in group])
         chosen = []
@@ -254,6 +261,23 @@ class GraphRun(AnswerRun):
                 votes = {answer: float(self._answers.times_given[answer]) for answer in group}
                 chosen.append(self._elect(weighted(votes) if by == "vote" else votes))
         return _keep([answer for group in groups for answer in group], chosen, f"lost the {by}")
+
+    def _merge_fields(self, rivals: list[Thought]) -> Thought:
+        """Merge all the samples of the rivals' problem or, where that cannot be done, take a plain vote."""
+        problem = self._answers.problem(rivals[0])
+
+        def add(parents: list[Thought], outputs: Values) -> Thought:
+            answer, first = self._answers.add("aggregate", problem, parents, outputs)
+            if answer is first:
+                answer.complaint = None  # Items that the weights leave out are not lost by accident.
+                self._unchecked.append(answer)
+            self._check()
+            return first
+
+        if merged := self._records.can_merge(problem) and self._records.merge(problem, add):
+            self.by_code.add("merge")
+        best = merged or self._elect({answer: self._answers.times_given[answer] for answer in rivals})
+        return _keep(rivals, [best], "merged field by field" if merged else "lost the vote")[0]
 
     def _votes(self, answer: Thought) -> int:
         return self._answers.times_given[answer]

@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     deferred: Sequence[Action] = ()
     """The calls of deferred tools that go with the answer."""
     fields: Mapping[str, FieldResult] = {}
+    confidence: float | None = None
+    """Where the search has a measure of its own, in the place of the votes or scores."""
 
 
 def prediction_of(
@@ -53,9 +55,10 @@ def _confidence(program: SearchContext, outcome: Outcome, lm: dspy.BaseLM | None
     if outcome.solved:
         return 1.0, True
     values = [thought.score for thought in outcome.path if thought.score is not None and thought.unjudged is None]
-    if not (outcome.outputs and (outcome.votes or values)):
+    raw = agreement(outcome.votes) if outcome.votes else next(reversed(values), None)
+    raw, calibration = raw if outcome.confidence is None else outcome.confidence, program.tuning.confidence
+    if not outcome.outputs or raw is None:
         return None, False
-    raw, calibration = agreement(outcome.votes) if outcome.votes else values[-1], program.tuning.confidence
     if calibration and calibration.fingerprint == vote_fingerprint(program, lm):
         return calibration.probability(raw, 0), True
     return raw, False

@@ -10,6 +10,7 @@ from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.candidate import UNTUNED
+from dspy_thoughts.optimize.study.merge_plans import LEARNT
 from dspy_thoughts.optimize.study.space import Point, Space
 from dspy_thoughts.roles.evaluators.trained import TRAINED
 
@@ -50,6 +51,8 @@ def ablated_programs(space: Space, point: Point, called: Collection[str] | None 
             without = _without_role(space, point, path, role)
             if without is not None and (called is None or role in called):
                 programs[within(path, role)] = space.program(without)
+    if point.get(LEARNT):  # A vote on the fields of all the same models.
+        return programs | {"aggregator": space.program(point | {LEARNT: None})}
     prompts = {name: value for name, value in point.items() if name.endswith((".prompt", ".demos"))}
     as_given = space.program(prompts)
     if _settings_of(as_given) != _settings_of(tuned):

@@ -11,13 +11,14 @@ from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.evaluator import DepthReport
 from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.eval.review import levels
-from dspy_thoughts.optimize.baselines import NAMES, NO_CASCADE
+from dspy_thoughts.optimize.baselines import BEST_MODEL, NAMES, NO_CASCADE
 from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
 from dspy_thoughts.optimize.training_report import CascadeReport
+from dspy_thoughts.records.plans import safe_cost
 
 # Standard errors, for a two-sided test at 5% with a power of 80%.
 POWER = 2.8
@@ -30,6 +31,10 @@ MAX_FAILURES = 0.1
 def lost_to_bad_replies(evaluation: Evaluation) -> int:
     """Count the problems that have no answer because most of their replies were bad."""
     return sum(not result.answered and 2 * result.bad_replies > result.calls for result in evaluation.results)
+
+
+def _safe_cost(trial: Trial) -> float:
+    return safe_cost(np.array([result.cost or 0 for result in trial.evaluation.results]))
 
 
 class RoleReport(BaseModel):
@@ -94,6 +99,10 @@ class Findings(BaseModel):
     """What was paid for, by all workers and over all restarts. None if a model has no known price."""
     seconds: float
     study: str
+    models: dict[str, Evaluation] = {}
+    """Where several models gave records, each one alone on the test problems."""
+    by_field: dict[str, dict[str, float]] = {}
+    """For records, the F1 of each field on the test problems, by method and by model. Values must be equal to count."""
     losses: list[Loss] = []
     """Where the tuned program lost the answer to each test problem that it failed."""
     cascades: dict[str, CascadeReport] = {}
@@ -165,7 +174,9 @@ class Findings(BaseModel):
         fair = [one for one in fitting if lost_to_bad_replies(one) <= MAX_FAILURES * one.score.n]
         tuned = self.test["tuned"]
         # More tokens are no use to paths of listed moves, or to a method that has solved every problem.
-        needs_no_more = any("moves" in one.by_code or one.score.mean == 1 for one in fair)
+        needs_no_more = self.test.get(BEST_MODEL) in fair or any(
+            "moves" in one.by_code or one.score.mean == 1 for one in fair
+        )
         if needs_no_more or any(not tuned.tokens or cost_ratio(one, tuned) >= EQUAL_COST for one in fair):
             return None
         if len(fair) < len(fitting):
@@ -174,7 +185,7 @@ class Findings(BaseModel):
 
     def better_than_recommended(self) -> str | None:
         """Return the best method that, in the test, clearly beat the recommended one or scored higher for less."""
-        if not (recommended := self.test.get(self.recommended)):
+        if not (recommended := (self.test | self.models).get(self.recommended)):
             return None
         better = [
             name
@@ -201,6 +212,9 @@ class Findings(BaseModel):
         if dollars is not None and any(trial.evaluation.cost is None for trial in trials):
             raise ValueError("A model has no known price, so pick by tokens.")
         fitting = [t for t in eligible(trials, tokens) if dollars is None or (t.evaluation.cost or 0) <= dollars]
+        if plans := [trial for trial in fitting if trial.is_plan and (dollars is None or _safe_cost(trial) <= dollars)]:
+            # Plans are cross-validated on all the labelled problems, so the best score is more than luck.
+            return max([*plans, *(t for t in fitting if not t.is_plan)], key=lambda trial: trial.evaluation.score.mean)
         if not (best := best_trial(fitting)):
             least = min(trials, key=lambda trial: trial.evaluation.tokens, default=None)
             hint = f" The cheapest takes {least.evaluation.tokens:,.0f} tokens a problem." if least else ""

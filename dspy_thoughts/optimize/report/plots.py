@@ -1,7 +1,8 @@
 """A tuning's plots."""
 
 import io
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -10,8 +11,10 @@ import optuna
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.optimize.report.losses import CAUSES
 from dspy_thoughts.optimize.report.report import Report, RoleReport
+from dspy_thoughts.optimize.study.trials import pareto_front
 
 BLUE, GREEN, ORANGE, GREY = "#2f6db5", "#16794a", "#d9822b", "#9aa2ad"
 MARKERS = "sD^vP<>X"
@@ -24,6 +27,8 @@ def pictures(report: Report) -> dict[str, bytes]:
     plots: dict[str, Callable[[Any], None]] = {}
     if report.trials:
         plots |= {"score_against_tokens": partial(_front, report), "history": partial(_history, report)}
+    if report.models and all(own.cost for own in report.models.values()):
+        plots["score_against_dollars"] = partial(_dollars, report)
     if importances := _importances(report):
         plots["importance"] = partial(_importance, importances)
     if len(found := report.error_by_share()) > 1:
@@ -40,7 +45,7 @@ def _png(draw: Callable[[Any], None]) -> bytes:
     draw(axes := figure.subplots())
     axes.spines[["top", "right"]].set_visible(False)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(file, format="png", bbox_inches="tight")
     return file.getvalue()
 
@@ -66,6 +71,25 @@ def _front(report: Report, axes: Any) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: f"{tokens:,.0f}"))
     axes.set(title="Score against cost, with 95% intervals", xlabel="tokens a problem", ylabel="score")
     _scale_for_scores(axes)
+
+
+def _dollars(report: Report, axes: Any) -> None:
+    def places(evaluations: Iterable[Evaluation]) -> list[list[float]]:
+        return [list(own) for own in zip(*((1000 * (e.cost or 0), e.score.mean) for e in evaluations), strict=True)]
+
+    for number, trial in enumerate(sorted(report.baselines, key=lambda own: own.evaluation.cost or 0), 1):
+        name = re.sub(r"[$\\]", "", trial.name.rpartition("/")[2])  # Matplotlib would read these as mathematics.
+        axes.scatter(
+            *places([trial.evaluation]), 45 * len(str(number)), "#555b64", marker=f"${number}$", lw=0, label=name
+        )
+    if front := [trial.evaluation for trial in pareto_front(report.trials)]:
+        axes.step(*places(front), where="post", marker="o", color=BLUE, label="merged")
+    if chosen := [trial.evaluation for trial in report.trials if trial.number == report.best_trial]:
+        axes.scatter(*places(chosen), 180, "none", edgecolors=ORANGE, label="chosen")
+    axes.set(
+        title="Score against dollars, in validation", xlabel="dollars for 1,000 problems", ylabel="score", xscale="log"
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda dollars, _: f"{dollars:g}"))
 
 
 def _errors(points: list[tuple[float, float]], axes: Any) -> None:
@@ -97,7 +121,7 @@ def _scale_for_scores(axes: Any) -> None:
 
 def _importances(report: Report) -> dict[str, float]:
     """Estimate importances by Optuna's default method. A setting that a trial lacks has the value "unused"."""
-    trials = [trial for trial in report.trials if trial.point and not trial.pruned]
+    trials = [trial for trial in report.trials if trial.point and not trial.pruned and not trial.is_plan]
     columns = {name: [str(trial.point.get(name, "unused")) for trial in trials] for t in trials for name in t.point}
     kinds = {
         n: optuna.distributions.CategoricalDistribution(sorted(set(c))) for n, c in columns.items() if len(set(c)) > 1

@@ -1,5 +1,6 @@
 """What a tuning writes to MLflow: a parent run, and a child for each trial, method of the test and ablation."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -96,9 +97,12 @@ class RunLogger:
             for search in (search for program in programs for search in searches_in(program).values()):
                 files |= weights_files(search)
             run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))
-            for name in (name for name in report.test if name not in ("tuned", "empty answer")):
+            if report.by_field:
+                run.log_files({"score_by_field.json": to_json(report.by_field, indent=2)})
+            methods = report.test | report.models
+            for name in (name for name in methods if name not in ("tuned", "empty answer")):
                 with run.child(name) as child:
-                    logbook.log(child, "baseline", report.program(name), report.test[name], self._on("test"))
+                    logbook.log(child, "baseline", report.program(name), methods[name], self._on("test"))
             for name, ablation in report.ablations.items():
                 with run.child(f"ablation {name}") as child:
                     logbook.log(child, "ablation", report.program(name), ablation.evaluation, self._on("test"))
@@ -128,11 +132,20 @@ def _prompts(program: dspy.Module, point: Point) -> dict[str, str]:
     return {f"prompt.{role}": point.get(f"{role}.prompt", UNTUNED) for role in roles}
 
 
+def _metric_name(name: str) -> str:
+    """MLflow takes few characters in a metric's name."""
+    return re.sub(r"[^\w.-]+", "_", name)[:200]
+
+
 def _metrics(report: Report) -> dict[str, float | None]:
     spent = report.model_dump(include={"calls", "tokens", "sent_calls", "sent_tokens", "sent_dollars", "seconds"})
     found = {f"tuning.{name}": value for name, value in spent.items()}
     for name, role in report.roles.items():
         found |= {f"{name}.before": role.before, f"{name}.after": role.after}
+    for key, score in report.by_field.get("tuned", {}).items():
+        found[f"field.{_metric_name(key)}"] = score
+    for name, alone in report.models.items():
+        found |= {f"model.{_metric_name(name)}.score": alone.score.mean, f"model.{_metric_name(name)}.cost": alone.cost}
     for name, ablation in report.ablations.items():
         found |= {f"ablation.{name}.score": ablation.score.mean, f"ablation.{name}.gain": ablation.gain.mean}
     return found | ({"gain": report.gain().mean} if "tuned" in report.test else {})

@@ -1,5 +1,6 @@
 """The report, for a terminal."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport, lost_to_bad_replies
+from dspy_thoughts.optimize.study.merge_plans import MODELS
 from dspy_thoughts.optimize.study.trials import cost_ratio
 from dspy_thoughts.search.views.terminal import as_text
 
@@ -34,6 +36,12 @@ def parts(report: Findings) -> Iterator[RenderableType]:
             yield Text(f"Error on its most confident answers: {errors}.")
     else:
         yield Text("The program was not tested.\n", style="bold")
+    if report.models:
+        ranked = sorted(report.models.items(), key=lambda pair: -pair[1].score.mean)
+        rows = [[name, own.score, f"{own.tokens:,.0f}", own.cost and f"{own.cost:.5f}"] for name, own in ranked]
+        yield table("Each model alone, on the held-out problems", ["model", "score", "tokens", "dollars"], rows)
+    if report.by_field:
+        yield _fields_table(report)
     if report.ablations:
         yield _ablations_table(report)
     if any(role.train_states for role in report.roles.values()):
@@ -43,7 +51,9 @@ def parts(report: Findings) -> Iterator[RenderableType]:
         if role.depths_after:
             yield _depths_table(name, role)
     yield from (Text(as_text(line)) for line in _cascade_notes(report))
-    if len(report.front) > 1:
+    if any(trial.is_plan for trial in report.front):
+        yield _plans_table(report)
+    elif len(report.front) > 1:
         front = {trial.name: trial.evaluation for trial in report.front}
         yield methods_table(front, "Best score for each cost, on the validation problems")
     yield from map(Text, _selection(report))
@@ -82,7 +92,7 @@ def _recommendation(report: Findings) -> Iterator[str]:
         reason = "" if better else " These problems do not show that search pays."
         yield f"Recommended: {report.recommended}{figures}.{reason}"
     if better:
-        winner, loser = report.test[better], report.test[report.recommended]
+        winner, loser = report.test[better], (report.test | report.models)[report.recommended]
         yield (
             f"The test conflicts with validation, which recommends {report.recommended}: {better} scores "
             f"{winner.score.mean:.2f} for {_cost(winner)}, against {loser.score.mean:.2f} for {_cost(loser)}."
@@ -117,6 +127,36 @@ def _with_samples(report: Findings, name: str) -> str:
 
 def _part(name: str) -> str:
     return {NO_EVALUATOR: "having an evaluator", SETTINGS: "the tuned settings"}.get(name, f"the tuned {name}")
+
+
+def _plans_table(report: Findings) -> RenderableType:
+    """Show the front of merged models, with one row for each doubling of the cost."""
+    shown = {
+        math.floor(math.log2(trial.evaluation.cost or trial.evaluation.tokens or 1)): trial for trial in report.front
+    }
+    rows = []
+    for trial in shown.values():
+        found, models = trial.evaluation, trial.point.get(MODELS, [trial.baseline or "as given"])
+        names = ", ".join(model.rpartition("/")[2] for model in models)
+        rows.append(
+            [found.score, f"{found.calls:.1f}", f"{found.tokens:,.0f}", found.cost and f"{found.cost:.5f}", names]
+        )
+    columns = ["score", "calls", "tokens", "dollars", "models, in the order of asking"]
+    return table(f"Best score for each cost, cross-validated on {found.score.n} problems", columns, rows)
+
+
+def _fields_table(report: Findings) -> RenderableType:
+    shown = [name for name in (report.rival(), "untuned", "tuned") if name in report.by_field]
+    rows = []
+    for key in report.by_field["tuned"]:
+        best = max(report.models, key=lambda model: report.by_field[model].get(key, 0), default=None)
+        alone = best and f"{report.by_field[best].get(key, 0):.2f} {best}"
+        rows.append([key, *(report.by_field[str(name)].get(key) for name in shown), alone])
+    return table(
+        "F1 by field on the held-out problems, counting only equal values",
+        ["field", *map(str, shown), "best model for it"],
+        rows,
+    )
 
 
 def _ablations_table(report: Findings) -> RenderableType:

@@ -101,7 +101,11 @@ def can_replay(program: dspy.Module) -> bool:
     is_plain = all(sole_predictor(program.predictor(role)) for role in program.roles())
     calls, most = program.budget.calls, program.most_calls({})
     has_room = program.budget == Budget(calls=calls) and most is not None and (calls is None or most < calls)
-    return is_plain and has_room and not any(role.may_block for role in program.own_roles().values())
+    return (
+        is_plain
+        and has_room
+        and not any(role.may_block or role is program.merger for role in program.own_roles().values())
+    )
 
 
 class _ReplayClient(ModelClient):

@@ -15,6 +15,8 @@ from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, same_fields
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, Variants
 from dspy_thoughts.optimize.prompts.step_demos import step_demos
 from dspy_thoughts.optimize.study.default_space import MODEL_SLOTS, default_space, matters, model_order, own_values
+from dspy_thoughts.optimize.study.merge_plans import LEARNT, MODELS, with_plan
+from dspy_thoughts.records.weights import Weights
 from dspy_thoughts.roles.keywords import tuning_axes
 from dspy_thoughts.runtime.asks import model_of
 from dspy_thoughts.search.settings import Settings
@@ -36,12 +38,19 @@ class Space:
         """The default values around the student's own, with `chosen` in their place where given."""
         self.student, self._searches = student, searches_in(student)
         self._axes = {path: default_space(search) for path, search in self._searches.items()}
+        self.weights: dict[tuple[str, ...], Weights] = {}
+        """For merging records, by the models that they were fitted for."""
+        samples_records = "" in self._searches and student.samples_records
+        self.chooses_models = samples_records and len({lm.model for lm in student.models}) > 1
+        """Whether plans choose among several models' records. Other settings would need all their replies again."""
+        if self.chooses_models or (samples_records and student.merger.merges_fields):
+            self._axes[""] = {}
         self._chosen: set[str] = set()
         self._candidates: dict[str, dict[str, RoleCandidate]] = {}
         self._edition: dict[str, Any] = {}
         self.models: dict[str, dspy.BaseLM] = {}
         for path in self._searches:
-            if len(names := self._models_of(path)) > 1:
+            if len(names := self._models_of(path)) > 1 and not self.chooses_models:
                 first, *optional = MODEL_SLOTS
                 self._axes[path] |= {first: names} | {slot: [*names, None] for slot in optional}
         # A name with a search's path is the more particular, so it comes last and wins.
@@ -102,7 +111,7 @@ class Space:
 
     def add_role(self, path: str, role: str, compiled: CompiledRole) -> None:
         """Let the study choose among a role's finalists, and vary what each of them can."""
-        axes, finalists = self._axes[path], compiled.finalists
+        axes, finalists = self._axes[path], compiled.finalists[: 1 if self.chooses_models else None]
         if compiled.unreadable and self._is_open(path, "strategy") and axes["strategy"][0] == Chains.name:
             axes["strategy"] = [Chains.name]  # The others need the evaluator.
         if compiled.ranks_answers and self._is_open(path, "use_evaluator"):
@@ -113,9 +122,15 @@ class Space:
         self._edition |= compiled.edition or {
             within(path, role): [own.model_dump(exclude={"problems"}) for own in finalists]
         }
+        if self.chooses_models and finalists[0].name == UNTUNED:
+            return
         axes[f"{role}.prompt"] = [candidate.name for candidate in finalists]
         # An evaluator is calibrated with all of its demos.
-        if role != "evaluator" and (most := max(candidate.demos for candidate in finalists)) > 1:
+        if (
+            role != "evaluator"
+            and not self.chooses_models
+            and (most := max(candidate.demos for candidate in finalists)) > 1
+        ):
             counts = axes.pop(f"{role}.demos", [])
             axes[f"{role}.demos"] = counts or list(dict.fromkeys([most, most // 2, -(-most // 4)]))
         for candidate in (candidate for candidate in finalists if candidate.role):
@@ -229,6 +244,8 @@ class Space:
             search.set_role(
                 "evaluator", evaluator.simplified(scoring_context(search)) if is_used else evaluator.layers()[-1]
             )
+        if MODELS in point:
+            return with_plan(search, point, self.weights[tuple(point[MODELS])] if point.get(LEARNT) else None)
         return search
 
     def _has_demos(self, path: str, role: str, point: Point) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation
+from dspy_thoughts.optimize.study.merge_plans import LEARNT
 
 
 class Trial(BaseModel):
@@ -23,6 +24,11 @@ class Trial(BaseModel):
     evaluation: Evaluation
     baseline: str | None = None
     """Its name, if this is no point of the study but a baseline, on the same problems."""
+
+    @property
+    def is_plan(self) -> bool:
+        """Whether it merges records by learnt weights, and so was scored by cross-validation."""
+        return bool(self.point.get(LEARNT))
 
     @property
     def name(self) -> str:
