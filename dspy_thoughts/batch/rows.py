@@ -6,6 +6,7 @@ from dspy.utils.exceptions import LMServerError
 
 from dspy_thoughts.batch.calls import RowCalls
 from dspy_thoughts.batch.journal import Journal
+from dspy_thoughts.data.columns import FACTS
 from dspy_thoughts.data.examples import Entry
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.deferral import collecting
@@ -13,7 +14,6 @@ from dspy_thoughts.runtime.ledger import CapReached
 from dspy_thoughts.search.record import Action
 from dspy_thoughts.search.result import Search
 
-FACTS = ("confidence", "stop_reason", "calls", "tokens", "cost")
 # This many rows in a row with nothing but empty replies are an outage.
 OUTAGE_ROWS = 5
 
@@ -50,6 +50,9 @@ class RowRunner:
         if search.answered or not earlier or earlier["status"] == "missing":  # A retry never costs a row its answer.
             outputs = [pred[name] for name in self._program.signature.output_fields]
             facts = search.model_dump(include={*FACTS, "status"})
+            if search.fields:
+                kept = {"confidence", "unsupported", "sources"}
+                facts["fields"] = [{"path": path} | own.model_dump(include=kept) for path, own in search.fields.items()]
             self._journal.put(key, {"outputs": outputs, **facts, "error": search.status_reason, "retry": retry})
         self._watch_for_outage(search, is_retry=bool(earlier))
 

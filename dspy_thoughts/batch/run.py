@@ -13,13 +13,14 @@ from pydantic import BaseModel
 from dspy_thoughts.batch.journal import Account, Journal
 from dspy_thoughts.batch.migrations import upgrade_progress
 from dspy_thoughts.batch.output import Output, RowsDigest
-from dspy_thoughts.batch.rows import FACTS, RowRunner
-from dspy_thoughts.batch.writers import WRITERS, check_fits
+from dspy_thoughts.batch.review import ReviewRule
+from dspy_thoughts.batch.rows import RowRunner
+from dspy_thoughts.batch.table import ResultTable, has_quotes
+from dspy_thoughts.batch.writers import SHEETS, WRITERS, check_fits
 from dspy_thoughts.data.examples import Entry, InputReader
 from dspy_thoughts.data.folders import Files
-from dspy_thoughts.data.tables import plain_name
 from dspy_thoughts.eval.progress import Listener, Reporter
-from dspy_thoughts.eval.review import review_threshold
+from dspy_thoughts.eval.review import is_tested_by_field, review_threshold
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
@@ -51,6 +52,9 @@ class BatchSummary(BaseModel):
     left: int
     """Rows that the cap left for the next run."""
     to_review: int | None
+    """Rows with a mark. None if the output has no `review` column."""
+    cells_to_review: int | None
+    max_error: float | None
     threshold: float | None
     """With `max_error`, the lowest confidence that needs no review. None if there is no such confidence."""
     sent_calls: int
@@ -68,12 +72,16 @@ class BatchSummary(BaseModel):
         if self.left:
             lines.append(f"The cap left {self.left:,}. The same command goes on.")
         if self.to_review is not None:
-            why = NO_THRESHOLD if self.threshold is None else f"not whole, or of confidence under {self.threshold:.2f}"
-            lines.append(f"{self.to_review:,} are marked for review: {why}.")
+            lines.append(f"{self.to_review:,} are marked for review, in {self.cells_to_review:,} cells: {self._why()}.")
         if self.earlier_output:
             lines.append(f"The earlier output is now {self.earlier_output}.")
         dollars = f", ${self.sent_dollars:.2f}" if self.sent_dollars else ""
         return " ".join([*lines, f"Sent {self.sent_calls:,} calls ({self.sent_tokens:,} tokens{dollars})."])
+
+    def _why(self) -> str:
+        if self.max_error is None:
+            return "not whole, or not found in the input"
+        return NO_THRESHOLD if self.threshold is None else f"not whole, or of confidence under {self.threshold:.2f}"
 
 
 def run_batch(
@@ -97,7 +105,8 @@ def run_batch(
         columns: By input, the column that holds it, where that has another name.
         files: The inputs whose cells name documents to read, beside `data`; or, by input, the documents' folder.
         budget: A cap on all that this run really sends.
-        max_error: Add a `review` column that leaves unmarked only rows whose error rate is at most this.
+        max_error: Mark answers for review, so that the others' error rate is at most this. A program that was tested
+            field by field marks fields, and any other marks rows.
 
     Example:
         print(run_batch(load("tuned.json"), "tickets.csv", "answers.csv", budget=Budget(dollars=5)))
@@ -110,13 +119,14 @@ def run_batch(
     models = [lm for lm in models_in(program).values() if lm]
     if budget.dollars is not None and (lm := next((lm for lm in models if price_of(lm) is None), None)):
         raise unpriced(lm)
-    threshold = None if max_error is None else review_threshold(program, max_error)
+    rule = None if max_error is None else ReviewRule(review_threshold(program, max_error), is_tested_by_field(program))
     with closing(Journal(out.with_suffix(".progress"))) as journal:
         upgrade_progress(journal, program, batch.entries(), batch.key, out)
         output = Output(out, journal, batch.identity)
         output.current()
         account, counts = batch.answer(journal, budget, Reporter(progress)), Counter[str]()
-        write = partial(batch.write, journal, out.suffix, max_error is not None, threshold, counts)
+        table = ResultTable(program, rule, out.suffix in SHEETS, batch.has_pages(journal))
+        write = partial(batch.write, journal, out.suffix, table, counts)
         earlier_output = output.replace(write, batch.entries())
     sent = account.ledger.sent
     return BatchSummary(
@@ -125,8 +135,10 @@ def run_batch(
         partial=counts["partial"],
         failed=counts["missing"],
         left=counts["left"],
-        to_review=None if max_error is None else counts["review"],
-        threshold=threshold,
+        to_review=table.counts["rows"] if table.has_review else None,
+        cells_to_review=table.counts["cells"] if table.has_review else None,
+        max_error=max_error,
+        threshold=rule.threshold if rule else None,
         sent_calls=sent.calls,
         sent_tokens=sent.tokens,
         sent_dollars=sent.dollars if account.ledger.priced else None,
@@ -188,49 +200,34 @@ class Batch:
             account.settle(has_ended)
         return account
 
-    def write(
-        self, journal: Journal, suffix: str, reviews: bool, threshold: float | None, counts: Counter[str], path: Path
-    ) -> RowsDigest:
+    def has_pages(self, journal: Journal) -> bool:
+        entries = self.entries() if has_quotes(self._program) else ()
+        fields = (field for entry in entries for field in self._result(journal, entry).get("fields", ()))
+        return any("page" in source for field in fields for source in field["sources"])
+
+    def write(self, journal: Journal, suffix: str, table: ResultTable, counts: Counter[str], path: Path) -> RowsDigest:
         """Write every row with its result, and count in `counts` how many there are of each kind."""
-        fields = self._program.signature.output_fields
-        added = [*fields, "answer_status", *FACTS, *(["review"] if reviews else []), "error"]
-        names, written = _free_names(added, self._columns), RowsDigest()
+        names, written = table.names(self._columns), RowsDigest()
 
         def rows() -> Iterator[Values]:
             nonlocal written
             written = RowsDigest()
             counts.clear()  # A writer may read the rows more than once.
+            table.counts.clear()
             for entry in self.entries():
                 written.add(entry)
-                result = None if entry.error else journal.get(self.key(entry.inputs))
-                result = result or {"status": "missing", "error": entry.error or NOT_RUN}
-                needs_review = _needs_review(result, threshold)
+                result = self._result(journal, entry)
                 counts.update(["rows", "left" if result["error"] == NOT_RUN else result["status"]])
-                counts["review"] += needs_review
-                values = [*result.get("outputs", [None] * len(fields)), result["status"], *map(result.get, FACTS)]
-                values += [*([needs_review] if reviews else []), result["error"]]
-                yield entry.row | dict(zip(names, values, strict=True))
+                yield entry.row | dict(zip(names, table.row(result, entry.inputs), strict=True))
 
         WRITERS[suffix](path, [*self._columns, *names], rows)
         return written
 
-
-def _needs_review(result: Values, threshold: float | None) -> bool:
-    confidence = result.get("confidence")
-    return result["status"] != "whole" or threshold is None or confidence is None or confidence < threshold
+    def _result(self, journal: Journal, entry: Entry) -> Values:
+        result = None if entry.error else journal.get(self.key(entry.inputs))
+        return result or {"status": "missing", "error": entry.error or NOT_RUN}
 
 
 def _report(reporter: Reporter, runner: RowRunner, before: int, total: int, done: int) -> None:
     if not runner.failure:
         reporter("Answering", before + done, total)
-
-
-def _free_names(names: list[str], columns: Mapping[str, None]) -> list[str]:
-    """Prefix any name that the file has already, so that no column is lost."""
-    taken, free = set(map(plain_name, columns)), []
-    for name in names:
-        while plain_name(name) in taken:
-            name = f"predicted_{name}"
-        taken.add(plain_name(name))
-        free.append(name)
-    return free

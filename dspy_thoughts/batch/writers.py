@@ -7,19 +7,19 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from dspy_thoughts.data.columns import FORMULA
 from dspy_thoughts.data.tables import Row
 from dspy_thoughts.search.tasks import Values
 
 Rows = Callable[[], Iterable[Values]]
 """Gives the rows, as often as it is called."""
 
-FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 # A sign before digits and their separators: there is no operator, name or reference to evaluate.
 SIGNED_NUMBER = re.compile(r"\s*+[-+][\d.,'\u2019\s]*+(?:(?<=\d)[eE][-+]?\d++)?%?\s*+")
 # What XML cannot hold is stored as _xHHHH_, and so is the underscore of text that looks like such an escape.
@@ -27,6 +27,18 @@ NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-
 MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 SHEET_DIGITS, FIRST_SHEET_YEAR = 15, 1900
 PARQUET_GROUP = 1024
+SHEETS = (".csv", ".xlsx")
+MARK_COLOUR, MIN_WIDTH = "FFFFE699", 14
+
+
+class Cell(NamedTuple):
+    """A value in a sheet, with its look in xlsx."""
+
+    value: Any
+    width: int
+    is_marked: bool = False
+    is_text: bool = False
+    """Whether what a person types there must stay text, as 007 must."""
 
 
 def check_fits(out: Path, rows: Iterable[Row]) -> None:
@@ -67,19 +79,43 @@ def _csv_cell(value: Any) -> Any:
 def _write_sheet(path: Path, columns: Sequence[str], rows: Rows) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment, Font, PatternFill
+    from openpyxl.utils import get_column_letter
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
+    wrapped, bold, marked = (
+        Alignment(wrap_text=True, vertical="top"),
+        Font(bold=True),
+        PatternFill("solid", MARK_COLOUR),
+    )
 
     def cell(value: Any, column: str) -> Any:
         made = WriteOnlyCell(sheet, _sheet_value(value, f"a value of {column!r}"))
         if isinstance(made.value, str):
             made.data_type = "s"
+        if isinstance(value, Cell):
+            made.alignment = wrapped
+            if value.is_marked:
+                made.fill = marked
+            if value.is_text:
+                made.number_format = "@"
+        return made
+
+    def title(name: str) -> Any:
+        made = cell(name, name)
+        made.alignment, made.font = wrapped, bold
         return made
 
     try:
-        sheet.append([cell(name, name) for name in columns])
-        for row in rows():
+        remaining = iter(rows())
+        first = next(remaining)
+        sheet.freeze_panes = "A2"
+        for number, name in enumerate(columns, 1):
+            width = first[name].width if isinstance(first.get(name), Cell) else 0
+            sheet.column_dimensions[get_column_letter(number)].width = max(width, MIN_WIDTH)
+        sheet.append(list(map(title, columns)))
+        for row in chain([first], remaining):
             sheet.append([cell(row.get(name), name) for name in columns])
     finally:
         book.save(path)
@@ -154,6 +190,7 @@ def _same(given: Any, stored: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """Return a list, a dict or an object as its JSON."""
+    value = value.value if isinstance(value, Cell) else value
     is_scalar = value is None or isinstance(value, str | int | float | Decimal | date | time | timedelta)
     return value if is_scalar else _json(value)
 

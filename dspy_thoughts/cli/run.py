@@ -19,7 +19,7 @@ def run(
     files: o.Files = None,
     caps: o.Caps = None,
     max_error: Annotated[
-        float | None, Option(help="Mark rows for review, so that the others' error rate is at most this.")
+        float | None, Option(help="Mark fields or rows for review, so that the others' error rate is at most this.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Estimate the cost, and call no model.")] = False,
     own_task: o.OwnTask = None,

@@ -21,6 +21,8 @@ NUMBERS = {
 EXPONENT = re.compile(r"[-+]?\d(?:\.\d+)?[eE][-+]?\d\d?")
 # A year or a spreadsheet's day number, which pydantic would take for seconds since 1970.
 SHORT_NUMBER = re.compile(r"\d{1,8}(?:\.\d*)?")
+# A date as a spreadsheet saves it in CSV: 14/5/2031, 5/14/2031, 14.05.2031 or 2031/5/14.
+LOCAL_DATE = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4})|(\d{4})/(\d{1,2})/(\d{1,2})")
 # GSM8K and the sets made after it give the working, and then the answer on a line of its own.
 WORKED = re.compile(r"^#### *(\S+)\Z", re.MULTILINE)
 # Text with an indented line may be code, in which the space at its ends matters.
@@ -39,16 +41,19 @@ class FieldType:
         kinds = set(get_args(annotation) if type(None) in get_args(annotation) else [annotation]) - {type(None)}
         self.is_text, self.is_number = kinds == {str}, kinds <= {int, float, Decimal}
         self.is_single = self.is_text or self.is_number
-        self._is_date = kinds <= {date, datetime}
+        self.is_date = kinds <= {date, datetime}
         self.allows_none = type(None) in get_args(annotation)
         self._marks_seen: set[str] = set()
+        self._orders_seen: set[str] = set()
         self._trusts_points, self._groups_by_comma = kinds != {int}, kinds == {int}
 
     def observe(self, cell: Any, semicolons: bool) -> None:
-        """Learn the column's decimal mark from a cell that can be read only one way. Semicolons hint at commas."""
+        """Learn the column's decimal mark or date order from a cell that can be read only one way."""
+        if self.is_date and isinstance(cell, str) and len(dates := _dates(cell)) == 1:
+            self._orders_seen.update(dates)
         if self.is_number and isinstance(cell, str) and len(ways := _readings(cell)) == 1:
             self._marks_seen.update(ways)
-        if semicolons:
+        if semicolons:  # They hint at decimal commas.
             self._trusts_points = self._groups_by_comma = False
 
     def read_gold(self, value: Any, name: str) -> Any:
@@ -72,7 +77,9 @@ class FieldType:
             return json.dumps(value, ensure_ascii=False, default=str)
         if isinstance(value, str):
             value = self._number(value.strip(), name) if self.is_number else value.strip()
-        if self._is_date and SHORT_NUMBER.fullmatch(str(value)):
+        if self.is_date and isinstance(value, str):
+            value = self._date(value, name)
+        if self.is_date and SHORT_NUMBER.fullmatch(str(value)):
             raise ValueError(f"{name!r} is the number {value}, and must be a date such as 2031-05-14.")
         with suppress(ValidationError):
             found = self._adapter.validate_python(value)
@@ -102,10 +109,32 @@ class FieldType:
                 raise ValueError(f"{name!r} is {text!r}, which may be {' or '.join(ways.values())}. Write it so.")
         return next(iter(ways.values()), text)
 
+    def _date(self, text: str, name: str) -> str:
+        ways = _dates(text)
+        if len(set(ways.values())) > 1:
+            if len(known := [ways[order] for order in ways if order in self._orders_seen]) != 1:
+                raise ValueError(f"{name!r} is {text!r}, which may be {' or '.join(ways.values())}. Write it so.")
+            return known[0]
+        return next(iter(ways.values()), text)
+
     def _allows(self, text: str) -> bool:
         with suppress(ValidationError):
             return self._adapter.validate_python(text) is not None
         return False
+
+
+def _dates(text: str) -> dict[str, str]:
+    """Return the ISO date that the text is in each order that fits it. With dots, the day comes first everywhere."""
+    if not (found := LOCAL_DATE.fullmatch(text.strip())):
+        return {}
+    first, mark, second, year, *year_first = found.groups()
+    orders = {"dmy": (year, second, first), "mdy": (year, first, second)} if year else {"ymd": tuple(year_first)}
+    dates = {}
+    for order, parts in orders.items():
+        with suppress(ValueError):
+            if not (order == "mdy" and mark == "."):
+                dates[order] = date(*map(int, parts)).isoformat()
+    return dates
 
 
 def _readings(text: str) -> dict[str, str]:

@@ -17,6 +17,7 @@ from dspy_thoughts.data.cells import Verbatim
 from dspy_thoughts.data.fields import FieldReader, check_fields
 from dspy_thoughts.data.files import read_rows, stream_rows
 from dspy_thoughts.data.folders import Files
+from dspy_thoughts.data.gold import GoldReader
 from dspy_thoughts.data.hub import rows_of_splits, with_class_names
 from dspy_thoughts.data.tables import Row, is_empty
 from dspy_thoughts.lm.dspy_internals import has_inputs
@@ -44,7 +45,7 @@ def read_examples(
     reader = FieldReader(task, columns, signature_of(task).fields)
     rows = reader.use_source(path, files) or read_rows(path, reader.wanted)
     reader.check_paths_declared(rows, path)
-    return _examples(rows, reader, str(path))
+    return _examples(rows, reader, str(path), columns)
 
 
 def invent_examples(task: Task | type[Task], count: int, seed: int = 0) -> list[dspy.Example]:
@@ -93,32 +94,49 @@ def to_examples(
     rows: Iterable[Any], task: Task, source: str = "the data", columns: Mapping[str, str] | None = None
 ) -> list[dspy.Example]:
     """Convert dicts or a `datasets.Dataset` to examples. Rows that are examples already pass through."""
-    return _examples(rows, FieldReader(task, columns or {}, signature_of(task).fields), source)
+    return _examples(rows, FieldReader(task, columns or {}, signature_of(task).fields), source, columns or {})
 
 
-def _examples(rows: Iterable[Any], reader: FieldReader, source: str) -> list[dspy.Example]:
-    signature, read = signature_of(reader.task), {}
-    is_by_split = isinstance(rows, Mapping) and all(hasattr(part, "features") for part in rows.values())
-    for number, row in enumerate(rows_of_splits(rows) if is_by_split else with_class_names(rows), 1):  # type: ignore[arg-type]
-        with _at(place := f"{source}, {getattr(row, 'place', f'row {number}')}"):
+def _examples(rows: Iterable[Any], reader: FieldReader, source: str, columns: Mapping[str, str]) -> list[dspy.Example]:
+    signature, read, typed = signature_of(reader.task), {}, {}
+    placed = _placed(rows, source)
+    with _at(source):
+        gold = GoldReader([row for row in placed.values() if isinstance(row, Row)], signature, columns)
+    for place, row in placed.items():
+        with _at(place):
             if isinstance(row, dspy.Example):
                 check_fields(row.inputs() if has_inputs(row) else row)
                 read[place] = row
-            elif not isinstance(row, Mapping):
-                raise ValueError(f"a row is a dict or an Example, not {repr(row)[:60]}.")
-            elif not all(map(is_empty, row.values())):
-                read[place] = reader.observe(row)
+            elif own := gold.read(row) if gold.is_needed else row:
+                read[place], typed[place] = reader.observe(own), own.typed
+    gold.warn(source)
     if not read:
-        raise ValueError(f"{source} holds no problems.")
+        raise ValueError(f"{source} holds no {'checked answers' if placed else 'problems'}.")
     for name in signature.output_fields:
         if reader.types[name].is_text:
             _letter_the_options(list(read.values()), name)
     examples = []
     for place, fields in read.items():
         with _at(place):
-            example = fields if isinstance(fields, dspy.Example) else dspy.Example(reader.convert(fields))
+            is_example = isinstance(fields, dspy.Example)
+            example = fields if is_example else dspy.Example(reader.convert(fields) | typed[place])
         examples.append(example.with_inputs(*(name for name in signature.input_fields if name in example)))
     return examples
+
+
+def _placed(rows: Iterable[Any], source: str) -> dict[str, Any]:
+    """Return the rows that are not empty, by their places. Each is a `Row` or an `Example`."""
+    is_by_split = isinstance(rows, Mapping) and all(hasattr(part, "features") for part in rows.values())
+    placed = {}
+    for number, row in enumerate(rows_of_splits(rows) if is_by_split else with_class_names(rows), 1):  # type: ignore[arg-type]
+        place = f"{source}, {getattr(row, 'place', f'row {number}')}"
+        if isinstance(row, dspy.Example):
+            placed[place] = row
+        elif not isinstance(row, Mapping):
+            raise ValueError(f"{place}: a row is a dict or an Example, not {repr(row)[:60]}.")
+        elif not all(map(is_empty, row.values())):
+            placed[place] = row if isinstance(row, Row) else Row(row, f"item {number}")
+    return placed
 
 
 class Entry(NamedTuple):
@@ -152,14 +170,14 @@ class InputReader(FieldReader):
             yield entry
 
     def _survey(self, source: str | Path) -> Callable[[], Iterable[Row]]:
-        """Learn what takes more than one row to know: which columns are paths, and their decimal marks."""
+        """Learn what takes several rows to know: which columns are paths, and how numbers and dates are written."""
         documents = self.use_source(source, self._files)
 
         def rows() -> Iterable[Row]:
             return documents or stream_rows(source, self.wanted)
 
         self.check_paths_declared(rows(), source)
-        for row in rows() if any(kind.is_number for kind in self.types.values()) else ():
+        for row in rows() if any(kind.is_number or kind.is_date for kind in self.types.values()) else ():
             with suppress(ValueError):
                 self.observe(row)
         return rows

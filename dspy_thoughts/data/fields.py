@@ -32,7 +32,9 @@ class FieldReader:
     """Reads the named fields of a task from rows. It opens no file unless `use_source` has told it to."""
 
     def __init__(self, task: Task, columns: Mapping[str, str], names: Collection[str]) -> None:
-        self.task, self._columns, self._signature = task, columns, signature_of(task)
+        self.task, self._signature = task, signature_of(task)
+        # Fields within an output, such as terms.law, have been gathered into it by now.
+        self._columns = {name: column for name, column in columns.items() if "." not in name}
         self._inputs = self._signature.input_fields
         self._needed = [name for name, field in self._inputs.items() if field.is_required()]
         self._spelling = {plain_name(name): name for name in names}

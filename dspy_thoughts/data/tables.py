@@ -24,6 +24,8 @@ class Row(dict[str, Any]):
         """Why the row cannot be used, worded to follow its place."""
         self.verbatim: dict[str, Any] = {}
         """Cells as the file holds them, where reading normalizes them."""
+        self.typed: dict[str, Any] = {}
+        """Values that have been read already, and go to the row's example as they are."""
 
 
 class Header(NamedTuple):

@@ -9,12 +9,11 @@ from scipy import stats
 
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.saving.identity import changes_since_test
+from dspy_thoughts.records.review import RISK, field_threshold
 
 Results = Sequence[tuple[float | None, float]]
 """Each held-out problem's confidence and score."""
 
-# The chance that the true error is above the stated one.
-RISK = 0.1
 # A bound that fails on few answers may hold on more, so the search starts from up to this many sizes.
 MAX_STARTS = 3
 
@@ -27,21 +26,27 @@ class Level(NamedTuple):
     errors: float
 
 
+def is_tested_by_field(program: SearchModule) -> bool:
+    """Return whether its threshold applies to each field's confidence, and not to the whole answer's."""
+    return bool(program.tuning.test and program.tuning.test.fields)
+
+
 def review_threshold(program: SearchModule, max_error: float) -> float | None:
     """Return the threshold for a tuned program, from the problems that it was tested on."""
     if not 0 < max_error < 1:
         raise ValueError(f"The maximum error is a share between 0 and 1, not {max_error}.")
     test, needed = program.tuning.test, problems_needed(max_error)
     advice = f"A maximum error of {max_error:g} needs at least {needed} held-out problems, and more if any is wrong."
-    if not test or any(score > 1 for _, score in test.results):
+    if not test or (not test.fields and any(score > 1 for _, score in test.results)):
         raise ValueError(f"This program has no scores from 0 to 1 on held-out problems, so tune it first. {advice}")
     if changes := changes_since_test(program):
         raise ValueError(
             f"This program has changed since it was tested, in its {' and '.join(changes)}. Tune it again."
         )
-    if len(test.results) < needed:
-        raise ValueError(f"{advice} This program was tested on {len(test.results)}. Tune it with a larger --test.")
-    return lowest_safe_confidence(test.results, max_error)
+    if (tested := len(test.fields or test.results)) < needed:
+        remedy = "on more problems" if test.fields else "with a larger --test"
+        raise ValueError(f"{advice} This program was tested on {tested}. Tune it {remedy}.")
+    return field_threshold(test.fields, max_error) if test.fields else lowest_safe_confidence(test.results, max_error)
 
 
 def problems_needed(max_error: float, risk: float = RISK) -> int:
