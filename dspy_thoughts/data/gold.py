@@ -13,7 +13,7 @@ from dspy_thoughts.data.cells import FieldType
 from dspy_thoughts.data.columns import ADDED, CHECKED, FORMULA, PAGE, QUOTE, Column, columns_of
 from dspy_thoughts.data.marks import Header, Marks
 from dspy_thoughts.data.tables import Row, is_empty, plain_name
-from dspy_thoughts.documents.annotations import is_a, item_type
+from dspy_thoughts.documents.annotations import bare, is_a, item_type
 from dspy_thoughts.records.fields import filled, to_plain
 from dspy_thoughts.records.partial_gold import UNCHECKED, value_at
 
@@ -146,7 +146,7 @@ class GoldReader:
                 return self._adapters(column.annotation).validate_json(cell, by_name=True)
         kind = self._single_type(column)
         items = column.items(cell) if isinstance(cell, str) else [cell]
-        is_read = kind.is_text and isinstance(cell, str)
+        is_read = isinstance(cell, str) and bare(item_type(column.annotation)) in (str, Any)
         return self._validated(column, items if is_read else [kind.read(item, column.path) for item in items])
 
     def _single_type(self, leaf: Column) -> FieldType:
