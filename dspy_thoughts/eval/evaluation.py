@@ -15,14 +15,14 @@ from pydantic import BaseModel, Field, computed_field
 from dspy_thoughts.data.examples import problem_id, task_of
 from dspy_thoughts.eval.intervals import Estimate, estimate, mean_score
 from dspy_thoughts.eval.metric_errors import FIRST_PROBLEMS, MetricErrors, describe
-from dspy_thoughts.eval.metrics import Metric, checked, feedback_of, is_default, near_miss, score_of
+from dspy_thoughts.eval.metrics import Metric, checked, exact_match, feedback_of, is_default, near_miss, score_of
 from dspy_thoughts.eval.progress import Progress, Reporter, counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, run_many
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.deferral import dry_run
 from dspy_thoughts.search.record import AnswerStatus
-from dspy_thoughts.search.tasks import Task, Values
+from dspy_thoughts.search.tasks import Task, Values, defines
 
 
 class Result(BaseModel):
@@ -195,7 +195,7 @@ class Scorer:
 
     def score_all(self, program: dspy.Module, examples: Sequence[dspy.Example], runs: Sequence[Run]) -> Evaluation:
         jobs = [partial(self.score, program, *pair) for pair in zip(examples, runs, strict=True)]
-        results = do_all(client_for(program), jobs, in_turn=not self.asks_a_judge(program))
+        results = do_all(client_for(program), jobs, in_turn=not self._scores_in_threads(program))
         return Evaluation.of(results, sum(run.cached_calls for run in runs))
 
     def score(self, program: dspy.Module, example: dspy.Example, run: Run) -> Result:
@@ -235,9 +235,12 @@ class Scorer:
         with self._judging(program):
             return feedback_of(self.metric, example, pred, role)
 
+    def _scores_in_threads(self, program: dspy.Module) -> bool:
+        """Only a metric that may wait for a model gains from threads, and a user's may not be safe in them."""
+        return self.asks_a_judge(program) or (self.metric is exact_match and not defines(task_of(program), "measures"))
+
     @contextmanager
     def _judging(self, program: dspy.Module) -> Iterator[ModelClient]:
-        # Only a metric that waits for a model gains from threads, and a user's may not be safe in them.
         client = client_for(program, self.judge, judging=True)
-        with nullcontext() if self.asks_a_judge(program) else self._alone, client.open():
+        with nullcontext() if self._scores_in_threads(program) else self._alone, client.open():
             yield client

@@ -23,6 +23,7 @@ from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
+from dspy_thoughts.runtime.restater import with_restatements
 from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.runtime.tools import check_tools_of
 from dspy_thoughts.search.budget import Budget
@@ -141,7 +142,8 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
         the budget's cap on calls, or None with no such cap.
         """
         plain = all(map(self._has_known_calls, self.roles()))
-        bounds = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None, self.budget.calls
+        most = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None
+        bounds = most and with_restatements(most, self.signature), self.budget.calls
         return min((bound for bound in bounds if bound is not None), default=None)
 
     def _has_known_calls(self, name: str) -> bool:

@@ -26,6 +26,7 @@ def test_the_worst_case_of_a_tree_is_one_that_happens(settings, calls):
     tot = build(TreeOfThoughts, SUM, never_done, max_depth=3, scoring="logprob", **settings)
     search = tot(question="1 + 2").search
     assert tot.most_calls({}) == search.calls - search.calls_by_role["restater"] == calls
+    assert search.calls <= tot.worst_case_calls()
 
 
 def test_a_graph_counts_the_parts_of_its_inputs():

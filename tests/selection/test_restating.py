@@ -193,3 +193,11 @@ def test_all_unread_values_of_a_reply_are_restated_in_one_call():
     )
     pred = program(question="?")
     assert ([item.fee for item in pred.answer], pred.search.calls) == ([40, 5, 12], 2)
+
+
+def test_the_leaves_of_a_step_wise_search_are_restated_too():
+    steps = iter(["Answer: 7", "Answer: Kim spent $640", "Answer: 640"])
+    scripts = {"generator": lambda: next(steps), "evaluator": lambda: 0.5, "answerer": lambda: "640"}
+    tree = build(TreeOfThoughts, "question -> answer", lambda call: scripts[call.role](), branching=3, concurrency=1)
+    tree.lm.engine.restatements = {"Kim spent $640": "640"}
+    assert [len(group.thoughts) for group in tree(question="?").search.votes] == [2, 1]

@@ -30,7 +30,7 @@ def search_by_steps(
 
     for thought in graph.thoughts[1:] if isinstance(program.task, TreeTask) else ():
         thought.state_text = None if thought.state is None else str(thought.state)
-    best, votes = _best_leaf(program, tree, inputs)
+    best, votes = _best_leaf(program, tree, inputs, client)
     path = graph.lineage(best)
     replies = [asked.made_by[thought] for thought in path if thought in asked.made_by]
     steps = [observed(thought.text, thought.observation) for thought in path[1:]]
@@ -59,10 +59,10 @@ def search_by_steps(
     return outcome._replace(note=note, limit="max_depth" if tree.is_leaf(best) else limit)
 
 
-def _best_leaf(program: TreeContext, tree: Tree, inputs: Values) -> tuple[Thought, list[Group]]:
+def _best_leaf(program: TreeContext, tree: Tree, inputs: Values, client: ModelClient) -> tuple[Thought, list[Group]]:
     if isinstance(program.task, TreeTask):
         return tree.best(), []
     # A leaf states its answer as text, which is not what a task's `answer_key` expects of any other type.
     *others, (name, field) = program.signature.output_fields.items()
     task = Task() if others or field.annotation is not str else program.task
-    return vote_among_leaves(tree, Poll(task, inputs), name)
+    return vote_among_leaves(tree, Poll(task, inputs, client), name)
