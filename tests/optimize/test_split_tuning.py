@@ -40,11 +40,11 @@ def tuned(_store):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(_store)
         patch.setattr("dspy_thoughts.tracking.runs.Tracker.attempt", lambda *_: None)
-        tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2)
+        tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2, teleprompter={"evaluator": "signals"})
         return tuner.compile(student, trainset=rows[:40], valset=rows[40:52], testset=rows[52:])
 
 
-def test_the_default_tuner_fits_signals_from_final_answers_and_beats_the_simple_methods(tuned):
+def test_the_tuner_fits_signals_from_final_answers_and_beats_the_simple_methods(tuned):
     report = tuned.report
     assert report.cascades[""].method == "signals" and report.cascades[""].cheap_ranking == 1
     assert report.test["tuned"].score.mean == 1 and report.test[report.rival()].score.mean < 0.6
@@ -65,7 +65,7 @@ def test_signals_are_saved_with_the_program_and_tied_to_its_prompt_and_model(tun
     for changed in loaded, dt.load(tmp_path / "qa.json", lm=scripted(guesses_from_any_passage)):
         with pytest.warns(UserWarning) as caught:
             assert "trained evaluator" not in changed(**inputs).search.calls_by_model
-        assert "(signals) was fitted on another prompt or model" in str(caught[0].message)
+        assert "signals evaluator was fitted on another prompt or model" in str(caught[-1].message)
 
 
 def test_a_list_teaches_its_chunks_and_its_merges_by_the_gold_items():
