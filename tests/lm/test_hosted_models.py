@@ -2,7 +2,8 @@
 
 import json
 import re
-from datetime import date
+from datetime import date, timedelta
+from pathlib import Path
 
 import dspy
 import pytest
@@ -25,6 +26,7 @@ from dspy_thoughts.lm.catalog import listed_facts
 from fakes.server import Fault, Server
 
 SUM = "question -> answer: int"
+ROOT = Path(__file__).parents[2]
 # The day that the installed list is judged from, so that the tests do not change with the calendar.
 TODAY = date(2026, 12, 31)
 FIELDS = {"answer": "3", "promising": "Yes", "verdict": "sure", "step": "Add them.", "steps": "<item>Add them.</item>"}
@@ -215,3 +217,12 @@ def test_a_long_input_that_a_beams_steps_share_is_marked_for_the_prompt_cache(mo
 
     Direct(SUM, lm=lm, adapter=adapter)(question=document)
     assert mark not in json.dumps(mock.requests[-1][turns])
+
+
+def test_the_manuals_models_are_current_and_known_to_reason():
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    models = set(re.findall(r"\b(?:openai|anthropic|gemini)/[\w.-]*\w", pages))
+    in_a_quarter = (max(date.today(), TODAY) + timedelta(days=90)).isoformat()
+    assert "openai/gpt-6-luna" in models
+    assert not [model for model in models if listed_facts(model).get("deprecation_date", "9") < in_a_quarter]
+    assert not [model for model in models if not listed_facts(model).get("supports_reasoning")]
