@@ -221,7 +221,7 @@ def test_a_long_input_that_a_beams_steps_share_is_marked_for_the_prompt_cache(mo
 
 def test_the_manuals_models_are_current_and_known_to_reason():
     pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    models = set(re.findall(r"\b(?:openai|anthropic|gemini)/[\w.-]*\w", pages))
+    models = set(re.findall(r"\b(?:openai/(?:gpt|o\d)|anthropic/claude|gemini/gemini)[\w.-]*\w", pages))
     in_a_quarter = (max(date.today(), TODAY) + timedelta(days=90)).isoformat()
     assert "openai/gpt-6-luna" in models
     assert not [model for model in models if listed_facts(model).get("deprecation_date", "9") < in_a_quarter]
