@@ -13,9 +13,7 @@ from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.bounds import ANSWERING
 from dspy_thoughts.search.record import ThoughtGraph
 from dspy_thoughts.search.settings import Axes, around
-from dspy_thoughts.search.strategies import BUILT_IN, STEP_WISE
-from dspy_thoughts.search.strategies.ab_mcts import AdaptiveBranching
-from dspy_thoughts.search.strategies.chains import Chains
+from dspy_thoughts.search.strategies import BUILT_IN, STEP_WISE, AdaptiveBranching, Chains
 from dspy_thoughts.search.tasks import TreeTask, Values, defines
 from dspy_thoughts.selection.votes import typical_votes
 
@@ -33,7 +31,7 @@ class Engine:
     def __init__(self, tree: Any, settings: Any) -> None:
         self.tree, self.settings = tree, settings
 
-    def step_wise_rivals(self) -> list[str]:
+    def rival_strategies(self) -> list[str]:
         """Return the step-wise strategies, if a study may put them in the place of the tree's own."""
         tree = self.tree
         # A user's generator of whole chains would be lost with a change of strategy.
@@ -58,9 +56,6 @@ class BySteps(Engine):
     @property
     def lists_moves(self) -> bool:
         return self.settings.lists_moves(self.tree.rules)
-
-    def rival_strategies(self) -> list[str]:
-        return self.step_wise_rivals()
 
     def tuning_space(self) -> Axes:
         settings, tree = self.settings, self.tree
@@ -98,12 +93,8 @@ class BySteps(Engine):
         rules, settings = self.tree.rules, self.settings
         after_illegal_starts = settings.first_asks if isinstance(self.tree.task, TreeTask) else 0
         answering = 0 if defines(rules, "answer") else ANSWERING
-        return (
-            settings.max_calls(rules)
-            + self.tree.scoring_calls(settings.max_scored())
-            + after_illegal_starts
-            + answering
-        )
+        scoring = self.tree.scoring_calls(settings.max_scored())
+        return settings.max_calls(rules) + scoring + after_illegal_starts + answering
 
     def warnings(self) -> list[str]:
         message = "With max_depth=1 there is nothing to search: it picks one first step. Raise it, or use BestOfN."
@@ -124,7 +115,7 @@ class ByChains(Engine):
         return ChainRun(self.tree, self.tree.rules, inputs, client, graph).search()
 
     def rival_strategies(self) -> list[str]:
-        return self.step_wise_rivals() if self.settings.rounds is None else [Chains.name, AdaptiveBranching.name]
+        return super().rival_strategies() if self.settings.rounds is None else [Chains.name, AdaptiveBranching.name]
 
     def tuning_space(self) -> Axes:
         return {}

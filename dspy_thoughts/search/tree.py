@@ -34,7 +34,7 @@ class Roles(Protocol):
     compares: bool
     """Whether a score only ranks the thoughts that were scored together."""
 
-    def propose(self, samples: Mapping[Thought, range], preview: "Preview | None" = None) -> list[list[Proposal]]:
+    def propose(self, samples: Mapping[Thought, range], preview: Preview | None = None) -> list[list[Proposal]]:
         """Return next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
@@ -154,7 +154,7 @@ class Tree:
 
     def keep_best(self, rivals: Sequence[Thought], n: int | None) -> list[Thought]:
         """Prune all but the best `n`, which are found with as few calls as that takes."""
-        if self._roles.threshold() is not None or len(rivals) > (len(rivals) if n is None else n):
+        if self._roles.threshold() is not None or (n is not None and len(rivals) > n):
             self._score(rivals, len(rivals) if n is None else n)
         kept = set(best := self.best_of(rivals, n))
         self.prune([t for t in rivals if t.status == "open" and t not in kept], OUTSIDE_THE_BEAM)
@@ -268,9 +268,8 @@ class Tree:
                     with suppress(IllegalThought):
                         state = self._stepped[parent.id, text] = self._step(parent, text)
                         if (key := self.task.key(state)) not in self._seen:
-                            own.setdefault(
-                                key, Thought(id=-1, operation="generate", parents=[parent.id], text=text, state=state)
-                            )
+                            child = Thought(id=-1, operation="generate", parents=[parent.id], text=text, state=state)
+                            own.setdefault(key, child)
                 standing = {
                     key: child for key, child in own.items() if not (self.provable and self.task.done(child.state))
                 }

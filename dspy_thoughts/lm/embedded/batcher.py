@@ -59,11 +59,6 @@ class Batcher:
 
     def _run(self) -> None:
         """Take one step and queue the next, so that other models on the worker get their turns."""
-        self._take_turn()
-        self._is_scheduled = False
-        self._schedule()
-
-    def _take_turn(self) -> None:
         for sequence in [sequence for sequence in self._live if sequence.finished.cancelled()]:
             self._live.remove(sequence)
             self._tree.release(sequence.path)
@@ -78,6 +73,8 @@ class Batcher:
                     sequence.finished.set_exception(error)
             # Nodes of the failed step hold no keys, so nothing in the tree can be trusted.
             self._live, self._tree = [], PrefixTree(self.capacity)
+        self._is_scheduled = False
+        self._schedule()
 
     def _admit(self) -> None:
         """Let in waiting sequences while all that are live have room to grow, and send back those that have none."""

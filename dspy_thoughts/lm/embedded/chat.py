@@ -11,12 +11,10 @@ from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, 
 
 from dspy_thoughts.lm.embedded.batcher import Batcher
 from dspy_thoughts.lm.embedded.check import SLOTS, use_engine
-from dspy_thoughts.lm.embedded.memory import free_bytes
-from dspy_thoughts.lm.embedded.reading import Reading
-from dspy_thoughts.lm.embedded.sequence import Sequence
+from dspy_thoughts.lm.embedded.sequence import Reading, Sequence
 from dspy_thoughts.lm.embedded.step import SlotCache, keep_hidden_states
 from dspy_thoughts.lm.embedded.template import ChatTemplate
-from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, load_model, weights_size
+from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, free_bytes, load_model, weights_size
 from dspy_thoughts.lm.threads import worker
 
 CACHE_BYTES = 3_000_000_000

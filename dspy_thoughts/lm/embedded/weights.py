@@ -1,18 +1,24 @@
 """Load a causal language model at a precision, on the fastest device that has it."""
 
+import ctypes
+import mmap
+import sys
 from collections import Counter
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 
-from dspy_thoughts.lm.embedded import memory
 from dspy_thoughts.lm.embedded.linear import FusedLinear, PackedLinear, has_bfloat16, has_int8
 from dspy_thoughts.lm.threads import limiter
 
 # By transformers' names, the layers of one block that read the same input.
 SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def fastest_precision() -> str:
@@ -97,10 +103,32 @@ def _pack_linear_layers(model: Any, precision: str) -> None:
         for index, (path, layer) in enumerate(zip(paths, layers, strict=True)):
             model.set_submodule(path, PackedLinear(fused, index, layer.bias))
             if users[layer.weight.data_ptr()] == 1:
-                memory.discard(layer.weight)
+                _discard(layer.weight)
 
 
 def _gpu() -> str | None:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else None
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info()[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    with suppress(OSError, ValueError):  # With no limit, the file is absent or says "max".
+        free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def _discard(weight: torch.Tensor) -> None:
+    """Free the pages of a tensor that will not be read again.
+
+    It lies in a mapped file, whose pages would otherwise count as the process's until the last layer is packed.
+    """
+    if sys.platform == "linux":
+        start = -(-weight.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        end = (weight.data_ptr() + weight.nbytes) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(0, end - start)), mmap.MADV_DONTNEED)

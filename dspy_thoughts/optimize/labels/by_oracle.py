@@ -12,9 +12,8 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.graph_states import questions, remarks
 from dspy_thoughts.optimize.labels.labels import Labels
-from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
+from dspy_thoughts.optimize.labels.states import evaluator_states, grade_steps, needs_evaluator, questions, remarks
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.paths import legal_children
 from dspy_thoughts.search.tasks import Values, defines

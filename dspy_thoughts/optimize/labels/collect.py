@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dspy
 
@@ -11,11 +12,14 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.by_oracle import label_by_oracle
-from dspy_thoughts.optimize.labels.by_rollouts import label_by_rollouts
-from dspy_thoughts.optimize.labels.by_rollouts.chains import sampling_chains
-from dspy_thoughts.optimize.labels.by_rollouts.moves import has_free_rollouts
+from dspy_thoughts.optimize.labels.by_rollouts.chains import label_chains, sampling_chains
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import ChunkLabeller
+from dspy_thoughts.optimize.labels.by_rollouts.moves import MoveRollouts, has_free_rollouts
+from dspy_thoughts.optimize.labels.by_rollouts.parts import GraphRollouts
+from dspy_thoughts.optimize.labels.by_rollouts.runs import label_module, label_runs
+from dspy_thoughts.optimize.labels.by_rollouts.steps import TreeRollouts
 from dspy_thoughts.optimize.labels.labels import Labels, Policy
-from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.search_path import Case, SearchPath
 from dspy_thoughts.search.tasks import defines
 
 # Each role's states come from a search that uses the roles before it.
@@ -91,9 +95,25 @@ class Labeller:
         is_chains = search.labelling == "chains"
         cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, by_oracle)
         labelled = cheapest if search.labelling == "parts" else search
-        label = label_by_oracle if by_oracle else partial(label_by_rollouts, policy=self.policy)
+        label = label_by_oracle if by_oracle else self._label_by_rollouts
         jobs = [partial(label, labelled, role, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
         return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
+
+    def _label_by_rollouts(self, search: Any, role: str, case: Case) -> Labels:
+        if search.searches_a_module and role == "generator":
+            return label_module(search, case, self.policy)
+        match search.labelling:
+            case "chains":
+                return label_chains(search, role, case)
+            case "steps" if search.lists_moves and has_free_rollouts(case.target, case.scorer):
+                return MoveRollouts(search, case, self.policy).label()
+            case "steps":
+                return TreeRollouts(search, case, self.policy).label(role)
+            case "parts":
+                return GraphRollouts(search, case, self.policy).label(role)
+            case "chunks":
+                return ChunkLabeller(search, case).label(role)
+        return label_runs(search, role, case, self.policy)
 
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:
@@ -101,12 +121,10 @@ def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) ->
     known = {state.key: state for state in found}
     own = []
     for state in given:
-        agrees = (twin := known.get(state.key)) is not None and twin.outputs == state.outputs
-        own.append(
-            state.model_copy(update={"grade": twin.grade, "thought": twin.thought, "group": twin.group})
-            if twin and agrees
-            else state
-        )
+        twin = known.get(state.key)
+        if twin and twin.outputs == state.outputs:
+            state = state.model_copy(update={"grade": twin.grade, "thought": twin.thought, "group": twin.group})
+        own.append(state)
     taken = {state.key for state in given}
     return [*own, *(state for state in found if state.key not in taken)]
 

@@ -27,10 +27,9 @@ def label_all(
         with budget.share("Labelling"):
             for start in range(0, len(examples), PROBLEMS_AT_ONCE):
                 reporter("Labelling", start, len(examples))
+                batch = examples[start : start + PROBLEMS_AT_ONCE]
                 for role, labels in found.items():
-                    labels.append(
-                        labeller.label(SearchPath(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE])
-                    )
+                    labels.append(labeller.label(SearchPath(search, ""), role, batch))
         reporter("Labelling", start if budget.cut_short else len(examples), len(examples))
     totals = {role: Labels.sum(labels) for role, labels in found.items()}
     notes = [f"For the {role}, {labels.flaw}." for role, labels in totals.items() if labels.flaw]

@@ -46,6 +46,10 @@ def thinned(states: Sequence[LabelledState], limit: int, rng: Random) -> list[li
     return beams
 
 
+def has_both_labels(states: Iterable[LabelledState]) -> bool:
+    return len({state.wins for state in states}) == 2
+
+
 def hold_out(train: list[LabelledState], val: list[LabelledState]) -> tuple[list[LabelledState], list[LabelledState]]:
     """Move a third of the training problems over, where the validation problems gave nothing to rank."""
     moved = set(list(group_by(train, lambda state: state.problem_id))[1::3])

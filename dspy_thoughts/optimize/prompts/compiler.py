@@ -22,7 +22,7 @@ from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, predictors_
 from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
 from dspy_thoughts.optimize.labels.labels import Labels
-from dspy_thoughts.optimize.labels.sampling import balanced, hold_out, thinned, worth_learning
+from dspy_thoughts.optimize.labels.sampling import balanced, has_both_labels, hold_out, thinned, worth_learning
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
 from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
@@ -122,9 +122,8 @@ class RoleCompiler:
         if useful_count(given) < (enough or 2 * self.recipe.demos):
             stage = f"Labelling {'validation' if split == 'val' else split} states: {within(target.path, name)}"
             with self.budget.share(stage, part):
-                for batch in self.labeller.batches(
-                    target, name, getattr(self.data, split), stage, enough, self.budget.is_capped
-                ):
+                examples = getattr(self.data, split)
+                for batch in self.labeller.batches(target, name, examples, stage, enough, self.budget.is_capped):
                     found.append(batch)
         labels = Labels.sum(found)
         return labels._replace(states=overruled([] if labels.flaw else labels.states, given))
@@ -135,9 +134,8 @@ class RoleCompiler:
         if states:
             return OnStates(target, name, thinned(states, limit, rng))
         groups = [[example] for example in getattr(self.data, split)]
-        return OnProblems(
-            target.narrowed() if name in ("generator", "answerer") else target, name, groups, self.labeller.scorer
-        )
+        target = target.narrowed() if name in ("generator", "answerer") else target
+        return OnProblems(target, name, groups, self.labeller.scorer)
 
     def _compile(self, target: SearchPath, name: str, variants: Variants, rng: Random) -> CompiledRole:
         if not predictors_of(target.search.role(name)):
@@ -151,7 +149,7 @@ class RoleCompiler:
             labels = self.labels(target, name, "train", enough, 0.4, given["train"])
         if not (train := worth_learning(labels.states, 2 * demos)):
             return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
-        if train[0].is_value and len({state.wins for state in train}) == 1:
+        if train[0].is_value and not has_both_labels(train):
             return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
         val: list[LabelledState] = []
         is_split = target.search.labelling == "chunks"
@@ -175,11 +173,7 @@ class RoleCompiler:
         limit = VALUE_TRIED_STATES if train[0].is_value else TRIED_STATES
         halving = SuccessiveHalving(self.objective(target, name, val, "val", limit, rng), prompts)
         with self.budget.share(f"Trying {name} prompts"):
-            halving.run(
-                within(target.path, name),
-                self.labeller.scorer.progress,
-                self.budget.is_capped or is_timed(target.program),
-            )
+            halving.run(self.labeller.scorer.progress, in_turn=self.budget.is_capped or is_timed(target.program))
         finalists = halving.ranked()[:FINALISTS]
         ranking = _answer_ranking(halving.tried[finalists[0].name]) if val and finalists else None
         if train[0].is_value and val:
@@ -283,9 +277,8 @@ class RoleCompiler:
                     if lm or settings:
                         tried = OnStates(target.holding(search), "evaluator", []).run(prompt, [s for s, _ in tried])
                     evaluator = prompt.on(search.role("evaluator")).layers()[-1]
-                    prompt.calibrations += filter(
-                        None, [calibrate(tried, evaluator.fingerprint(scoring_context(search)))]
-                    )
+                    if calibration := calibrate(tried, evaluator.fingerprint(scoring_context(search))):
+                        prompt.calibrations.append(calibration)
 
     def given_for(self, target: SearchPath, name: str) -> dict[str, list[LabelledState]]:
         """Divide the user's states by split. Those of test problems are dropped, and unknown ones shared out."""

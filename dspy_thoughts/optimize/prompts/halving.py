@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 import dspy
 
@@ -14,6 +14,7 @@ from dspy_thoughts.eval.evaluator import rival_ranking
 from dspy_thoughts.eval.progress import Progress, counting
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.eval.states import judged
+from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, with_candidate
 from dspy_thoughts.optimize.prompts.teleprompters import grade
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -27,23 +28,24 @@ MIN_ITEMS = 4
 Tried = list[tuple[Any, float]]
 
 
-class Objective(Protocol):
-    target: SearchPath
-    groups: Sequence[Sequence[Any]]
-    """Items that belong together, such as the states of one beam."""
-
-    def run(self, prompt: RoleCandidate, items: Sequence[Any]) -> Tried: ...
-
-    def score(self, tried: Tried) -> float: ...
-
-
 @dataclass
-class OnStates:
-    """One call for each state. An evaluator of values goes by how it ranks rivals, and others by their mean grade."""
+class Objective:
+    """Scores candidate prompts for one role."""
 
     target: SearchPath
     role: str
-    groups: Sequence[Sequence[LabelledState]]
+    groups: Sequence[Sequence[Any]]
+    """Items that belong together, such as the states of one beam."""
+
+    def run(self, prompt: RoleCandidate, items: Sequence[Any]) -> Tried:
+        raise NotImplementedError
+
+    def score(self, tried: Tried) -> float:
+        return fmean(found for _, found in tried)
+
+
+class OnStates(Objective):
+    """One call for each state. An evaluator of values goes by how it ranks rivals, and others by their mean grade."""
 
     def run(self, prompt: RoleCandidate, items: Sequence[LabelledState]) -> Tried:
         search = self.target.search.deepcopy()
@@ -52,33 +54,24 @@ class OnStates:
             if all(state.is_value for state in items):
                 return judged(role.layers()[-1], ScoringContext(client, search, calibrated=False), items)
             replies = client.ask([Ask(self.role, search.predictor(self.role), state.inputs) for state in items])
-        pairs = zip(items, replies, strict=True)
-        jobs = [
-            lambda state=state, reply=reply: grade(state, {} if reply.fault else reply.outputs)
-            for state, reply in pairs
-        ]
+        outputs = [{} if reply.fault else reply.outputs for reply in replies]
+        jobs = [partial(grade, state, reply) for state, reply in zip(items, outputs, strict=True)]
         grades = do_all(client_for(search), jobs, in_turn=all(state.source != "rollouts" for state in items))
         return [(state, found.score) for state, found in zip(items, grades, strict=True)]
 
     def score(self, tried: Tried) -> float:
-        return rival_ranking(tried) if tried[0][0].is_value else fmean(found for _, found in tried)
+        return rival_ranking(tried) if tried[0][0].is_value else super().score(tried)
 
 
 @dataclass
-class OnProblems:
+class OnProblems(Objective):
     """The final metric, for a role whose replies cannot be graded one by one for less."""
 
-    target: SearchPath
-    role: str
-    groups: Sequence[Sequence[dspy.Example]]
     scorer: Scorer
 
     def run(self, prompt: RoleCandidate, items: Sequence[dspy.Example]) -> Tried:
         program = self.target.holding(with_candidate(self.target.search, self.role, prompt)).program
         return list(zip(items, self.scorer.evaluate(program, items).scores, strict=True))
-
-    def score(self, tried: Tried) -> float:
-        return fmean(found for _, found in tried)
 
 
 @dataclass
@@ -89,8 +82,9 @@ class SuccessiveHalving:
     prompts: list[RoleCandidate]
     tried: dict[str, Tried] = field(default_factory=dict)
 
-    def run(self, role: str, progress: Progress, in_turn: bool) -> None:
+    def run(self, progress: Progress, in_turn: bool) -> None:
         """Under a cap the prompts run `in_turn`, so that some of them finish a round that is broken off."""
+        role = within(self.objective.target.path, self.objective.role)
         groups, start = self.objective.groups, 0
         for rung, share in enumerate((4, 2, 1), 1):
             end = max(-(-len(groups) // share), min(MIN_ITEMS, len(groups)))
@@ -102,9 +96,6 @@ class SuccessiveHalving:
             self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
 
     def _try(self, prompt: RoleCandidate, items: list[Any]) -> None:
-        self.tried[prompt.name] = self.tried.get(prompt.name, []) + self._fitted(prompt, items)
-
-    def _fitted(self, prompt: RoleCandidate, items: list[Any]) -> Tried:
         """Halve the prompt's demos for as long as they make it outgrow the model's context."""
         tried, overflows = self._run(prompt, items)
         if overflows and prompt.name != UNTUNED:
@@ -112,7 +103,7 @@ class SuccessiveHalving:
             while overflows > unavoidable and prompt.demos:
                 prompt.wordings = prompt.with_demos(prompt.demos // 2).wordings
                 tried, overflows = self._run(prompt, items)
-        return tried
+        self.tried[prompt.name] = self.tried.get(prompt.name, []) + tried
 
     def _run(self, prompt: RoleCandidate, items: list[Any]) -> tuple[Tried, int]:
         with client_for(self.objective.target.program).open() as client:

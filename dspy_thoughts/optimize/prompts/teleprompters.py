@@ -16,7 +16,6 @@ from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.labels import taught
 from dspy_thoughts.optimize.prompts.reflections import IncompleteReply, failed_reflections, reject_incomplete_replies
-from dspy_thoughts.roles.base import Role
 from dspy_thoughts.roles.evaluators.base import Candidate, ScoringContext
 from dspy_thoughts.runtime.asks import Ask, model_of
 from dspy_thoughts.runtime.client import ModelClient
@@ -58,10 +57,11 @@ class RoleProgram(dspy.Module):
     def __init__(self, role: dspy.Module, search: SearchModule, example: LabelledState, swaps_models: bool) -> None:
         """`swaps_models` is for a teleprompter that sets its teacher as DSPy's `lm`, which a pin would override."""
         super().__init__()
-        own = copy_of(role.layers()[-1] if isinstance(role, Role) else role)
-        self.role = own.predictor if isinstance(own, Role) else own
-        self.evaluator = own if example.is_value else None
-        self.settings, self.judging = search.settings, example.role.endswith("evaluator")
+        search = search.deepcopy()
+        search.set_role(example.role, copy_of(role))
+        self.role = search.predictor(example.role)
+        self.evaluator = search.role(example.role).layers()[-1] if example.is_value else None
+        self.settings, self.judging = search.settings, example.role == "evaluator"
         models = [predictor.lm or search.default_lm() for predictor in self.role.predictors()]
         self.pins = [None if swaps_models and lm is models[0] else lm for lm in models]
         for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
@@ -73,9 +73,8 @@ class RoleProgram(dspy.Module):
         value = {}
         with ModelClient(self.settings, judging=self.judging).open() as client:
             if self.evaluator:
-                [score] = self.evaluator.score(
-                    ScoringContext(client, None, calibrated=False), [Candidate(inputs)], None
-                )
+                context = ScoringContext(client, None, calibrated=False)
+                [score] = self.evaluator.score(context, [Candidate(inputs)], None)
                 reply, value = score.replies[0], {"value": score.value}
             else:
                 [reply] = client.ask([Ask("other", self.role, inputs)])
@@ -134,7 +133,7 @@ def run_stock(
     if teacher:
         own["teacher_settings"] = getattr(stock, "teacher_settings", None) or {"lm": teacher.copy()}
         own["prompt_model"] = getattr(stock, "prompt_model", None) or teacher
-    vars(stock).update({name: setting for name, setting in own.items() if hasattr(stock, name)})
+    vars(stock).update({key: setting for key, setting in own.items() if hasattr(stock, key)})
     options: Values = {"trainset": [state.example() for state in train]}
     student = RoleProgram(role, search, train[0], swaps_models=hasattr(stock, "teacher_settings"))
     if isinstance(stock, dspy.BootstrapFinetune):
@@ -145,6 +144,7 @@ def run_stock(
         options["valset"] = [state.example() for state in val]
     if isinstance(stock, dspy.MIPROv2) and stock.auto is None:
         options |= {"num_trials": 2 * (stock.num_candidates or 1), "minibatch": False}
+    name = type(stock).__name__
     # A prompt writer's replies are not held to the search's `max_tokens`.
     writers = Settings(adapter=search.settings.adapter, concurrency=search.settings.concurrency)
     with ModelClient(writers, lm=lm).open() as client, failed_reflections(faults):
@@ -153,11 +153,9 @@ def run_stock(
             return stock.compile(student, **options).role
         except AdapterParseError:
             client.ledger.raise_failure()
-            faults.append(f"{type(stock).__name__} could not read its prompt writer's reply, and changed nothing.")
+            faults.append(f"{name} could not read its prompt writer's reply, and changed nothing.")
         except IncompleteReply as error:
-            faults.append(
-                f"{type(stock).__name__} could not use its prompt writer's reply, and changed nothing. {error}"
-            )
+            faults.append(f"{name} could not use its prompt writer's reply, and changed nothing. {error}")
         return role
 
 

@@ -15,7 +15,7 @@ from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import PATIENCE, PROBLEMS_AT_ONCE, overruled
-from dspy_thoughts.optimize.labels.sampling import hold_out
+from dspy_thoughts.optimize.labels.sampling import has_both_labels, hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.compiler import RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -45,7 +45,7 @@ def train_probe(trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCom
     features: dict[int, Features] = {}
     val = _observe(probe, target, compiler, "val", trainer.problems, features)
     train = _observe(probe, target, compiler, "train", trainer.problems, features)
-    if len({state.wins for state in val}) < 2:
+    if not has_both_labels(val):
         train, val = hold_out(train, val)
     if not fit(probe, train, [features[id(state)] for state in train], compiler.recipe.seed):
         return Trained(None, distinct(train), val)

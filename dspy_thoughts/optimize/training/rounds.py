@@ -7,7 +7,7 @@ from functools import partial
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.collect import overruled
-from dspy_thoughts.optimize.labels.sampling import hold_out
+from dspy_thoughts.optimize.labels.sampling import has_both_labels, hold_out
 from dspy_thoughts.optimize.prompts.compiler import RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.training.trainer import (
@@ -45,7 +45,7 @@ def train_in_rounds(
         wrong = _misjudged(evaluator, met["train"]) if evaluator else set()
         report.misjudged += [len(wrong)] if evaluator else []
         train, val = (overruled(known[split], given[split]) for split in known)
-        if len({state.wins for state in val}) < 2:
+        if not has_both_labels(val):
             train, val = hold_out(train, val)
         evaluator = training.fit(train, val, wrong) or evaluator
     report.curve = training.curve

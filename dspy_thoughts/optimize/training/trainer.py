@@ -12,7 +12,7 @@ from dspy_thoughts.data.states import OWN_SOURCES, LabelledState, group_by
 from dspy_thoughts.eval.progress import Listener, Progress, Reporter
 from dspy_thoughts.lm.learned.loading import require_torch
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.sampling import hold_out
+from dspy_thoughts.optimize.labels.sampling import has_both_labels, hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.roles.evaluators.base import BaseEvaluator
 from dspy_thoughts.roles.evaluators.cascade import Cascade
@@ -121,11 +121,12 @@ class Training:
         self.curve: list[dict[str, float]] = []
 
     def fit(
-        self, train: Sequence[LabelledState], val: Sequence[LabelledState], misjudged: Collection[str] = ()
+        self, train: list[LabelledState], val: list[LabelledState], misjudged: Collection[str] = ()
     ) -> TrainedEvaluator | None:
         """Return the evaluator so far, calibrated on `val`, or None if the labels allow none."""
-        train, val = hold_out(list(train), list(val)) if len({state.wins for state in val}) < 2 else (train, val)
-        if any(len({state.wins for state in states}) < 2 for states in (train, val)):
+        if not has_both_labels(val):
+            train, val = hold_out(train, val)
+        if not (has_both_labels(train) and has_both_labels(val)):
             return None
         trainer, learnt = self._trainer, distinct(train)
         if self._method == "auto" and len(learnt) < MIN_STATES:

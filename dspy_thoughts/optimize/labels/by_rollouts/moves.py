@@ -7,7 +7,7 @@ from typing import Any
 from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.labels import Labels, Policy, is_win
-from dspy_thoughts.optimize.labels.tree_states import evaluator_states, needs_evaluator
+from dspy_thoughts.optimize.labels.states import evaluator_states, needs_evaluator
 from dspy_thoughts.optimize.search_path import Case, SearchPath
 from dspy_thoughts.search.paths import is_finished, legal_children
 from dspy_thoughts.search.record import Thought

@@ -11,8 +11,8 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_answers
-from dspy_thoughts.optimize.labels.graph_states import questions, remarks
 from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, taught
+from dspy_thoughts.optimize.labels.states import questions, remarks
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.record import Thought
@@ -45,13 +45,12 @@ class Contest:
 class GraphRollouts:
     def __init__(self, program: AnswerSearch, case: Case, policy: Policy) -> None:
         self._program, self._case, self._policy = program, case, policy
-        search = case.visit.pred.search
-        self._graph, self._names = search.graph, list(program.signature.output_fields)
+        self._graph, self._names = case.graph, list(program.signature.output_fields)
         self._parts: defaultdict[Thought, list[Thought]] = defaultdict(list)
         for thought in self._graph.thoughts:
             if thought.operation == "split":
                 self._parts[self._graph[thought.parents[0]]].append(thought)
-        on_path = (self._graph[id] for id in search.path)
+        on_path = (self._graph[id] for id in case.visit.pred.search.path)
         self._held = {self._graph[answer.problem]: answer.outputs for answer in on_path if answer.problem is not None}
         self._merges_by_code = program.merger.merges_by_code
         self._is_free = bool(self._parts) and self._merges_by_code and case.scores_for_free
@@ -147,7 +146,8 @@ class GraphRollouts:
             merge = partial(self._program.merger.merge, self._program.rules)
             return [merge(whole.inputs, parts) if parts[1:] else parts[0] for parts in each]
         aggregator = taught(self._program.predictor("aggregator"), self._policy.teacher)
-        inputs = [aggregate_inputs(whole, [_answer(whole, part) for part in parts]) for parts in each]
+        answer = partial(Thought, id=0, operation="add", inputs=whole.inputs)
+        inputs = [aggregate_inputs(whole, [answer(outputs=part) for part in parts]) for parts in each]
         with client_for(self._program).open() as client:
             replies = client.ask([Ask("aggregator", aggregator, values) for values in inputs])
         return [{} if reply.fault else self._outputs(reply.outputs) for reply in replies]
@@ -166,7 +166,3 @@ class GraphRollouts:
 
     def _state(self, role: str, contest: Contest, inputs: Values, **facts: Any) -> LabelledState:
         return self._case.state(role, inputs, contest.problem.id, depth=contest.depth, **facts)
-
-
-def _answer(problem: Thought, outputs: Values) -> Thought:
-    return Thought(id=0, operation="add", inputs=problem.inputs, outputs=outputs)

@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.modules.runs.chains import answer_step
-from dspy_thoughts.modules.runs.tree import proposals
+from dspy_thoughts.modules.runs.steps import proposals
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.labels import taught
 from dspy_thoughts.runtime.asks import Ask, model_of

@@ -26,9 +26,8 @@ def label_module(search: SearchModule, case: Case, policy: Policy) -> Labels:
     outputs = {name: best.outputs.get(name) for name in search.signature.output_fields}
     calls = [_first_call(predictor, best) for predictor in module.predictors()]
     grade = partial(grade_answer, case, facts["score"], outputs)
-    return _labels(
-        [case.state("generator", case.visit.inputs, outputs=outputs, grade=grade, calls=calls, **facts)], facts
-    )
+    state = case.state("generator", case.visit.inputs, outputs=outputs, grade=grade, calls=calls, **facts)
+    return _labels([state], facts)
 
 
 def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> Labels:

@@ -12,7 +12,7 @@ from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.by_rollouts.paths import PathFinisher
 from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, is_win
-from dspy_thoughts.optimize.labels.tree_states import evaluator_states, grade_steps, needs_evaluator
+from dspy_thoughts.optimize.labels.states import evaluator_states, grade_steps, needs_evaluator
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.paths import Path, is_finished
@@ -121,7 +121,8 @@ class TreeRollouts:
                 inputs["alternatives"] = len(steps)
             outputs = {"steps": steps} if settings.generation == "propose" else {"step": child.text}
             grade = partial(grade_steps, self._task, parent.state, len(steps), partial(self._can_win, parent))
-            yield self._state("generator", parent, inputs, outputs, self._evidence(child), grade)
+            facts: Values = {"outputs": outputs, "score": self._top, "grade": grade, **self._evidence(child)}
+            yield self._case.state("generator", inputs, parent.id, depth=parent.depth, **facts)
 
     def _answers(self) -> Iterator[LabelledState]:
         end = self._best_end()
@@ -129,14 +130,8 @@ class TreeRollouts:
         outputs = {name: outputs[name] for name in self._tree.signature.output_fields}
         grade = partial(grade_answer, self._case, best, outputs)
         inputs = {**self._case.visit.inputs, "state": str(end.state)}
-        yield self._state("answerer", end, inputs, outputs, self._evidence(end), grade)
-
-    def _state(
-        self, role: str, at: Thought, inputs: Values, outputs: Values, facts: Values, grade: Any
-    ) -> LabelledState:
-        return self._case.state(
-            role, inputs, at.id, depth=at.depth, outputs=outputs, score=self._top, grade=grade, **facts
-        )
+        facts: Values = {"outputs": outputs, "score": self._top, "grade": grade, **self._evidence(end)}
+        yield self._case.state("answerer", inputs, end.id, depth=end.depth, **facts)
 
     def _best_end(self) -> Thought:
         """Return the shortest of the best paths that shows its working. A lone step may be a lucky guess."""

@@ -1,4 +1,4 @@
-"""What a tree's roles are to learn, once it is known which thoughts can win."""
+"""Turn the thoughts of a finished search into labelled states and grades. Oracles and rollouts share this."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -61,3 +62,28 @@ def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str,
             children[key] = can_win(step, child)
             remarks.append(f"{step!r} {'can lead' if children[key] else 'does not lead'} to a right answer.")
     return Grade((len(children) / wanted + any(children.values())) / 2, " ".join(remarks) or "The reply has no step.")
+
+
+def questions(role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]]:
+    """Yield the inputs of the role's calls, each with its thought. Every leaf problem counts as the generator's."""
+    if role != "generator":
+        answers = [thought for thought in graph.thoughts if thought.problem is not None]
+        yield from ((answer.asked[role], answer) for answer in answers if role in answer.asked)
+        return
+    wholes = {thought.parents[0] for thought in graph.thoughts if thought.operation == "split"}
+    for thought in graph.thoughts:
+        if thought.problem is None and thought.inputs and thought.id not in wholes:
+            yield thought.inputs, thought
+
+
+def remarks(program: AnswerSearch, inputs: Values, reply: Values) -> str:
+    """Return what code can say against a reply to a role's inputs: a failed check, and what a merge dropped."""
+    task, names = program.rules, list(program.signature.output_fields)
+    outputs = {name: reply.get(name) for name in names}
+    if None in outputs.values():
+        return ""
+    found = [task.check({name: inputs[name] for name in program.signature.input_fields}, outputs)]
+    parts = [part if names[1:] else {names[0]: part} for part in inputs.get("parts", [])]
+    if "parts" not in program.signature.input_fields and parts and (lost := task.dropped(parts, outputs)):
+        found.append(f"The merge dropped: {', '.join(map(str, lost))}.")
+    return " ".join(filter(None, found))
