@@ -1,4 +1,4 @@
-"""A search that teleprompters cannot see into."""
+"""A search that is hidden from teleprompters."""
 
 from contextlib import AbstractContextManager
 from typing import Any, Self
@@ -19,14 +19,14 @@ class Frozen(dspy.Module, Parameter):
         self.lm: dspy.BaseLM | None = None
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        with self._apart():
+        with self._untraced():
             return self.search(**inputs)
 
     async def aforward(self, **inputs: Any) -> dspy.Prediction:
-        with self._apart():
+        with self._untraced():
             return await self.search.acall(**inputs)
 
-    def _apart(self) -> AbstractContextManager[Any]:
+    def _untraced(self) -> AbstractContextManager[Any]:
         return dspy.context(trace=None, lm=self.lm or dspy.settings.lm)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -24,13 +24,13 @@ def searches_in(program: dspy.Module) -> dict[str, SearchModule]:
 
 
 def with_searches(program: Program, searches: Mapping[str, SearchModule]) -> Program:
-    """Return a copy that holds these in the place of its own."""
+    """Return a copy of the program with the searches at these paths replaced."""
     own = searches_in(program)
     return copy_of(program, {id(own[path]): search for path, search in searches.items()})
 
 
 def without_models(program: Program) -> Program:
-    """Return a copy to save. DSPy would write a pinned model's headers and address."""
+    """Return a copy with no models set, since DSPy would save a model's headers and address."""
     bare = copy_of(program)
     for _, part in bare.named_sub_modules():
         part.lm = None

@@ -1,4 +1,4 @@
-"""What a search is given to work on: a signature, a task, or a module of the user's."""
+"""Convert a search's first argument, which is a signature, a task or a user's module."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def as_task(task: Any) -> Task:
 
 
 def as_module(module: Any) -> dspy.Module | None:
-    """Return the module, if that is what it is, or one made from its class."""
+    """Return a module as it is, an instance for a module's class, and None for anything else."""
     if isinstance(module, type) and issubclass(module, dspy.Module):
         return module()
     return module if isinstance(module, dspy.Module) else None

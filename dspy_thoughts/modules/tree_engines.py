@@ -22,7 +22,7 @@ UNTIL_SOLVED = 0.3
 
 
 class Engine:
-    """Runs a tree, and tells the tuner what that costs."""
+    """Runs a tree's search, and gives the tuner its tuning space and cost estimates."""
 
     samples_answers: ClassVar[bool]
     reshaping: ClassVar[tuple[str, ...]] = ()
@@ -32,11 +32,11 @@ class Engine:
         self.tree, self.settings = tree, settings
 
     def rival_strategies(self) -> list[str]:
-        """Return the step-wise strategies, if a study may put them in the place of the tree's own."""
+        """Return the strategies that a study may try in place of the current one."""
         tree = self.tree
         # A user's generator of whole chains would be lost with a change of strategy.
         has_own_chains = tree.searches_a_module or (tree.is_custom("generator") and not tree.writes_steps)
-        # A share of votes only compares siblings, which is too little for the other strategies.
+        # Vote shares only compare siblings, and the other strategies need absolute scores.
         if self.settings.strategy not in BUILT_IN or tree.role("evaluator").compares or has_own_chains or tree.models:
             return []
         return [kind.name for kind in STEP_WISE]

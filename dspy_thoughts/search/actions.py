@@ -14,7 +14,7 @@ from dspy_thoughts.search.tasks import IllegalThought
 
 OBSERVATION = "Observation:"
 THOUGHT, ACTION = (re.compile(rf"\b{label}\**:") for label in ("Thought", "Action"))
-# A call is taken to end at one of its first closing brackets, so that reading it takes linear time.
+# Only this many closing brackets are tried as the end of a call, so that parsing takes linear time.
 MAX_BRACKETS = 50
 NAMED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\b([A-Za-z_]\w*+):""")
 JSON_WORDS = {"true": True, "false": False, "null": None}
@@ -31,16 +31,16 @@ class Tools(Protocol):
         """Return the tool's result, or its error, as short text."""
 
     def deferred(self, actions: Sequence[Action]) -> list[Action]:
-        """Return those of the calls that are only noted for now."""
+        """Return the calls that are deferred until the search ends."""
 
 
 @dataclass(frozen=True)
 class Trajectory(Steps):
-    """Each of its `steps` is a thought, with its observation if it called a tool."""
+    """The state of a search with tools. Each step is a thought, followed by its observation if it called a tool."""
 
     actions: tuple[Action, ...] = ()
     observation: str | None = None
-    """Of the last step. It is None at the start, and once the answer is stated."""
+    """The last step's observation. It is None at the start, and once the answer is stated."""
 
     def then(self, step: str) -> "Trajectory":
         return Trajectory((*self.steps, step), self.actions)
@@ -61,7 +61,7 @@ class ToolSteps(StepByStep):
         )
 
     def instruction(self, state: Trajectory) -> str:  # type: ignore[override]
-        """Shown 'Answer:' from the start, a small model puts it before every call, and skips to the last of them."""
+        """Mention 'Answer:' only after the first step, or a small model skips straight to its last call."""
         if not state.steps:
             return "Write the first thought and action."
         return (
@@ -82,7 +82,7 @@ class ToolSteps(StepByStep):
         return Trajectory((*state.steps, observed(thought, observation)), (*state.actions, action), observation)
 
     def trimmed(self, thought: str) -> str:
-        """A model may go on to make up the observation, and further steps."""
+        """Cut the reply after its first call, since a model may go on to invent the observation and further steps."""
         with suppress(IllegalThought):
             return self._read(thought)[0]
         return thought
@@ -103,9 +103,9 @@ class ToolSteps(StepByStep):
         return self.tools.deferred(state.actions)
 
     def _read(self, thought: str) -> tuple[str, Action | None]:
-        """Return the thought up to the end of its first call, and that call. An answer that comes first has none."""
+        """Return the thought up to the end of its first call, and that call, or None if an answer comes first."""
         label, answer = ACTION.search(thought), ANSWER.search(thought)
-        # A call that the thought only speaks of is not the action.
+        # Skip calls that are only mentioned in the reasoning.
         thought_end = answer.start() if answer and THOUGHT.search(thought) else 0
         after = label.end() if label else thought_end
         start = self._call_start.search(thought, after)

@@ -1,4 +1,4 @@
-"""What a search takes as an input."""
+"""Limits on the size, nesting and encoding of a search's inputs."""
 
 import re
 from collections.abc import Mapping, ValuesView

@@ -11,7 +11,7 @@ from dspy_thoughts.search.tasks import IllegalThought, TreeTask, Values
 class Step(NamedTuple):
     text: str
     state: Any
-    """The one that it led to."""
+    """The state after the step."""
     passed_over: dict[str, Any]
     """The other legal proposals, with their states."""
 

@@ -10,7 +10,7 @@ from dspy_thoughts.search.settings import Probability, Size, TreeSettings
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import TreeTask, defines
 
-# A longer list repeats itself, so more children come from further samples.
+# Models repeat themselves in longer lists, so further children come from further samples.
 MAX_ALTERNATIVES = 8
 
 
@@ -31,7 +31,7 @@ class StepSettings(TreeSettings):
         return rules.get(name, super().is_used(name, values))
 
     def lists_moves(self, task: TreeTask) -> bool:
-        """Return whether code does the generator's job."""
+        """Return whether the task's `moves` replaces the generator."""
         return self.use_moves and defines(task, "moves")
 
     @property
@@ -47,7 +47,7 @@ class StepSettings(TreeSettings):
         return self.branching if self.generation == "sample" else 1
 
     def asks_per_expansion(self, task: TreeTask) -> int:
-        """Return the maximum. A free-form step is never illegal, and a repeat means that the model is sure of it."""
+        """Return the maximum requests for one expansion. Free-form steps are never illegal, so none is resampled."""
         if self.generation == "sample" and isinstance(task, StepByStep):
             return self.branching
         return max(self.first_asks, self.max_asks)

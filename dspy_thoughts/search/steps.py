@@ -9,13 +9,13 @@ from typing import Any
 from dspy_thoughts.search.tasks import TreeTask
 
 ANSWER = re.compile(r"(?:^|[.!?]\s)[*#_> ]*+(?:final )?answer[*_]*:[*_]*\s*+(.+)", re.I | re.MULTILINE | re.DOTALL)
-# A line's end, or a sentence's. A block of code or mathematics is passed over whole.
+# Matches the end of a line or a sentence. Blocks of code or mathematics are never split.
 BREAK = re.compile(
     r"```.*?```|\$\$.*?\$\$|\\\[(?:(?!\\\[).)*?\\\]|(\n+|(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.)(?= [A-Z]))", re.M | re.S
 )
 # The share of a step's words that another chain must have, to count as making the same step.
 SHARED_WORDS = 0.7
-# Each step's state holds all before it, so a longer chain has several lines to a step.
+# Each state holds all earlier steps, so a longer chain is cut with several lines in a step.
 MAX_STEPS = 200
 
 
@@ -33,7 +33,7 @@ class Steps:
 class StepByStep(TreeTask[Steps]):
     thought = "one short step of reasoning, or 'Answer: ...' once the steps so far settle it"
     stop = "\n\n"
-    """Asked for one step, a small local model writes on through all the others. It is stopped here."""
+    """The stop sequence for a small local model, which would otherwise write all the remaining steps."""
 
     def start(self, **inputs: Any) -> Steps:
         return Steps()
@@ -58,7 +58,7 @@ def stated_answer(step: str) -> str | None:
 
 
 def cut_into_steps(reasoning: str) -> list[str]:
-    """Cut into lines and sentences, which join up to the text again. A heading stays with what it announces."""
+    """Split reasoning into lines and sentences, losing no text. A heading stays with the text after it."""
     ends = [found.end() for found in BREAK.finditer(reasoning.rstrip()) if found[1] is not None]
     cuts = [end for start, end in pairwise([0, *ends]) if _can_end_a_step(reasoning[start:end])]
     cuts = cuts[:: len(cuts) // MAX_STEPS + 1]
@@ -70,7 +70,7 @@ def _can_end_a_step(text: str) -> bool:
 
 
 def agreed_steps(steps: Sequence[str], rival: str) -> int:
-    """Count the first steps that the rival chain makes too: it has all their numbers, and most of their words."""
+    """Count the leading steps that the rival chain shares: it has all their numbers, and most of their words."""
     known = _terms(rival)
     for count, terms in enumerate(map(_terms, steps)):
         if any(term[0].isdigit() for term in terms - known) or len(terms & known) < SHARED_WORDS * len(terms):

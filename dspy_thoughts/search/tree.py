@@ -13,7 +13,7 @@ from dspy_thoughts.search.step_settings import StepSettings
 from dspy_thoughts.search.steps import StepByStep
 from dspy_thoughts.search.tasks import IllegalThought, TreeTask, call_each, checked_score, defines
 
-# What a free-form step is taken to be worth when the evaluator has given no readable verdict on it.
+# The default value of a free-form step when the evaluator's verdict cannot be parsed.
 UNKNOWN = 0.5
 OUTSIDE_THE_BEAM = "outside the beam"
 
@@ -22,35 +22,35 @@ class Proposal(NamedTuple):
     text: str
     fault: str | None = None
     call: Any = None
-    """Whatever the roles want back with the thought that this becomes."""
+    """The call that produced it, which is passed back in `Roles.credit`."""
 
 
 Preview = Callable[[Thought, list[Proposal]], list[Thought]]
 
 
 class Roles(Protocol):
-    """The model's side of a tree search."""
+    """The model calls that a tree search needs."""
 
     compares: bool
     """Whether a score only ranks the thoughts that were scored together."""
 
     def propose(self, samples: Mapping[Thought, range], preview: Preview | None = None) -> list[list[Proposal]]:
-        """Return next steps from these samples of each parent, best first. What `preview` gives is valued at once."""
+        """Return next steps for each parent, from the given sample numbers. Score early what `preview` returns."""
 
     def propose_again(self, parent: Thought, rejected: Sequence[Thought]) -> list[Proposal]:
-        """Return other next steps, in the light of why these were illegal."""
+        """Propose steps again, showing the generator why these were illegal."""
 
     def credit(self, thought: Thought, proposal: Proposal) -> None:
-        """Note that the proposal became this thought."""
+        """Attribute the proposal's call and cost to the thought."""
 
     def value(self, rivals: Sequence[Thought], cutoff: Cutoff | None = None) -> None:
-        """Give each a score, from no more samples than it takes to know which are kept."""
+        """Score the thoughts. With a `cutoff`, stop sampling once it is known which are kept."""
 
     def reflect(self, failure: Thought) -> None:
-        """Have a critique of the path to this thought reach later proposals."""
+        """Critique the path to this thought, and show the critique in later proposals."""
 
     def threshold(self) -> float | None:
-        """Return the score below which a thought is dropped, if scores can be read that way."""
+        """Return the pruning threshold, or None if there is none or scores are only relative."""
 
     def check_budget(self) -> None:
         """Raise `OutOfBudget` if a call has been refused or time is up."""
@@ -64,7 +64,7 @@ class Tree:
     """One run's tree. A strategy calls `expand`, `evaluate` and `keep_best` until it has nothing left to try.
 
     Those calls raise when a solution is proved or a limit is reached, so a strategy checks for neither. The answer is
-    the best leaf that it leaves standing or, with none, the best of the deepest thoughts.
+    the best open leaf or, with none, the best of the deepest open thoughts.
     """
 
     def __init__(self, task: TreeTask, state: Any, settings: StepSettings, roles: Roles, graph: ThoughtGraph) -> None:
@@ -83,7 +83,7 @@ class Tree:
         self._stepped: dict[tuple[int, str], Any] = {}
         self._last_vote: set[Thought] = set()
         self._seen: dict[Hashable, Thought] = {task.key(state): self.root}
-        self._judge_by_proof(self.root)
+        self._check_solved(self.root)
 
     @property
     def has_no_legal_step(self) -> bool:
@@ -99,7 +99,7 @@ class Tree:
         return self._unknown if thought.score is None else thought.score
 
     def is_near_proof(self, thought: Thought) -> bool:
-        """Return whether expanding the thought settles it: each child will be a solution or a dead end."""
+        """Return whether the thought is one step from the end, so that each child is a solution or a dead end."""
         return self.provable and (
             thought.depth + 1 == self.settings.max_depth or self.task.one_step_left(thought.state)
         )
@@ -107,7 +107,7 @@ class Tree:
     def expand(self, parents: Sequence[Thought], to_keep: int | None = None) -> list[Thought]:
         """Expand each parent once, and return the new children: legal, distinct, and in the order proposed.
 
-        A strategy that will keep the best few of them says how many, so that each can be valued as soon as it exists.
+        Pass `to_keep` if only that many will be kept, so that each child can be scored as soon as it exists.
         """
         self._roles.check_budget()
         parents = [p for p in dict.fromkeys(parents) if not self.is_leaf(p) and p not in self._children]
@@ -125,7 +125,7 @@ class Tree:
         return self._checked(children)
 
     def resample(self, parent: Thought) -> list[Thought]:
-        """Ask for next steps once more, and return the standing children that they lead to. Listed moves give none."""
+        """Sample next steps once more, and return the open children that they lead to. Listed moves give none."""
         if self.settings.lists_moves(self.task):
             self.expand([parent])
             return []
@@ -135,7 +135,7 @@ class Tree:
         return self._checked([child for child in self._children[parent][known:] if child.status == "open"])
 
     def children(self, parent: Thought) -> list[Thought]:
-        """Return its children that still stand, with those that another parent of the same depth reached first."""
+        """Return the parent's open children, including those merged with another parent's at the same depth."""
         return [child for child in dict.fromkeys(self._children.get(parent, [])) if child.status == "open"]
 
     def evaluate(self, rivals: Sequence[Thought]) -> list[Thought]:
@@ -175,8 +175,8 @@ class Tree:
         if len(finalists) < 2 or (self.provable and not self.is_leaf(finalists[0])):
             return
         if self._roles.compares and not self._last_vote.issuperset(finalists):
-            # Shares of different votes do not compare.
-            self._roles.value(self._left_to_the_evaluator(finalists))
+            # Vote shares from different ballots are not comparable, so vote again.
+            self._roles.value(self._without_task_score(finalists))
         self._score(finalists)
 
     def best(self) -> Thought:
@@ -184,13 +184,13 @@ class Tree:
         if self.solution:
             return self.solution
         finalists = self.finalists()
-        # After a cap the evaluator is out of reach, but the task's own score is free.
+        # After a cap the evaluator cannot be called, but the task's own score is free.
         with suppress(OutOfBudget):
-            self._fill_in_by_code(finalists if len(finalists) > 1 else [])
+            self._apply_task_scores(finalists if len(finalists) > 1 else [])
         return max(finalists, key=self.value, default=self.root)
 
     def finalists(self) -> list[Thought]:
-        """Return the leaves still standing or, with none, the deepest thoughts that are."""
+        """Return the open leaves or, with none, the deepest open thoughts."""
         standing = [thought for thought in self.graph.thoughts[1:] if thought.status == "open"]
         deepest = max((thought.depth for thought in standing), default=0)
         return [t for t in standing if self.is_leaf(t)] or [t for t in standing if t.depth == deepest]
@@ -207,7 +207,7 @@ class Tree:
         children = self._generate(dict.fromkeys(parents, settings.first_asks), settings.branching, preview)
         if parents == [self.root] and (rejected := self._rejected_starts()):
             self._roles.check_budget()
-            again = self._surest_first(self._roles.propose_again(self.root, rejected))
+            again = self._by_confidence(self._roles.propose_again(self.root, rejected))
             children = self._grow_all(parents, "generate", [again], settings.branching)
             self._asked[self.root] += settings.first_asks
         while parents and not self.solution:
@@ -224,13 +224,13 @@ class Tree:
         samples = {parent: range(self._asked[parent], self._asked[parent] + count) for parent, count in asks.items()}
         self._asked.update(asks)
         proposed = self._roles.propose(samples, preview)
-        return self._grow_all(list(asks), "generate", list(map(self._surest_first, proposed)), limit)
+        return self._grow_all(list(asks), "generate", list(map(self._by_confidence, proposed)), limit)
 
     def _rejected_starts(self) -> list[Thought]:
         return [t for t in self.graph.thoughts if t.status == "illegal"] if self.has_no_legal_step else []
 
     def _score(self, rivals: Sequence[Thought], keep: int | None = None) -> None:
-        self._fill_in_by_code(rivals)
+        self._apply_task_scores(rivals)
         if unscored := [thought for thought in rivals if thought.score is None]:
             scored = [thought.score for thought in rivals if thought.score is not None]
             final = any(map(self.is_leaf, unscored))
@@ -238,23 +238,23 @@ class Tree:
             self._last_vote = set(unscored)
         self._roles.check_budget()
 
-    def _fill_in_by_code(self, thoughts: Sequence[Thought]) -> None:
+    def _apply_task_scores(self, thoughts: Sequence[Thought]) -> None:
         unscored = [thought for thought in thoughts if thought.score is None]
-        for thought, score in zip(unscored, self._scores_by_code(unscored), strict=True):
+        for thought, score in zip(unscored, self._task_scores(unscored), strict=True):
             thought.score = score
 
-    def _scores_by_code(self, thoughts: Sequence[Thought]) -> list[float | None]:
+    def _task_scores(self, thoughts: Sequence[Thought]) -> list[float | None]:
         if not self.settings.use_score:
             return [None] * len(thoughts)
         scores = call_each(self.task.score, [(thought.state,) for thought in thoughts])
         self.by_code |= {"score" for score in scores if checked_score(self.task, score) is not None}
         return scores
 
-    def _left_to_the_evaluator(self, thoughts: Sequence[Thought]) -> list[Thought]:
-        return [t for t, score in zip(thoughts, self._scores_by_code(thoughts), strict=True) if score is None]
+    def _without_task_score(self, thoughts: Sequence[Thought]) -> list[Thought]:
+        return [t for t, score in zip(thoughts, self._task_scores(thoughts), strict=True) if score is None]
 
     def _preview(self, to_keep: int) -> Preview:
-        """Make a function that gives the children which will be valued, whatever else is proposed."""
+        """Return a function that finds, in each reply as it arrives, the children that are certain to be scored."""
         keys: set[Hashable] = set()
         waiting: list[Thought] = []
         lock, certain = threading.Lock(), 0 if self._roles.threshold() is not None else to_keep
@@ -262,7 +262,7 @@ class Tree:
         def preview(parent: Thought, proposals: list[Proposal]) -> list[Thought]:
             own: dict[Hashable, Thought] = {}
             with lock:
-                for text in (proposal.text for proposal in self._surest_first(proposals) if not proposal.fault):
+                for text in (proposal.text for proposal in self._by_confidence(proposals) if not proposal.fault):
                     if len(own) == self.settings.branching:
                         break
                     with suppress(IllegalThought):
@@ -274,7 +274,7 @@ class Tree:
                     key: child for key, child in own.items() if not (self.provable and self.task.done(child.state))
                 }
                 keys.update(standing)
-                waiting.extend(self._left_to_the_evaluator(list(standing.values())))
+                waiting.extend(self._without_task_score(list(standing.values())))
                 return [waiting.pop() for _ in range(len(waiting) if len(keys) > certain else 0)]
 
         return preview
@@ -286,14 +286,14 @@ class Tree:
             raise state
         return state
 
-    def _surest_first(self, proposals: list[Proposal]) -> list[Proposal]:
+    def _by_confidence(self, proposals: list[Proposal]) -> list[Proposal]:
         return sorted(proposals, key=lambda proposal: -self.task.confidence(proposal.text))
 
     def _grow_all(
         self, parents: list[Thought], operation: Operation, proposed: list[list[Proposal]], limit: int | None = None
     ) -> list[Thought]:
         each = list(zip(parents, proposed, strict=True))
-        if hasattr(self.task.step, "each"):  # It is async, so the steps that are sure to be taken go together.
+        if hasattr(self.task.step, "each"):  # `step` is async, so run the certain steps concurrently.
             steps = list({(p, one.text): None for p, own in each for one in own[:limit] if not one.fault})
             states = call_each(self.task.step, [(parent.state, text) for parent, text in steps])
             self._stepped |= {(parent.id, text): state for (parent, text), state in zip(steps, states, strict=True)}
@@ -324,19 +324,19 @@ class Tree:
             observe(self.task, child)
             key = self.task.key(child.state)
             self._found[parent].add(key)
-            # A state met again nearer the root has more steps left, so it is not the same search.
+            # A repeated state nearer the root has more steps left, so it is not merged.
             if (twin := self._seen.get(key)) and twin.depth <= child.depth:
                 child.status, child.same_as = "merged", twin.id
                 reached += [twin] if twin.depth == child.depth else []
                 continue
             reached.append(child)
             self._seen[key] = child
-            self._judge_by_proof(child)
+            self._check_solved(child)
             if child.status == "open":
                 children.append(child)
         return children
 
-    def _judge_by_proof(self, thought: Thought) -> None:
+    def _check_solved(self, thought: Thought) -> None:
         if self.task.solved(thought.state):
             thought.status, thought.score = "solved", 1.0
             self.solution = self.solution or thought

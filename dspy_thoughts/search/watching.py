@@ -1,4 +1,4 @@
-"""Hand a caller each thought as it is made."""
+"""Stream each new thought to a callback."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ def is_watched() -> bool:
 
 
 def announcer(graph: ThoughtGraph) -> Callable[[], None] | None:
-    """Make a function that tells the watcher, if there is one, of the thoughts that it has not had."""
+    """Return a function that sends the graph's new thoughts to the callback, or None outside `watch`."""
     if not (callback := _watcher.get()):
         return None
     told: set[int] = set()

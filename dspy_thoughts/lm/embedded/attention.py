@@ -15,8 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-# In units of one row attending to one slot of a block, as measured on a CPU: to make a block, to copy a slot out for
-# it, and for a row to read a slot in place.
+# Costs measured on a CPU, in units of one row attending to one slot of a block: of making a block, of copying a
+# slot into it, and of a row reading a slot in place.
 BLOCK_COST, COPY_COST, IN_PLACE_COST = 3000, 8, 5
 # Not minus infinity, which would make NaN of a row that sees nothing in a block.
 HIDDEN = -1e30
@@ -29,7 +29,7 @@ with warnings.catch_warnings(action="ignore"):
 
 
 class Block(NamedTuple):
-    """Some rows, the slots that they attend to together, and what each adds to its scores, if any slot is hidden."""
+    """Consecutive rows, the slots that they attend to, and an additive mask if any slot is hidden from a row."""
 
     rows: slice
     slots: torch.Tensor
@@ -41,7 +41,7 @@ class Block(NamedTuple):
         return cls(rows, torch.as_tensor(slots, device=device), mask)
 
     def operands(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> tuple[Any, ...]:
-        """Query heads that share a key head are stacked as rows, so that no key is copied for each of them."""
+        """Return query, key, value and mask. Query heads that share a key head are stacked, so keys are not copied."""
         own = query[self.rows].unflatten(1, (keys.shape[1], -1)).transpose(0, 1)
         key, value = (store.index_select(0, self.slots).transpose(0, 1)[None] for store in (keys, values))
         mask = None if self.mask is None else self.mask.repeat_interleave(own.shape[2], 0)
@@ -89,7 +89,7 @@ class Sparse(NamedTuple):
 
 
 class Layout:
-    """Who attends to what in one step, worked out once for all layers that have the same mask.
+    """The attention pattern of one step, computed once for all layers that have the same mask.
 
     Args:
         sequences: For each sequence, in prefix order, and for each of its rows, the slots that the row sees.

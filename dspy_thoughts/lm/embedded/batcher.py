@@ -4,7 +4,7 @@ Each step packs the uncomputed tokens of all live requests into a single row. At
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
 the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
 
-A step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
+A step also does speculative decoding by prompt lookup. A guessed token is kept only if it is the token that the
 request would have drawn, so guessing changes no reply.
 """
 
@@ -24,9 +24,9 @@ from dspy_thoughts.lm.threads import limiter, worker
 
 MAX_SEQUENCES = 64
 STEP_TOKENS = 256
-# A step of fewer rows than this waits on memory and not on arithmetic, so guessed tokens ride along almost free.
+# A step with fewer rows is bound by memory bandwidth, so speculative tokens up to this many are almost free.
 CHEAP_ROWS = 8
-# The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
+# Slots reserved for each reply to grow. Reserving its whole limit would leave most of the cache empty.
 HEADROOM = 64
 
 
@@ -46,7 +46,7 @@ class Batcher:
         self._is_scheduled = False
 
     def submit(self, sequence: Sequence) -> Future[str]:
-        """Complete the sequence, unless the future of its finish reason is cancelled."""
+        """Queue the sequence, and return a future of its finish reason. Cancelling the future drops the sequence."""
         self._waiting.append(sequence)
         self._schedule()
         return sequence.finished
@@ -77,7 +77,7 @@ class Batcher:
         self._schedule()
 
     def _admit(self) -> None:
-        """Let in waiting sequences while all that are live have room to grow, and send back those that have none."""
+        """Admit waiting sequences while the cache has room, and preempt the newest live ones when it runs out."""
 
         def expected(sequence: Sequence) -> int:
             return min(sequence.limit, len(sequence.tokens) + HEADROOM)
@@ -115,7 +115,7 @@ class Batcher:
         # In prefix order, so that those which share most are neighbours for attention.
         live = sorted(self._live, key=lambda sequence: sequence.tokens)
         spare = (CHEAP_ROWS - self._uncomputed()) // len(live)
-        # Replies that are under way come first. A long prompt then takes what is left, over as many steps as it needs.
+        # Decoding comes first. Prefill takes the remaining rows, over as many steps as a long prompt needs.
         room, most = STEP_TOKENS - len(live), (min(STEP_TOKENS, self._tree.available) - self._uncomputed()) // len(live)
         for sequence in live:
             self._skip_cached(sequence)

@@ -11,7 +11,7 @@ from dspy.lm15 import ContextLengthError, Message, Request, Response, TextPart, 
 
 from dspy_thoughts.lm.embedded.batcher import Batcher
 from dspy_thoughts.lm.embedded.check import SLOTS, use_engine
-from dspy_thoughts.lm.embedded.sequence import Reading, Sequence
+from dspy_thoughts.lm.embedded.sequence import HiddenStateRequest, Sequence
 from dspy_thoughts.lm.embedded.step import SlotCache, keep_hidden_states
 from dspy_thoughts.lm.embedded.template import ChatTemplate
 from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, free_bytes, load_model, weights_size
@@ -36,7 +36,7 @@ class ChatModel:
         if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise ValueError(f"it has {', '.join(sorted(other))} layers, and only attention layers can share a cache")
         weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
-        # By an estimate first, so that a model that is too large is refused before its weights are fetched.
+        # Check an estimate first, so that a model that is too large is refused before its weights are downloaded.
         _cache_that_fits(precision, weights, free, _estimate_token_bytes(config, precision), cache_tokens)
         model, probe = worker.submit(load_model, name, precision).result(), SlotCache(SLOTS)
         keep_hidden_states(model)
@@ -62,7 +62,7 @@ class ChatModel:
         """Return a probe's features for each request, its reply, and the place in that where a candidate starts."""
         with self._encoding:
             readings = [
-                Reading(self.template.render(request), request, self.context, self.tokenizer, text, start)
+                HiddenStateRequest(self.template.render(request), request, self.context, self.tokenizer, text, start)
                 for request, text, start in replies
             ]
         for finished in [self.batcher.submit(reading) for reading in readings]:

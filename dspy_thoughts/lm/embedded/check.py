@@ -88,7 +88,7 @@ def _switch_and_compare(model: Any, cache: SlotCache, tolerance: float) -> None:
 
 
 def _drop_image_mask(config: Any) -> None:
-    """Turn off Gemma's mask for images, which the engine takes none of. It goes by a token's row, not its position."""
+    """Turn off Gemma's image mask, which uses row indices as positions. The engine takes no images."""
     if getattr(config, "use_bidirectional_attention", None) == "vision":
         config.use_bidirectional_attention = None
 

@@ -18,7 +18,7 @@ TYPICAL_ROWS = 64
 ROTATION_WIDTH = 64
 # Weights are quantised this many rows at a time, so that their float32 copies stay in the CPU's cache.
 CHUNK_ROWS = 128
-# The half makes a cast round to the nearest.
+# The extra 0.5 makes a truncating cast round to the nearest integer.
 OFFSET = torch.tensor(128.5)
 
 
@@ -111,7 +111,7 @@ def as_matrix_product(levels: torch.Tensor, scales: torch.Tensor, bias: torch.Te
 
 @cache
 def fastest_int8_kernel() -> Int8Kernel:
-    """The kernels compute the same integers, and which is faster depends on the CPU."""
+    """Time both kernels and return the faster. They give the same integers, and their speed depends on the CPU."""
     size, kernels = 2048, (as_convolution, as_matrix_product)
     weights = torch.ones(size, size, dtype=torch.int8), torch.ones(size), torch.ones(size)
     products = [kernel(*weights) for kernel in kernels]

@@ -16,7 +16,7 @@ class Node:
 
 
 class PrefixTree:
-    """Hands out a fixed number of slots, and reuses those of the prefixes that have been idle longest."""
+    """Allocates a fixed number of cache slots, and evicts the least recently used prefixes."""
 
     def __init__(self, capacity: int) -> None:
         self.root = Node(token=-1, slot=-1, parent=None)

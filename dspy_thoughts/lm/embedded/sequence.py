@@ -1,4 +1,4 @@
-"""One request in the making: its tokens so far, how the next is chosen, and when it ends."""
+"""One request's decoding state: its tokens so far, how the next is chosen, and when it ends."""
 
 from concurrent.futures import Future
 from itertools import cycle, islice
@@ -13,16 +13,16 @@ from dspy_thoughts.lm.embedded.template import Prompt
 from dspy_thoughts.lm.thinking import CLOSE, OPEN, allowance
 
 MAX_MATCH = 16
-# How many right guesses in a row earn one that is not free.
-STREAK_A_GUESS = 3
-# In tokens, of the tag that opens thinking and any space before it.
+# Beyond the free ones, one more token is speculated for each run of this many right guesses.
+STREAK_PER_GUESS = 3
+# The maximum tokens in the tag that opens thinking, with any space before it.
 MAX_OPENING = 4
 # Follows the tokens of a choice, and stands for any token that ends a turn.
 END = -1
 
 
 class Sequence:
-    """The model may think first. Stop strings, choices and `max_tokens` are for the reply that follows."""
+    """A request being decoded. Stop strings, choices and `max_tokens` apply to the reply, after any thinking."""
 
     def __init__(self, prompt: Prompt, request: Request, context: int, tokenizer: Any, ends: set[int]) -> None:
         config, vocabulary = request.config, tokenizer.added_tokens_encoder
@@ -30,7 +30,7 @@ class Sequence:
         self.prompt_length = self.reply_start = len(self.tokens)
         self.path: list[Node] = []
         self.reused = self.furthest = 0
-        """How many tokens came from the cache, and how far it had got if it was ever sent back to wait."""
+        """The number of tokens read from the cache, and the number computed before any preemption."""
         self.logprobs: list[TokenLogprob] = []
         self.finished: Future[str] = Future()
         self._config, self._tokenizer, self._ends, self._context = config, tokenizer, ends, context
@@ -49,7 +49,7 @@ class Sequence:
         self._allowance = min(allowance(request) or 0, max(room - self._max_tokens, room // 2))
         self._closing = tokenizer.encode(prompt.closing, add_special_tokens=False)
         opening = prompt.closing.partition(CLOSE)[2]
-        # The token that completes the closing tag may run on into the reply's opening. This has the rest, by its start.
+        # The token that ends the closing tag may include part of the reply's opening. This maps that part to the rest.
         self._rest_of_opening = {
             opening[:n]: tokenizer.encode(opening[n:], add_special_tokens=False) for n in range(len(opening))
         }
@@ -59,7 +59,7 @@ class Sequence:
 
     @property
     def limit(self) -> int:
-        """The length at which it is cut off. Thinking moves that on."""
+        """The maximum length in tokens. Thinking tokens extend it."""
         return min(self._context, self.reply_start + self._max_tokens)
 
     @property
@@ -88,10 +88,10 @@ class Sequence:
         return reason or ("length" if len(self.tokens) >= self.limit else None)
 
     def finish(self, hidden: torch.Tensor | None) -> None:
-        """Take each slot's hidden state, while the sequence still holds its slots."""
+        """Hook for reading hidden states before the sequence's cache slots are released."""
 
     def _think(self, logits: torch.Tensor) -> None:
-        """Thinking that uses up its allowance, or would end the turn, is closed, so that a reply always follows."""
+        """Add a thinking token. Force the closing tag if the allowance is used up or the model would end its turn."""
         if not self._forced:
             has_room = len(self.tokens) - self.prompt_length + len(self._closing) < self._allowance
             token = self._sample(logits) if has_room else None
@@ -134,11 +134,11 @@ class Sequence:
         return "stop" if stops or token in self._ends else None
 
     def guess(self, free: int, most: int) -> list[int]:
-        """Return what followed the last time that the text ended as it does now. A longer match earns a longer guess.
+        """Guess the next tokens by prompt lookup: copy what followed the longest earlier match with the text's end.
 
-        `free` of them cost next to nothing. More are worth their cost only while guesses keep coming true.
+        Up to `free` guesses cost almost nothing. More are made only while guesses keep being right.
         """
-        most = min(most, max(free, self._streak // STREAK_A_GUESS), self.limit - len(self.tokens) - 1)
+        most = min(most, max(free, self._streak // STREAK_PER_GUESS), self.limit - len(self.tokens) - 1)
         if most < 1 or self._choices:
             return []
         length, start = self._match()
@@ -177,8 +177,8 @@ class Sequence:
         )
 
 
-class Reading(Sequence):
-    """It writes nothing. Only its last token, and those that have left the cache, are computed again."""
+class HiddenStateRequest(Sequence):
+    """Reads the hidden states of an existing reply. Only its last token and any evicted ones are recomputed."""
 
     def __init__(self, prompt: Prompt, request: Request, context: int, tokenizer: Any, text: str, start: int) -> None:
         reply, before = (

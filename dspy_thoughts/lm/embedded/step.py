@@ -13,7 +13,7 @@ from transformers.masking_utils import causal_mask_function
 from dspy_thoughts.lm.embedded.attention import Layout, Slots
 
 NAME = "thoughts_packed"
-# As a share of the layers. Later ones say more about the next token than about the text.
+# The probed layer, as a fraction of the depth. Later layers say more about the next token than about the text.
 PROBE_DEPTH = 0.7
 OWN_MASK = "its attention has a mask or bias of its own, such as ALiBi"
 

@@ -1,4 +1,4 @@
-"""A request's turns become tokens, by the model's chat template."""
+"""Render a request's turns as tokens, with the model's chat template."""
 
 import re
 from datetime import date
@@ -15,7 +15,7 @@ TODAY = date(2025, 7, 1)
 DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Granite is told to write the reply that follows its thinking between these.
 OPEN_REPLY, CLOSE_REPLY = "<response>", "</response>"
-# A text that no template has of its own, to find where one puts a turn.
+# A sentinel that no template contains, used to find where a template puts a turn.
 MARK = "Qz7Qz"
 
 Turns = list[tuple[str, str]]
@@ -60,7 +60,7 @@ class ChatTemplate:
         """The token that follows a reply, if it is a control token. It need not be the tokenizer's EOS."""
 
     def render(self, request: Request) -> Prompt:
-        """A last turn that is the assistant's is the start of its reply, and is left open. No thinking follows it."""
+        """Tokenise a request. A final assistant turn is a prefill: the model continues it, with no thinking."""
         if request.tools or any(not isinstance(part, TextPart) for turn in request.messages for part in turn.parts):
             raise UnsupportedFeatureError("The embedded engine reads text only: no tools, images or audio.")
         turns = [("system", request.system)] if request.system else []
@@ -79,7 +79,7 @@ class ChatTemplate:
         closing, stop = (f"\n{CLOSE}{OPEN_REPLY}", (CLOSE_REPLY,)) if thinks and self._tags_reply else (CLOSING, ())
         if in_thought and start:
             head += self._tokenizer.encode(closing, add_special_tokens=False)
-        # Apart from the prompt, as the model wrote it, so that it finds its tokens in the cache.
+        # Encode the prefill separately, as the model generated it, so that its tokens match the cache.
         tail = self._tokenizer.encode(start, add_special_tokens=False, split_special_tokens=True)
         return Prompt(head + tail, in_thought and not start, bool(start), closing, stop)
 

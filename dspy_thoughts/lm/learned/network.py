@@ -1,4 +1,4 @@
-"""A pretrained encoder or language model with a linear head, which reads a candidate and says whether it can win."""
+"""A pretrained encoder or language model with a linear head, which scores a candidate."""
 
 import hashlib
 import json
@@ -15,10 +15,10 @@ from dspy.adapters.utils import serialize_for_json
 from dspy_thoughts.lm.learned.weights import ModelUnavailable, Shape, Weights
 from dspy_thoughts.lm.threads import on_worker
 
-# A longer text loses its start, since the candidate stands last.
+# Longer texts are truncated on the left, since the candidate comes last.
 MAX_TOKENS = 256
 BATCH = 64
-REMEMBERED = 50_000
+CACHE_SIZE = 50_000
 
 
 class Text(NamedTuple):
@@ -27,8 +27,8 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, question: Mapping[str, Any]) -> "Text":
-        """Return an evaluator's inputs as they stand, with nothing worked out from them."""
-        texts = {name: _written(value) for name, value in sorted(question.items())}
+        """Serialise an evaluator's inputs as text, with no derived features."""
+        texts = {name: _as_text(value) for name, value in sorted(question.items())}
         candidate = texts.pop("candidate", "")
         return cls("".join(f"{name}: {text}\n" for name, text in texts.items()), candidate)
 
@@ -42,7 +42,7 @@ class Network(torch.nn.Module):
         self.base_checksum = _checksum(self.body)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.to(self.device).eval()
-        self._known: LRUCache[Text, float] = LRUCache(REMEMBERED)
+        self._cache: LRUCache[Text, float] = LRUCache(CACHE_SIZE)
         self._lock = threading.Lock()
 
     @classmethod
@@ -74,7 +74,7 @@ class Network(torch.nn.Module):
         return (parts @ hidden / parts.sum(2, keepdim=True).clamp(min=1)).flatten(1)
 
     def all_features(self, texts: Sequence[Text]) -> torch.Tensor:
-        """Compute features in batches of like length, which need little padding."""
+        """Compute features in batches of similar length, to reduce padding."""
         order = torch.tensor(sorted(range(len(texts)), key=lambda n: sum(map(len, texts[n]))))
         read = torch.no_grad()(self.features)
         found = [on_worker(read, [texts[n] for n in batch.tolist()]) for batch in order.split(BATCH)]
@@ -87,17 +87,17 @@ class Network(torch.nn.Module):
         return on_worker(self.head, self.all_features(texts)).detach()[:, 0].cpu()
 
     def values(self, questions: Sequence[Mapping[str, Any]]) -> list[float]:
-        """Value each question from 0 to 1. A text is read only once."""
+        """Score each set of inputs from 0 to 1. Results are cached."""
         texts = list(map(Text.of, questions))
         with self._lock:
-            found = {text: self._known[text] for text in texts if text in self._known}
+            found = {text: self._cache[text] for text in texts if text in self._cache}
             if new := [text for text in dict.fromkeys(texts) if text not in found]:
                 found |= zip(new, self.log_odds(new).double().sigmoid().tolist(), strict=True)
-                self._known.update(found)
+                self._cache.update(found)
         return [found[text] for text in texts]
 
 
-def _written(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(serialize_for_json(value), ensure_ascii=False)
 
 
@@ -124,6 +124,6 @@ def _pretrained(shape: Shape) -> tuple[Any, Any]:
 
 
 def _checksum(body: torch.nn.Module) -> str:
-    """Hash the values alone, whatever transformers calls them and in whatever order it holds them."""
+    """Hash the parameter values, ignoring their names and order, which transformers may change."""
     each = sorted(hashlib.sha256(parameter.detach().numpy()).digest() for parameter in body.parameters())
     return hashlib.sha256(b"".join(each)).hexdigest()

@@ -20,7 +20,7 @@ class Shape(BaseModel):
     """How many of its first layers are kept."""
     prefix: str = ""
     suffix: str = ""
-    """The words around every candidate that it was trained on. They tell it nothing, so it does not read them."""
+    """The text that all training candidates start and end with. It carries no information, so it is stripped."""
 
 
 class Weights(BaseModel):
@@ -30,7 +30,7 @@ class Weights(BaseModel):
     base_checksum: str
     checksum: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     safetensors: bytes | None = Field(default=None, repr=False)
-    """None in a program's JSON file, beside which they have a file of their own."""
+    """None in a program's JSON, since the weights are saved in a separate file."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -40,7 +40,7 @@ class Weights(BaseModel):
 
     @property
     def file_name(self) -> str:
-        """By their content, so that saving a program never overwrites the weights of another."""
+        """A name made from the checksum, so that saving a program never overwrites another's weights."""
         return f"evaluator-{self.checksum[:12]}.safetensors"
 
     def read_from(self, folder: Path) -> "Weights":

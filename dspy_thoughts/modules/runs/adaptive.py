@@ -20,7 +20,7 @@ from dspy_thoughts.signatures.adaptive import WHOLE_PROBLEM, read_subquestion
 from dspy_thoughts.signatures.graph import show
 from dspy_thoughts.signatures.scales import uncertainty
 
-_say_once = cache(logging.getLogger(__name__).warning)
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Goal:
     """The answers that it depends on, and then those to its own sub-questions."""
     answer: Thought | None = None
     draft: Thought | None = None
-    """An answer that was too unsure to take. It stands if no other comes."""
+    """A low-confidence answer, used if no better one is found."""
 
     @property
     def parts(self) -> list[Thought]:
@@ -42,7 +42,7 @@ class Goal:
 
     @property
     def needs_answer(self) -> bool:
-        """With nothing new to go on, a draft would only be written again."""
+        """Whether to ask for an answer. A draft is replaced only if sub-questions have been answered since."""
         return not self.answer and (not self.draft or bool(self.parts))
 
 
@@ -53,7 +53,7 @@ class AdaptiveRun:
         self._root = Goal(graph.add("start", [], inputs=inputs, text=show(inputs)), WHOLE_PROBLEM)
         self._asked = {_normalize(str(given)): self._root.thought for given in inputs.values()}
         self._judge = Judge(client, program)
-        self._owed: list[Goal] = []
+        self._reserved: list[Goal] = []
         self._cut_by: Cap | None = None
         self._by_entropy = self._settings.difficulty == "entropy"
         self._traces: defaultdict[Thought, list[Any]] = defaultdict(list)
@@ -72,25 +72,25 @@ class AdaptiveRun:
         root = self._root
         self._client.ledger.keep_room = True
         with suppress(OutOfBudget):
-            self._break_down(self._hard([root]), nesting=0)
-        for goal in self._owed:
+            self._decompose(self._hard([root]), nesting=0)
+        for goal in self._reserved:
             goal.thought.status, goal.thought.reason = "pruned", "the budget ran out"
         if root.needs_answer:
             root.answer = self._record(root, self._client.ask_last(self._ask(root)))
         self._client.ledger.cap = self._client.ledger.cap or self._cut_by
         return self._settle(root)
 
-    def _break_down(self, goals: list[Goal], nesting: int) -> None:
-        """Give each goal a graph of its own, layer by layer, until its planner has nothing more to ask."""
+    def _decompose(self, goals: list[Goal], nesting: int) -> None:
+        """Decompose each goal, layer by layer, until the planner gives no more sub-questions."""
         for _ in range(self._settings.max_layers):
-            # A plan is worth its call only if one of its sub-questions can be answered too.
+            # Plan only if the budget also covers answering one sub-question.
             goals = self._affordable(goals, calls_each=2)
             replies = self._client.ask([self._plan(goal) for goal in goals])
             layers = {goal: self._layer(goal, reply) for goal, reply in zip(goals, replies, strict=True)}
             if not (nodes := [node for layer in layers.values() for node in layer]):
                 return
             if nesting < self._settings.max_nesting:
-                self._break_down(self._hard(nodes), nesting + 1)
+                self._decompose(self._hard(nodes), nesting + 1)
             self._answer(nodes)
             for goal, layer in layers.items():
                 goal.findings += [node.answer for node in layer if node.answer]
@@ -98,7 +98,7 @@ class AdaptiveRun:
             goals = [goal for goal in goals if layers[goal]]
 
     def _layer(self, goal: Goal, reply: Reply) -> list[Goal]:
-        """Return the new sub-questions in a planner's reply. If it was cut off, the last is not to be trusted."""
+        """Return the new sub-questions in a planner's reply. If the reply was cut off, drop the last."""
         reply.charge(goal.thought)
         self._traces[goal.thought] += reply.trace
         lines = as_lines(reply.outputs.get("subquestions") or [])
@@ -114,7 +114,7 @@ class AdaptiveRun:
                 thought.status, thought.same_as = "merged", first.id
                 continue
             layer.append(Goal(thought, text, uses))
-            self._owed.append(layer[-1])
+            self._reserved.append(layer[-1])
         return layer
 
     def _hard(self, goals: list[Goal]) -> list[Goal]:
@@ -131,7 +131,7 @@ class AdaptiveRun:
         return goal.thought.score is not None and 1 - goal.thought.score > self._settings.threshold
 
     def _draft(self, goals: list[Goal]) -> None:
-        """Answer each goal at once, and take the answers whose tokens the model was sure of."""
+        """Answer each goal directly, and accept the answers with low token entropy."""
         replies = self._client.ask([replace(self._ask(goal), config=LOGPROBS, tentative=True) for goal in goals])
         for goal, reply in zip(goals, replies, strict=True):
             goal.draft = self._record(goal, reply)
@@ -140,11 +140,11 @@ class AdaptiveRun:
                 goal.answer = None if self._is_hard(goal) else goal.draft
             elif self._by_entropy and reply.fault in (None, UNSUPPORTED):
                 self._by_entropy = False
-                _say_once("The model gives no log-probabilities, so difficulty is judged by reflection.")
+                _warn_once("The model gives no log-probabilities, so difficulty is judged by reflection.")
 
     def _answer(self, nodes: list[Goal]) -> None:
-        """Answer each node, in the room that was kept for it. A bad reply gets one more try."""
-        self._owed = [goal for goal in self._owed if goal not in nodes]
+        """Answer each node with the call reserved for it. Retry a bad reply once."""
+        self._reserved = [goal for goal in self._reserved if goal not in nodes]
         pending = [node for node in nodes if node.needs_answer]
         for sample in range(2):
             replies = self._client.ask([self._ask(node, sample) for node in pending])
@@ -162,9 +162,9 @@ class AdaptiveRun:
         return goal.answer
 
     def _affordable(self, goals: list[Goal], calls_each: int) -> list[Goal]:
-        """Return as many goals as the budget has room for, beyond the answers that are owed."""
+        """Return as many goals as the budget allows, after reserving a call for each unanswered sub-question."""
         room, cap = self._client.ledger.room()
-        spare = max(0, room - sum(not goal.answer for goal in self._owed))
+        spare = max(0, room - sum(not goal.answer for goal in self._reserved))
         if len(goals) * calls_each <= spare:
             return goals
         self._cut_by = cap

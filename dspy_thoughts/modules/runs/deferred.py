@@ -10,7 +10,7 @@ from dspy_thoughts.selection.votes import Group
 
 
 def settle_deferred(outcome: Outcome, client: ModelClient, pending: MutableSequence[Action] | None) -> Outcome:
-    """Make the winning path's deferred calls. An agent may ask twice, so equal calls are one."""
+    """Make the winning path's deferred calls, skipping duplicates. With `pending`, add them to that instead."""
     actions = list({str(action): action for action in outcome.deferred if outcome.outputs}.values())
     if actions and outcome.votes and not outcome.solved and (complaint := _without_majority(outcome.votes)):
         return _with_complaint(outcome._replace(deferred=[]), complaint)

@@ -27,7 +27,7 @@ from dspy_thoughts.selection.votes import Group, Poll
 from dspy_thoughts.signatures.tree import generator_inputs, value_inputs, vote_inputs
 
 # How many of the latest critiques the generator sees.
-LESSONS = 3
+MAX_CRITIQUES = 3
 
 
 class TreeRoles:
@@ -40,12 +40,12 @@ class TreeRoles:
         self.compares = self._judge.compares
         self._charged: set[int] = set()
         self._failure: Thought | None = None
-        self._lessons: list[str] = []
+        self._critiques: list[str] = []
         self.made_by: dict[Thought, Reply] = {}
 
     def propose(self, samples: Mapping[Thought, range], preview: Preview | None = None) -> list[list[Proposal]]:
         if samples and self._failure:
-            self._learn_from(self._failure)
+            self._critique(self._failure)
         config = self._program.step_config()
         jobs = [(parent, sample) for parent, numbers in samples.items() for sample in numbers]
         asks = [Ask("generator", self._program.generator, self._inputs(parent), n, config) for parent, n in jobs]
@@ -85,11 +85,11 @@ class TreeRoles:
         self._judge.score(rivals, [self._question(thought) for thought in rivals], cutoff)
 
     def reflect(self, failure: Thought) -> None:
-        # The critique is asked for with the next proposal, so that none is paid for and never read.
+        # Delay the critique until the next proposal, so that none is requested in vain.
         self._failure = failure
 
     def threshold(self) -> float | None:
-        # A share of votes says nothing about a thought's own chances.
+        # A vote share is relative, so no threshold applies to it.
         return None if self.compares or self._judge.stale else self._settings.threshold
 
     def check_budget(self) -> None:
@@ -102,7 +102,7 @@ class TreeRoles:
         return replies
 
     def _is_eager(self) -> bool:
-        """Return whether to value steps as they come. By default, only where no value can be wasted."""
+        """Return whether to score steps as they arrive. By default, do so only if no score can be wasted."""
         settings, task = self._settings, self._task
         safe = not defines(task, "solved") and (task.self_contained or isinstance(task, StepByStep))
         eager = getattr(settings, "eager", None)
@@ -116,10 +116,10 @@ class TreeRoles:
         return value_inputs(self._task, self._problem, self._graph[thought.parents[0]], thought)
 
     def _inputs(self, parent: Thought) -> Values:
-        lessons = "\n".join(self._lessons[-LESSONS:])
-        return generator_inputs(self._task, self._problem, parent.state, self._settings, lessons)
+        critiques = "\n".join(self._critiques[-MAX_CRITIQUES:])
+        return generator_inputs(self._task, self._problem, parent.state, self._settings, critiques)
 
-    def _learn_from(self, failure: Thought) -> None:
+    def _critique(self, failure: Thought) -> None:
         self._failure = None
         steps = [observed(thought.text, thought.observation) for thought in self._graph.lineage(failure)[1:]]
         steps += [f"{t.text} ({t.reason})" for t in self._graph.thoughts if t.parents == [failure.id] and t.reason]
@@ -128,11 +128,11 @@ class TreeRoles:
         reply.charge(failure)
         if not reply.fault and (critique := reply.outputs.get("critique")):
             failure.complaint = critique
-            self._lessons.append(critique)
+            self._critiques.append(critique)
 
 
 def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
-    """Return the steps in a generator's reply. If it was cut off, the last is not to be trusted."""
+    """Return the steps in a generator's reply. If the reply was cut off, the last is marked as bad."""
     if reply.fault == NOT_SENT:
         return []
     written = as_lines(reply.outputs.get("steps") or []) or [reply.outputs.get("step", "")]
@@ -144,7 +144,7 @@ def proposals(reply: Reply, task: TreeTask, state: Any) -> list[Proposal]:
 
 
 def _without_bullet(text: str, task: TreeTask, state: Any) -> str:
-    """Return a step that stands as an item of a list. The task is asked first, since "* 2" may be a step as it is."""
+    """Strip a list marker from a step, unless the step is legal as written, as "* 2" may be."""
     if isinstance(task, StepByStep):
         return task.trimmed(text)
     if len(lines := lines_in(text)) == 1 and lines[0] != text:
@@ -202,7 +202,7 @@ def search_by_steps(
 def _best_leaf(program: TreeContext, tree: Tree, inputs: Values, client: ModelClient) -> tuple[Thought, list[Group]]:
     if isinstance(program.task, TreeTask):
         return tree.best(), []
-    # A leaf states its answer as text, which is not what a task's `answer_key` expects of any other type.
+    # A leaf's answer is text, so the task's `answer_key` applies only to a single `str` output.
     *others, (name, field) = program.signature.output_fields.items()
     task = Task() if others or field.annotation is not str else program.task
     return vote_among_leaves(tree, Poll(task, inputs, client), name)

@@ -13,7 +13,13 @@ from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.answer_search import AnswerSearch
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
 from dspy_thoughts.optimize.labels.labels import Labels
-from dspy_thoughts.optimize.labels.states import evaluator_states, grade_steps, needs_evaluator, questions, remarks
+from dspy_thoughts.optimize.labels.states import (
+    code_feedback,
+    evaluator_states,
+    grade_steps,
+    needs_evaluator,
+    role_calls,
+)
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.search.paths import legal_children
 from dspy_thoughts.search.tasks import Values, defines
@@ -34,7 +40,7 @@ def _values(tree: TreeOfThoughts, case: Case) -> Iterator[LabelledState]:
 
 
 def _steps(tree: TreeOfThoughts, case: Case) -> Iterator[LabelledState]:
-    """Yield states with a known good child: among those proposed or, with listed moves, along a winning line."""
+    """Yield generator targets for each state with a winning child. With listed moves, follow a winning path too."""
     task, settings, problem, graph = tree.rules, tree.settings, case.visit.inputs, case.graph
 
     def can_win(step: str, child: object) -> bool:
@@ -70,8 +76,8 @@ def _steps(tree: TreeOfThoughts, case: Case) -> Iterator[LabelledState]:
 
 
 def _answers(program: AnswerSearch[Any], role: str, case: Case) -> Iterator[LabelledState]:
-    """The oracle's outputs are the target for every role that writes, and the metric against them grades a reply."""
-    for inputs, thought in questions(role, case.graph):
+    """Yield states whose target is the oracle's outputs. A reply is graded by the metric against those."""
+    for inputs, thought in role_calls(role, case.graph):
         truth = program.rules.oracle(thought.inputs, case.example)
         grade = partial(_grade, program, case, inputs, thought.inputs, truth)
         group = thought.id if thought.problem is None else thought.problem
@@ -89,5 +95,5 @@ def _grade(
     pred = dspy.Prediction(**dict.fromkeys(truth) | reply)
     score, top = (case.scorer.score(program, part, Run(own, [], {})).score for own in (pred, dspy.Prediction(**truth)))
     share = min(score / max(top, 1), 1)
-    wrong = f"{remarks(program, inputs, reply)} The right answer is:\n{show(truth)}".strip()
+    wrong = f"{code_feedback(program, inputs, reply)} The right answer is:\n{show(truth)}".strip()
     return Grade(share, "That is right." if share == 1 else wrong, partial(case.scorer.feedback, program, part, pred))

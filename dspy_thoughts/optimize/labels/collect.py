@@ -1,4 +1,4 @@
-"""Collect one role's labelled states: run the search, label what it met, and let the user's labels win."""
+"""Collect one role's labelled states by running the search. The user's labels override those found."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,20 +25,20 @@ from dspy_thoughts.search.tasks import defines
 # Each role's states come from a search that uses the roles before it.
 ROLE_ORDER = ("planner", "generator", "answerer", "aggregator", "refiner", "evaluator")
 PROBLEMS_AT_ONCE = 8
-# Where all problems are wanted, a model that batches its requests is kept busy.
+# Used when every problem is labelled, to keep a model that batches its requests busy.
 LARGE_BATCH = 32
-# After this many problems on which the rollouts all fail, or all win, more are unlikely to differ.
+# Stop after this many problems if all rollouts have failed, or all have succeeded.
 PATIENCE = 24
 
 
 def labelled_roles(search: SearchModule) -> list[str]:
-    """Return the roles that get labels, in the order of compiling. Whole runs label a role of any name."""
+    """Return the roles to label, in compilation order. Labelling by whole runs also covers custom roles."""
     others = [name for name in search.roles() if name not in ROLE_ORDER and search.labelling == "runs"]
     return others + [name for name in ROLE_ORDER if name in search.roles()]
 
 
 def has_oracle(program: dspy.Module) -> bool:
-    """A search within a pipeline goes by the pipeline's metric, of which its oracle knows nothing."""
+    """Return whether an oracle can label states. In a pipeline it cannot, since it ignores the pipeline's metric."""
     return isinstance(program, SearchModule) and program.has_oracle
 
 
@@ -49,8 +49,8 @@ class Labeller:
     use_oracle: bool
 
     def by_oracle(self, target: SearchPath, role: str) -> bool:
-        is_users = role == "generator" and target.search.searches_a_module  # An oracle knows no predictor's fields.
-        return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_users
+        is_user_module = role == "generator" and target.search.searches_a_module  # It has unknown fields.
+        return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_user_module
 
     def is_free(self, target: SearchPath) -> bool:
         """Return whether code can list a tree's states and label them, with no model."""
@@ -67,12 +67,12 @@ class Labeller:
         enough: int | None,
         capped: bool,
     ) -> Iterator[Labels]:
-        """Yield the labels of a few problems at a time, until there are `enough` of each kind.
+        """Yield labels for one batch of problems at a time, until there are `enough` of each label.
 
-        A cap loses the batch in hand, so under one the batches are small.
+        Batches are small under a budget cap, since reaching it discards the current batch.
         """
         found = Labels([])
-        # An evaluator's labels take a whole search and a bisection each, so it looks sooner whether there are enough.
+        # Evaluator labels cost a whole search and a bisection each, so its batches are smaller.
         fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
         uncapped_step = fewest if enough else LARGE_BATCH
         step = 2 if capped else uncapped_step
@@ -81,7 +81,7 @@ class Labeller:
             batch = self.label(target, role, examples[start : start + step])
             yield batch
             found = Labels.sum([found, batch])
-            # A role that the first few searches never needed is not worth searching on for.
+            # Stop if the first few searches never called this role.
             if start + step >= fewest and not (found.states or found.won or found.lost):
                 return
             plenty = useful_count(found.states) >= (enough or 0) and start + step >= fewest
@@ -117,7 +117,7 @@ class Labeller:
 
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:
-    """Return the user's states, and those found that the user has not labelled."""
+    """Merge found states with the user's. Where both have the same inputs, keep the user's."""
     known = {state.key: state for state in found}
     own = []
     for state in given:

@@ -19,7 +19,7 @@ from dspy_thoughts.search.budget import Budget
 def label_all(
     search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, cap: Budget, reporter: Reporter
 ) -> tuple[list[LabelledState], list[str]]:
-    """Label problem by problem, so that a cap leaves each role some. Returns the states, and notes for the user."""
+    """Return the states, and notes for the user. Roles take turns, so that each has some labels at a cap."""
     found: dict[str, list[Labels]] = {role: [] for role in labelled_roles(search)}
     with closing(Store(None, "labels")) as store:
         budget = TuningBudget(cap, store)

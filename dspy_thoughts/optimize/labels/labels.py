@@ -1,4 +1,4 @@
-"""What a labeller returns, and how rollouts are played and judged."""
+"""The result type, rollout policy and grading that all labellers share."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -12,13 +12,13 @@ from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.graph import show
 
-# Under a graded metric, a rollout wins if it comes this near to the best that the problem has seen.
-NEAR = 0.9
+# With partial credit, a rollout wins if it reaches this fraction of the best score on its problem.
+WIN_RATIO = 0.9
 
 
 class Policy(NamedTuple):
     rollouts: int
-    """For each state that is probed."""
+    """The number of rollouts from each state."""
     teacher: dspy.BaseLM | None
 
 
@@ -26,7 +26,7 @@ class Labels(NamedTuple):
     states: list[LabelledState]
     won: int = 0
     lost: int = 0
-    """Rollouts, over all the states."""
+    """The numbers of rollouts that won and lost, over all states."""
 
     @classmethod
     def sum(cls, parts: Iterable["Labels"]) -> "Labels":
@@ -36,7 +36,7 @@ class Labels(NamedTuple):
 
     @property
     def flaw(self) -> str | None:
-        """Why the rollouts cannot tell a good state from a bad one."""
+        """Why the labels are useless, if all rollouts had the same outcome."""
         if self.lost and not self.won:
             return f"every one of {self.lost} rollouts failed; try a stronger teacher or a metric with partial credit"
         if self.won and not self.lost:
@@ -44,8 +44,8 @@ class Labels(NamedTuple):
         return None
 
 
-def taught(role: dspy.Module, teacher: dspy.BaseLM | None) -> dspy.Module:
-    """Return the role on the teacher's model, where there is one."""
+def with_teacher(role: dspy.Module, teacher: dspy.BaseLM | None) -> dspy.Module:
+    """Return a copy of the role that uses the teacher's model or, with no teacher, the role itself."""
     if teacher:
         role = copy_of(role)
         role.set_lm(teacher)
@@ -53,11 +53,11 @@ def taught(role: dspy.Module, teacher: dspy.BaseLM | None) -> dspy.Module:
 
 
 def is_win(score: float, top: float) -> bool:
-    return score > 0 and score >= NEAR * top
+    return score > 0 and score >= WIN_RATIO * top
 
 
 def grade_answer(case: Case, best: float, best_outputs: Values, final: Values) -> Grade:
-    """Grade a reply that leads to the answer `final`, against the best reply that is known and its score."""
+    """Grade a reply by the score of its `final` answer, relative to the best known score."""
     score, from_metric = case.score(final), partial(case.feedback, final)
     leads = f"This answer leads to a final score of {score:.2f}"
     if score >= best:

@@ -25,7 +25,7 @@ def needs_evaluator(tree: TreeOfThoughts, thought: Thought) -> bool:
 def evaluator_states(
     tree: TreeOfThoughts, case: Case, graph: ThoughtGraph, labels: Mapping[Thought, Values]
 ) -> Iterator[LabelledState]:
-    """Yield a state for each thought or, for votes, a ballot for each depth. `labels` has each one's label."""
+    """Yield an evaluator state for each thought in `labels` or, for a vote, one ballot for each depth."""
     problem = case.visit.inputs
     for depth in sorted({thought.depth for thought in labels}):
         beam = {thought: facts["label"] for thought, facts in labels.items() if thought.depth == depth}
@@ -44,7 +44,7 @@ def evaluator_states(
 
 
 def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str, Any], bool], reply: Values) -> Grade:
-    """Grade half for legal, distinct steps, and half for a winner among those that a search would take."""
+    """Grade proposed steps: half for the share that are legal and distinct, and half if any of those can win."""
     steps, wanted = (reply["steps"], wanted) if "steps" in reply else ([reply.get("step", "")], 1)
     children: dict[Any, bool] = {}
     remarks = []
@@ -64,8 +64,8 @@ def grade_steps(task: TreeTask, state: Any, wanted: int, can_win: Callable[[str,
     return Grade((len(children) / wanted + any(children.values())) / 2, " ".join(remarks) or "The reply has no step.")
 
 
-def questions(role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]]:
-    """Yield the inputs of the role's calls, each with its thought. Every leaf problem counts as the generator's."""
+def role_calls(role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]]:
+    """Yield the inputs of a role's calls in a graph, with their thoughts. The generator gets the leaf problems."""
     if role != "generator":
         answers = [thought for thought in graph.thoughts if thought.problem is not None]
         yield from ((answer.asked[role], answer) for answer in answers if role in answer.asked)
@@ -76,8 +76,8 @@ def questions(role: str, graph: ThoughtGraph) -> Iterator[tuple[Values, Thought]
             yield thought.inputs, thought
 
 
-def remarks(program: AnswerSearch, inputs: Values, reply: Values) -> str:
-    """Return what code can say against a reply to a role's inputs: a failed check, and what a merge dropped."""
+def code_feedback(program: AnswerSearch, inputs: Values, reply: Values) -> str:
+    """Return feedback on a reply from the task's code: a failed check, and items that a merge dropped."""
     task, names = program.rules, list(program.signature.output_fields)
     outputs = {name: reply.get(name) for name in names}
     if None in outputs.values():

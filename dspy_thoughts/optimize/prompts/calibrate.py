@@ -9,18 +9,18 @@ from dspy_thoughts.eval.evaluation import Result
 from dspy_thoughts.eval.evaluator import Valued
 from dspy_thoughts.scoring.calibration import Calibration, Line, log_odds
 
-# States of each label that a line needs.
+# The minimum number of states of each label for a fit.
 MIN_STATES = 3
-# On fewer validation problems, a calibration is further off than the raw confidence.
+# With fewer validation problems, calibrating makes the confidence less accurate.
 MIN_PROBLEMS = 30
-# A slope that is flat or falling would erase the ranking, or reverse it on the strength of a small sample.
+# A zero or negative slope would erase or reverse the ranking, on the evidence of a small sample.
 MIN_SLOPE = 0.01
-# Where a few problems say little, confidence stays near the agreement: it is as if each of these had held for two.
+# Pseudo-observations of (confidence, score), which keep a fit on few problems near the raw confidence.
 PRIOR = [(0.6, 0.6), (0.6, 0.6), (0.9, 0.9), (0.9, 0.9)]
 
 
 def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibration | None:
-    """Fit a calibration to each problem's raw confidence and score. A proof needs none."""
+    """Fit a calibration from raw confidence to score. Verified answers, of confidence 1, are left out."""
     runs = [result.orders or [(result.confidence, result.score)] for result in results]
     seen = [
         (confidence, score, 1 / len(own)) for own in runs for confidence, score in own if confidence not in (None, 1)
@@ -29,7 +29,7 @@ def calibrate_confidence(results: Sequence[Result], fingerprint: str) -> Calibra
         return None
     raw, scores, weights = np.array(seen + [(*pair, 1) for pair in PRIOR], float).T
     wins = np.repeat([True, False], len(raw))
-    # Agreement spans a narrow range, so its slope has to be free to be steep.
+    # Agreement spans a narrow range, so a weak penalty is used to allow a steep slope.
     line = _line([*raw, *raw], wins, np.r_[weights * scores, weights * (1 - scores)], 100)
     return Calibration(fingerprint=fingerprint, overall=line)
 
@@ -51,9 +51,9 @@ def _fit(valued: Sequence[Valued]) -> Line | None:
     return _line([value for _, value in valued], wins, np.array([state.weight for state, _ in valued]))
 
 
-def _line(values: Sequence[float], wins: np.ndarray, weights: np.ndarray, freedom: float = 1) -> Line:
+def _line(values: Sequence[float], wins: np.ndarray, weights: np.ndarray, inverse_penalty: float = 1) -> Line:
     odds = np.array([[log_odds(value)] for value in values])
-    model = LogisticRegression(C=freedom).fit(odds, wins, sample_weight=weights)
+    model = LogisticRegression(C=inverse_penalty).fit(odds, wins, sample_weight=weights)
     if (slope := float(model.coef_[0, 0])) >= MIN_SLOPE:
         return slope, float(model.intercept_[0])
     return MIN_SLOPE, log_odds(np.average(wins, weights=weights)) - MIN_SLOPE * float(odds.mean())

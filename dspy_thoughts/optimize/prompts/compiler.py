@@ -22,7 +22,7 @@ from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, predictors_
 from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import Labeller, overruled, useful_count
 from dspy_thoughts.optimize.labels.labels import Labels
-from dspy_thoughts.optimize.labels.sampling import balanced, has_both_labels, hold_out, thinned, worth_learning
+from dspy_thoughts.optimize.labels.sampling import balanced, has_both_labels, hold_out, thinned, training_states
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
 from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
@@ -31,24 +31,24 @@ from dspy_thoughts.optimize.training_report import CascadeReport
 from dspy_thoughts.scoring.readability import watch_verdicts
 from dspy_thoughts.search.tasks import Values
 
-# How many validation states decide between prompts. Valuing a state costs one token of reply, so it can have more.
+# The validation states used to compare prompts. An evaluator gets more, since its reply is one token.
 TRIED_STATES = 64
 VALUE_TRIED_STATES = 256
 # The most states that a teleprompter gets to train on, and again to validate on.
 TELEPROMPTER_STATES = 64
-# Characters. Demos are paid for at every call, so by default a prompt gets half as many of these.
+# In characters. Demos add tokens to every call, so longer states get half as many by default.
 LONG_STATE = 250
-# A call within a user's module may hold whole passages.
+# The maximum demos for a user's module, whose calls may hold whole passages.
 RUN_DEMOS = 3
 # An evaluator is asked about this many states, to see whether its verdicts can be read.
 READABILITY_STATES = 8
 
 Variants = Sequence[tuple[dspy.BaseLM | None, Values]]
-"""The models and settings that a study may give an evaluator. None is its own model."""
+"""The (model, settings) pairs that a study may try for an evaluator. None stands for its current model."""
 
 
 class CompiledRole(BaseModel):
-    """A role's best prompts and what they were trained on, or else why it has none."""
+    """A role's best prompts and their training data, or a note on why it was not compiled."""
 
     finalists: list[RoleCandidate] = []
     note: str | None = None
@@ -57,17 +57,17 @@ class CompiledRole(BaseModel):
     rollouts: int = 0
     on_problems: bool = False
     answer_ranking: Estimate | None = None
-    """For the evaluator of whole chains, how often it values a right answer above a wrong one to the same problem."""
+    """For an evaluator of whole chains, how often it scores a right answer above a wrong one to the same problem."""
     cut_short: bool = False
     unreadable: bool = False
-    """Whether it is an evaluator of which no verdict could be read."""
+    """True for an evaluator whose verdicts could not be parsed."""
     faults: list[str] = []
     """What went wrong within its teleprompters."""
     states: list[LabelledState] = []
-    """Those that it was trained on, for a later tuning to start from."""
+    """The training states, kept for a warm start."""
     training: CascadeReport | None = Field(default=None, exclude_if=lambda report: report is None)
     edition: dict[str, Any] | None = Field(default=None, exclude_if=lambda edition: edition is None)
-    """What a study knows the finalists by, where that is not their content."""
+    """The finalists' identity in a stored study, if it differs from their content."""
 
     @property
     def ranks_answers(self) -> bool:
@@ -97,7 +97,7 @@ class RoleCompiler:
     data: Splits
     given: Sequence[LabelledState] = ()
     earlier: Mapping[str, CompiledRole] = field(default_factory=dict)
-    """By `PATH.ROLE`, from the run that this tuning goes on from."""
+    """The compiled roles of the warm-start run, by `PATH.ROLE`."""
 
     def compile(self, target: SearchPath, name: str, variants: Variants = ()) -> CompiledRole:
         """Compile one role. An evaluator is calibrated for each of its `variants`."""
@@ -117,7 +117,7 @@ class RoleCompiler:
         part: float,
         given: Sequence[LabelledState] = (),
     ) -> Labels:
-        """Label a role's states on one split, within `part` of the cap. Enough of the user's own make it free."""
+        """Label a role's states on one split, within `part` of the cap. Skip this if the user gave enough."""
         found: list[Labels] = []
         if useful_count(given) < (enough or 2 * self.recipe.demos):
             stage = f"Labelling {'validation' if split == 'val' else split} states: {within(target.path, name)}"
@@ -147,7 +147,7 @@ class RoleCompiler:
             labels = Labels(overruled(earlier.states, given["train"]))
         else:
             labels = self.labels(target, name, "train", enough, 0.4, given["train"])
-        if not (train := worth_learning(labels.states, 2 * demos)):
+        if not (train := training_states(labels.states, 2 * demos)):
             return CompiledRole(note=labels.flaw or "code does its job, or the search gave it no state to learn from")
         if train[0].is_value and not has_both_labels(train):
             return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
@@ -157,7 +157,7 @@ class RoleCompiler:
             by_oracle or is_split or name not in ("generator", "answerer")
         )
         if name == "evaluator" or graded or (earlier.states and not earlier.on_problems):
-            # The trials need most of those chains and chunks anyway.
+            # The study's trials need most of these calls anyway, and will find them cached.
             is_cheap = by_oracle or is_split or target.search.labelling == "chains"
             val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
             val = [state for state in val if name == "evaluator" or state.grade]
@@ -178,7 +178,7 @@ class RoleCompiler:
         ranking = _answer_ranking(halving.tried[finalists[0].name]) if val and finalists else None
         if train[0].is_value and val:
             self._calibrate(target, halving, finalists, variants)
-        if len(finalists) < FINALISTS:  # The cap ended the trying early, so the study is left to try a compiled prompt.
+        if len(finalists) < FINALISTS:  # The cap cut the comparison short, so let the study try a compiled prompt.
             finalists = [prompt for prompt in prompts[1:] if prompt not in finalists][-1:] + finalists
         return CompiledRole(
             finalists=finalists,
@@ -194,7 +194,7 @@ class RoleCompiler:
     def _unreadable_verdicts(
         self, target: SearchPath, train: list[LabelledState], val: list[LabelledState]
     ) -> str | None:
-        """Return what the evaluator replied, if no verdict can be read either with its own prompt or with demos."""
+        """Return the evaluator's reply if its verdicts cannot be parsed, either as it is or with demos."""
         evaluator, objective = target.search.role("evaluator"), OnStates(target, "evaluator", [])
         states = (val + train)[:READABILITY_STATES]
         with self.budget.share("Checking the evaluator"), watch_verdicts() as verdicts:
@@ -218,9 +218,9 @@ class RoleCompiler:
         rng: Random,
         faults: list[str],
     ) -> Iterator[RoleCandidate]:
-        """Yield the role with no demos, and then as compiled: by the user's teleprompters, or else on several draws.
+        """Yield candidate prompts: one with no demos, then the user's teleprompters' or else random sets of demos.
 
-        The `earlier` prompts take the place of the draws, and the teleprompters go on from the best of them.
+        On a warm start, the `earlier` prompts replace the random sets, and teleprompters start from the best of them.
         """
         role, demos, teacher = target.search.role(name), self.recipe.demos, self.labeller.policy.teacher
         if self.recipe.fewer_if_long and fmean(len(str(state.example().toDict())) for state in train) > LONG_STATE:
@@ -230,7 +230,7 @@ class RoleCompiler:
 
         def compiled(label: str, choice: Choice, size: int, start: dspy.Module = role) -> RoleCandidate:
             self.labeller.scorer.progress(f"Compiling the {within(target.path, name)}", 0, 1)
-            states = _own_first(train, size, rng), balanced(val, size, rng)
+            states = _sample_preferring_user(train, size, rng), balanced(val, size, rng)
             found = run_stock(choice, target.search, start, *states, demos=demos, teacher=teacher, faults=faults)
             return RoleCandidate.of(label, found, states[0] if choice == "labeled" and start is role else train, models)
 
@@ -239,7 +239,7 @@ class RoleCompiler:
             return
         yield RoleCandidate.of("no-demos", role).with_demos(0)
         if choices := self.recipe.teleprompters.get(name):
-            # Each goes on from the one before, so that one can choose demos and the next rewrite the instructions.
+            # Teleprompters are chained, so that one can choose demos and the next rewrite the instructions.
             start, labels = (earlier[0].on(role), [earlier[0].name]) if earlier else (role, [])
             for choice in choices:
                 labels.append(choice if isinstance(choice, str) else type(choice).__name__)
@@ -256,7 +256,7 @@ class RoleCompiler:
         elif wanted <= set(train[0].example().keys()):
             plans = [(f"demos-{n}", "labeled", demos) for n in range(1, self.recipe.candidates + 1)]
         else:
-            # The labels hold no reasoning, so the model has to write its own, and those that end right are kept.
+            # The labels hold no reasoning, so bootstrap it: keep the model's own where its answer is right.
             bootstrap = dspy.BootstrapFewShot(max_bootstrapped_demos=min(demos, 4), max_labeled_demos=0)
             plans = [(f"bootstrap-{n}", bootstrap, 2 * demos) for n in range(1, min(self.recipe.candidates, 2) + 1)]
         for plan in plans:
@@ -281,20 +281,22 @@ class RoleCompiler:
                         prompt.calibrations.append(calibration)
 
     def given_for(self, target: SearchPath, name: str) -> dict[str, list[LabelledState]]:
-        """Divide the user's states by split. Those of test problems are dropped, and unknown ones shared out."""
-        homes = {problem_id(example): split for split, examples in self.data._asdict().items() for example in examples}
+        """Group the user's states by their problem's split. Those of unknown problems are assigned by hash."""
+        split_of = {
+            problem_id(example): split for split, examples in self.data._asdict().items() for example in examples
+        }
         tested = [list(map(str, example.inputs().values())) for example in self.data.test]
         found: dict[str, list[LabelledState]] = {"train": [], "val": [], "test": []}
         fields = target.search.roles()[name].input_fields.keys()
         for state in self.given:
             if state.role == within(target.path, name) and state.inputs.keys() == fields:
                 problem = {own: state.inputs.get(own) for own in target.search.signature.input_fields}
-                by_lot = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
-                home = homes.get(digest(problem)) or homes.get(state.problem_id)
+                by_hash = "val" if int(digest(state.problem_id), 16) % 7 < 2 and name == "evaluator" else "train"
+                home = split_of.get(digest(problem)) or split_of.get(state.problem_id)
                 if not home:
-                    # A pipeline may rename or add to a problem's inputs, so its search's rows are known by their text.
+                    # A pipeline may rename or add inputs, so test problems are recognised by their text.
                     text = " ".join(map(str, state.inputs.values()))
-                    home = "test" if target.path and any(all(v in text for v in own) for own in tested) else by_lot
+                    home = "test" if target.path and any(all(v in text for v in own) for own in tested) else by_hash
                 found[home].append(state.model_copy(update={"role": name}))
         return found
 
@@ -303,12 +305,12 @@ def _answer_ranking(tried: Sequence[Valued]) -> Estimate | None:
     contests = rival_contests([(state, value) for state, value in tried if state.group.endswith(f"/{ANSWERS}")])
     if not contests:
         return None
-    # Wilson's interval, which unlike Student's is wide for a few problems that were all ranked right.
+    # Wilson's interval stays wide when a few problems are all ranked right, and Student's does not.
     low, high = stats.binomtest(round(sum(contests)), len(contests)).proportion_ci(method="wilson")
     return Estimate(mean=fmean(contests), low=low, high=high, n=len(contests))
 
 
-def _own_first(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
-    """Return a balanced draw, in which what a person labelled is passed over last."""
+def _sample_preferring_user(states: Sequence[LabelledState], count: int, rng: Random) -> list[LabelledState]:
+    """Return a balanced sample, from the user's labels alone if there are enough."""
     own = [state for state in states if state.source not in OWN_SOURCES]
     return balanced(own if useful_count(own) >= count else states, count, rng)

@@ -45,7 +45,7 @@ class Objective:
 
 
 class OnStates(Objective):
-    """One call for each state. An evaluator of values goes by how it ranks rivals, and others by their mean grade."""
+    """Scores a prompt with one call for each state: an evaluator by its ranking, and other roles by mean grade."""
 
     def run(self, prompt: RoleCandidate, items: Sequence[LabelledState]) -> Tried:
         search = self.target.search.deepcopy()
@@ -65,7 +65,7 @@ class OnStates(Objective):
 
 @dataclass
 class OnProblems(Objective):
-    """The final metric, for a role whose replies cannot be graded one by one for less."""
+    """Scores a prompt by the final metric, for a role whose single replies cannot be graded more cheaply."""
 
     scorer: Scorer
 
@@ -76,14 +76,14 @@ class OnProblems(Objective):
 
 @dataclass
 class SuccessiveHalving:
-    """All get a quarter of the items, the better half gets half, and so on. It can be broken off at any point."""
+    """Runs all prompts on a quarter of the items, the better half on half, and so on. It can stop at any point."""
 
     objective: Objective
     prompts: list[RoleCandidate]
     tried: dict[str, Tried] = field(default_factory=dict)
 
     def run(self, progress: Progress, in_turn: bool) -> None:
-        """Under a cap the prompts run `in_turn`, so that some of them finish a round that is broken off."""
+        """With `in_turn` the prompts run one at a time, so that some finish a round that a cap interrupts."""
         role = within(self.objective.target.path, self.objective.role)
         groups, start = self.objective.groups, 0
         for rung, share in enumerate((4, 2, 1), 1):
@@ -96,7 +96,7 @@ class SuccessiveHalving:
             self.prompts, start = self.ranked()[: max(FINALISTS, -(-len(self.prompts) // 2))], end
 
     def _try(self, prompt: RoleCandidate, items: list[Any]) -> None:
-        """Halve the prompt's demos for as long as they make it outgrow the model's context."""
+        """Run the prompt and record its results. Halve its demos while they overflow the model's context."""
         tried, overflows = self._run(prompt, items)
         if overflows and prompt.name != UNTUNED:
             _, unavoidable = self._run(prompt.with_demos(0), items)
@@ -110,7 +110,7 @@ class SuccessiveHalving:
             return self.objective.run(prompt, items), client.bad_replies["too_long"]
 
     def ranked(self) -> list[RoleCandidate]:
-        """Return those that have been tried, best first, on the items that all of them have had."""
+        """Return the prompts tried so far, best first, compared on the items that all have been run on."""
         started = [prompt for prompt in self.prompts if prompt.name in self.tried]
         common = min((len(self.tried[prompt.name]) for prompt in started), default=0)
         return sorted(started, key=lambda prompt: -self.objective.score(self.tried[prompt.name][:common]))

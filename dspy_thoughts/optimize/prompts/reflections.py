@@ -23,7 +23,7 @@ INCOMPLETE = {"length": "The reply was cut off at the token limit.", "content_fi
 
 
 class IncompleteReply(Exception):
-    """A prompt writer's reply is not whole. DSPy's adapters would repair it, and return half an instruction."""
+    """A prompt writer's reply was cut off or refused. DSPy's adapters would parse it as half an instruction."""
 
 
 class _StrictSender(Sender):

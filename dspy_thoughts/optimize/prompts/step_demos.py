@@ -10,7 +10,7 @@ from dspy_thoughts.search.steps import Steps
 
 
 def step_demos(chains: Sequence[dspy.Example], tree: SearchModule) -> list[dspy.Example]:
-    """Return one step of each chain, at each depth in turn, so that the prompt grows no longer."""
+    """Return one step from each chain, cycling through the depths, so that the prompt grows no longer."""
     demos = []
     for n, chain in enumerate(chains if tree.settings.generation == "sample" else ()):
         outputs = {name: chain.get(name) for name in tree.signature.output_fields}

@@ -14,7 +14,7 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.labels import taught
+from dspy_thoughts.optimize.labels.labels import with_teacher
 from dspy_thoughts.optimize.prompts.reflections import IncompleteReply, failed_reflections, reject_incomplete_replies
 from dspy_thoughts.roles.evaluators.base import Candidate, ScoringContext
 from dspy_thoughts.runtime.asks import Ask, model_of
@@ -37,7 +37,7 @@ def _demos(count: int) -> Values:
     return {"max_bootstrapped_demos": min(count, 4), "max_labeled_demos": count}
 
 
-# By name, in small sizes. Each is made from the number of demos and the model that writes prompts.
+# The named teleprompters, with small budgets. Each takes the number of demos and the model that writes prompts.
 STOCK: Mapping[str, Callable[[int, dspy.BaseLM], Teleprompter]] = {
     "labeled": lambda n, lm: dspy.LabeledFewShot(k=n),
     "bootstrap": lambda n, lm: dspy.BootstrapFewShot(**_demos(n)),
@@ -52,10 +52,10 @@ STOCK: Mapping[str, Callable[[int, dspy.BaseLM], Teleprompter]] = {
 
 
 class RoleProgram(dspy.Module):
-    """One role as a program of its own, asked just as a search asks it. A bad reply is an empty prediction."""
+    """Wraps one role as a teleprompter's student, called as a search calls it. A bad reply is an empty prediction."""
 
     def __init__(self, role: dspy.Module, search: SearchModule, example: LabelledState, swaps_models: bool) -> None:
-        """`swaps_models` is for a teleprompter that sets its teacher as DSPy's `lm`, which a pin would override."""
+        """With `swaps_models` the main model is left unset, so that a teleprompter's teacher can replace it."""
         super().__init__()
         search = search.deepcopy()
         search.set_role(example.role, copy_of(role))
@@ -69,7 +69,7 @@ class RoleProgram(dspy.Module):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         for predictor, pin in zip(self.role.predictors(), self.pins, strict=True):
-            predictor.lm = predictor.lm or pin  # Teleprompters erase pins.
+            predictor.lm = predictor.lm or pin  # Teleprompters reset a predictor's model.
         value = {}
         with ModelClient(self.settings, judging=self.judging).open() as client:
             if self.evaluator:
@@ -115,7 +115,7 @@ def run_stock(
 
     def metric(example: dspy.Example, pred: dspy.Prediction | None, trace: Any = None) -> float:
         score = graded(example, pred).score
-        # With a trace, the question is whether to keep the reply as a demo, and any score above 0 would pass.
+        # With a trace, DSPy is choosing demos and would keep any score above 0, so return a boolean.
         passes = score > 0.5 if train[0].is_value else score == 1
         return score if trace is None or getattr(stock, "metric_threshold", None) is not None else passes
 
@@ -139,7 +139,7 @@ def run_stock(
     if isinstance(stock, dspy.BootstrapFinetune):
         adapter = _FinetuneFormat(choose_adapter(search.settings, client_for(search).adapter, lm))
         stock.adapter = {pin: stock.adapter[pin] or adapter for pin in student.pins}
-        options["teacher"] = taught(student, teacher) if teacher else None
+        options["teacher"] = with_teacher(student, teacher) if teacher else None
     if "valset" in inspect.signature(stock.compile).parameters:
         options["valset"] = [state.example() for state in val]
     if isinstance(stock, dspy.MIPROv2) and stock.auto is None:

@@ -85,7 +85,7 @@ def _observe(
     problems: int,
     features: dict[int, Features],
 ) -> list[LabelledState]:
-    """Label a split's states and add their features, by `id`. A few problems go at a time, while they are cached."""
+    """Label a split's states and add their features, by `id`. Batches are small so that their tokens stay cached."""
     search, labeller, budget = target.search, compiler.labeller, compiler.budget
     watched = with_cheap_evaluator(search.replace(band=0, near_cut=0), probe)
     examples, given = getattr(compiler.data, split)[:problems], compiler.given_for(target, "evaluator")[split]
@@ -112,7 +112,7 @@ def _context(client: ModelClient, search: SearchModule) -> ScoringContext:
 
 
 def _is_usable(state: LabelledState, search: SearchModule) -> bool:
-    """Whole chains are weighed by their answers, so their steps would only add cost."""
+    """Return whether the probe can read the state. For whole chains only final answers are used, not steps."""
     is_weighed = search.labelling != "chains" or state.group.endswith(f"/{ANSWERS}")
     return bool(state.thought and state.thought.evidence and is_weighed)
 

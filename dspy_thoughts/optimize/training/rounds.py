@@ -28,7 +28,7 @@ def train_in_rounds(
     labelled: Sequence[LabelledState],
     report: CascadeReport,
 ) -> Trained:
-    """`labelled` are training states that need no search. The report gets the curve, and the misjudged counts."""
+    """Train on `labelled` and on each round's new states. Add the curve and the misjudged counts to `report`."""
     given = compiler.given_for(target, "evaluator")
     training = Training(trainer, compiler.labeller.scorer.progress)
     known = {"train": list(labelled), "val": []}

@@ -163,7 +163,7 @@ class Training:
 
 
 def distinct(states: Sequence[LabelledState]) -> list[LabelledState]:
-    """A state that several problems met gets the mean of its labels, or of a person's if it has any."""
+    """Deduplicate states and average their labels. If the user labelled a state, only those labels count."""
     found = []
     for same in group_by(states, lambda state: state.key).values():
         same = [state for state in same if state.source not in OWN_SOURCES] or same

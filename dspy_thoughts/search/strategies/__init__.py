@@ -21,7 +21,7 @@ __all__ = ["BUILT_IN", "STEP_WISE", "AdaptiveBranching", "Chains", "Paths", "Str
 T = TypeVar("T", bound=Callable[..., Any])
 
 STEP_WISE: list[type[TreeSettings]] = [Beam, Widening, DepthFirst, BestFirst, MonteCarlo]
-"""Those that a study chooses among."""
+"""The step-wise strategies that a study tries."""
 _ALL: list[type[TreeSettings]] = [ForkingChains, AdaptiveBranching, *STEP_WISE, Paths]
 BUILT_IN = {kind.name: kind for kind in _ALL}
 TreeSettings.registry.update(BUILT_IN)

@@ -11,7 +11,7 @@ from dspy_thoughts.search.strategies.chains import ChainSet, WholeChains
 
 @dataclass
 class Posterior:
-    """Of a mean score. It starts as Jeffreys' prior."""
+    """A Beta posterior over a mean score, starting from Jeffreys' prior."""
 
     alpha: float = 0.5
     beta: float = 0.5
@@ -30,9 +30,9 @@ class Node:
     wider: Posterior = field(default_factory=Posterior)
     """The scores of its children: the paper's GEN node."""
     deeper: Posterior = field(default_factory=Posterior)
-    """The scores of all that was made from its children: the paper's CONT node."""
+    """The scores of its children's descendants: the paper's CONT node."""
     value: Posterior = field(default_factory=Posterior)
-    """Its own score, and those of all below it."""
+    """Its own score, and its descendants'."""
 
 
 class AdaptiveBranching(WholeChains):

@@ -21,7 +21,7 @@ class Beam(Strategy):
     def search(self, tree: Tree) -> None:
         beam, width = [tree.root], self.beam_width
         while beam:
-            # A solution ends the search, so at the last step the best thought goes first. That may save the others.
+            # A solution ends the search, so at the last step expand the best thought first. That may save calls.
             first = tree.expand(beam[:1]) if beam[0].score and tree.is_near_proof(beam[0]) else []
             beam = tree.keep_best(first + tree.expand(beam, to_keep=width), width)
 

@@ -19,9 +19,9 @@ class BestFirst(Strategy):
         while frontier:
             best = tree.graph[heapq.heappop(frontier)[-1]]
             if tree.is_leaf(best) and not tree.provable:
-                return  # Nothing unfinished looks better than this answer.
+                return  # No unfinished path scores higher than this answer.
             for child in tree.evaluate(tree.expand([best])):
-                # Verdicts tie often, and of equals the deeper is nearer to an answer.
+                # Scores often tie. Prefer the deeper thought, which is nearer to an answer.
                 heapq.heappush(frontier, (-tree.value(child), -child.depth, child.id))
 
     def tuning_space(self) -> Axes:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.settings import LEADS, SAMPLES, Axes, Rounds, Size, TreeSettings
 
-# The evaluator chooses among this many long texts, which have no majority.
+# Long texts have no majority, so this many are sampled and the evaluator chooses one.
 FREE_TEXT_CHAINS = 3
 
 
@@ -57,7 +57,7 @@ class WholeChains(TreeSettings):
     rounds: Rounds | None = None
 
     def trusts_evaluator(self, is_stale: Callable[[], bool]) -> bool:
-        """Return whether the evaluator's scores weigh the votes."""
+        """Return whether votes are weighted by the evaluator's scores."""
         return True
 
     def max_scored(self) -> int:

@@ -27,9 +27,9 @@ class DepthFirst(Strategy):
                 stack.pop()
 
     def _in_order(self, tree: Tree, children: list[Thought]) -> Iterator[Thought]:
-        """Yield the children worth a descent. Each is valued only when the search has come back for it."""
+        """Yield the children to descend into. Where the order allows, each is scored only when it is reached."""
         if self.try_last and all(map(tree.is_near_proof, children)):
-            yield from children  # To value one takes a call, and so does the proof.
+            yield from children  # Scoring one costs as much as expanding it, which settles it.
             return
         if self.order == "proposal" or len(children) == 1:
             for child in children:

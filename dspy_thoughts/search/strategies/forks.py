@@ -17,7 +17,7 @@ SCORED_STEPS = 4
 
 
 class Fork(NamedTuple):
-    promise: float
+    priority: float
     prefix: Thought
     start: str
     """The reply up to the end of that step."""
@@ -31,7 +31,7 @@ class ForkingChains(Chains):
     beam_width: PositiveInt | None = 2
 
     def draw(self, chains: ChainSet, wanted: int) -> None:
-        """Each prefix is worth one vote, and no chain is forked twice."""
+        """Fork the best prefixes, or else sample fresh chains. A prefix has one vote, and a chain is forked once."""
         width = min(wanted, self.beam_width or wanted, chains.left() // self.branching)
         if self.forks and width and chains.in_doubt() and (best := _ranked_forks(chains)[:width]):
             chains.sample_after({fork.prefix: fork.start for fork in best}, self.branching)
@@ -70,7 +70,7 @@ def _ranked_forks(chains: ChainSet) -> list[Fork]:
     else:
         forks = [_before_the_disagreement(chain, chains.rivals_of(chain.leaf)) for chain in unforked]
     distinct = {fork.prefix: fork for fork in forks if fork}
-    return sorted(distinct.values(), key=lambda fork: -fork.promise)
+    return sorted(distinct.values(), key=lambda fork: -fork.priority)
 
 
 def _steps_to_score(chain: Chain) -> list[Thought]:
@@ -83,19 +83,19 @@ def _before_the_drop(chain: Chain) -> Fork | None:
     """Fork just before the score drops most."""
     scored = [(n, t.score) for n, t in enumerate([*chain.steps, chain.leaf], 1) if t.score is not None]
     drops = [(before - after, n, before) for (n, before), (_, after) in pairwise(scored) if after < before]
-    _, depth, promise = max(drops, default=(0, 0, 0))
-    return _fork(chain, depth, promise)
+    _, depth, priority = max(drops, default=(0, 0, 0))
+    return _fork(chain, depth, priority)
 
 
 def _before_the_disagreement(chain: Chain, rivals: Iterable[Thought]) -> Fork | None:
-    """Fork after the last step that a chain with another answer makes too."""
+    """Fork after the last step that is shared with a chain that has another answer."""
     depth = max((agreed_steps(chain.texts, str(rival.state)) for rival in rivals), default=0)
     return _fork(chain, depth, depth)
 
 
-def _fork(chain: Chain, depth: int, promise: float) -> Fork | None:
+def _fork(chain: Chain, depth: int, priority: float) -> Fork | None:
     if (depth := min(depth, len(chain.steps) - 1)) < 1:
         return None
     before, prefix, _ = chain.reply.partition("".join(chain.texts[:depth]))
-    # A provider that is held to JSON cannot begin in the middle of it.
-    return Fork(promise, chain.steps[depth - 1], before + prefix) if prefix and "{" not in before else None
+    # A provider in JSON mode cannot continue from the middle of an object.
+    return Fork(priority, chain.steps[depth - 1], before + prefix) if prefix and "{" not in before else None

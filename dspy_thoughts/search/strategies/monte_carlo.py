@@ -12,7 +12,7 @@ from dspy_thoughts.search.settings import Axes
 from dspy_thoughts.search.strategies.base import Strategy
 from dspy_thoughts.search.tree import Tree
 
-# A finished path that is worth less than this has failed.
+# A finished path with a lower reward counts as a failure, for reflection.
 PASS_MARK = 0.5
 
 
@@ -55,17 +55,17 @@ class MonteCarlo(Strategy):
 
 
 class Visits:
-    """Rewards are kept by state and visits by edge.
+    """UCT statistics, with rewards kept by state and visit counts by edge.
 
-    So a merged state has one value, whichever parent it is seen from, and a parent's urge to explore depends only on
-    the visits that went through it.
+    So a merged state has the same value under every parent, and its exploration bonus depends only on
+    the visits made from that parent.
     """
 
     def __init__(self, tree: Tree, exploration: float) -> None:
         self._tree, self._exploration = tree, exploration
         self._rewards: defaultdict[Thought, float] = defaultdict(float)
         self._visits: Counter[Thought] = Counter()
-        self._crossings: Counter[tuple[Thought, Thought]] = Counter()
+        self._edge_visits: Counter[tuple[Thought, Thought]] = Counter()
         self._exhausted: set[Thought] = set()
 
     def select(self) -> list[Thought]:
@@ -85,14 +85,14 @@ class Visits:
         return self._rewards[thought] / visits if (visits := self._visits[thought]) else self._tree.value(thought)
 
     def back_up(self, path: list[Thought], reward: float) -> None:
-        """Back a value up the path that was walked, which need not be the one that first reached these states."""
+        """Backpropagate along the selected path, which may differ from the path that first reached these states."""
         self._visits.update(path)
-        self._crossings.update(pairwise(path))
+        self._edge_visits.update(pairwise(path))
         for thought in path:
             self._rewards[thought] += reward
 
     def _uct(self, parent: Thought, child: Thought) -> float:
         if not self._visits[child] and child.score is None:
             return math.inf
-        doubt = math.sqrt(math.log(self._visits[parent] + 1) / (self._crossings[parent, child] + 1))
-        return self.value(child) + self._exploration * doubt
+        bonus = math.sqrt(math.log(self._visits[parent] + 1) / (self._edge_visits[parent, child] + 1))
+        return self.value(child) + self._exploration * bonus

@@ -1,4 +1,4 @@
-"""Independent paths, until the task confirms one. It is the simple rival of a search that has a checker."""
+"""Independent paths, sampled until the task confirms one. It is the baseline for a search with a checker."""
 
 from random import Random
 

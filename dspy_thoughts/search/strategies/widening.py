@@ -20,13 +20,13 @@ class Widening(Strategy):
     sure: Probability | None = None
 
     def search(self, tree: Tree) -> None:
-        """No pass pays again for what an earlier one expanded or valued."""
+        """Each pass reuses the expansions and scores of earlier passes."""
         widest, width = self.beam_width or MAX_WIDTH, 1
         while not self._finds_answer(tree, width) and width < widest:
             width = min(2 * width, widest)
 
     def _finds_answer(self, tree: Tree, width: int) -> bool:
-        """With no proof to stop at, an answer that the evaluator believes in ends the search."""
+        """Run one beam search. Return whether it found a high-scoring leaf, if the task cannot verify solutions."""
         beam = [tree.root]
         while beam:
             tree.expand(beam)

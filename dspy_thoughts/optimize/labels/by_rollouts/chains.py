@@ -1,4 +1,4 @@
-"""Label whole chains and their steps by how they end. The chains are the search's own samples, so trials reuse them."""
+"""Label whole chains and their steps by their final score. Later trials reuse these chains from the cache."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from dspy_thoughts.search.steps import agreed_steps
 from dspy_thoughts.search.strategies import Chains
 from dspy_thoughts.search.tasks import Values
 
-# The end of the name of a group of states that holds one problem's rival answers.
+# The suffix of a group that holds one problem's final answers.
 ANSWERS = "answers"
 
 
 def sampling_chains(tree: TreeOfThoughts, role: str, policy: Policy) -> TreeOfThoughts:
-    """Set the search to draw its first few chains whether or not they agree. For a refiner, half are repairs."""
+    """Return a copy that samples a fixed number of chains. For the refiner, half of them are refinements."""
     plain: Values = {"strategy": Chains.name, "lead": None, "forks": False, "use_evaluator": False, "use_score": False}
     if role == "refiner":
         plain |= {"lead": policy.rollouts // 2 or 1, "rounds": 1}
@@ -38,19 +38,19 @@ def label_chains(tree: TreeOfThoughts, role: str, case: Case) -> Labels:
     states: list[LabelledState] = []
     own = [leaf for leaf in right if role in leaf.asked]
     if own and role != "evaluator":
-        # Of the best, the tersest that shows its working.
+        # Of the top-scoring chains, take the shortest that includes reasoning.
         best = min(own, key=lambda leaf: (-scores[leaf], leaf.depth < 2, len(str(leaf.state))))
         outputs = {"reasoning": "\n".join(best.state.steps[:-1]), **best.outputs}
         facts: Values = {"rollouts": len(leaves), "won": len(right), "score": top}
         grade = partial(grade_answer, case, top, best.outputs)
         states = [case.state(role, best.asked[role], outputs=outputs, grade=grade, **facts)]
-    elif right and wrong and role == "evaluator":  # It is asked only where chains disagree.
+    elif right and wrong and role == "evaluator":  # It runs only if chains disagree.
         states = list(_steps(tree, case, right, wrong))
     return Labels(states, len(right), len(wrong))
 
 
 def _steps(tree: TreeOfThoughts, case: Case, right: list[Thought], wrong: list[Thought]) -> Iterator[LabelledState]:
-    """A right chain's steps are good. A wrong one's are bad from the first that no right chain makes too."""
+    """Label a correct chain's steps 1, and a wrong chain's 0 from where it diverges from all correct chains."""
     graph, rules = case.graph, tree.rules
     won, lost = (Counter(step for leaf in side for step in graph.lineage(leaf)[1:]) for side in (right, wrong))
     labels = dict.fromkeys(won, 1)

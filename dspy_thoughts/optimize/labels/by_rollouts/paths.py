@@ -1,4 +1,4 @@
-"""Finish a tree's paths from a state, and have them answered."""
+"""Roll out a tree's paths from a state to a final answer."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +10,7 @@ import dspy
 from dspy_thoughts.modules.runs.chains import answer_step
 from dspy_thoughts.modules.runs.steps import proposals
 from dspy_thoughts.modules.tree_of_thoughts import TreeOfThoughts
-from dspy_thoughts.optimize.labels.labels import taught
+from dspy_thoughts.optimize.labels.labels import with_teacher
 from dspy_thoughts.runtime.asks import Ask, model_of
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
@@ -39,7 +39,7 @@ class PathFinisher:
             return self.answered([follow(partial(self._shuffled_moves, rng)) for _ in samples])
         if type(self._task) is StepByStep:
             return list(self._in_one_call(state, depth, samples))
-        generator = taught(self._tree.generator, self._teacher)
+        generator = with_teacher(self._tree.generator, self._teacher)
         rollouts = [partial(follow, partial(self._proposals, generator, sample)) for sample in samples]
         return self.answered(interleave(rollouts, self._client))
 
@@ -47,7 +47,7 @@ class PathFinisher:
         if defines(self._task, "answer"):
             answers = [self._tree.as_outputs(self._task.answer(path.end)) for path in paths]
         else:
-            answerer = taught(self._tree.answerer, self._teacher)
+            answerer = with_teacher(self._tree.answerer, self._teacher)
             asks = [self._tree.answer_ask(answerer, self._problem, path.end) for path in paths]
             answers = [{} if reply.fault else reply.outputs for reply in self._client.ask(asks)]
         for path, outputs in zip(paths, answers, strict=True):
@@ -65,9 +65,9 @@ class PathFinisher:
         return [proposal.text for proposal in proposals(reply, self._task, state) if not proposal.fault]
 
     def _in_one_call(self, state: Any, depth: int, samples: range) -> Iterator[Path]:
-        """Free-form steps need no checking, so one chain of thought is cut into them.
+        """Roll out free-form steps by splitting one chain of thought, since they need no legality check.
 
-        That takes one request in the place of several, and reasons even where an untuned generator only guesses.
+        This takes one request for the whole path, and gives reasoning even if the untuned generator would only guess.
         """
         signature, steps_left = self._tree.signature, self._tree.settings.max_depth - depth
         chain = dspy.Predict(finish_signature(signature) if depth else generate_signature(signature, reasoning=True))
@@ -83,7 +83,7 @@ class PathFinisher:
 
 
 def as_path(reasoning: str, outputs: Values, most: int) -> list[str]:
-    """Cut a chain of thought into at most so many steps, of which the last states the answer."""
+    """Split a chain of thought into at most `most` steps. The last states the answer."""
     steps = [step.strip() for step in cut_into_steps(reasoning) if not stated_answer(step)]
     working = [" ".join(group) for group in share_out(steps, most - 1)] if most > 1 and steps else []
     return [*working, answer_step(outputs)]

@@ -10,18 +10,18 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.lm.tags import without_markers
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, is_win, taught
+from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, is_win, with_teacher
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.runtime.asks import Ask, Reply
 from dspy_thoughts.search.tasks import Values
 
-# An agent goes on adding to its history after a call, and has its tools at every call.
+# An agent's history changes after the call, and its tools are passed to every call anyway.
 NOT_IN_DEMOS = dspy.History, list[dspy.Tool]
 
 
 def label_module(search: SearchModule, case: Case, policy: Policy) -> Labels:
-    """The runs are the search's own first samples, so trials reuse them."""
-    module = taught(search.generator, policy.teacher)
+    """Label a user's module by its best run. Later trials reuse these runs from the cache."""
+    module = with_teacher(search.generator, policy.teacher)
     best, facts = _best_run(search, "generator", module, case, policy)
     outputs = {name: best.outputs.get(name) for name in search.signature.output_fields}
     calls = [_first_call(predictor, best) for predictor in module.predictors()]
@@ -31,9 +31,9 @@ def label_module(search: SearchModule, case: Case, policy: Policy) -> Labels:
 
 
 def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> Labels:
-    if role == "evaluator":  # Its calls are on no path.
+    if role == "evaluator":  # Its calls are not in the trace.
         return Labels([])
-    runner = taught(search, policy.teacher)
+    runner = with_teacher(search, policy.teacher)
     best, facts = _best_run(search, "other", runner, case, policy)
     states = []
     for predictor, inputs, pred in best.trace:
@@ -45,7 +45,7 @@ def label_runs(search: SearchModule, role: str, case: Case, policy: Policy) -> L
 
 
 def _best_run(search: SearchModule, role: str, module: dspy.Module, case: Case, policy: Policy) -> tuple[Reply, Values]:
-    """Return the cheapest of the runs that score highest, and the evidence for a state that is made from it."""
+    """Return the cheapest top-scoring run, with the score and rollout counts for its labelled states."""
     with client_for(search).open() as client:
         replies = client.ask([Ask(role, module, case.visit.inputs, sample) for sample in range(policy.rollouts)])
     answers = [{name: value for name, value in reply.outputs.items() if name != "search"} for reply in replies]

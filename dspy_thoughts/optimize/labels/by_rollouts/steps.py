@@ -22,7 +22,7 @@ from dspy_thoughts.signatures.tree import generator_inputs
 
 
 class TreeRollouts:
-    """All the paths known for one problem. A path's score counts for every state on it, whoever walked it."""
+    """All paths for one problem, from the search and from rollouts. A path's score counts for every state on it."""
 
     def __init__(self, tree: TreeOfThoughts, case: Case, policy: Policy) -> None:
         self._tree, self._task, self._case, self._policy = tree, tree.rules, case, policy
@@ -36,7 +36,7 @@ class TreeRollouts:
 
     def label(self, role: str) -> Labels:
         self._take_search()
-        # Half at first, and on to twice the number only while none has won.
+        # Start with half the rollouts, and go up to twice the number only while none has scored.
         count = self._policy.rollouts
         searched_paths, half = len(self._scores[self._root]), -(-count // 2)
         for more in (half, count, 2 * count):
@@ -67,7 +67,7 @@ class TreeRollouts:
             self._record(leaf, [path])
 
     def _roll_out(self, thought: Thought, count: int) -> None:
-        """Bring the paths through a thought up to `count`."""
+        """Add rollouts until `count` paths go through the thought."""
         if (missing := count - len(self._scores[thought])) <= 0 or (self._is_leaf(thought) and self._scores[thought]):
             return
         samples = range(self._samples[thought], self._samples[thought] + missing)
@@ -93,7 +93,7 @@ class TreeRollouts:
                 self._scores[thought].append(score)
 
     def _values(self) -> Iterator[LabelledState]:
-        # The search's own failures have the lowest numbers. They are the ones that the evaluator has to prevent.
+        # Bisect the earliest failed path. The search's own come first, and are what the evaluator must prevent.
         if failed := [end for end in self._ends if not self._label(end)]:
             self._bisect(self._graph.lineage(min(failed, key=lambda end: end.id)))
         met = [t for t in self._graph.thoughts if needs_evaluator(self._tree, t)]
@@ -101,7 +101,7 @@ class TreeRollouts:
         return evaluator_states(self._tree, self._case, self._graph, labels)
 
     def _bisect(self, path: list[Thought]) -> None:
-        """Find the first bad step of a failed path, with rollouts from as few of its states as that takes."""
+        """Find the first bad step of a failed path by binary search, with rollouts from each midpoint."""
         good = max(depth for depth, thought in enumerate(path) if self._label(thought) >= 0.5)
         bad = len(path) - self._is_leaf(path[-1])
         while bad - good > 1:
@@ -134,7 +134,7 @@ class TreeRollouts:
         yield self._case.state("answerer", inputs, end.id, depth=end.depth, **facts)
 
     def _best_end(self) -> Thought:
-        """Return the shortest of the best paths that shows its working. A lone step may be a lucky guess."""
+        """Return the end of the shortest top-scoring path. One-step paths come last, since they may be guesses."""
         return min(self._ends, key=lambda end: (-self._ends[end][0], end.depth < 2, len(str(end.state))))
 
     def _can_win(self, parent: Thought, step: str, state: Any) -> bool:
@@ -145,7 +145,7 @@ class TreeRollouts:
         return bool(self._wins(child))
 
     def _label(self, thought: Thought) -> float:
-        """Return how much of the problem's chance of a win is left. All, if a win is proved and no lucky guess."""
+        """Return the thought's win rate relative to the root's. If the task verifies solutions, any win gives 1."""
         if not (wins := self._wins(thought)) or defines(self._task, "solved"):
             return float(bool(wins))
         at_start = self._wins(self._root) / len(self._scores[self._root])
