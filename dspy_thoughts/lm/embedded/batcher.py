@@ -2,7 +2,7 @@
 
 Each step packs the uncomputed tokens of all live requests into a single row. Attention lets a token see its
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
-the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
+the cache never outgrows its slots: when they run out, the newest request is preempted, and loses no token.
 
 A step also does speculative decoding by prompt lookup. A guessed token is kept only if it is the token that the
 request would have drawn, so guessing changes no reply.

@@ -202,7 +202,7 @@ def search_by_steps(
 def _best_leaf(program: TreeContext, tree: Tree, inputs: Values, client: ModelClient) -> tuple[Thought, list[Group]]:
     if isinstance(program.task, TreeTask):
         return tree.best(), []
-    # A leaf's answer is text, so the task's `answer_key` applies only to a single `str` output.
+    # A leaf states its answer as text, which is not what a task's `answer_key` expects of any other type.
     *others, (name, field) = program.signature.output_fields.items()
     task = Task() if others or field.annotation is not str else program.task
     return vote_among_leaves(tree, Poll(task, inputs, client), name)
