@@ -67,6 +67,5 @@ def label(
     counts = Counter(state.role for state in states)
     if as_json:
         return show_json({"out": out, "problems": len(examples), "states": counts, "notes": notes})
-    return show(
-        f"Wrote {len(states)} states to {out}: " + ", ".join(f"{n} {role}" for role, n in counts.items()), *notes
-    )
+    by_role = ", ".join(f"{n} {role}" for role, n in counts.items())
+    return show(f"Wrote {len(states)} states to {out}: {by_role}", *notes)

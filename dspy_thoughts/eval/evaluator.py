@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -25,20 +26,17 @@ class DepthReport(BaseModel):
 
 
 def report_by_depth(valued: Sequence[Valued], width: int | None, threshold: float | None) -> list[DepthReport]:
-    reports = []
-    for depth in sorted({state.depth for state, _ in valued}):
-        level = [(state, value) for state, value in valued if state.depth == depth]
-        reports.append(
-            DepthReport(
-                depth=depth,
-                states=len(level),
-                winners=sum(state.wins for state, _ in level),
-                auroc=auroc(level),
-                calibration_error=calibration_error(level),
-                wrongly_pruned=wrongly_pruned(level, width, threshold),
-            )
+    return [
+        DepthReport(
+            depth=depth,
+            states=len(level),
+            winners=sum(state.wins for state, _ in level),
+            auroc=auroc(level),
+            calibration_error=calibration_error(level),
+            wrongly_pruned=wrongly_pruned(level, width, threshold),
         )
-    return reports
+        for depth, level in sorted(grouped(valued, "depth").items())
+    ]
 
 
 def auroc(valued: Sequence[Valued]) -> float | None:
@@ -65,7 +63,7 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
 def rival_contests(valued: Sequence[Valued]) -> list[float]:
     """Return the AUROC within each beam that holds a winner and a loser."""
-    return [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
+    return [found for rivals in grouped(valued, "group").values() if (found := auroc(rivals)) is not None]
 
 
 def calibration_error(valued: Sequence[Valued]) -> float:
@@ -83,7 +81,7 @@ def reliability(valued: Sequence[Valued]) -> list[tuple[float, float, float]]:
 
 def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float | None) -> float | None:
     lost = winners = 0.0
-    for rivals in _beams(valued):
+    for rivals in grouped(valued, "group").values():
         ahead, loser_kept = 0.0, False
         for state, value in sorted(rivals, key=lambda pair: -pair[1]):
             in_beam = width is None or ahead < width
@@ -95,8 +93,8 @@ def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float
     return lost / winners if winners else None
 
 
-def _beams(valued: Sequence[Valued]) -> list[list[Valued]]:
-    beams: dict[str, list[Valued]] = {}
+def grouped(valued: Sequence[Valued], field: str) -> dict[Any, list[Valued]]:
+    groups: dict[Any, list[Valued]] = {}
     for state, value in valued:
-        beams.setdefault(state.group, []).append((state, value))
-    return list(beams.values())
+        groups.setdefault(getattr(state, field), []).append((state, value))
+    return groups

@@ -58,9 +58,8 @@ def check_model(lm: dspy.BaseLM) -> ModelCheck:
             "context": _context(lm),
             "price": _price(lm),
         }
-    return ModelCheck(
-        model=lm.model, findings=findings, calls=client.ledger.sent.calls, tokens=client.ledger.sent.tokens
-    )
+    sent = client.ledger.sent
+    return ModelCheck(model=lm.model, findings=findings, calls=sent.calls, tokens=sent.tokens)
 
 
 def _ask(client: ModelClient, question: str, **config: Any) -> Reply:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.states import LabelledState, group_by
-from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, report_by_depth
+from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, grouped, report_by_depth
 from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.running import client_for
@@ -93,10 +93,7 @@ def judged(evaluator: BaseEvaluator, context: ScoringContext, states: Sequence[L
 def auroc_estimate(valued: Sequence[Valued]) -> Estimate | None:
     if (mean := auroc(valued)) is None:
         return None
-    problems: dict[str, list[Valued]] = {}
-    for state, found in valued:
-        problems.setdefault(state.problem_id, []).append((state, found))
-    rng, groups = Random(0), list(problems.values())
+    rng, groups = Random(0), list(grouped(valued, "problem_id").values())
     draws = (auroc([pair for group in rng.choices(groups, k=len(groups)) for pair in group]) for _ in range(RESAMPLES))
     low, high = np.percentile([draw for draw in draws if draw is not None], [2.5, 97.5]) if groups[1:] else (None, None)
     return Estimate(mean=mean, low=low, high=high, n=len(groups))

@@ -23,22 +23,13 @@ def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
             *(method.measures[measure] for measure in measures),
             f"{method.calls:.1f}",
             f"{method.tokens:,.0f}",
-            *([None if method.cost is None else f"{method.cost:.5f}"] if priced else []),
-            *["\n".join(f"{n:.1f} {model.rpartition('/')[2]}" for model, n in method.calls_by_model.items())] * several,
+            f"{method.cost:.5f}" if priced and method.cost is not None else None,
+            _calls_by_model(method) if several else None,
             ", ".join(method.by_code),
         ]
         for name, method in methods.items()
     ]
-    columns = [
-        "method",
-        first.metric,
-        *measures,
-        "calls",
-        "tokens",
-        *["dollars"] * priced,
-        *["by model"] * several,
-        "by code",
-    ]
+    columns = ["method", first.metric, *measures, "calls", "tokens", "dollars", "by model", "by code"]
     return table(title, columns, rows)
 
 
@@ -51,6 +42,10 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
     for row in cells:
         grid.add_row(*(Text(as_text(row[n])) for n in used))
     return grid
+
+
+def _calls_by_model(method: Evaluation) -> str:
+    return "\n".join(f"{n:.1f} {model.rpartition('/')[2]}" for model, n in method.calls_by_model.items())
 
 
 def _cell(value: Any) -> str:

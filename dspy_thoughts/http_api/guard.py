@@ -23,9 +23,8 @@ class Guard:
 
     def _refusal(self, request: Request) -> JSONResponse | None:
         if self.key:
-            if not secrets.compare_digest(
-                request.headers.get("authorization", "").encode(), f"Bearer {self.key}".encode()
-            ):
+            given = request.headers.get("authorization", "")
+            if not secrets.compare_digest(given.encode(), f"Bearer {self.key}".encode()):
                 return error_response(Refusal(401, "The key is missing or wrong."))
         elif self.loopback_only and not is_loopback(request.url.hostname or ""):
             # A web page could otherwise reach the server, by a name of its own that leads to this machine.

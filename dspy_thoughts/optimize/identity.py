@@ -22,6 +22,7 @@ from dspy_thoughts.search.settings import Settings
 logger = logging.getLogger(__name__)
 
 FORMAT = 2
+PART_NAMES = {"data": "data set", "labelled states": "states file", "options": "set of options"}
 
 
 def identify(
@@ -102,6 +103,4 @@ def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
     known = identity["digests"], *identity["aliases"]
     names = min(([name for name in own if stored["digests"].get(name) != own[name]] for own in known), key=len)
-    return " and ".join(
-        {"data": "data set", "labelled states": "states file", "options": "set of options"}.get(n, n) for n in names
-    )
+    return " and ".join(PART_NAMES.get(name, name) for name in names)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 MISSED_BEATS = 3
 POLL_SECONDS = 0.25
 FIGURES = ("calls", "tokens", "dollars")
+ACCOUNT_COLUMNS = (*FIGURES, "counted_calls", "counted_tokens")
 
 _tables = sql.MetaData()
 _stages = sql.Table(
@@ -37,10 +38,7 @@ _accounts = sql.Table(
     "thoughts_accounts",
     _tables,
     sql.Column("study", sql.String(200), primary_key=True),
-    *(
-        sql.Column(name, sql.Double, nullable=False, default=0)
-        for name in (*FIGURES, "counted_calls", "counted_tokens")
-    ),
+    *(sql.Column(name, sql.Double, nullable=False, default=0) for name in ACCOUNT_COLUMNS),
 )
 
 
@@ -65,19 +63,15 @@ class Store:
                 continue
             with self._holding(name) as mine:
                 result = work()
+                text = to_json(result, fallback=str, bytes_mode="base64").decode()
                 # A worker that was taken for dead has lost the stage, and goes by the other's result.
-                if self._do(
-                    sql.update(_stages)
-                    .where(mine)
-                    .values(result=to_json(result, fallback=str, bytes_mode="base64").decode())
-                ):
+                if self._do(sql.update(_stages).where(mine).values(result=text)):
                     return result
         return TypeAdapter(kind).validate_json(stored[0])
 
     def all(self, prefix: str, kind: type[T]) -> list[T]:
-        return list(
-            map(TypeAdapter(kind).validate_json, self._results(_stages.c.name.startswith(prefix, autoescape=True)))
-        )
+        stored = self._results(_stages.c.name.startswith(prefix, autoescape=True))
+        return list(map(TypeAdapter(kind).validate_json, stored))
 
     def count(self, prefix: str) -> int:
         done = self._own(_stages) & _stages.c.name.startswith(prefix, autoescape=True) & _stages.c.result.is_not(None)
@@ -100,7 +94,7 @@ class Store:
 
     def draw(self, amount: Sequence[float], limit: Sequence[float] = (), counted: Sequence[int] = (0, 0)) -> bool:
         """Add to what is spent, in one step, unless that would pass the limit. A negative amount gives back."""
-        changes = dict(zip((*FIGURES, "counted_calls", "counted_tokens"), map(float, (*amount, *counted)), strict=True))
+        changes = dict(zip(ACCOUNT_COLUMNS, map(float, (*amount, *counted)), strict=True))
         totals = {name: _accounts.c[name] + change for name, change in changes.items()}
         fits = [totals[name] <= float(most) for name, most in zip(FIGURES, limit, strict=False) if isfinite(most)]
         return bool(self._do(sql.update(_accounts).where(self._own(_accounts), *fits).values(totals)))
@@ -111,9 +105,8 @@ class Store:
             if not self._do(sql.select(_stages.c.name).where(self._own(_stages), _stages.c.name == name)):
                 self._do(sql.insert(_stages).values(study=self.study, name=name, worker=self._worker, heartbeat=now))
                 return True
-        dead = _stages.c.result.is_(None) & (
-            _stages.c.heartbeat < now - timedelta(seconds=MISSED_BEATS * self.heartbeat)
-        )
+        cutoff = now - timedelta(seconds=MISSED_BEATS * self.heartbeat)
+        dead = _stages.c.result.is_(None) & (_stages.c.heartbeat < cutoff)
         take_over = sql.update(_stages).where(self._own(_stages), _stages.c.name == name, dead)
         return bool(self._do(take_over.values(worker=self._worker, heartbeat=now)))
 

@@ -4,7 +4,7 @@ import uuid
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, Literal
 
 import dspy
@@ -54,6 +54,7 @@ class _Options(BaseModel):
     traces: NonNegativeInt
 
 
+@dataclass(eq=False, repr=False)  # A repr would show the password in `storage`.
 class ThoughtTuner(Teleprompter):
     """Tunes each search in a program: labels its states, compiles each role, calibrates, runs a study, and reports.
 
@@ -94,47 +95,36 @@ class ThoughtTuner(Teleprompter):
         tuned.save("tuned.json")
     """
 
-    def __init__(
-        self,
-        metric: Metric | None = None,
-        *,
-        trials: int = 10,
-        budget: Budget | None = None,
-        teleprompter: Chain | Mapping[str, Chain] = None,
-        teacher: dspy.BaseLM | None = None,
-        cheap_lm: dspy.BaseLM | None = None,
-        demos: int | None = None,
-        candidates: int | None = None,
-        labels: Literal["auto", "rollouts"] = "auto",
-        rollouts: int = 4,
-        space: Choices | None = None,
-        token_limit: int | None = None,
-        pareto: bool = False,
-        orders: int | None = None,
-        baselines: bool = True,
-        ablations: bool = True,
-        judge: dspy.BaseLM | None = None,
-        storage: str | None = None,
-        study: str | None = None,
-        heartbeat: int = 10,
-        experiment: str = "dspy-thoughts",
-        traces: int = 0,
-        seed: int = 0,
-        progress: Listener | None = None,
-    ) -> None:
-        sizes = {"trials": trials, "demos": demos, "candidates": candidates, "rollouts": rollouts, "orders": orders}
-        validated(
-            _Options, **sizes, labels=labels, token_limit=token_limit, study=study, heartbeat=heartbeat, traces=traces
-        )
-        self.metric, self.judge, self.progress = metric, judge, progress
-        self.teleprompters, self.demos, self.candidates = by_role(teleprompter), demos, candidates
-        self.trainer, self.traces = take_trainer(self.teleprompters, cheap_lm, seed), traces
-        self.policy, self.labels = Policy(rollouts, teacher), labels
-        self.budget, self.orders = budget or Budget(), orders
-        self.baselines, self.ablations = baselines, ablations
-        orders = orders or (ORDERS if self.budget == Budget() else 1)
-        self.goal, self.space = Goal(trials, token_limit, pareto, seed, orders), space or {}
-        self.storage, self.study, self.heartbeat, self.experiment = storage, study, heartbeat, experiment
+    metric: Metric | None = None
+    _: KW_ONLY
+    trials: int = 10
+    budget: Budget | None = None
+    teleprompter: Chain | Mapping[str, Chain] = None
+    teacher: dspy.BaseLM | None = None
+    cheap_lm: dspy.BaseLM | None = None
+    demos: int | None = None
+    candidates: int | None = None
+    labels: Literal["auto", "rollouts"] = "auto"
+    rollouts: int = 4
+    space: Choices | None = None
+    token_limit: int | None = None
+    pareto: bool = False
+    orders: int | None = None
+    baselines: bool = True
+    ablations: bool = True
+    judge: dspy.BaseLM | None = None
+    storage: str | None = None
+    study: str | None = None
+    heartbeat: int = 10
+    experiment: str = "dspy-thoughts"
+    traces: int = 0
+    seed: int = 0
+    progress: Listener | None = None
+
+    def __post_init__(self) -> None:
+        validated(_Options, **vars(self))
+        self.teleprompters = by_role(self.teleprompter)
+        self.trainer = take_trainer(self.teleprompters, self.cheap_lm, self.seed)
 
     def compile(
         self,
@@ -178,34 +168,33 @@ class ThoughtTuner(Teleprompter):
         return forecast(self._plan(student, trainset, valset, testset, states))
 
     def _identify(self, plan: Plan) -> dict[str, Any]:
-        options = [vars(plan.recipe), self.policy, self.labels, dict(self.space), self.judge, self.baselines]
-        options += [
-            self.goal.token_limit,
-            self.goal.pareto,
-            *filter(None, [self.trainer, plan.start_run_id]),
-        ]
+        options = [vars(plan.recipe), plan.labeller.policy, self.labels, dict(self.space or {}), self.judge]
+        options += [self.baselines, self.token_limit, self.pareto]
+        options += filter(None, [self.trainer, plan.start_run_id])
         if self.orders is not None:  # The default is left out, so that a cap may change.
             options.append(self.orders)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
     def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
         if not isinstance(student, dspy.Module) or not searches_in(student):
-            raise TypeError(
-                f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {type(student).__name__} has none."
-            )
+            kind = type(student).__name__
+            raise TypeError(f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {kind} has none.")
         given = {"valset": valset, "testset": testset}
         val, test = (None if rows is None else examples_for(student, rows, name) for name, rows in given.items())
         data = split(examples_for(student, trainset, "trainset"), val, test)
         data.check_size()
         metric = choose_metric(student, self.metric, [*data.train, *data.val, *data.test])
         reporter = Reporter(self.progress)
-        labeller = Labeller(Scorer(metric, self.judge, reporter), self.policy, self.labels == "auto")
+        policy = Policy(self.rollouts, self.teacher)
+        labeller = Labeller(Scorer(metric, self.judge, reporter), policy, self.labels == "auto")
         labelled = [] if states is None else read_states(states, student)
-        space = Space(student, self.space)
+        space = Space(student, self.space or {})
         # An oracle grades every state of a problem, which tells more draws apart than final scores do.
         draws = 6 if labeller.use_oracle and has_oracle(student) else min(max(len(data.val) // 4, 2), 6)
         draws = draws if self.candidates is None else self.candidates
-        recipe = Recipe(self.teleprompters, self.demos or 8, draws, self.goal.seed, fewer_if_long=not self.demos)
+        recipe = Recipe(self.teleprompters, self.demos or 8, draws, self.seed, fewer_if_long=not self.demos)
+        budget = self.budget or Budget()
+        orders = self.orders or (ORDERS if budget == Budget() else 1)
         plan = Plan(
             student,
             data,
@@ -213,8 +202,8 @@ class ThoughtTuner(Teleprompter):
             labeller,
             recipe,
             space,
-            self.goal,
-            self.budget,
+            Goal(self.trials, self.token_limit, self.pareto, self.seed, orders),
+            budget,
             self.baselines,
             reporter,
             self.trainer,
@@ -224,6 +213,6 @@ class ThoughtTuner(Teleprompter):
         if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
         plan.check_trainers()
-        if self.budget.dollars is not None and not plan.is_priced:
+        if budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan

@@ -73,9 +73,8 @@ def endings_met(sentences: list[str] | tuple[str, ...], passage: str) -> float:
     if len(paragraphs) > len(sentences):  # A title or a label is no paragraph.
         paragraphs = [_words(line) for line in passage.splitlines() if re.search(r"[.!?]\W*$", line)]
     pairs = zip(paragraphs, map(_words, sentences), strict=False)
-    return sum(paragraph[-len(ending) :] == ending for paragraph, ending in pairs) / max(
-        len(sentences), len(paragraphs)
-    )
+    met = sum(paragraph[-len(ending) :] == ending for paragraph, ending in pairs)
+    return met / max(len(sentences), len(paragraphs))
 
 
 def _words(text: str) -> list[str]:

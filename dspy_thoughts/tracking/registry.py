@@ -45,11 +45,9 @@ def register(program: SearchModule, name: str, *, run_id: str | None = None) -> 
     if not isinstance(program, SearchModule):
         raise ValueError("Only a search can be registered. Save a pipeline with DSPy's own save.")
     name, alias = _name_and_alias(name)
-    data = {f"data/{file}": content for file, content in weights_files(program).items()}
-    files, folder = (
-        {"MLmodel": _manifest(program), PROGRAM: program_json(program), **data},
-        f"model-{uuid.uuid4().hex[:8]}",
-    )
+    weights = {f"data/{file}": content for file, content in weights_files(program).items()}
+    files = {"MLmodel": _manifest(program), PROGRAM: program_json(program), **weights}
+    folder = f"model-{uuid.uuid4().hex[:8]}"
     with plain_errors():
         if _is_unity_catalog() and name.count(".") != 2:
             raise ValueError(f"Unity Catalog names a model CATALOG.SCHEMA.NAME, and {name!r} is not of that form.")
@@ -59,9 +57,8 @@ def register(program: SearchModule, name: str, *, run_id: str | None = None) -> 
         upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
         with unless_it_exists():
             client.create_registered_model(name)
-        version = client.create_model_version(
-            name, f"{run.artifact_uri}/{folder}", run.run_id, tags=_lineage(tuning)
-        ).version
+        source = f"{run.artifact_uri}/{folder}"
+        version = client.create_model_version(name, source, run.run_id, tags=_lineage(tuning)).version
         if alias:
             client.set_registered_model_alias(name, alias, version)
     return f"models:/{name}/{version}"
@@ -128,11 +125,8 @@ def _manifest(program: SearchModule) -> bytes:
     """It lists no requirements: the package is not on PyPI, where its name would fetch nothing, or a stranger's."""
     inputs = [_column(name, f.annotation, f.is_required()) for name, f in program.signature.input_fields.items()]
     # Unity Catalog takes no model without outputs. Any of them may be None.
-    outputs = {
-        "reasoning": str,
-        **{n: f.annotation for n, f in program.signature.output_fields.items()},
-        "search": dict,
-    }
-    model = Model(signature=ModelSignature(Schema(inputs), Schema([_column(*pair, False) for pair in outputs.items()])))
+    types = {name: field.annotation for name, field in program.signature.output_fields.items()}
+    outputs = [_column(name, kind, False) for name, kind in {"reasoning": str, **types, "search": dict}.items()]
+    model = Model(signature=ModelSignature(Schema(inputs), Schema(outputs)))
     mlflow.pyfunc.add_to_model(model, loader_module="dspy_thoughts.serving", data=PROGRAM)
     return model.to_yaml().encode()

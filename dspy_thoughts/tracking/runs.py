@@ -64,9 +64,8 @@ class Tracker:
 
     def create(self, name: str, parent_id: str | None) -> "Run":
         tags = {"mlflow.parentRunId": parent_id} if parent_id else {}
-        return Run(
-            self, self.attempt(lambda c: c.create_run(self.opened[1], run_name=name, tags=tags).info.run_id), name
-        )
+        id = self.attempt(lambda client: client.create_run(self.opened[1], run_name=name, tags=tags).info.run_id)
+        return Run(self, id, name)
 
     def reopen(self, id: str) -> "Run | None":
         """Reopen a run. Returns None if this store does not have it, or it was deleted."""
@@ -99,8 +98,8 @@ class Run:
         """Add each to the prompt registry, as a new version of its name, and link it to this run."""
 
         def register(client: Any) -> None:
+            experiment_id = self._tracker.opened[1]
             with suppress(MlflowException):  # Not every store has a prompt registry.
-                experiment_id = self._tracker.opened[1]
                 added = [
                     add_prompt(client, slug(name), text, self.name, experiment_id) for name, text in prompts.items()
                 ]
@@ -142,11 +141,9 @@ class Run:
         status = "FAILED" if kind else "FINISHED"
         if kind is KeyboardInterrupt or self.was_stopped:
             status = "KILLED"
+        code, now = RunStatus.from_string(status), int(time.time() * 1000)
         # Not `set_terminated`, which prints the run's URL with any password in it.
-        self._attempt(lambda client: client._tracking_client.store.update_run_info(*self._ending(status)))
-
-    def _ending(self, status: str) -> tuple[Any, ...]:
-        return self.id, RunStatus.from_string(status), int(time.time() * 1000), None
+        self._attempt(lambda client: client._tracking_client.store.update_run_info(self.id, code, now, None))
 
     def _attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
         return self._tracker.attempt(work, size) if self.id else None

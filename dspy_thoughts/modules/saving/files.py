@@ -13,20 +13,21 @@ from pydantic_core import to_json
 
 def check_writable(path: Path | None, suffix: str | None = None, inputs: Iterable[str] = ()) -> None:
     """Refuse a path that cannot be written, or that is one of the `inputs` or a file in one that is a folder."""
+    if path is None:
+        return
     for name in inputs:
-        with suppress(OSError):  # A file that is not there, or a name that is no path, loses nothing.
-            if path and (path.samefile(name) or Path(name).resolve() in path.resolve().parents):
+        with suppress(OSError):  # A missing file, or an input that is not a path, cannot be overwritten.
+            if path.samefile(name) or Path(name).resolve() in path.resolve().parents:
                 raise ValueError(f"Cannot write {path}: it is an input of this command. Choose another name.")
-    if path and suffix and path.suffix != suffix:
+    if suffix and path.suffix != suffix:
         raise ValueError(f"{path} must end in {suffix}.")
-    if path and path.exists() and not path.is_file():
+    if path.exists() and not path.is_file():
         raise ValueError(f"Cannot write {path}: it is not a plain file.")
-    if path:
-        try:
-            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as probe:
-                probe.write(b"?")
-        except OSError as error:
-            raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as probe:
+            probe.write(b"?")
+    except OSError as error:
+        raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:

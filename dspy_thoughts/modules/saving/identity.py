@@ -76,9 +76,8 @@ def _state(program: SavedAsJson) -> dict[str, Any]:
     for name, parameter in program.named_sub_modules(Parameter):
         if isinstance(parameter, Tuning):
             own = {key: part for key, part in parameter.dump_state().items() if part and key not in NOT_STATE}
-            state[name] = own | {
-                "settings": parameter.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
-            }
+            settings = parameter.settings.model_dump(exclude_defaults=True, exclude={"concurrency"})
+            state[name] = own | {"settings": settings}
         elif isinstance(parameter, dspy.Predict):
             state[name] = [prompt_of(parameter), parameter.config]
         elif not isinstance(parameter, Frozen):  # Its search is listed by itself.
@@ -93,9 +92,8 @@ def _code(program: SavedAsJson) -> list[Any]:
     classes = [type(part) for search in searches for part in (search.task, search.settings)]
     describer = Describer([*map(type, modules.values()), *classes, *(tool.func for tool in tools)])
     code = [describer.describe([classes, tools])]
-    code += [
-        [describer.describe(search.signature), describer.attributes(search.task, ["signature"])] for search in searches
-    ]
+    for search in searches:
+        code.append([describer.describe(search.signature), describer.attributes(search.task, ["signature"])])
     for name, module in modules.items():
         attributes = {} if is_built_in(module) else describer.attributes(module, NOT_CODE)
         code.append([name, describer.describe(type(module)), attributes])
