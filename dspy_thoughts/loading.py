@@ -1,4 +1,4 @@
-"""A saved file becomes a working program. Nothing that the file names is imported or run."""
+"""Load a saved program. Nothing that the file names is imported or run."""
 
 import json
 import tempfile
@@ -46,7 +46,7 @@ def load(
         into: Your own subclass, or an instance with replaced roles. An instance is left unchanged.
         module: Your own module, if the program searches one. It is left unchanged.
         tools: The tools that the program was made with.
-        models: For a program that samples from several in turn, those to use in their place.
+        models: Replacement models, for a program that samples from several in turn.
         lm: The model for every role. Without it, a role that had its own gets that again, and the others use DSPy's
             configured model or, with none, the one that the program was tuned with.
         api_base: The address of the server that the program was tuned against, which is never saved.
@@ -72,10 +72,10 @@ def load(
     if version > FORMAT:
         raise ValueError(f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade dspy-thoughts.")
     try:
-        program = _blank(saved, settings, task, into, module, tools)
+        program = _build(saved, settings, task, into, module, tools)
         for name, role in state["tuning"].get("roles", {}).items():  # They decide which predictors there are.
             program.set_role(name, SavedRole.model_validate(role).restore(program.own_roles()[name]))
-        _check_fit(saved, Manifest.of(program))
+        _check_compatible(saved, Manifest.of(program))
         # The models are connected here, where the caller's own and the server's address are known.
         state = upgrade_program(state)
         pinned = {name: ModelName(**upgrade_model(state[name]["lm"])) for name in saved.roles if state[name]["lm"]}
@@ -102,7 +102,7 @@ def load(
 
 
 def pick(run: str, *, tokens: float | None = None, dollars: float | None = None, **options: Any) -> Any:
-    """Load the best program of a tuning within a mean cost for one problem, from its MLflow run. No model is called.
+    """Load a tuning's best program under a limit on mean cost per problem, from its MLflow run. No model is called.
 
     Args:
         run: The run's name or id.
@@ -125,7 +125,7 @@ def pick(run: str, *, tokens: float | None = None, dollars: float | None = None,
         return pipeline
 
 
-def _blank(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
+def _build(saved: Manifest, settings: dict[str, Any], task: Any, into: Any, searched: Any, tools: Any) -> SearchModule:
     if isinstance(into, SearchModule):
         return into.replace(**upgrade_settings(settings, into.settings_type))
     if not (module := into or _built_in(saved.module, METHODS.values())):
@@ -151,7 +151,7 @@ def _built_in(name: str, classes: Iterable[type[SearchModule] | type[Task]]) -> 
     return next((cls for cls in classes if class_name(cls) == name), None)
 
 
-def _check_fit(saved: Manifest, found: Manifest) -> None:
+def _check_compatible(saved: Manifest, found: Manifest) -> None:
     if str(saved.signature) != str(found.signature):
         raise ValueError(f"it was made for the signature {saved.signature}, not {found.signature}.")
     if saved.tools != found.tools:

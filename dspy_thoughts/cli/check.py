@@ -14,7 +14,7 @@ def check(
     prices: o.Prices = None,
     as_json: o.Json = False,
 ) -> None:
-    """Find out what a model can do, and what a search does where it cannot. It takes about ten short requests."""
+    """Test which features a model supports, and show the fallback for the others. Makes about ten short requests."""
     with working():
         from dspy_thoughts.cli.resolve import set_prices
         from dspy_thoughts.eval.model_check import check_model

@@ -36,7 +36,7 @@ def label(
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Search some problems, and write each role's labelled states, for a person to correct and --states to read."""
+    """Search some problems and write each role's labelled states. You can correct them and pass them to --states."""
     with working() as progress:
         from collections import Counter
 

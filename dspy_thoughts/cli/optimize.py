@@ -22,7 +22,7 @@ def optimize(
     task: Annotated[str | None, Argument(metavar="TARGET", help=f"{o.TARGET_HELP} With --from, that run's.")] = None,
     start: Annotated[
         str | None,
-        Option("--from", metavar="RUN", help="Begin with this tuning's prompts, trials, labels and replies."),
+        Option("--from", metavar="RUN", help="Warm start from this run's prompts, trials, labels and replies."),
     ] = None,
     data: o.Data = None,
     columns: o.Columns = None,
@@ -79,16 +79,16 @@ def optimize(
     storage: Annotated[
         str | None, Option(envvar="THOUGHTS_STORAGE", help=f"An Optuna database URL. By default, {DEFAULT_STORAGE}.")
     ] = None,
-    study: Annotated[str | None, Option(help="The study's name. A new one starts afresh.")] = None,
-    heartbeat: Annotated[int, Option(help="Seconds between a worker's signs of life.")] = 10,
+    study: Annotated[str | None, Option(help="The study's name. A new name starts a new study.")] = None,
+    heartbeat: Annotated[int, Option(help="Seconds between a worker's heartbeats.")] = 10,
     experiment: o.Experiment = o.EXPERIMENT,
     traces: Annotated[int, Option(help="Log this many of the tuned program's test searches as MLflow traces.")] = 0,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Compile a search's roles, tune its settings, test it, and save it. What --set gives is held fixed.
+    """Compile a search's roles, tune its settings, test it, and save it. Settings given with --set stay fixed.
 
-    The same command goes on after an interrupt, and joins in as a worker while another is running.
+    Run the same command again to resume after an interrupt, or to add a worker to a running study.
     """
     with working() as progress:
         from dspy_thoughts.cli import resolve
@@ -100,7 +100,7 @@ def optimize(
         check_writable(out, ".json", read := resolve.files_in(data=[data, states]))
         check_writable(out.with_suffix(".baseline.json"), inputs=read)
         with tempfile.TemporaryDirectory() as folder:
-            target = task or _student_of(start, Path(folder, "untuned.json"), bool(model))
+            target = task or _save_untuned(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states)
         val, test = val or VAL, test or TEST
@@ -169,7 +169,7 @@ def optimize(
     )
 
 
-def _student_of(run: str | None, path: Path, has_new_model: bool) -> str:
+def _save_untuned(run: str | None, path: Path, has_new_model: bool) -> str:
     from dspy_thoughts.optimize.warm_start import EarlierRun
 
     if not run:
@@ -182,11 +182,11 @@ def _student_of(run: str | None, path: Path, has_new_model: bool) -> str:
 
 
 def _save_others(report: Any, out: Path, front: bool) -> Iterator[tuple[str, Path]]:
-    """Save the recommended baseline and the programs of the front, so that choosing one takes no new run."""
+    """Save the recommended baseline and the Pareto front's programs, so that choosing one needs no new run."""
     wanted = {trial.name: trial for trial in report.front if front}
     if report.recommended != "tuned":
         wanted[report.recommended] = report.recommended
-    for name, which_one in wanted.items():
+    for name, key in wanted.items():
         path = out.with_suffix(f".{'baseline' if name == report.recommended else name.replace(' ', '-')}.json")
-        report.program(which_one).save(path)
+        report.program(key).save(path)
         yield name, path

@@ -21,9 +21,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from dspy_thoughts.search.views.terminal import as_text
 
-# Between lines of progress, where there is no terminal.
-LINE_SECONDS = 15
-# The package's messages name both ways to give a thing, as in "task= or --task".
+# The interval between progress lines when stderr is not a terminal.
+LOG_INTERVAL_SECONDS = 15
+# Error messages name both the Python and the CLI form, as in "task= or --task". The CLI removes the first.
 PYTHON_FORM = re.compile(r"\b\w+(?:=|\(\)) or (?=--)")
 
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -39,11 +39,11 @@ def show_json(value: Any) -> None:
     print(to_json(value, fallback=str, ensure_ascii=True).decode())
 
 
-class Stages:
-    """A bar for the stage in hand, and a line for each that is done. With no terminal, lines alone."""
+class ProgressDisplay:
+    """Shows a progress bar for the current stage and a line for each finished one. Without a terminal, only lines."""
 
     def __init__(self, bar: Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("Starting", total=None, facts="")
+        self._bar, self._task = bar, bar.add_task("Starting", total=None, details="")
         self._status: Any = None
         self._since = self._last_line = time.monotonic()
 
@@ -53,34 +53,34 @@ class Stages:
             self.finish(status)
             self._since = self._last_line = now
             self._bar.reset(self._task, description=status.stage)
-        self._status, facts = status, _facts(status)
+        self._status, details = status, _details(status)
         if 0 < status.done < status.total:
             left = (now - self._since) * (status.total - status.done) / status.done
-            facts.append(f"about {timedelta(seconds=round(left))} left in this stage")
-        self._bar.update(self._task, completed=status.done, total=status.total, facts="; ".join(facts))
-        if not errors.is_terminal and now - self._last_line > LINE_SECONDS:
+            details.append(f"about {timedelta(seconds=round(left))} left in this stage")
+        self._bar.update(self._task, completed=status.done, total=status.total, details="; ".join(details))
+        if not errors.is_terminal and now - self._last_line > LOG_INTERVAL_SECONDS:
             self._last_line = now
-            errors.print("; ".join([f"{status.stage}: {status.done} of {status.total}", *facts]))
+            errors.print("; ".join([f"{status.stage}: {status.done} of {status.total}", *details]))
 
     def finish(self, latest: Any = None) -> None:
         if self._status:
             done = f"{self._status.stage}: done in {time.monotonic() - self._since:.0f} s"
-            errors.print("; ".join([done, *_facts(latest or self._status)]))
+            errors.print("; ".join([done, *_details(latest or self._status)]))
 
 
-def _facts(status: Any) -> list[str]:
+def _details(status: Any) -> list[str]:
     dollars = f", ${status.dollars:.2f}" if status.dollars else ""
     best = [] if status.best is None else [f"best score {status.best:.2f}"]
     return [*best, f"spent {status.calls:,} calls, {status.tokens:,} tokens{dollars}"]
 
 
-class _Notices(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         errors.print(as_text(record.getMessage()))
 
 
 @contextmanager
-def working() -> Iterator[Stages]:
+def working() -> Iterator[ProgressDisplay]:
     """Keep stdout for the result, and turn a failure into one line and an exit status."""
     from dspy_thoughts.lm.cache import scope_until_finished
 
@@ -91,20 +91,20 @@ def working() -> Iterator[Stages]:
     for name in ("clients.lm", "teleprompt", "evaluate", "utils.parallelizer", "propose"):
         logging.getLogger(f"dspy.{name}").setLevel(logging.CRITICAL)
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # It logs a traceback, and then raises.
-    # Optuna's heartbeat meets a storage's failure too, in a thread of its own.
-    report = threading.excepthook
-    threading.excepthook = lambda event: _storage_failure(event.exc_value) or report(event)
-    texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[facts]}")]
+    # A storage failure also raises in Optuna's heartbeat thread. Suppress that second traceback.
+    previous_hook = threading.excepthook
+    threading.excepthook = lambda event: _storage_failure(event.exc_value) or previous_hook(event)
+    texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[details]}")]
     columns = texts[0], BarColumn(12), MofNCompleteColumn(), texts[1]
     bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal, redirect_stdout=False)
-    logging.getLogger("dspy_thoughts").addHandler(notices := _Notices())
+    logging.getLogger("dspy_thoughts").addHandler(handler := _LogHandler())
     command = [str(Path.cwd()), *sys.argv[1:]]
     try:
         with bar, redirect_stdout(sys.stderr), warnings.catch_warnings(), scope_until_finished(command):
             warnings.showwarning = lambda message, *_, **__: errors.print(as_text(f"Warning: {message}"))
-            stages = Stages(bar)
-            yield stages
-            stages.finish()
+            display = ProgressDisplay(bar)
+            yield display
+            display.finish()
     except KeyboardInterrupt:
         errors.print("Interrupted. The replies so far are cached, so the same command goes on from here.")
         raise typer.Exit(130) from None
@@ -114,8 +114,8 @@ def working() -> Iterator[Stages]:
         errors.print("Error: " + as_text(PYTHON_FORM.sub("", " ".join(message.split()))))
         raise typer.Exit(1) from None
     finally:
-        logging.getLogger("dspy_thoughts").removeHandler(notices)
-        threading.excepthook = report
+        logging.getLogger("dspy_thoughts").removeHandler(handler)
+        threading.excepthook = previous_hook
 
 
 def _message(error: BaseException | None) -> str | None:
@@ -135,7 +135,7 @@ def _message(error: BaseException | None) -> str | None:
 
 
 def _storage_failure(error: BaseException | None) -> BaseException | None:
-    """Return the database's own error, which Optuna and MLflow wrap."""
+    """Return the underlying database error, if any. Optuna and MLflow wrap it in their own."""
     from sqlalchemy.exc import DBAPIError
 
     while error and not isinstance(error, DBAPIError | sqlite3.Error):

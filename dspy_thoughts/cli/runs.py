@@ -14,7 +14,7 @@ def compare(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="MLflow runs by id or name, or a whole experiment.")],
     as_json: o.Json = False,
 ) -> None:
-    """Set runs side by side: scores, cost, paired differences from the first, and what differs."""
+    """Compare runs: scores, cost, paired differences from the first run, and the settings that differ."""
     with working():
         from dspy_thoughts.eval.comparison import compare
 
@@ -24,12 +24,12 @@ def compare(
 
 def pick(
     run: Annotated[str, Argument(help="A tuning's MLflow run, by id or name.")],
-    tokens: Annotated[float | None, Option(help="The most tokens a problem, on average.")] = None,
-    dollars: Annotated[float | None, Option(help="The most dollars a problem, on average.")] = None,
+    tokens: Annotated[float | None, Option(help="The maximum mean tokens per problem.")] = None,
+    dollars: Annotated[float | None, Option(help="The maximum mean dollars per problem.")] = None,
     out: Annotated[Path, Option(help="Where to save the program.")] = Path("picked.json"),
     as_json: o.Json = False,
 ) -> None:
-    """Save a tuning's best trial or baseline within a cost. No model is called."""
+    """Save a tuning's best trial or baseline under a cost limit. No model is called."""
     with working():
         from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.warm_start import EarlierRun

@@ -13,11 +13,11 @@ from dspy_thoughts.cli.output import errors, working
 def serve(
     target: o.Target,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="With 0, any that is free.")] = 8000,
+    port: Annotated[int, Option(min=0, max=65535, help="Use 0 for any free port.")] = 8000,
     key: Annotated[str | None, Option(envvar="THOUGHTS_SERVE_KEY", help="The API key that clients must give.")] = None,
-    searches: Annotated[int, Option(min=1, help="How many run at once.")] = 32,
-    queue: Annotated[int, Option(min=0, help="How many more may wait. The next gets a 429.")] = 256,
-    max_bytes: Annotated[int, Option(min=1, help="The largest request.")] = 1_000_000,
+    searches: Annotated[int, Option(min=1, help="The maximum number of concurrent searches.")] = 32,
+    queue: Annotated[int, Option(min=0, help="The maximum number of queued requests. Others get a 429.")] = 256,
+    max_bytes: Annotated[int, Option(min=1, help="The maximum size of a request body.")] = 1_000_000,
     own_task: o.OwnTask = None,
     method: o.Method = None,
     module: o.Module = None,
@@ -30,7 +30,7 @@ def serve(
     prices: o.Prices = None,
     sets: o.Sets = None,
 ) -> None:
-    """Answer OpenAI's chat completions and responses, and typed requests at /v1/search, with a search."""
+    """Serve a program over HTTP: OpenAI's Chat Completions and Responses APIs, and typed requests at /v1/search."""
     with working():
         try:
             import uvicorn

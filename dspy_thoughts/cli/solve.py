@@ -40,7 +40,7 @@ def solve(
         values = resolve.inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)
         with dspy_thoughts.trace_searches() if trace else nullcontext():
-            pred = _with_page(program, values, html) if html else program(**values)
+            pred = _solve_to_html(program, values, html) if html else program(**values)
     outputs, search = {name: pred[name] for name in program.signature.output_fields}, pred.search
     if as_json:
         return show_json({**search.model_dump(), "outputs": outputs, "reasoning": pred.reasoning})
@@ -54,7 +54,7 @@ def solve(
     )
 
 
-def _with_page(program: Any, inputs: dict[str, Any], path: Path) -> Any:
+def _solve_to_html(program: Any, inputs: dict[str, Any], path: Path) -> Any:
     """Run the search and write its page. If it raises, the page shows how far it got."""
     from dspy_thoughts.lm.secrets import scrubbed
     from dspy_thoughts.modules.saving.files import write_whole
@@ -62,7 +62,7 @@ def _with_page(program: Any, inputs: dict[str, Any], path: Path) -> Any:
     thoughts: list[Any] = []
 
     def keep(thought: Any) -> None:
-        if thought.id == len(thoughts):  # A nested search numbers its own.
+        if thought.id == len(thoughts):  # Skip a nested search's thoughts, whose ids restart.
             thoughts.append(thought)
 
     try:

@@ -1,4 +1,4 @@
-"""Runs side by side."""
+"""Compare MLflow runs."""
 
 import difflib
 import json
@@ -18,8 +18,8 @@ from dspy_thoughts.search.views.terminal import as_text, plain_text
 from dspy_thoughts.tracking.records import Record, read_runs
 
 DIFF_LINES = 12
-# These tell of how a run came about, and not of what was run.
-UNSHOWN = ("study", "best_trial", "trials", "problems", "prompt.", "_digest", "_problems")
+# Prefixes and suffixes of the parameters that are bookkeeping, not configuration.
+HIDDEN_PARAMS = ("study", "best_trial", "trials", "problems", "prompt.", "_digest", "_problems")
 
 
 class ComparedRun(BaseModel):
@@ -32,17 +32,17 @@ class ComparedRun(BaseModel):
     """Means for one problem."""
     shared_problems: int
     gain: Estimate | None
-    """Its score less the first run's, paired on the problems that they share."""
+    """The paired score difference from the first run, on the problems that both have."""
     is_clear: bool
 
 
 class Comparison(BaseModel):
-    """What `compare` returns. Print it, or take it apart."""
+    """The result of `compare`. It prints as a table."""
 
     runs: list[ComparedRun]
     settings: dict[str, list[str | None]]
     prompts: dict[str, list[str | None]]
-    """Those that differ, with a value for each run."""
+    """Only the settings and prompts that differ, with one value per run."""
     notes: list[str]
 
     def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
@@ -60,14 +60,14 @@ class Comparison(BaseModel):
             for n, other in enumerate(others, 2):
                 if first and other and other != first:
                     yield Text(as_text(f"The {role}'s prompt, from run 1 to run {n}:"), "bold")
-                    yield from _changes(first, other)
+                    yield from _diff_lines(first, other)
 
     def __str__(self) -> str:
         return plain_text(self)
 
 
 def compare(*runs: str) -> Comparison:
-    """Set MLflow runs side by side, each against the first. Give ids, names, or an experiment's name for all of it.
+    """Compare each MLflow run with the first. Give run ids, run names, or an experiment's name for all its runs.
 
     Example:
         print(compare(first.report.run_id, second.report.run_id))
@@ -94,7 +94,7 @@ def compare(*runs: str) -> Comparison:
 
 def _is_shown(name: str, value: str, record: Record) -> bool:
     is_main_model = name.startswith("model.") and value == record.params["model"]
-    return not (is_main_model or name.startswith(UNSHOWN) or name.endswith(UNSHOWN))
+    return not (is_main_model or name.startswith(HIDDEN_PARAMS) or name.endswith(HIDDEN_PARAMS))
 
 
 def _compared(record: Record, first: Record) -> ComparedRun:
@@ -114,7 +114,7 @@ def _compared(record: Record, first: Record) -> ComparedRun:
 
 
 def _differing(each: Sequence[Mapping[str, str]]) -> dict[str, list[str | None]]:
-    """A name that some runs lack counts only where those that have it differ."""
+    """Return the entries that differ between runs. A missing entry is a difference only for models and budgets."""
     values = {name: [own.get(name) for own in each] for name in sorted({name for own in each for name in own})}
     return {name: found for name, found in values.items() if len(set(found) - {None}) > 1 or _is_optional(name, found)}
 
@@ -131,7 +131,7 @@ def _cost(run: ComparedRun) -> str | None:
     return None if run.cost is None else f"{run.cost:.5f}"
 
 
-def _changes(before: str, after: str) -> Iterator[Text]:
+def _diff_lines(before: str, after: str) -> Iterator[Text]:
     diff = islice(difflib.unified_diff(before.splitlines(), after.splitlines(), n=0, lineterm=""), 2, None)
     lines = [line for line in diff if line[0] in "+-" and line[1:].strip()]
     for line in lines[:DIFF_LINES]:

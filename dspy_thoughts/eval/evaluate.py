@@ -23,11 +23,11 @@ def evaluate(
 ) -> Evaluation:
     """Score a search, a baseline or a pipeline on examples, dicts or a `datasets.Dataset`.
 
-    Unlike `dspy.Evaluate`, it stops at a failure of the model or the task, and never scores one as a 0. A metric that
-    raises scores that problem 0, unless it does so on most of the first few. One that asks a model gets `judge`, or
-    else the program's model. With `experiment`, it is logged there as an MLflow run.
+    Unlike `dspy.Evaluate`, it raises if the model or the task fails, and never scores that as 0. If the metric raises,
+    the problem scores 0, unless that happens on most of the first few. A metric that calls a model uses `judge`, or
+    else the program's model. With `experiment`, the result is logged there as an MLflow run.
 
-    A self-hosted model is asked afresh, since its weights may have changed. The result counts any cached replies.
+    A self-hosted model's earlier replies are not reused, since its weights may have changed. Cache hits are reported.
 
     Example:
         print(evaluate(tot, [{"question": "2 + 2?", "answer": 4}]).score)

@@ -14,7 +14,7 @@ BINS = 10
 
 
 class DepthReport(BaseModel):
-    """The evaluator at one depth. Figures are weighted to the prevalence that the search meets."""
+    """The evaluator's metrics at one depth, weighted to match the class balance in a real search."""
 
     depth: int
     states: int
@@ -22,7 +22,7 @@ class DepthReport(BaseModel):
     auroc: float | None
     calibration_error: float
     wrongly_pruned: float | None
-    """The share of winning states that fall below the threshold, or out of a beam that keeps a loser."""
+    """The fraction of positive states that score below the threshold, or lose their place in a beam to a negative."""
 
 
 def report_by_depth(valued: Sequence[Valued], width: int | None, threshold: float | None) -> list[DepthReport]:
@@ -43,7 +43,7 @@ def auroc(valued: Sequence[Valued]) -> float | None:
     wins = [state.wins for state, _ in valued]
     if len(set(wins)) < 2:
         return None
-    # The weighted share of pairs in the right order. A tuning asks thousands of times, and scikit-learn takes 5 ms.
+    # Weighted AUROC, computed directly: a tuning needs thousands, and scikit-learn takes 5 ms for each.
     levels, level = np.unique([value for _, value in valued], return_inverse=True)
     weights = np.array([state.weight for state, _ in valued])
     good, bad = (np.bincount(level, weights * (np.array(wins) == side), len(levels)) for side in (True, False))
@@ -51,9 +51,9 @@ def auroc(valued: Sequence[Valued]) -> float | None:
 
 
 def rival_ranking(valued: Sequence[Valued]) -> float:
-    """Return how often a winner is valued above a loser of the same beam, which is all that a search needs.
+    """Return the mean AUROC within a beam, since a search only ranks states of the same beam.
 
-    With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
+    If no beam has both labels, return the AUROC over all states, or 0.5 if they all have the same label.
     """
     contests, overall = rival_contests(valued), auroc(valued)
     if contests:
@@ -62,17 +62,17 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
 
 def rival_contests(valued: Sequence[Valued]) -> list[float]:
-    """Return the AUROC within each beam that holds a winner and a loser."""
+    """Return the AUROC within each beam that has both a positive and a negative state."""
     return [found for rivals in grouped(valued, "group").values() if (found := auroc(rivals)) is not None]
 
 
 def calibration_error(valued: Sequence[Valued]) -> float:
-    """Return the expected gap between value and win rate, over ten bins of equal width."""
+    """Return the expected calibration error, over ten bins of equal width."""
     return sum(share * abs(value - rate) for value, rate, share in reliability(valued))
 
 
 def reliability(valued: Sequence[Valued]) -> list[tuple[float, float, float]]:
-    """For each bin that has any states, their mean value, their win rate and their share of all."""
+    """Return the reliability curve: the mean value, positive rate and relative weight of each non-empty bin."""
     values, labels, weights = np.array([(value, state.label, state.weight) for state, value in valued]).T
     bins = np.minimum((values * BINS).astype(int), BINS - 1)
     sums = zip(*(np.bincount(bins, weights * each).tolist() for each in (values, labels, 1)), strict=True)

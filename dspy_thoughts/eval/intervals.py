@@ -25,7 +25,7 @@ class Estimate(BaseModel):
 
 
 def estimate(values: Sequence[float], bounds: tuple[float, float] = (-float("inf"), float("inf"))) -> Estimate:
-    """Return the mean with Student's interval, cut to `bounds`."""
+    """Return the mean with Student's t interval, clipped to `bounds`."""
     n, mean = len(values), fmean(values)
     if n < 2:
         return Estimate(mean=mean, low=None, high=None, n=n)
@@ -34,17 +34,17 @@ def estimate(values: Sequence[float], bounds: tuple[float, float] = (-float("inf
 
 
 def mean_score(scores: Sequence[float]) -> Estimate:
-    """Return the mean with Wilson's interval for right-or-wrong scores, and Student's for graded ones."""
+    """Return the mean with Wilson's interval for binary scores, and Student's for continuous ones."""
     if set(scores) <= {0, 1}:
         low, high = stats.binomtest(int(sum(scores)), len(scores)).proportion_ci(method="wilson")
         return Estimate(mean=fmean(scores), low=low, high=high, n=len(scores))
-    return estimate(scores, (0, _top(scores)))
+    return estimate(scores, (0, _upper_bound(scores)))
 
 
 def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
-    """Return whether the difference is one to act on: its interval excludes 0, and so does a test of its signs.
+    """Return whether the difference is significant, by both its 95% interval and a paired permutation test.
 
-    On a handful of right-or-wrong scores Student's interval alone is too narrow: two wins of two give [1, 1].
+    With a few binary scores, Student's interval alone is too narrow: two wins out of two give [1, 1].
     """
     gain, gaps = paired_gain(after, before), [a - b for a, b in zip(after, before, strict=True) if abs(a - b) > 1e-9]
     if len(gaps) < 2 or gain.low is None or gain.high is None or gain.low <= 0 <= gain.high:
@@ -54,10 +54,10 @@ def is_clear(after: Sequence[float], before: Sequence[float]) -> bool:
 
 def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
     """Return the mean difference between two sets of scores on the same problems."""
-    top = _top([*after, *before])
+    top = _upper_bound([*after, *before])
     return estimate([a - b for a, b in zip(after, before, strict=True)], (-top, top))
 
 
-def _top(scores: Sequence[float]) -> float:
-    """A metric is taken to end at 1, unless it has shown otherwise."""
+def _upper_bound(scores: Sequence[float]) -> float:
+    """Assume that a metric's maximum is 1, unless a score exceeds that."""
     return 1 if max(scores) <= 1 else float("inf")

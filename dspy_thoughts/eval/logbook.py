@@ -1,4 +1,4 @@
-"""What every MLflow run holds, under the same names, so that tunings, trials, baselines and evaluations compare."""
+"""Log tunings, trials, baselines and evaluations to MLflow under the same names, so that they can be compared."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,15 +44,15 @@ def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None
     for path, search in searches_in(program).items():
         values = search.settings.model_dump()
         chosen = {name: value for name, value in values.items() if search.settings.is_used(name, values)}
-        if "split" in chosen:  # A run's own `split` is that of its data.
+        if "split" in chosen:  # The parameter `split` already names the data split.
             chosen["split_field"] = chosen.pop("split")
         chosen |= {name: value for name, value in search.role_settings().items() if value is not None}
         chosen |= {f"budget.{k}": v for k, v in search.budget if v is not None}
         params |= {within(path, name): value for name, value in chosen.items()}
-    # MLflow's compare view shows parameters side by side, and no artifact.
+    # Prompts are logged as parameters too, since MLflow's compare view does not show artifacts.
     params |= {f"{PROMPT_TEXT}{name}": text[:MAX_PARAMETER] for name, text in prompt_texts(program).items()}
     run.log({**params, **VERSIONS, **facts})
-    run.log_files({"program.json": _saved(program), **prompt_files(program, "prompts")})
+    run.log_files({"program.json": _serialized(program), **prompt_files(program, "prompts")})
     if evaluation:
         rows = [result.model_dump() for result in evaluation.results]
         run.log_results({name: [_cell(row[name]) for row in rows] for name in COLUMNS})
@@ -89,7 +89,7 @@ def _main_model(program: dspy.Module) -> str:
     return next((lm.model for lm in models_in(program).values() if lm), "none")
 
 
-def _saved(program: dspy.Module) -> bytes:
+def _serialized(program: dspy.Module) -> bytes:
     if isinstance(program, SearchModule):
         return program_json(program)
     state = without_models(program).dump_state() | {"metadata": {"dependency_versions": {}}}

@@ -1,4 +1,4 @@
-"""Tell a metric that trips on an odd prediction from one that is broken."""
+"""Distinguish a metric that raises on an unusual prediction from one that is broken."""
 
 import logging
 import threading
@@ -11,11 +11,11 @@ logger = logging.getLogger(__name__)
 
 FIRST_PROBLEMS = 8
 BROKEN = "The metric raised"
-"""How the note begins on an error that stops the work."""
+"""The prefix of the note that is added to a fatal metric error."""
 
 
 class MetricErrors:
-    """Counts a metric's errors, shows the first, and raises one if most of the first few problems have one."""
+    """Counts a metric's errors and logs the first. Raises if the metric fails on most of the first few problems."""
 
     def __init__(self) -> None:
         self.count, self.first = 0, ""
@@ -27,7 +27,7 @@ class MetricErrors:
         return not self._early
 
     def record(self, problem_id: str, error: Exception | None, answered: bool) -> None:
-        """An error on a prediction with no answer says nothing against the metric."""
+        """Record one call of the metric. Errors on unanswered problems are not evidence that it is broken."""
         with self._lock:
             if error and not self.count:
                 self.first = describe(error)
@@ -38,7 +38,7 @@ class MetricErrors:
                 self.check(FIRST_PROBLEMS)
 
     def check(self, out_of: int | None = None) -> None:
-        """Raise the metric's own error, if it had one on more than half of that many problems, or of all so far."""
+        """Re-raise the metric's error if it failed on over half of `out_of` problems (by default, of those seen)."""
         errors = [error for error in self._early.values() if error]
         if 2 * len(errors) > (out_of or len(self._early)):
             errors[0].add_note(f"{BROKEN} on {len(errors)} of the first {len(self._early)}: {describe(errors[0])}.")
@@ -46,7 +46,7 @@ class MetricErrors:
 
 
 def describe(error: Exception) -> str:
-    """Return its type, its text, and the innermost line of it that is in no installed library."""
+    """Return the error's type and message, and the innermost line of user code in its traceback."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not {"site-packages", "dspy_thoughts"} & set(Path(frame.filename).parts)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""

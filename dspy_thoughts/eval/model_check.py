@@ -1,4 +1,4 @@
-"""Find out what a model can do, by a few short requests that go the way a search's do."""
+"""Test a model's features with a few short requests, sent through the same client as a search's."""
 
 import json
 import urllib.request
@@ -27,7 +27,7 @@ SAMPLES = 4
 
 class Finding(BaseModel):
     works: bool | None
-    """None where it could not be found out."""
+    """None if unknown."""
     means: str
 
 
@@ -139,7 +139,7 @@ def _served_context(lm: dspy.BaseLM) -> int | None:
     headers = {"Authorization": f"Bearer {key}"} if (key := lm.kwargs.get("api_key")) else {}
     try:
         request = urllib.request.Request(f"{(server_of(lm) or '').rstrip('/')}/models")
-        request.unredirected_hdrs |= headers  # The key is for this server alone.
+        request.unredirected_hdrs |= headers  # The key must not follow a redirect.
         with urllib.request.urlopen(request, timeout=10) as reply:
             models = json.load(reply)["data"]
         own = next((model for model in models if lm.model.endswith(f"/{model['id']}")), models[0])

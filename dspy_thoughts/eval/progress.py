@@ -1,4 +1,4 @@
-"""How far a long piece of work has come."""
+"""Progress reports for long-running work."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Status(NamedTuple):
     calls: int
     tokens: int
     dollars: float
-    """Really sent so far. A model with no known price adds no dollars."""
+    """Calls, tokens and dollars spent so far, without cache hits. A model with no known price adds no dollars."""
 
 
 Listener = Callable[[Status], None]
@@ -30,7 +30,7 @@ Progress = Callable[[str, int, int], None]
 
 
 class Reporter:
-    """Adds to each report of progress what is known of the whole."""
+    """Adds the best score and the total spend to each progress update, and passes it to the listener."""
 
     def __init__(self, listener: Listener | None = None) -> None:
         self._listener = listener

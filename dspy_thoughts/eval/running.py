@@ -30,15 +30,15 @@ class Visit(NamedTuple):
 
 class Run(NamedTuple):
     pred: dspy.Prediction | None
-    """None where a pipeline broke off on a bad reply, or on a search that had no answer."""
+    """None if a pipeline failed on an unparseable reply, or on a search that had no answer."""
     visits: list[Visit]
     facts: Values
-    """Its cost and how it ended, which are the same whatever was cached."""
+    """Its cost and stop reason. Cache hits do not change them."""
     cached_calls: int = 0
 
 
 def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: Any) -> ModelClient:
-    """Return a client with no cap, behind which the program's calls are written as they would be without it."""
+    """Return a client with no budget, and with the adapter that the program would use on its own."""
     if isinstance(program, SearchModule):
         return ModelClient(program.settings, lm=lm or program.default_lm(), **options)
     concurrency = max((search.settings.concurrency for search in searches_in(program).values()), default=1)
@@ -47,12 +47,12 @@ def client_for(program: dspy.Module, lm: dspy.BaseLM | None = None, **options: A
 
 
 def is_timed(program: dspy.Module) -> bool:
-    """Return whether a search has a cap on seconds. Such runs go one at a time, or queueing would use those up."""
+    """Return whether a search has a time limit. Such runs are sequential, so that none spends its time queueing."""
     return any(search.budget.seconds for search in searches_in(program).values())
 
 
 def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) -> Run:
-    """Run the program once. With `given`, that search is not run, and the rest of the program gets its prediction."""
+    """Run the program once. With `given`, that call of a search is skipped and returns `given.pred`."""
     visits: list[Visit] = []
 
     def stand_in(search: SearchModule, values: Values, run: Callable[[Values], dspy.Prediction]) -> dspy.Prediction:
@@ -67,7 +67,7 @@ def run_one(program: dspy.Module, inputs: Values, given: Visit | None = None) ->
             pred = program(**inputs)
         except AdapterParseError:
             unreadable = True
-        except (TypeError, AttributeError):  # What code does with an answer that is None.
+        except (TypeError, AttributeError):  # Raised by a pipeline's code when it uses an answer that is None.
             if not any(visit.pred[name] is None for visit in visits for name in visit.search.signature.output_fields):
                 raise
     return Run(pred, visits, facts_of(pred, visits, client.ledger, unreadable), client.ledger.cached_calls)
@@ -94,7 +94,7 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
 def run_many(
     program: dspy.Module, examples: Sequence[dspy.Example], count: Callable[[int], None] | None = None
 ) -> list[Run]:
-    """Run the program on each example, and return the runs in input order. `count` is told how many are done."""
+    """Run the program on each example, and return the runs in input order. `count` receives the number done."""
     jobs = [partial(run_one, program, dict(example.inputs().items())) for example in examples]
     return do_all(client_for(program), jobs, in_turn=is_timed(program), count=count)
 

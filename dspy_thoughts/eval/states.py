@@ -21,7 +21,7 @@ from dspy_thoughts.roles.evaluators.base import BaseEvaluator, ScoringContext
 from dspy_thoughts.search.views.terminal import plain_text
 
 RESAMPLES = 200
-STATES_AT_ONCE = 64
+BATCH_SIZE = 64
 
 
 class EvaluatorReport(BaseModel):
@@ -31,9 +31,9 @@ class EvaluatorReport(BaseModel):
     states: int
     winners: int
     auroc: Estimate | None
-    """Its interval is from resampling whole problems. None where all states have one label."""
+    """With a bootstrap interval over problems. None if all states have the same label."""
     auroc_by_position: float | None
-    """That of guessing by depth alone, the shallower the better. An evaluator has to beat it."""
+    """The baseline to beat: the AUROC of ranking states by depth alone, shallowest first."""
     depths: list[DepthReport]
     calls: int
     tokens: int
@@ -66,9 +66,9 @@ def evaluate_states(
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
     with client_for(program).open() as client:
-        for start in range(0, len(chosen), STATES_AT_ONCE):
+        for start in range(0, len(chosen), BATCH_SIZE):
             Reporter(progress)("Valuing states", start, len(chosen))
-            batch = chosen[start : start + STATES_AT_ONCE]
+            batch = chosen[start : start + BATCH_SIZE]
             valued += judged(program.role("evaluator"), ScoringContext(client, program), batch)
     return EvaluatorReport(
         problems=len(problems),
@@ -84,7 +84,7 @@ def evaluate_states(
 
 
 def judged(evaluator: BaseEvaluator, context: ScoringContext, states: Sequence[LabelledState]) -> list[Valued]:
-    """Return each state with its score, calibrated if the context asks for that and the calibration holds."""
+    """Return each state with its score, calibrated if the context asks for that and the calibration is not stale."""
     context = context._replace(calibrated=context.calibrated and not evaluator.is_stale(context))
     scores = evaluator.score(context, [state.candidate for state in states], None)
     return [(state, score.at(state.depth)) for state, score in zip(states, scores, strict=True)]

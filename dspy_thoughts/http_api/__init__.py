@@ -1,1 +1,1 @@
-"""A search over HTTP."""
+"""The HTTP server behind `thoughts serve`."""

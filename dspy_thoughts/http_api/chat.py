@@ -9,7 +9,7 @@ import dspy
 from pydantic import BaseModel, Field, PositiveInt
 from starlette.exceptions import HTTPException
 
-from dspy_thoughts.http_api.conversation import Message, ReplyForm, facts_of, finish_reason
+from dspy_thoughts.http_api.conversation import Message, ReplyFormat, finish_reason, search_metadata
 from dspy_thoughts.http_api.errors import error_body
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
@@ -20,7 +20,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Its `model` and its sampling options are passed over, since the program has its own."""
+    """A chat request. Its `model` and sampling options are ignored, since the program has its own."""
 
     messages: list[Message] = Field(min_length=1)
     stream: bool | None = False
@@ -35,33 +35,33 @@ class ChatRequest(BaseModel):
 
 
 class Completion:
-    """One reply, whole or in chunks."""
+    """Builds one chat completion, as a single body or as stream chunks."""
 
-    def __init__(self, model: str, form: ReplyForm, usage_apart: bool) -> None:
+    def __init__(self, model: str, reply_format: ReplyFormat, include_usage: bool) -> None:
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
-        self._form, self._usage_apart = form, usage_apart
+        self._format, self._include_usage = reply_format, include_usage
 
-    def whole(self, pred: dspy.Prediction) -> Values:
-        message = {"role": "assistant", **self._said(pred)}
+    def body(self, pred: dspy.Prediction) -> Values:
+        message = {"role": "assistant", **self._content(pred)}
         choice = {"index": 0, "message": message, "finish_reason": finish_reason(pred.search)}
-        return self._head | {"object": "chat.completion", "choices": [choice], **facts_of(pred.search)}
+        return self._head | {"object": "chat.completion", "choices": [choice], **search_metadata(pred.search)}
 
-    def opening(self) -> Iterator[Values]:
+    def start_events(self) -> Iterator[Values]:
         yield self._chunk({"role": "assistant", "content": ""})
 
-    def closing(self, pred: dspy.Prediction) -> Iterator[Values]:
-        """No part of the answer is known until the search has ended."""
-        facts = facts_of(pred.search)
-        yield self._chunk(self._said(pred))
-        yield self._chunk({}, finish_reason(pred.search)) | facts | ({"usage": None} if self._usage_apart else {})
-        if self._usage_apart:
-            yield self._chunk({}) | facts | {"choices": []}
+    def end_events(self, pred: dspy.Prediction) -> Iterator[Values]:
+        """Yield the answer in one chunk, since none of it is known until the search ends."""
+        metadata = search_metadata(pred.search)
+        yield self._chunk(self._content(pred))
+        yield self._chunk({}, finish_reason(pred.search)) | metadata | ({"usage": None} if self._include_usage else {})
+        if self._include_usage:
+            yield self._chunk({}) | metadata | {"choices": []}
 
-    def failure(self, error: HTTPException) -> Values:
+    def error_event(self, error: HTTPException) -> Values:
         return error_body(error)
 
-    def _said(self, pred: dspy.Prediction) -> Values:
-        return {"content": self._form.text(pred), "reasoning_content": str(pred.reasoning)}
+    def _content(self, pred: dspy.Prediction) -> Values:
+        return {"content": self._format.text(pred), "reasoning_content": str(pred.reasoning)}
 
     def _chunk(self, delta: Values, finish: str | None = None) -> Values:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}

@@ -1,4 +1,4 @@
-"""What OpenAI's two APIs share: turns become a signature's inputs, and a prediction becomes a reply."""
+"""Convert messages to a signature's inputs, and a prediction to a reply, for both of OpenAI's APIs."""
 
 import sys
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ from dspy_thoughts.search.settings import first_fault
 from dspy_thoughts.search.tasks import Task, TreeTask, Values
 from dspy_thoughts.search.views.wording import value_text
 
-FACTS = {"answered", "calibrated", "stop_reason", "complaint", "note", "calls", "tokens", "cost", "calls_by_model"}
-FACTS |= {"status", "status_reason"}
-INSTRUCTING_ROLES = ("system", "developer")
+OUTCOME_FIELDS = {"answered", "calibrated", "stop_reason", "complaint", "note", "status", "status_reason"}
+COST_FIELDS = {"calls", "tokens", "cost", "calls_by_model"}
+SYSTEM_ROLES = ("system", "developer")
 
 
 class TextPart(BaseModel):
@@ -38,21 +38,21 @@ class Message(BaseModel):
 class Problem(NamedTuple):
     inputs: Values
     instructions: str = ""
-    """What the client has told the model, where no input carries that to every call."""
+    """The client's system and developer messages, unless they are already part of an input."""
 
 
 def problem_from(messages: Sequence[Message], program: SearchModule, typed: type[BaseModel]) -> Problem:
-    """Return a chat's problem. A lone text input gets the whole conversation, and several are a JSON object."""
+    """Convert messages to inputs. A single text input gets the whole conversation, and several are read as JSON."""
     fields, last = typed.model_fields, messages[-1]
     if last.role != "user":
         raise ValueError("The last message must be the user's.")
-    instructions = "\n\n".join(message.text for message in messages if message.role in INSTRUCTING_ROLES)
+    instructions = "\n\n".join(message.text for message in messages if message.role in SYSTEM_ROLES)
     history = next((name for name in fields if without_none(fields[name].annotation) is dspy.History), None)
-    asked = [name for name in fields if name != history]
-    name, *others = [name for name in asked if fields[name].is_required()] or asked[:1] or list(fields)
+    plain = [name for name in fields if name != history]
+    name, *others = [name for name in plain if fields[name].is_required()] or plain[:1] or list(fields)
     if others:
         return Problem(_from_json(last.text, typed), instructions)
-    if history and asked:
+    if history and plain:
         past = _history(messages, name, next(iter(program.signature.output_fields)))
         return Problem({name: FieldType(fields[name].annotation).read(last.text, name), history: past}, instructions)
     if fields[name].annotation is not str:
@@ -60,7 +60,7 @@ def problem_from(messages: Sequence[Message], program: SearchModule, typed: type
     if type(program.task) is not Task:
         return Problem({name: last.text}, instructions)
     if any(getattr(program.settings, setting, None) for setting in ("split", "truncate")):
-        turns = [message for message in messages if message.role not in INSTRUCTING_ROLES]
+        turns = [message for message in messages if message.role not in SYSTEM_ROLES]
         return Problem({name: _transcript(turns)}, instructions)
     return Problem({name: _transcript(messages)})
 
@@ -72,7 +72,7 @@ def _transcript(messages: Sequence[Message]) -> str:
 
 
 def with_instructions(program: SearchModule, instructions: str) -> SearchModule:
-    """Return a copy in which every role that writes has the client's instructions after its own."""
+    """Return a copy with the client's instructions appended to those of every role but the evaluator."""
     check_input("instructions", instructions)
     other = program.deepcopy()
     for role in other.roles().keys() - {"evaluator"}:
@@ -96,26 +96,26 @@ def _from_json(text: str, typed: type[BaseModel]) -> Values:
         raise ValueError(f"The last message must be a JSON object of {wanted}. Bad {first_fault(error)}") from None
 
 
-def _history(messages: Sequence[Message], asked: str, said: str) -> dspy.History:
+def _history(messages: Sequence[Message], input_name: str, output_name: str) -> dspy.History:
     turns: list[Values] = []
     for message in messages[:-1]:
         if message.role == "user":
-            turns.append({asked: message.text})
+            turns.append({input_name: message.text})
         elif message.role == "assistant" and turns:
-            turns[-1][said] = message.text
+            turns[-1][output_name] = message.text
     return dspy.History(messages=turns)
 
 
-class ReplyForm(NamedTuple):
-    """What a client has asked of the reply's text."""
+class ReplyFormat(NamedTuple):
+    """The response format and stop sequences that a client requested."""
 
     keys: list[str] | None = None
-    """Those of a JSON object, if that is wanted."""
+    """The keys of the JSON object to return, or None for plain text."""
     stop: Sequence[str] = ()
 
     @classmethod
-    def of(cls, wanted: Values | None, stop: str | Sequence[str] | None, program: SearchModule) -> "ReplyForm":
-        """Refuse a schema that the program's outputs cannot fill."""
+    def of(cls, wanted: Values | None, stop: str | Sequence[str] | None, program: SearchModule) -> "ReplyFormat":
+        """Parse the requested format. Raises ValueError if the program's outputs do not match its schema."""
         stops = [stop] if isinstance(stop, str) else stop or ()
         wanted = wanted or {}
         kind, outputs = wanted.get("type", "text"), program.signature.output_fields
@@ -129,7 +129,7 @@ class ReplyForm(NamedTuple):
         given = {"reasoning": {"type": "string"}} | program.signature.model_json_schema()["properties"]
         for name, own in types.items():
             is_output = name in outputs or name == "reasoning"
-            if not is_output or not _fits(given[name], schema["properties"][name], own):
+            if not is_output or not _matches_schema(given[name], schema["properties"][name], own):
                 offered = ", ".join(f"{name} ({given[name].get('type', 'any')})" for name in outputs)
                 raise ValueError(f"The program cannot give {name!r} as the schema asks. Its outputs are {offered}.")
         return cls(list(types), stops)
@@ -143,24 +143,24 @@ class ReplyForm(NamedTuple):
         return text[: min((text.index(stop) for stop in self.stop if stop and stop in text), default=len(text))]
 
 
-def _fits(given: Values, wanted: Values, kind: Any) -> bool:
+def _matches_schema(given: Values, wanted: Values, kind: Any) -> bool:
     is_same_type = kind == given.get("type") or (kind, given.get("type")) == ("number", "integer")
     are_same_items = wanted.get("items", {}).get("type") == given.get("items", {}).get("type")
     return is_same_type and are_same_items and ("enum" not in wanted or wanted["enum"] == given.get("enum"))
 
 
 def finish_reason(search: Search) -> Literal["stop", "length", "content_filter"]:
-    """Only a whole answer ends in `stop`. Chat completions have no word but `length` for one that is incomplete."""
+    """Return `stop` only for a complete answer. The API has only `length` for an incomplete one."""
     if search.status == "whole":
         return "stop"
     return "content_filter" if "refused" in search.bad_replies else "length"
 
 
-def facts_of(search: Search) -> Values:
-    """Usage is that of all the search's calls."""
+def search_metadata(search: Search) -> Values:
+    """Return the usage, summed over all the search's calls, with its confidence and status."""
     usage = {"prompt_tokens": search.tokens - search.reply_tokens, "completion_tokens": search.reply_tokens}
     return {
         "usage": usage | {"total_tokens": search.tokens},
         "confidence": search.confidence,
-        "search": search.model_dump(include=FACTS),
+        "search": search.model_dump(include=OUTCOME_FIELDS | COST_FIELDS),
     }

@@ -1,4 +1,4 @@
-"""Errors in OpenAI's form."""
+"""Errors in OpenAI's format."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 502: "server_error"}
 
 
-class Refusal(HTTPException):
-    def __init__(self, status: int, message: str, code: str | None = None, *, may_pass: bool = False) -> None:
-        """OpenAI's clients send a request again after a 5xx, unless they are told that it cannot pass."""
-        headers = {"Retry-After": "1"} if status == 429 else {"x-should-retry": str(may_pass).lower()}
+class ApiError(HTTPException):
+    def __init__(self, status: int, message: str, code: str | None = None, *, retryable: bool = False) -> None:
+        """OpenAI's clients retry after a 5xx, unless the `x-should-retry` header is false."""
+        headers = {"Retry-After": "1"} if status == 429 else {"x-should-retry": str(retryable).lower()}
         super().__init__(status, message, headers)
         self.code = code
 
@@ -23,7 +23,7 @@ def as_bad_request() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise Refusal(400, str(error)) from None
+        raise ApiError(400, str(error)) from None
 
 
 def error_body(error: HTTPException) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a request has to pass before its body is parsed: the host and the key."""
+"""Middleware that checks a request's API key or host before its body is parsed."""
 
 import secrets
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dspy_thoughts.http_api.errors import Refusal, error_response
+from dspy_thoughts.http_api.errors import ApiError, error_response
 
 
 @dataclass(frozen=True)
@@ -18,17 +18,17 @@ class Guard:
     loopback_only: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self.app)(scope, receive, send)
+        rejection = self._rejection(Request(scope)) if scope["type"] == "http" else None
+        await (rejection or self.app)(scope, receive, send)
 
-    def _refusal(self, request: Request) -> JSONResponse | None:
+    def _rejection(self, request: Request) -> JSONResponse | None:
         if self.key:
             given = request.headers.get("authorization", "")
             if not secrets.compare_digest(given.encode(), f"Bearer {self.key}".encode()):
-                return error_response(Refusal(401, "The key is missing or wrong."))
+                return error_response(ApiError(401, "The key is missing or wrong."))
         elif self.loopback_only and not is_loopback(request.url.hostname or ""):
-            # A web page could otherwise reach the server, by a name of its own that leads to this machine.
-            return error_response(Refusal(403, "With no key, this server answers only to localhost."))
+            # Prevents DNS rebinding, by which a web page could reach a server on this machine.
+            return error_response(ApiError(403, "With no key, this server answers only to localhost."))
         return None
 
 

@@ -10,7 +10,7 @@ import dspy
 from pydantic import BaseModel, Field, PositiveInt
 from starlette.exceptions import HTTPException
 
-from dspy_thoughts.http_api.conversation import Message, ReplyForm, facts_of
+from dspy_thoughts.http_api.conversation import Message, ReplyFormat, search_metadata
 from dspy_thoughts.http_api.errors import error_body
 from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.result import Search
@@ -41,14 +41,14 @@ class ResponsesRequest(BaseModel):
 
 
 class ModelResponse:
-    """One reply, whole or as events."""
+    """Builds one response, as a single body or as stream events."""
 
-    def __init__(self, model: str, form: ReplyForm) -> None:
-        self._id, self._form, self._numbers = uuid.uuid4().hex, form, count()
+    def __init__(self, model: str, reply_format: ReplyFormat) -> None:
+        self._id, self._format, self._numbers = uuid.uuid4().hex, reply_format, count()
         self._head = {"id": f"resp_{self._id}", "object": "response", "created_at": int(time.time()), "model": model}
         self._head |= {"parallel_tool_calls": False, "tool_choice": "none", "tools": [], "error": None}
 
-    def whole(self, pred: dspy.Prediction) -> Values:
+    def body(self, pred: dspy.Prediction) -> Values:
         search = pred.search
         status = "completed" if search.status == "whole" else "incomplete"
         usage = {
@@ -61,15 +61,16 @@ class ModelResponse:
             },
             "output_tokens_details": {"reasoning_tokens": search.thinking_tokens},
         }
-        output = [self._message(status, [_part(self._form.text(pred))])]
-        ending = {"status": status, "incomplete_details": None if status == "completed" else {"reason": _cause(search)}}
-        return self._head | facts_of(search) | ending | {"output": output, "usage": usage}
+        output = [self._message(status, [_part(self._format.text(pred))])]
+        details = None if status == "completed" else {"reason": _incomplete_reason(search)}
+        ending = {"status": status, "incomplete_details": details}
+        return self._head | search_metadata(search) | ending | {"output": output, "usage": usage}
 
-    def opening(self) -> Iterator[Values]:
+    def start_events(self) -> Iterator[Values]:
         yield self._event("created", response=self._head | {"status": "in_progress", "output": []})
 
-    def closing(self, pred: dspy.Prediction) -> Iterator[Values]:
-        response = self.whole(pred)
+    def end_events(self, pred: dspy.Prediction) -> Iterator[Values]:
+        response = self.body(pred)
         [message] = response["output"]
         [part] = message["content"]
         place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
@@ -81,8 +82,8 @@ class ModelResponse:
         yield self._event("output_item.done", output_index=0, item=message)
         yield self._event(response["status"], response=response)
 
-    def failure(self, error: HTTPException) -> Values:
-        """The event's own fields are at its top, and OpenAI's client raises on the nested `error`."""
+    def error_event(self, error: HTTPException) -> Values:
+        """Return the error both at the top level, as the API defines it, and under `error`, where clients look."""
         body = error_body(error)
         return body["error"] | body | {"type": "error", "sequence_number": next(self._numbers)}
 
@@ -93,7 +94,7 @@ class ModelResponse:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
 
-def _cause(search: Search) -> str | None:
+def _incomplete_reason(search: Search) -> str | None:
     """Return why a response is incomplete, where the API has a name for that."""
     if "refused" in search.bad_replies:
         return "content_filter"

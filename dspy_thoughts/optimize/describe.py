@@ -20,11 +20,11 @@ LIBRARIES = ("dspy", "dspy_thoughts", "builtins", "abc", "typing", "functools")
 
 
 class LineNumber(int):
-    """Where a class begins in its file, which Python holds from 3.13 on. It is left out of a digest."""
+    """A class's `__firstlineno__` (Python 3.13 and later). It is excluded from digests."""
 
 
 def describe(value: Any, depth: int = 3) -> Any:
-    """The user's code goes by its source, and a library's by name."""
+    """Describe user code by its source, and library code by its name."""
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, dspy.BaseLM):
@@ -57,7 +57,7 @@ def _function(function: Any, depth: int) -> Any:
 
 
 def _constant(value: Any, depth: int) -> Any:
-    """Lists and other objects are left out, since a counter or a log would make every run a new one."""
+    """Describe only scalars, models and functions. Mutable state, such as a log, would change the digest each run."""
     if isinstance(value, staticmethod | classmethod | property):
         value = getattr(value, "__func__", None) or getattr(value, "fget", None)
     stable = isinstance(value, str | int | float | dspy.BaseLM) or inspect.isfunction(value)

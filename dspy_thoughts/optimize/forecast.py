@@ -1,4 +1,4 @@
-"""What a tuning would cost, worked out from its settings and data with no call to a model."""
+"""Estimate a tuning's cost from its settings and data, without calling a model."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -27,16 +27,16 @@ from dspy_thoughts.search.budget import Budget
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.terminal import plain_text
 
-CHARACTERS_A_TOKEN = 3.5
-# Tokens of an adapter's own wording, of a step or short answer, and of a chain of thought.
+CHARACTERS_PER_TOKEN = 3.5
+# Assumed tokens: the compact adapter's overhead, another adapter's, a step or short answer, and a chain of thought.
 COMPACT, MARKUP, STEP, CHAIN = 30, 150, 30, 120
-# The share of the calls that its settings allow which a search is taken to make.
+# The fraction of its maximum number of calls that a search is assumed to make.
 TYPICAL = 0.35
-# The share of a trial's calls that it has to send, after pruning and shared replies. A vote's orders need more samples.
+# The fraction of a trial's calls that remain after pruning and caching. Replaying a vote in several orders needs more.
 SENT, SENT_IN_ORDERS = 0.4, 1.2
-# The share of a search's calls that its rival, or its ablations together, have to send.
+# The uncached calls of the rival, or of all ablations together, as a fraction of the search's calls.
 RIVAL_SHARE = 0.5
-# Passes over its states that a teleprompter makes, where it is more than a choice of demos.
+# The assumed number of passes over the states, for a teleprompter that does more than select demos.
 PASSES = 8
 
 Usage = tuple[float, float, float]
@@ -55,7 +55,7 @@ class Forecast(BaseModel):
     stages: dict[str, StageCost]
     budget: Budget
     is_ceiling: bool = False
-    """Whether a user's code decides how far a search goes, so that each run is taken to reach its cap on calls."""
+    """Whether a user's code decides how far a search goes, so that each run is assumed to reach its call limit."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -86,7 +86,7 @@ class Forecast(BaseModel):
 
 
 class _Sizes:
-    """Of one search on an average problem."""
+    """The estimated calls and token counts of one search on an average problem."""
 
     def __init__(self, search: SearchModule, problems: list[Values]) -> None:
         fields = search.signature.input_fields
@@ -95,10 +95,10 @@ class _Sizes:
         self.calls = each * fmean(search.typical_calls(inputs, TYPICAL) for inputs in own or [{}])
         self.one_path = each * fmean(search.single_path().typical_calls(inputs, 1) for inputs in own or [{}])
         self.is_ceiling = search.most_calls(next(iter(own), {})) is None and self.calls >= (search.budget.calls or 0)
-        self.problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_A_TOKEN
+        self.problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_PER_TOKEN
         lm, adapter = search.default_lm(), search.settings.adapter
         compact = adapter == "compact" or (adapter == "auto" and lm is not None and is_local(lm))
-        self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_A_TOKEN
+        self.frame = (COMPACT if compact else MARKUP) + len(search.signature.instructions) / CHARACTERS_PER_TOKEN
         self.chain = min(CHAIN, search.settings.max_tokens or CHAIN)
         self.reply = self.chain if getattr(search.settings, "reasoning", search.labelling == "chains") else STEP
         is_graph = search.labelling in ("parts", "chunks")
@@ -147,7 +147,7 @@ def forecast(plan: Plan) -> Forecast:
         if plan.ablations:
             tests.append(size.of_search(RIVAL_SHARE * test * size.calls, shown))
         parts.setdefault("study", []).extend(trials)
-        # About every other tuning has a trial to check against the untuned program.
+        # About half of all tunings need to check a trial against the untuned program.
         parts.setdefault("choice", []).append(size.of_search(min(train, MAX_UNSEEN) * size.calls, shown // 2))
         parts.setdefault("test", []).extend(tests)
         if judged := search.task.judge_calls or bool(plan.labeller.scorer.judge):
@@ -168,7 +168,7 @@ def forecast_batch(search: SearchModule, sample: list[Values], rows: int, budget
 
 
 def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled: int) -> tuple[list[Usage], float]:
-    """Return what a role's labels take, and the calls that it takes to try one of its prompts."""
+    """Return the usage of labelling a role, and the number of calls to evaluate one of its prompts."""
     val, rollouts, labelling = len(plan.data.val), plan.labeller.policy.rollouts, target.search.labelling
     is_value, by_oracle = role == "evaluator", plan.labeller.by_oracle(target, role)
     is_cheap = by_oracle or labelling in ("chains", "chunks")
@@ -182,14 +182,14 @@ def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled
         found.append(size.of_search(searched * rollouts * size.one_path))
     if is_value:  # Where labels are expensive, only a few validation problems get them.
         return found, min(VALUE_TRIED_STATES, (val if is_cheap else min(val, labelled)) * size.calls / 2)
-    # The roles after the generator are tried on steps and drafts that are paid for.
+    # The roles after the generator reuse the steps and drafts that it has already produced.
     return found, min(TRIED_STATES, val * (size.one_path if role == "generator" else 1))
 
 
 def _cascade(
     plan: Plan, source: EvaluatorTrainer | dspy.BaseLM, target: SearchPath, size: _Sizes, demos: int
 ) -> list[Usage]:
-    """Its labels, and its comparison with the prompted evaluator. The study is not taken to save anything by it."""
+    """Return the usage of labelling for a cheap evaluator and validating it. No savings in the study are assumed."""
     train, val, _ = map(len, plan.data)
     compared = min(VALUE_TRIED_STATES, val * size.calls / 2)
     if not isinstance(source, EvaluatorTrainer):

@@ -1,4 +1,4 @@
-"""What makes two tunings the same one, so that one may go on from the other and nothing else is mixed in."""
+"""A study's identity. A tuning resumes a stored study only if their data, program, models and options match."""
 
 import logging
 import re
@@ -38,7 +38,7 @@ def identify(
         "data": [data_digest(examples) for examples in data],
         "labelled states": [state.model_dump() for state in states],
         "task": [[describe(search.task), search.signature.dump_state()] for search in searches],
-        "program": [code, type(student).__name__, _as_chosen(state, searches)],
+        "program": [code, type(student).__name__, _prompts_and_settings(state, searches)],
         "model": [describe(models_in(student)), type(ModelClient(Settings()).adapter).__name__],
         "metric": describe(metric),
         "options": describe(options),
@@ -64,7 +64,7 @@ def _default_name(title: str, digests: dict[str, str]) -> str:
 
 
 def join(store: Store, identity: dict[str, Any]) -> None:
-    """Refuse a study that was begun with anything else, and say what is and is not being continued."""
+    """Start or resume the study, and log which. Raises ValueError if it was started with a different identity."""
     is_new = not store.count("identity")
     stored = store.once("identity", dict[str, Any], lambda: identity)
     if stored["format"] > FORMAT:
@@ -75,15 +75,15 @@ def join(store: Store, identity: dict[str, Any]) -> None:
         spent = "{calls:,.0f} calls and {tokens:,.0f} tokens".format(**store.account())
         logger.warning("Going on with the study %s, which has spent %s.", store.study, spent)
         return
-    for name, other in store.others("identity", unless="report/").items():
+    for name, other in store.in_other_studies("identity", unless="report/").items():
         if other["title"] == identity["title"] and (changed := _changes(other, identity)):
             logger.warning("The unfinished study %s has another %s, so this one starts afresh.", name, changed)
 
 
-def _as_chosen(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]:
-    """Settings at their defaults are left out, so that a version which adds one still knows an older study.
+def _prompts_and_settings(state: dict[str, Any], searches: list[SearchModule]) -> list[Any]:
+    """Return the prompts and non-default settings, so that a release that adds a setting can resume older studies.
 
-    So is concurrency, which changes no result, and is what one lowers before going on.
+    Concurrency is excluded too: it does not affect results, and users often lower it before resuming.
     """
 
     def prompts(part: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a tuning keeps beside its Optuna study, in the same database: finished stages, and the money spent."""
+"""Checkpoints and spend of a tuning, stored in the same database as its Optuna study."""
 
 import json
 import threading
@@ -18,7 +18,7 @@ from sqlalchemy.dialects.mysql import LONGTEXT
 
 T = TypeVar("T")
 
-# A worker that has missed this many heartbeats is taken for dead.
+# A worker that has missed this many heartbeats is considered dead.
 MISSED_BEATS = 3
 POLL_SECONDS = 0.25
 FIGURES = ("calls", "tokens", "dollars")
@@ -34,6 +34,7 @@ _stages = sql.Table(
     sql.Column("worker", sql.String(32)),
     sql.Column("heartbeat", sql.DateTime),
 )
+_is_finished = _stages.c.result.is_not(None)
 _accounts = sql.Table(
     "thoughts_accounts",
     _tables,
@@ -43,7 +44,7 @@ _accounts = sql.Table(
 
 
 class Store:
-    """With no URL it is in memory, and nothing outlasts the process."""
+    """One study's stage results and spend, shared by its workers. With no URL, it is held in memory."""
 
     def __init__(self, url: str | None, study: str, heartbeat: int = 10) -> None:
         self.study, self.heartbeat = study, heartbeat
@@ -56,15 +57,15 @@ class Store:
         self._engine.dispose()
 
     def once(self, name: str, kind: type[T], work: Callable[[], T]) -> T:
-        """Return a stage's result: the stored one, or another worker's when that is done, or else `work()`."""
+        """Return a stage's stored result, waiting if another worker is computing it. Otherwise run `work()`."""
         while not (stored := self._results(_stages.c.name == name)):
             if not self._claim(name):
                 time.sleep(POLL_SECONDS)
                 continue
-            with self._holding(name) as mine:
+            with self._keep_claim(name) as mine:
                 result = work()
                 text = to_json(result, fallback=str, bytes_mode="base64").decode()
-                # A worker that was taken for dead has lost the stage, and goes by the other's result.
+                # If another worker has taken over the stage, no row is updated, and the loop waits for its result.
                 if self._do(sql.update(_stages).where(mine).values(result=text)):
                     return result
         return TypeAdapter(kind).validate_json(stored[0])
@@ -74,13 +75,13 @@ class Store:
         return list(map(TypeAdapter(kind).validate_json, stored))
 
     def count(self, prefix: str) -> int:
-        done = self._own(_stages) & _stages.c.name.startswith(prefix, autoescape=True) & _stages.c.result.is_not(None)
+        done = self._in_study(_stages) & _stages.c.name.startswith(prefix, autoescape=True) & _is_finished
         return self._do(sql.select(sql.func.count()).where(done))[0][0]
 
-    def others(self, name: str, unless: str) -> dict[str, Any]:
+    def in_other_studies(self, name: str, unless: str) -> dict[str, Any]:
         """Return this stage's result in each other study that has no stage beginning with `unless`."""
-        ended = sql.select(_stages.c.study).where(_stages.c.name.startswith(unless), _stages.c.result.is_not(None))
-        wanted = ~self._own(_stages) & (_stages.c.name == name) & _stages.c.result.is_not(None)
+        ended = sql.select(_stages.c.study).where(_stages.c.name.startswith(unless), _is_finished)
+        wanted = ~self._in_study(_stages) & (_stages.c.name == name) & _is_finished
         rows = self._do(sql.select(_stages.c.study, _stages.c.result).where(wanted, _stages.c.study.not_in(ended)))
         return {study: json.loads(result) for study, result in rows}
 
@@ -90,34 +91,34 @@ class Store:
         return json.loads(rows[0][0] or "null") if rows else None
 
     def account(self) -> dict[str, float]:
-        return dict(self._do(sql.select(_accounts).where(self._own(_accounts)))[0]._mapping)
+        return dict(self._do(sql.select(_accounts).where(self._in_study(_accounts)))[0]._mapping)
 
     def draw(self, amount: Sequence[float], limit: Sequence[float] = (), counted: Sequence[int] = (0, 0)) -> bool:
-        """Add to what is spent, in one step, unless that would pass the limit. A negative amount gives back."""
+        """Atomically add to the spend, or return False if it would exceed the limit. A negative amount refunds."""
         changes = dict(zip(ACCOUNT_COLUMNS, map(float, (*amount, *counted)), strict=True))
         totals = {name: _accounts.c[name] + change for name, change in changes.items()}
         fits = [totals[name] <= float(most) for name, most in zip(FIGURES, limit, strict=False) if isfinite(most)]
-        return bool(self._do(sql.update(_accounts).where(self._own(_accounts), *fits).values(totals)))
+        return bool(self._do(sql.update(_accounts).where(self._in_study(_accounts), *fits).values(totals)))
 
     def _claim(self, name: str) -> bool:
         now = self._now()
         with suppress(sql.exc.IntegrityError):
-            if not self._do(sql.select(_stages.c.name).where(self._own(_stages), _stages.c.name == name)):
+            if not self._do(sql.select(_stages.c.name).where(self._in_study(_stages), _stages.c.name == name)):
                 self._do(sql.insert(_stages).values(study=self.study, name=name, worker=self._worker, heartbeat=now))
                 return True
         cutoff = now - timedelta(seconds=MISSED_BEATS * self.heartbeat)
         dead = _stages.c.result.is_(None) & (_stages.c.heartbeat < cutoff)
-        take_over = sql.update(_stages).where(self._own(_stages), _stages.c.name == name, dead)
+        take_over = sql.update(_stages).where(self._in_study(_stages), _stages.c.name == name, dead)
         return bool(self._do(take_over.values(worker=self._worker, heartbeat=now)))
 
     @contextmanager
-    def _holding(self, name: str) -> Iterator[Any]:
-        mine = self._own(_stages) & (_stages.c.name == name) & (_stages.c.worker == self._worker)
+    def _keep_claim(self, name: str) -> Iterator[Any]:
+        mine = self._in_study(_stages) & (_stages.c.name == name) & (_stages.c.worker == self._worker)
         done = threading.Event()
 
         def beat() -> None:
             while not done.wait(self.heartbeat):
-                with suppress(sql.exc.OperationalError):  # The next one may get through.
+                with suppress(sql.exc.OperationalError):  # The next heartbeat may succeed.
                     self._do(sql.update(_stages).where(mine).values(heartbeat=self._now()))
 
         threading.Thread(target=beat, daemon=True, name="thoughts-heartbeat").start()
@@ -128,14 +129,14 @@ class Store:
             self._do(sql.delete(_stages).where(mine, _stages.c.result.is_(None)))
 
     def _results(self, which: Any) -> list[str]:
-        query = sql.select(_stages.c.result).where(self._own(_stages), which, _stages.c.result.is_not(None))
+        query = sql.select(_stages.c.result).where(self._in_study(_stages), which, _is_finished)
         return [result for (result,) in self._do(query)]
 
     def _now(self) -> Any:
         """Return the time by the database's clock, since the workers' may differ."""
         return self._do(sql.select(sql.func.now()))[0][0].replace(tzinfo=None)
 
-    def _own(self, table: sql.Table) -> Any:
+    def _in_study(self, table: sql.Table) -> Any:
         return table.c.study == self.study
 
     def _do(self, statement: Any) -> Any:
@@ -171,7 +172,7 @@ def _connect(url: str | None, heartbeat: int) -> tuple[optuna.storages.BaseStora
                 f"The storage needs a driver ({error.__cause__}). PostgreSQL's is in [postgres]."
             ) from None
         except (sql.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-            # Workers that start together on a new database collide in making its tables.
+            # Workers that start together on a new database race to create its tables.
             if not tries_left:
                 cause = str(getattr(error, "orig", error)).splitlines()[0]
                 raise ValueError(f"Cannot open the storage {address.set(query={})}: {cause}") from None

@@ -1,4 +1,4 @@
-"""The user's choice of teleprompters, checked, as a chain for each role."""
+"""Validate the `teleprompter` option, and normalize it to a list for each role."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -14,10 +14,10 @@ NAMES = (*STOCK, *METHODS)
 
 
 def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
-    """Return the teleprompters by role. Of a list for all roles, only the evaluator gets a trainer."""
+    """Return the teleprompters by role. A trainer in a list for all roles applies only to the evaluator."""
     if not isinstance(given, Mapping):
         shared = _checked(given)
-        given = {role: [c for c in shared if role == "evaluator" or not _trains(c)] for role in ROLE_ORDER}
+        given = {role: [c for c in shared if role == "evaluator" or not _is_trainer(c)] for role in ROLE_ORDER}
     if unknown := sorted(given.keys() - set(ROLE_ORDER)):
         raise ValueError(f"There is no role {unknown[0]!r} to compile. Choose from: {', '.join(ROLE_ORDER)}.")
     return {role: _checked(chain) for role, chain in given.items() if chain}
@@ -29,10 +29,10 @@ def take_trainer(
     """Remove and return the evaluator's trainer, which runs after its prompt is chosen."""
     found: list[Any] = [lm] if lm else []
     for role, chain in chains.items():
-        trainers: list[Any] = list(filter(_trains, chain))
+        trainers: list[Any] = list(filter(_is_trainer, chain))
         if trainers and role != "evaluator":
             raise ValueError(f"Only the evaluator can be trained, not the {role}. Give the trainer for that role.")
-        chains[role] = [choice for choice in chain if not _trains(choice)]
+        chains[role] = [choice for choice in chain if not _is_trainer(choice)]
         found += [EvaluatorTrainer(t, seed=seed) if t in METHODS else t for t in trainers]
     if found[1:]:
         raise ValueError("A cascade has one cheap evaluator. Give one trainer, or cheap_lm.")
@@ -47,5 +47,5 @@ def _checked(chain: Any) -> list[Choice]:
     return choices
 
 
-def _trains(choice: Choice) -> bool:
+def _is_trainer(choice: Choice) -> bool:
     return isinstance(choice, EvaluatorTrainer) or choice in METHODS

@@ -60,30 +60,30 @@ class ThoughtTuner(Teleprompter):
 
     Args:
         metric: Scores `(example, pred)` from 0 to 1. By default the task's, or else exact match.
-        trials: Distinct points for Optuna to try, over all workers. The first is the untuned program.
-        budget: A cap on all that the tuning really sends. A part is kept for the final test.
+        trials: The number of configurations for Optuna to try, over all workers. The first is the untuned program.
+        budget: A cap on the whole tuning. Cache hits are free. A part is reserved for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
             The evaluator also takes an `EvaluatorTrainer`, or its method. By default, those that the labels and
             the model allow are tried, and validation picks.
-        teacher: A stronger model, to play the rollouts, bootstrap demos and write instructions.
-        cheap_lm: A smaller model that values states first, and passes on only those that it is unsure of.
-        demos: How many a compiled prompt has. By default 8, or 4 where they are long.
+        teacher: A stronger model, to run the rollouts, bootstrap demos and write instructions.
+        cheap_lm: A smaller model that scores states first. Only those that it is unsure of reach the evaluator.
+        demos: The number of demos in a compiled prompt. By default 8, or 4 where they are long.
         candidates: How many draws of demos are tried for each role. By default 6 or, with no oracle, one for
             each four validation problems. With 0, no prompt is compiled.
-        labels: `rollouts` goes by the final metric even where the task has an oracle.
-        rollouts: How many a state gets when it is probed.
+        labels: With `rollouts`, states are labelled by the final metric even if the task has an oracle.
+        rollouts: The number of rollouts from each state that is labelled.
         space: Values to try in place of the defaults, by setting, `ROLE.lm` or `ROLE.prompt`. One value fixes it.
-        token_limit: The most tokens that the tuned program may take for a problem, on average.
-        orders: In how many orders a vote's trials replay its samples. More cost more, and tell trials apart better.
-            By default 3, or 1 under a cap, where more could leave the compiled prompts no trial.
-        pareto: Search for the front of score and cost, and not for the best score alone.
+        token_limit: The maximum mean tokens per problem for the tuned program.
+        orders: The number of sample orders in which a vote's trials are replayed. More cost more, but reduce noise.
+            By default 3, or 1 with a budget, where more could leave none for trials of the compiled prompts.
+        pareto: Search for the Pareto front of score and cost, and not for the best score alone.
         baselines: Whether to tune and test the simple methods too: one chain, a vote, and a rival at equal cost.
         ablations: Whether to test the tuned program again with each role's tuning undone, and with no evaluator.
-        judge: The model for a metric that asks one. By default, the student's.
+        judge: The model for a metric that calls one. By default, the student's.
         storage: An Optuna database URL. With one, a tuning resumes, and workers join it.
-        study: Its name in the storage. By default, one made from the task, data, models and options.
-        heartbeat: Seconds between a worker's signs of life. After three are missed, its work is taken over.
+        study: The study's name in the storage. By default, one made from the task, data, models and options.
+        heartbeat: Seconds between a worker's heartbeats. After three are missed, its work is taken over.
         experiment: The MLflow experiment. Within an active run, that run's.
         traces: How many of the tuned program's test searches to log as MLflow traces.
         progress: Called with a `Status`: the stage, how far it is, the best score and what is spent.
@@ -139,8 +139,7 @@ class ThoughtTuner(Teleprompter):
         """Return a tuned copy of the student, with its `report`. A set that is left out is split off from `trainset`.
 
         `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
-        `start` is the MLflow run of an earlier tuning of this student, whose prompts, trials, labels and replies
-        this one begins with.
+        `start` is an earlier tuning's MLflow run, to warm start from its prompts, trials, labels and replies.
         """
         plan = self._plan(student, trainset, valset, testset, states)
         warm_start = EarlierRun(start) if start else None
@@ -171,7 +170,7 @@ class ThoughtTuner(Teleprompter):
         options = [vars(plan.recipe), plan.labeller.policy, self.labels, dict(self.space or {}), self.judge]
         options += [self.baselines, self.token_limit, self.pareto]
         options += filter(None, [self.trainer, plan.start_run_id])
-        if self.orders is not None:  # The default is left out, so that a cap may change.
+        if self.orders is not None:  # The default depends on the budget, which may change on resuming.
             options.append(self.orders)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
@@ -189,7 +188,7 @@ class ThoughtTuner(Teleprompter):
         labeller = Labeller(Scorer(metric, self.judge, reporter), policy, self.labels == "auto")
         labelled = [] if states is None else read_states(states, student)
         space = Space(student, self.space or {})
-        # An oracle grades every state of a problem, which tells more draws apart than final scores do.
+        # An oracle labels every state of a problem, which gives enough data to compare more draws of demos.
         draws = 6 if labeller.use_oracle and has_oracle(student) else min(max(len(data.val) // 4, 2), 6)
         draws = draws if self.candidates is None else self.candidates
         recipe = Recipe(self.teleprompters, self.demos or 8, draws, self.seed, fewer_if_long=not self.demos)

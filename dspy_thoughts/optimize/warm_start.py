@@ -1,4 +1,4 @@
-"""A finished tuning, read back from its MLflow run: to pick another of its programs, or to go on from it."""
+"""Read a finished tuning from its MLflow run, to pick another of its programs or to warm start from it."""
 
 import json
 from functools import cached_property
@@ -19,12 +19,12 @@ from dspy_thoughts.optimize.report.artifacts import FORMAT, LEARNT, PROGRAM, REP
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial, pareto_front
-from dspy_thoughts.tracking.records import TuningFiles
+from dspy_thoughts.tracking.records import TuningArtifacts
 
 
 class EarlierRun:
     def __init__(self, run: str) -> None:
-        self._files = TuningFiles(run)
+        self._files = TuningArtifacts(run)
         self.id, self.name, self.metric = self._files.id, self._files.name, self._files.params.get("metric")
         self.report = Report.model_validate_json(self._files.read(REPORT) or b"{}")
 
@@ -37,7 +37,7 @@ class EarlierRun:
         return "dspy_thoughts" not in self._tuned.get("metadata", {})
 
     def best_within(self, tokens: float | None, dollars: float | None) -> Trial:
-        """A pipeline's baseline has other modules in it, so its file would not fit the user's class."""
+        """Return the best trial under the limits. A pipeline's baselines are excluded: its class cannot load them."""
         report = self.report.model_copy(update={"baselines": []}) if self.is_pipeline else self.report
         return report.best_within(tokens, dollars)
 
@@ -50,7 +50,7 @@ class EarlierRun:
         write_whole(path, program)
 
     def points(self) -> list[Point]:
-        """Those worth trying again: the one that it chose, and then the others of its trials' front, best first."""
+        """Return the configurations to try again: the chosen one, then the rest of the Pareto front, best first."""
         chosen = [trial for trial in self.report.trials if trial.number == self.report.best_trial]
         front = pareto_front([trial for trial in self.report.trials if trial.point])
         return list({trial.number: trial.point for trial in chosen + front[::-1] if trial.point}.values())
@@ -79,7 +79,7 @@ class EarlierRun:
         return found
 
     def check_unseen(self, data: Splits) -> None:
-        """Refuse to judge its prompts and settings on problems that they came from."""
+        """Raise ValueError if the earlier run was tuned on any of these validation or test problems."""
         trained = set(self.learnt.train)
         validated = {result.problem_id for trial in self.report.trials for result in trial.evaluation.results}
         for name, examples, seen in ("validation", data.val, trained), ("test", data.test, trained | validated):

@@ -58,7 +58,7 @@ class Code(GraphTask):
     _may_block = True
 
     def __init__(self, *, run_code: bool = False, sandbox: Sandbox | None = None) -> None:
-        """`run_code=True` runs what the model writes, with your rights. A `sandbox` gives a program's output."""
+        """`run_code=True` runs what the model writes, with your rights. A `sandbox` maps source to its output."""
         if not (run_code or sandbox):
             raise ValueError(
                 "The code task runs code that a model wrote, with your rights. Allow that with --run-code, or in "
@@ -67,24 +67,27 @@ class Code(GraphTask):
         self.sandbox = sandbox or run_in_child_process
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        return "\n".join(list(dict.fromkeys(filter(None, self._tried(inputs, outputs))))[:MAX_COMPLAINTS]) or None
+        failures = list(dict.fromkeys(filter(None, self._run_examples(inputs, outputs))))
+        return "\n".join(failures[:MAX_COMPLAINTS]) or None
 
     def score(self, inputs: Values, outputs: Values) -> float:
-        """Return the share of the docstring's examples that pass. With none, the code has only to load."""
-        faults = self._tried(inputs, outputs)
+        """Return the share of the docstring's examples that pass. With none, the code only has to load."""
+        faults = self._run_examples(inputs, outputs)
         return faults.count(None) / len(faults)
 
     def metric(self, example: Any, pred: Any) -> float:
         """Return whether the hidden tests pass."""
-        tests = ((example.test, None),)
-        return float(bool(pred.code) and _faults(self.sandbox, _whole(example.stub, pred.code), tests) == (None,))
+        if not pred.code:
+            return 0.0
+        [failure] = _run_tests(self.sandbox, _with_stub(example.stub, pred.code), ((example.test, None),))
+        return float(failure is None)
 
     def read(self, row: Values) -> Values:
         return {"stub": row["prompt"].strip(), "test": f"{row['test']}\ncheck({row['entry_point']})"}
 
-    def _tried(self, inputs: Values, outputs: Values) -> tuple[str | None, ...]:
+    def _run_examples(self, inputs: Values, outputs: Values) -> tuple[str | None, ...]:
         tests = tuple(examples_in(inputs["stub"])) or (("'The code'", None),)
-        return _faults(self.sandbox, _whole(inputs["stub"], outputs["code"]), tests)
+        return _run_tests(self.sandbox, _with_stub(inputs["stub"], outputs["code"]), tests)
 
 
 def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
@@ -104,12 +107,12 @@ def examples_in(stub: str) -> Iterator[tuple[str, str | None]]:
                 yield call, repr(ast.literal_eval(result.strip().removesuffix(".")))
 
 
-def _whole(stub: str, code: str) -> str:
-    """The stub comes first, for its imports and helpers, unless it is prose."""
+def _with_stub(stub: str, code: str) -> str:
+    """Prepend the stub to the code, for its imports and helpers, unless the stub is prose."""
     whole = f"{stub}\n{code}"
     if not re.search(r"^(?:def|class|import|from) ", stub, re.MULTILINE):
         return code
-    # A stub may end at a function's first line, which is no statement until it has a body.
+    # A stub may end at a function's first line, which does not parse without a body.
     for program in whole, f"{stub}\n    pass\n{code}":
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             parse_python(program)
@@ -118,7 +121,7 @@ def _whole(stub: str, code: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _faults(sandbox: Sandbox, code: str, tests: tuple[tuple[str, str | None], ...]) -> tuple[str | None, ...]:
+def _run_tests(sandbox: Sandbox, code: str, tests: tuple[tuple[str, str | None], ...]) -> tuple[str | None, ...]:
     printed = sandbox(HARNESS.format(given=json.dumps([code, tests])))
     found = [json.loads(text) for text in re.findall(r'^result (null|"(?:[^"\\]|\\.)*")$', printed, re.MULTILINE)]
     unfinished = [f"{test:.200} did not finish: it ran out of time, or ended the process." for test, _ in tests]

@@ -63,7 +63,7 @@ class Game24(TreeTask[Numbers]):
         return Numbers(left=tuple(left), made=tuple(map(str, left)))
 
     def step(self, state: Numbers, thought: str) -> Numbers:
-        """The result is worked out here. A model need not write it, which would nearly double its tokens."""
+        """Apply one operation. Code computes the result, since writing it would nearly double the model's tokens."""
         if not (found := STEP.match(thought.strip().translate(SPELLINGS))):
             raise IllegalThought("not one operation on two numbers")
         rest = list(zip(state.left, state.made, strict=True))

@@ -13,7 +13,7 @@ LEAF = 8
 class Intersection(GraphTask):
     """List the numbers that are in both sets."""
 
-    # There is no `score` or `check`: code that could tell a wrong number from a right one would hold the answer.
+    # There is no `score` or `check`: code that could verify an answer would have to compute it.
     signature = "set1: list[int], set2: list[int] -> intersection: list[int]"
     settings: ClassVar[Mapping[str, Any]] = {"samples": 1, "keep": 1, "rounds": 0}
 
@@ -25,7 +25,7 @@ class Intersection(GraphTask):
         return {"intersection": sorted({number for part in parts for number in part["intersection"]})}
 
     def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
-        """A number that the parts held twice is wanted once."""
+        """Return the numbers missing from the merge, ignoring duplicates."""
         return sorted(set(self.merge({}, parts)["intersection"]) - set(outputs["intersection"]))
 
     def oracle(self, inputs: Values, example: Any) -> Values:

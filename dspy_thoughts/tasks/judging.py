@@ -1,4 +1,4 @@
-"""Ratings by a judge model, for measures that code cannot take. They never reach a search."""
+"""Ratings by a judge model, for metrics that code cannot compute. A search never sees them."""
 
 import warnings
 

@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 
 def share_out(items: list[Item], parts: int) -> list[list[Item]]:
-    """Cut into at most `parts` runs of nearly equal length, in order."""
+    """Split into at most `parts` consecutive slices of nearly equal length."""
     parts = max(1, min(parts, len(items)))
     return [items[start:end] for start, end in pairwise(len(items) * part // parts for part in range(parts + 1))]
 

@@ -1,4 +1,4 @@
-"""Word problems from GSM8K (Cobbe et al., 2021). Code knows no rules here, so it searches as a plain signature does."""
+"""Word problems from GSM8K (Cobbe et al., 2021). The task has no rules, so it is searched like a plain signature."""
 
 from dspy_thoughts.search.tasks import Task, Values
 
@@ -9,5 +9,5 @@ class Math(Task):
     signature = "question -> answer: int"
 
     def read(self, row: Values) -> Values:
-        _, marks, final = str(row["answer"]).rpartition("####")  # The worked steps stand before the marks.
+        _, marks, final = str(row["answer"]).rpartition("####")  # GSM8K puts the final answer after ####.
         return {"question": row["question"], "answer": final.replace(",", "") if marks else row["answer"]}

@@ -22,7 +22,7 @@ class Merge(GraphTask):
     settings: ClassVar[Mapping[str, Any]] = {"samples": 4, "keep": 2, "rounds": 1, "max_tokens": 1500}
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
-        """Sums of money are the one kind of content that code can look for, since no rewording changes them."""
+        """Check that every amount of money is kept. Other content may be reworded, so code cannot check it."""
         amounts = dict.fromkeys(AMOUNT.findall(" ".join(inputs["documents"])))
         lost = [amount for amount in amounts if amount not in AMOUNT.findall(outputs["merged"])]
         return f"These amounts are left out: {'; '.join(lost)}." if lost else None

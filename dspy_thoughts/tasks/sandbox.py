@@ -1,4 +1,4 @@
-"""Run a Python program in a child process, with limits on its time, memory and output. It is no security boundary."""
+"""Run a Python program in a child process, with limits on its time, memory and output. Not a security boundary."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from pathlib import Path
 
 SECONDS, MEMORY_BYTES, OUTPUT_BYTES = 5, 1 << 30, 1 << 20
 
-# The child lowers its own limits, since `preexec_fn` is not safe beside threads.
+# The child lowers its own limits, since `preexec_fn` is not thread-safe.
 START = """
 import resource, runpy, sys
 for name, most in zip(("CPU", "AS", "FSIZE", "CORE"), map(int, sys.argv[1:])):
@@ -38,7 +38,7 @@ def run_in_child_process(program: str) -> str:
         )
         try:
             with suppress(subprocess.TimeoutExpired):
-                child.wait(2 * SECONDS)  # On a busy machine, its seconds of CPU take longer.
+                child.wait(2 * SECONDS)  # On a busy machine, wall time exceeds CPU time.
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)

@@ -27,7 +27,7 @@ class Sorting(GraphTask):
         return {"sorted_numbers": list(heapq.merge(*(part["sorted_numbers"] for part in parts)))}
 
     def score(self, inputs: Values, outputs: Values) -> float:
-        """Checking an order takes no knowledge of the right one."""
+        """Score the order and the counts of the numbers, which needs no gold answer."""
         return _quality(inputs["numbers"], outputs["sorted_numbers"])
 
     def check(self, inputs: Values, outputs: Values) -> str | None:
@@ -40,7 +40,7 @@ class Sorting(GraphTask):
         return " ".join(f"{kind}: {', '.join(map(str, found))}." for kind, found in faults.items() if found) or None
 
     def dropped(self, parts: list[Values], outputs: Values) -> list[Any]:
-        """`check` already names what is missing, and a merge does well to drop a part's surplus."""
+        """Return nothing: `check` already reports missing numbers, and a merge should drop a part's extra ones."""
         return []
 
     def oracle(self, inputs: Values, example: Any) -> Values:

@@ -75,14 +75,14 @@ class Sql(GraphTask):
         return "\n".join(line[:SHOWN_CHARACTERS] for line in lines)
 
     def answer_key(self, inputs: Values, outputs: Values) -> Hashable | None:
-        """Return its rows, in order if it asks for one. With no rows, as many wrong queries give, it abstains."""
+        """Return the query's rows, sorted unless it has an ORDER BY. An empty result, often wrong, gets no vote."""
         rows = self._rows_or_none(outputs["sql"])
         if not rows or all(value is None for row in rows for value in row):
             return None
         return tuple(rows if _is_ordered(outputs["sql"]) else sorted(rows, key=repr))
 
     def metric(self, example: Any, pred: Any) -> float:
-        """Return whether it gives the same rows as the gold query, and in the same order if that asks for one."""
+        """Return whether it gives the same rows as the gold query, in the same order if that has an ORDER BY."""
         gold, rows = self._rows_or_none(example.sql), self._rows_or_none(pred.sql)
         if gold is None:
             why = self.check({}, {"sql": example.sql})
@@ -106,7 +106,7 @@ class Sql(GraphTask):
 
 
 def _rounded(value: Any) -> Any:
-    """Keep 12 significant digits, since sums in another order differ beyond those."""
+    """Keep 12 significant digits, since later digits depend on the order of summation."""
     if not isinstance(value, float):
         return value
     value = float(f"{value:.12g}")

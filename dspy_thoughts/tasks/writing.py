@@ -68,9 +68,9 @@ class Writing(TreeTask[Draft]):
 
 
 def endings_met(sentences: list[str] | tuple[str, ...], passage: str) -> float:
-    """The share of the sentences that end their own paragraph, whatever the punctuation. Extra paragraphs fail."""
+    """Return the fraction of paragraphs that end in their sentence, ignoring punctuation. Extra ones count as wrong."""
     paragraphs = [words for line in passage.splitlines() if (words := _words(line))]
-    if len(paragraphs) > len(sentences):  # A title or a label is no paragraph.
+    if len(paragraphs) > len(sentences):  # Ignore titles and labels.
         paragraphs = [_words(line) for line in passage.splitlines() if re.search(r"[.!?]\W*$", line)]
     pairs = zip(paragraphs, map(_words, sentences), strict=False)
     met = sum(paragraph[-len(ending) :] == ending for paragraph, ending in pairs)

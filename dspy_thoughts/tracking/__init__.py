@@ -1,1 +1,1 @@
-"""All that touches MLflow."""
+"""The MLflow integration. No other package imports MLflow."""

@@ -12,12 +12,12 @@ from mlflow.prompt.constants import PROMPT_EXPERIMENT_IDS_TAG_KEY
 from mlflow.tracing.constant import TraceTagKey
 from mlflow.tracing.utils.prompt import update_linked_prompts_tag
 
-from dspy_thoughts.tracking.store import unless_it_exists
+from dspy_thoughts.tracking.store import exist_ok
 
 
 def add_prompt(client: Any, name: str, text: str, description: str, experiment_id: str) -> PromptVersion:
     """Add a version of the prompt, and list the prompt in the experiment's tab."""
-    with unless_it_exists():
+    with exist_ok():
         client.create_prompt(name)
     listed = client.get_prompt(name).tags.get(PROMPT_EXPERIMENT_IDS_TAG_KEY, ",")
     if f",{experiment_id}," not in listed:

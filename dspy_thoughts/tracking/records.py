@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dspy_thoughts.tracking.runs import RESULTS, slug
-from dspy_thoughts.tracking.store import client_to_read, plain_errors
+from dspy_thoughts.tracking.store import as_value_errors, read_client
 
 KIND = "thoughts.kind"
 
@@ -22,20 +22,20 @@ class Record(NamedTuple):
 
 def read_runs(names: Sequence[str]) -> list[Record]:
     """Read runs by id, the start of an id, name, or experiment."""
-    with plain_errors():
-        runs, experiments = _all_runs(client := client_to_read())
-        found = {run.info.run_id: run for name in names for run in _named(name, runs, experiments)}
+    with as_value_errors():
+        runs, experiments = _all_runs(client := read_client())
+        found = {run.info.run_id: run for name in names for run in _find_runs(name, runs, experiments)}
         return [_record(client, run) for run in found.values()]
 
 
-class TuningFiles:
+class TuningArtifacts:
     """The artifacts of a tuning's run, and of its trials and baselines."""
 
     def __init__(self, name: str) -> None:
-        with plain_errors():
-            self._client = client_to_read()
+        with as_value_errors():
+            self._client = read_client()
             runs, experiments = _all_runs(self._client)
-        tunings = [run for run in _named(name, runs, experiments) if run.data.tags[KIND] == "tuning"]
+        tunings = [run for run in _find_runs(name, runs, experiments) if run.data.tags[KIND] == "tuning"]
         if len(tunings) != 1:
             hint = (
                 f"Give one's name, such as {tunings[-1].info.run_name}" if tunings else "`thoughts optimize` makes one"
@@ -47,7 +47,7 @@ class TuningFiles:
         self._children = sorted(own, key=lambda run: run.data.tags.get("mlflow.parentRunId") == self.id)
 
     def names(self) -> list[str]:
-        with plain_errors():
+        with as_value_errors():
             return [file.path for file in self._client.list_artifacts(self.id)]
 
     def read(self, file: str) -> bytes | None:
@@ -59,7 +59,7 @@ class TuningFiles:
         return self._download(found[-1].info.run_id, file)
 
     def _download(self, run_id: str, file: str) -> bytes:
-        with plain_errors(), tempfile.TemporaryDirectory() as folder:
+        with as_value_errors(), tempfile.TemporaryDirectory() as folder:
             return Path(self._client.download_artifacts(run_id, file, folder)).read_bytes()
 
 
@@ -73,7 +73,7 @@ def _all_runs(client: Any) -> tuple[list[Any], dict[str, str]]:
     return runs, experiments
 
 
-def _named(name: str, runs: list[Any], experiments: dict[str, str]) -> list[Any]:
+def _find_runs(name: str, runs: list[Any], experiments: dict[str, str]) -> list[Any]:
     if name in experiments:
         own = [run for run in runs if run.info.experiment_id == experiments[name]]
         if not (found := [run for run in own if run.data.tags[KIND] in ("tuning", "evaluation")]):

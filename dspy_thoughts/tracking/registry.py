@@ -16,7 +16,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.saving.identity import changes_since_test
 from dspy_thoughts.modules.saving.manifest import program_json, weights_files
 from dspy_thoughts.tracking.runs import upload
-from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, client_to_read, plain_errors, unless_it_exists
+from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, as_value_errors, exist_ok, read_client
 
 PROGRAM = "data/program.json"
 LINEAGE = (
@@ -48,14 +48,14 @@ def register(program: SearchModule, name: str, *, run_id: str | None = None) -> 
     weights = {f"data/{file}": content for file, content in weights_files(program).items()}
     files = {"MLmodel": _manifest(program), PROGRAM: program_json(program), **weights}
     folder = f"model-{uuid.uuid4().hex[:8]}"
-    with plain_errors():
+    with as_value_errors():
         if _is_unity_catalog() and name.count(".") != 2:
             raise ValueError(f"Unity Catalog names a model CATALOG.SCHEMA.NAME, and {name!r} is not of that form.")
         client, experiment_id = Experiment(DEFAULT_EXPERIMENT).open()
         tuning = _tuning_run(client, program, run_id)
         run = tuning.info if tuning else _new_run(client, experiment_id, name)
         upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
-        with unless_it_exists():
+        with exist_ok():
             client.create_registered_model(name)
         source = f"{run.artifact_uri}/{folder}"
         version = client.create_model_version(name, source, run.run_id, tags=_lineage(tuning)).version
@@ -76,14 +76,14 @@ def download(uri: str, folder: str) -> Path:
     """Return the program's file, with its weights beside it."""
     if not (found := re.fullmatch(r"models:/([^/@']+)(?:@(.+)|/(\d+|latest))", uri)):
         raise ValueError(f"{uri} is not models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest.")
-    with plain_errors():
-        client = client_to_read()
+    with as_value_errors():
+        client = read_client()
         version = found[3] or client.get_model_version_by_alias(found[1], found[2]).version
         if version == "latest":
             client.get_registered_model(found[1])  # It raises for a name that is not there.
             versions = [int(own.version) for own in client.search_model_versions(f"name = '{found[1]}'")]
             version = str(max(versions, default=1))
-        # Unity Catalog gives the credentials for a version's files only by way of its name.
+        # Unity Catalog gives the credentials for a version's files only through its models:/ URI.
         by_name = f"models:/{found[1]}/{version}"
         source = by_name if _is_unity_catalog() else client.get_model_version_download_uri(found[1], version)
         model = Path(mlflow.artifacts.download_artifacts(source, dst_path=folder, tracking_uri=client.tracking_uri))
@@ -97,7 +97,7 @@ def _is_unity_catalog() -> bool:
 
 
 def _tuning_run(client: Any, program: SearchModule, run_id: str | None) -> Any:
-    """Return the run that tested this very program, if this store has it."""
+    """Return the given run or else, if the program is unchanged, the run that tested it. None if it is not found."""
     test = program.tuning.test
     if not run_id and test and not changes_since_test(program):
         run_id = test.run_id
@@ -122,9 +122,9 @@ def _column(name: str, annotation: Any, required: bool) -> ColSpec:
 
 
 def _manifest(program: SearchModule) -> bytes:
-    """It lists no requirements: the package is not on PyPI, where its name would fetch nothing, or a stranger's."""
+    """Return the MLmodel file. It lists no requirements: this is not on PyPI, where anyone could take its name."""
     inputs = [_column(name, f.annotation, f.is_required()) for name, f in program.signature.input_fields.items()]
-    # Unity Catalog takes no model without outputs. Any of them may be None.
+    # Unity Catalog requires an output schema. Any output may be None.
     types = {name: field.annotation for name, field in program.signature.output_fields.items()}
     outputs = [_column(name, kind, False) for name, kind in {"reasoning": str, **types, "search": dict}.items()]
     model = Model(signature=ModelSignature(Schema(inputs), Schema(outputs)))

@@ -1,4 +1,4 @@
-"""MLflow runs. A store that fails, or is slow to answer, costs their record and never the work."""
+"""Log to MLflow runs. If the store fails or times out, logging stops and the work continues."""
 
 import asyncio
 import logging
@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Seconds to wait, and one more for each megabyte. MLflow's own retries go on for minutes.
-PATIENCE = 60
+# One second is added per megabyte uploaded. MLflow's own retries can last for minutes.
+TIMEOUT_SECONDS = 60
 RESULTS = "results.json"
 
 
@@ -34,7 +34,7 @@ class Tracker:
     def __init__(self, experiment: str) -> None:
         self.experiment = Experiment(experiment)
         self.is_down = False
-        """Once it is, nothing is tried until this is cleared."""
+        """Set after a failure. No request is made until it is cleared."""
         self._opened: tuple[Any, str] | None = None
 
     @property
@@ -48,18 +48,18 @@ class Tracker:
         return self._opened
 
     def attempt(self, work: Callable[[Any], T], size: int = 0) -> T | None:
-        """Return what `work` makes of a client, or None."""
+        """Return `work(client)`, or None if MLflow fails or times out."""
         try:
             job = partial(in_thread, lambda: work(self.opened[0]))
-            return None if self.is_down else wait(lambda: asyncio.wait_for(job(), PATIENCE + size / 1e6))
+            return None if self.is_down else wait(lambda: asyncio.wait_for(job(), TIMEOUT_SECONDS + size / 1e6))
         except Exception as error:
-            told = getattr(error.__cause__, "orig", error)  # A database's own words, without the statement.
-            self.is_down, cause = True, scrubbed(" ".join(str(told).split()))[:300] or "it does not answer"
+            original = getattr(error.__cause__, "orig", error)  # The database's message, without the SQL.
+            self.is_down, cause = True, scrubbed(" ".join(str(original).split()))[:300] or "it does not answer"
             logger.warning("MLflow at %s has failed, and the work goes on without it: %s", self.uri, cause)
             return None
 
     def start(self, *words: str) -> "Run":
-        """Return a run named by the words, and by four letters that tell it from its namesakes."""
+        """Start a run whose name is the words and a random four-character suffix."""
         return self.create(f"{slug('-'.join(words))}-{uuid.uuid4().hex[:4]}", self.experiment.parent_id)
 
     def create(self, name: str, parent_id: str | None) -> "Run":
@@ -83,19 +83,19 @@ class Tracker:
 
 
 class Run:
-    """As a context manager, it ends as finished, failed or killed. One with no `id` could not be made."""
+    """An MLflow run. As a context manager, it sets the final status. `id` is None if it could not be created."""
 
     def __init__(self, tracker: Tracker, id: str | None, name: str) -> None:
         self._tracker, self.id, self.name = tracker, id, name
         self.was_stopped = False
-        """Set this to have it end as killed, as Optuna's own logging ends a pruned trial."""
+        """If set, the run ends as KILLED, like a pruned trial in Optuna's own MLflow logging."""
 
     def child(self, name: str) -> "Run":
-        """Its own name comes first, since MLflow's table cuts a long one short."""
+        """Create a child run. Its own name comes first, since MLflow's table truncates long names."""
         return self._tracker.create(f"{slug(name)}/{self.name}", self.id)
 
     def log_prompts(self, prompts: Mapping[str, str]) -> None:
-        """Add each to the prompt registry, as a new version of its name, and link it to this run."""
+        """Add a new version of each prompt to the prompt registry, and link it to this run."""
 
         def register(client: Any) -> None:
             experiment_id = self._tracker.opened[1]
@@ -121,8 +121,8 @@ class Run:
         now = int(time.time() * 1000)
         steps = [*enumerate(curve), (0, metrics or {})]
         batch = {
-            "params": [Param(_plain(name), str(value)) for name, value in (params or {}).items()],
-            "metrics": [Metric(_plain(k), v, now, n) for n, step in steps for k, v in step.items() if v is not None],
+            "params": [Param(_key(name), str(value)) for name, value in (params or {}).items()],
+            "metrics": [Metric(_key(k), v, now, n) for n, step in steps for k, v in step.items() if v is not None],
             "tags": [RunTag(name, str(value)) for name, value in (tags or {}).items()],
         }
         self._attempt(lambda client: client.log_batch(self.id, **batch))
@@ -161,5 +161,5 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text).strip("-").lower()[:100]
 
 
-def _plain(name: str) -> str:
+def _key(name: str) -> str:
     return re.sub(r"[^\w.]", "_", name)

@@ -1,4 +1,4 @@
-"""Which MLflow store is used. A client of our own reaches it, so that the user's settings stay as they are."""
+"""Select the MLflow store. A separate client is used, so that the user's global MLflow settings are not changed."""
 
 import os
 from collections.abc import Iterator
@@ -22,18 +22,19 @@ def is_default() -> bool:
 
 
 def store_uri() -> str:
-    """Return the store of the user's setting or active run or, with neither, `mlruns/` in the working folder."""
+    """Return the user's tracking URI if one is configured, or else a database in `./mlruns`."""
     return f"sqlite:///{DEFAULT_FOLDER.resolve() / 'mlflow.db'}" if is_default() else mlflow.get_tracking_uri()
 
 
-def client_to_read() -> Any:
+def read_client() -> Any:
+    """Return a client for a store that must already exist."""
     if is_default() and not (DEFAULT_FOLDER / "mlflow.db").exists():
         raise ValueError(f"There is no {DEFAULT_FOLDER}/mlflow.db in this folder, and MLFLOW_TRACKING_URI is not set.")
     return mlflow.MlflowClient(store_uri())
 
 
 class Experiment:
-    """Where runs go. Within the user's active run, that is its experiment, and they become its children."""
+    """The experiment to log to. If the user has an active run, new runs become its children, in its experiment."""
 
     def __init__(self, name: str) -> None:
         is_chosen = name != DEFAULT_EXPERIMENT
@@ -57,13 +58,13 @@ class Experiment:
                 f"Databricks names an experiment by its path, unlike {self._name!r}. Start a run there first."
             )
         if not client.get_experiment_by_name(self._name):
-            with unless_it_exists():
+            with exist_ok():
                 client.create_experiment(self._name, self._folder and (self._folder / "artifacts").as_uri())
         return client, client.get_experiment_by_name(self._name).experiment_id
 
 
 @contextmanager
-def unless_it_exists() -> Iterator[None]:
+def exist_ok() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
@@ -77,7 +78,7 @@ def bad_request(message: str) -> Exception:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def as_value_errors() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:

@@ -17,7 +17,7 @@ from dspy_thoughts.scoring.values import value_in
 from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.views.page import MAX_CHARACTERS
 from dspy_thoughts.search.views.wording import value_text
-from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
+from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, as_value_errors, is_default
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def trace_searches(experiment: str = DEFAULT_EXPERIMENT, *, run_id: str | None =
         with trace_searches():
             tot(question="What is the sum of the first five primes?")
     """
-    with plain_errors():
+    with as_value_errors():
         _, experiment_id = (home := Experiment(experiment)).open()
     with ExitStack() as stack:
         if is_default():  # MLflow sends traces only to its global store.

@@ -108,7 +108,7 @@ def test_a_tracking_store_that_goes_down_costs_no_result_and_gets_it_later(monke
 
 def test_a_tracking_server_that_hangs_is_given_up_on(monkeypatch, caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
-        patch.setattr("dspy_thoughts.tracking.runs.PATIENCE", 0.2)
+        patch.setattr("dspy_thoughts.tracking.runs.TIMEOUT_SECONDS", 0.2)
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         assert dt.evaluate(build(dt.Direct, SUM, adds_up(0)), sums(2), experiment="lost").score.mean == 1
     dt.evaluate(build(dt.Direct, SUM, adds_up(0)), sums(2), experiment="found")

@@ -1,1 +1,1 @@
-"""Programs as files."""
+"""Save, load and identify programs."""

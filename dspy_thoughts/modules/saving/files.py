@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Check output paths, and write files atomically."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 
 def check_writable(path: Path | None, suffix: str | None = None, inputs: Iterable[str] = ()) -> None:
-    """Refuse a path that cannot be written, or that is one of the `inputs` or a file in one that is a folder."""
+    """Raise ValueError if the path cannot be written, is one of the `inputs`, or is inside an input folder."""
     if path is None:
         return
     for name in inputs:
@@ -35,7 +35,7 @@ def write_lines(path: Path, rows: Iterable[BaseModel]) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Replace the file in one step, so that a failure leaves the old one as it was."""
+    """Replace the file atomically, so that a failure leaves the old one intact."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:

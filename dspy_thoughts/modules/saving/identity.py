@@ -1,4 +1,4 @@
-"""A program's identity: digests of all that can change its answers. Batches and the review threshold go by it."""
+"""A program's identity: digests of all that affects its answers. Batches and the review threshold are keyed on it."""
 
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from dspy_thoughts.search.tasks import is_built_in
 
 
 class Identity(NamedTuple):
-    """It is the same in every process, and after saving and loading. It reveals no key or address."""
+    """Digests that are stable across processes and across saving and loading. They reveal no key or address."""
 
     state: str
     code: str
@@ -31,7 +31,7 @@ class Identity(NamedTuple):
 
 
 PART_NAMES = ("prompts or settings", "types or code", "models or their options", "server")
-# Of a search's saved state, what is compared apart or changes no answer.
+# The keys of a search's saved state that are hashed separately or do not affect answers.
 NOT_STATE = {"model", "models", "test"}
 # A module's attributes that hold its saved state, its model, or DSPy's bookkeeping.
 NOT_CODE = {
@@ -60,7 +60,7 @@ def identity_of(program: SavedAsJson) -> Identity:
 
 
 def changes_since_test(program: SavedAsJson) -> list[str]:
-    """Name the parts of a tuned program that are not as they were on its test problems."""
+    """Return the names of the parts of a tuned program that changed after it was tested."""
     tested = program.tuning.test.program if program.tuning.test else ""
     if is_old_digest(tested):
         return [] if matches_old_digest(program, tested) else ["prompts, settings or models"]
@@ -80,7 +80,7 @@ def _state(program: SavedAsJson) -> dict[str, Any]:
             state[name] = own | {"settings": settings}
         elif isinstance(parameter, dspy.Predict):
             state[name] = [prompt_of(parameter), parameter.config]
-        elif not isinstance(parameter, Frozen):  # Its search is listed by itself.
+        elif not isinstance(parameter, Frozen):  # The search that it wraps has its own entry.
             state[name] = parameter.dump_state()
     return state
 
@@ -103,7 +103,7 @@ def _code(program: SavedAsJson) -> list[Any]:
 
 
 def _models(program: SavedAsJson) -> dict[str, dspy.BaseLM | ModelName | None]:
-    """Return the model behind each predictor. One that is only saved stays a name, so that none is loaded."""
+    """Return the model behind each predictor. A saved model is returned by name, to avoid loading it."""
     found: dict[str, dspy.BaseLM | ModelName | None] = {}
     for path, search in program.named_sub_modules(SavedAsJson):  # The outermost comes first.
         found |= {f"{path}.models.{number}": lm for number, lm in enumerate(search.models)}

@@ -20,14 +20,14 @@ FORMAT = 5
 
 
 class Manifest(BaseModel):
-    """Stands in the file under `metadata.dspy_thoughts`. Its names are compared, never imported."""
+    """Stored under `metadata.dspy_thoughts`. Its class names are only compared, never imported."""
 
     format: int
     module: str
     task: str | None
     signature: SignatureSpec
     roles: dict[str, list[str]]
-    """Each predictor's field names. DSPy's own state goes by position."""
+    """Each predictor's field names. DSPy's own state matches fields by position."""
     searched: str | None = Field(None, exclude_if=lambda name: not name)
     """The class of the user's module."""
     tools: dict[str, list[str]] = Field({}, exclude_if=lambda tools: not tools)
@@ -55,7 +55,7 @@ def write_program(program: Saveable, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
     content = program_json(program)
-    for name, weights in weights_files(program).items():  # First, so that no program names a file that is not there.
+    for name, weights in weights_files(program).items():  # First, so that the JSON never refers to a missing file.
         write_whole(path.with_name(name), weights)
     write_whole(path, content)
 

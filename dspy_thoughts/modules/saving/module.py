@@ -1,4 +1,4 @@
-"""DSPy's ways to save, load, pickle and copy a module, as they hold for a search."""
+"""Overrides of DSPy's methods to save, load, pickle and copy a module."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +14,9 @@ from dspy_thoughts.runtime.copying import deep_copy_attributes, shared_by_copies
 
 class SavedAsJson(dspy.Module):
     def save(self, path: str | Path, save_program: bool = False, modules_to_serialize: Any = None) -> None:
-        """Write the program as JSON, whole or not at all. `dspy_thoughts.load` reads it, and so does DSPy's `load`.
+        """Write the program as JSON, atomically. `dspy_thoughts.load` reads it, and so does DSPy's `load`.
 
-        With `save_program=True`, or a path that ends in `.pkl`, that JSON is pickled. No form holds a key.
+        With `save_program=True`, or a path that ends in `.pkl`, that JSON is pickled. API keys are never saved.
         """
         if save_program or Path(path).suffix == ".pkl":
             super().save(path, save_program, modules_to_serialize)
@@ -24,7 +24,7 @@ class SavedAsJson(dspy.Module):
             write_program(self, Path(path))
 
     def named_parameters(self) -> list[tuple[str, Any]]:
-        """DSPy asks for these before it saves or loads any program that holds the search."""
+        """Also guard each predictor's state: DSPy calls this before it saves or loads any enclosing program."""
         parameters = [(name.removesuffix(".self"), own) for name, own in super().named_parameters()]
         for name, parameter in parameters:
             if isinstance(parameter, dspy.Predict):

@@ -21,7 +21,7 @@ def pickled_state(search: Any) -> dict[str, Any]:
     bare = search.deepcopy()
     for _, part in list(bare.named_sub_modules()):
         _remove_secrets(part)
-    rebuilt = [name for name in search.roles() if _is_plain(search, name)]
+    rebuilt = [name for name in search.roles() if _can_rebuild(search, name)]
     code = {name: value for name, value in vars(bare).items() if name not in (*NOT_CODE, *rebuilt)}
     return {"format": FORMAT, "state": state, "code": code, "has_own_model": search.lm is not None}
 
@@ -42,7 +42,7 @@ def unpickle(search: Any, pickled: dict[str, Any]) -> None:
         search.lm = tuning.model.connect()
 
 
-def _is_plain(search: Any, name: str) -> bool:
+def _can_rebuild(search: Any, name: str) -> bool:
     """Return whether the JSON state is enough to rebuild the role."""
     if search.is_custom(name):
         return False
@@ -53,19 +53,19 @@ def _is_plain(search: Any, name: str) -> bool:
 
 def _remove_secrets(module: dspy.Module) -> None:
     attributes = vars(module)
-    attributes.update({name: _by_name(value) for name, value in attributes.items() if name != "history"})
+    attributes.update({name: _models_to_names(value) for name, value in attributes.items() if name != "history"})
     if isinstance(module, dspy.Predict):
         module.config = SamplingOptions.among(module.config)
         for name in GUARDED:
             attributes.pop(name, None)
 
 
-def _by_name(value: Any) -> Any:
+def _models_to_names(value: Any) -> Any:
     """Replace each model by its name."""
     if isinstance(value, dspy.BaseLM):
         return UnconnectedLM(ModelName.of(value))
     if type(value) in (list, tuple):
-        return type(value)(map(_by_name, value))
+        return type(value)(map(_models_to_names, value))
     if type(value) is dict:
-        return {key: _by_name(item) for key, item in value.items()}
+        return {key: _models_to_names(item) for key, item in value.items()}
     return value

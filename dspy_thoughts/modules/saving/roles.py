@@ -1,6 +1,6 @@
 """Save and load a role's predictors, by an allow-list.
 
-DSPy would write a model's headers and address, leave out the `config`, and make an attribute of any key that it reads.
+By default, DSPy saves a model's headers and address, omits the `config`, and sets every loaded key as an attribute.
 """
 
 import copy
@@ -33,7 +33,7 @@ class SavedPrompt(BaseModel):
 
 
 def guard(predictor: dspy.Predict, name: str) -> None:
-    """Put these rules on the predictor itself, since a pipeline saves and loads it without asking the search."""
+    """Override the predictor's own state methods, since a pipeline calls them directly and bypasses the search."""
     predictor.dump_state = partial(_dump, predictor, name)
     predictor.load_state = partial(_load, predictor, name)
 

@@ -25,7 +25,7 @@ from dspy_thoughts.lm.secrets import SECRET_NAME
 
 FRAMEWORKS = {"dspy", "dspy_thoughts"}
 LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-# A model's keywords that say how a request travels, and not what it asks.
+# Model options that affect how a request is sent, but not its reply.
 TRANSPORT = {*IGNORED_CACHE_KEYS, "headers", "extra_headers", "extra_query", "timeout"}
 
 
@@ -45,10 +45,10 @@ def describe_model(lm: dspy.BaseLM) -> list[Any]:
 
 
 class Describer:
-    """Follows references through a user's code, which goes by its source. A library's code goes by its name.
+    """Describes values recursively: user code by its source, and library code by its name.
 
     Args:
-        entry_points: Classes and functions whose packages are the user's, even if they are installed.
+        entry_points: Classes and functions whose packages count as user code, even if they are installed.
     """
 
     def __init__(self, entry_points: Iterable[Any]) -> None:
@@ -79,12 +79,12 @@ class Describer:
                 return self.describe(value.__func__)
             case property():
                 return self.describe(value.fget)
-        return self._once(value)
+        return self._digest_of(value)
 
     def attributes(self, value: Any, skipped: Collection[str] = ()) -> Any:
-        """Describe an object's attributes. Modules among them are described by whoever lists the modules."""
-        held = getattr(value, "__dict__", {})
-        return {name: self.describe(item) for name, item in held.items() if name not in skipped and _counts(name, item)}
+        """Describe an object's attributes. DSPy modules are skipped, since the caller describes each of those."""
+        held = {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in skipped}
+        return {name: self.describe(item) for name, item in held.items() if _is_relevant(name, item)}
 
     def is_users(self, thing: Any) -> bool:
         if (package := _package(thing)) in FRAMEWORKS or package in sys.builtin_module_names:
@@ -92,8 +92,8 @@ class Describer:
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package in self._packages or not file.startswith(LIBRARY_FOLDERS)
 
-    def _once(self, value: Any) -> str | None:
-        """Return a digest, which is worked out once. Code may refer to itself, and there it stands as None."""
+    def _digest_of(self, value: Any) -> str | None:
+        """Return the value's digest, memoized. A circular reference is described as None."""
         if isinstance(value, dspy.Module | ModuleType):
             return None
         if id(value) not in self._seen:
@@ -112,7 +112,7 @@ class Describer:
             return self.describe(wrapped)
         if self.is_users(type(value)):
             return [self.describe(type(value)), self.attributes(value)]
-        if not isinstance(value, Iterator):  # Serializing one would use it up.
+        if not isinstance(value, Iterator):  # Serializing an iterator would consume it.
             with suppress(PydanticSerializationError, ValueError):
                 return to_jsonable_python(value, bytes_mode="base64")
         return type(value).__name__
@@ -120,7 +120,7 @@ class Describer:
     def _class(self, cls: Any) -> Any:
         fields = cls.model_fields if issubclass(cls, BaseModel) else {}
         types = {name: [field.annotation, field.default, field.metadata] for name, field in fields.items()}
-        if issubclass(cls, dspy.Signature):  # A loaded one has the fields, and not the class.
+        if issubclass(cls, dspy.Signature):  # Loading restores a signature's fields, but not its class.
             return self.describe([cls.instructions, types])
         bases = [base for base in cls.__mro__ if self.is_users(base)]
         members = [
@@ -144,7 +144,7 @@ class Describer:
         return [_source(function), self.describe([defaults, closure]), used]
 
     def _globals(self, namespace: dict[str, Any], names: set[str], attributes: set[str]) -> Any:
-        """Describe the named globals and, of a user's module among them, the named attributes."""
+        """Describe the named globals. For a global that is a user's Python module, describe the named attributes."""
         found = {}
         for name in sorted(namespace.keys() & names - {"__name__", "__file__"}):
             value = namespace[name]
@@ -158,8 +158,8 @@ class Describer:
         return found
 
 
-def _counts(name: str, value: Any) -> bool:
-    """Python's own attributes do not, nor does a private list, dict or set, which may be a log or a cache."""
+def _is_relevant(name: str, value: Any) -> bool:
+    """Exclude dunder attributes other than methods, and private containers, which may be logs or caches."""
     if name.startswith("__"):
         return isinstance(value, FunctionType)
     return not (name.startswith("_") and isinstance(value, list | dict | set))
@@ -193,7 +193,7 @@ def _source(function: FunctionType) -> Any:
 
 
 def _assignments(file: str, name: str) -> list[str]:
-    """Return the statements that set a global. A list or dict goes by these, since a call may have changed it."""
+    """Return the statements that assign a global. They stand for a container, whose contents may have changed."""
     linecache.checkcache(file)
     statements = ast.parse("".join(linecache.getlines(file))).body
     return [

@@ -1,1 +1,1 @@
-"""Hold a whole tuning to its cap."""
+"""Enforce the budget of a whole tuning."""
