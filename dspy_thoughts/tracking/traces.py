@@ -78,7 +78,7 @@ class _Spans(BaseCallback):
         shown = {name: value for name, value in outputs.items() if name != "logprobs"}
         if isinstance(search := shown.get("search"), Search):
             shown["search"] = search.summary()
-        elif span.span_type == "LLM" and (call := dspy.settings.get(CALL)) and call.ask.is_plain:
+        elif span.span_type == "LLM" and (call := dspy.settings.get(CALL)) and call.ask.predictor:
             reply = call.reply
             counts = reply.spend.tokens - reply.reply_tokens, reply.reply_tokens, reply.spend.tokens
             usage = dict(zip(("input_tokens", "output_tokens", "total_tokens"), counts, strict=True))
