@@ -101,6 +101,6 @@ def _prompts_and_settings(state: dict[str, Any], searches: list[SearchModule]) -
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
-    known = identity["digests"], *identity["aliases"]
+    known = [identity["digests"]] if stored["format"] >= FORMAT else [identity["digests"], *identity["aliases"]]
     names = min(([name for name in own if stored["digests"].get(name) != own[name]] for own in known), key=len)
     return " and ".join(PART_NAMES.get(name, name) for name in names)

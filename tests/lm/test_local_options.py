@@ -85,8 +85,10 @@ def test_only_a_study_from_before_there_were_precisions_goes_on_in_another(folde
         identify(Direct("q -> a", lm=lm), Splits([], [], []), [], None, {"teacher": lm})
         for lm in (make_lm(f"local/{folder}:float32:256"), make_lm(f"local/{folder}:bfloat16"))
     )
-    with closing(open_store(url, name, 10, old)) as first:
-        first.once("identity", dict, lambda: {key: old[key] for key in list(old)[: 3 if is_from_before else 4]})
+    if is_from_before:
+        old = {"format": 1, "title": old["title"], "digests": old["aliases"][-1]}
+    with closing(open_store(url, name, 10, {"aliases": []} | old)) as first:
+        first.once("identity", dict, lambda: old)
     with closing(open_store(url, name, 10, new)) as second:
         assert (second.study == first.study) == (is_from_before or bool(name))
         if name and not is_from_before:
