@@ -1,6 +1,6 @@
-"""What goes into DSPy's cache of replies, and under which key.
+"""Read and write DSPy's cache of replies.
 
-DSPy's own key leaves out the server, and its cache in memory holds a million replies.
+This adds the server to DSPy's key, and bounds its cache in memory, which would hold a million replies.
 """
 
 import itertools
@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import dspy
-from dspy.clients.execution import IGNORED_CACHE_KEYS
 from dspy.lm15 import Response, TextPart
 
+from dspy_thoughts.lm.dspy_internals import IGNORED_CACHE_KEYS, evict_from_memory, limit_sqlite_pages
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.models import is_self_hosted, server_of
 
-# The DSPy setting that names the piece of work whose replies from a self-hosted model may be used again.
+# The DSPy setting that limits reuse of a self-hosted model's replies to one command or tuning.
 SCOPE = "thoughts_cache_scope"
 MAX_REPLIES_IN_MEMORY = 1024
 MAX_PAGES_PER_SHARD = 64
@@ -41,17 +41,17 @@ def put(lm: dspy.BaseLM, request: dict[str, Any], record: Any) -> None:
     dspy.cache.put(request, record, IGNORED_CACHE_KEYS)
     _note_use(request)
     if next(_writes) % MAX_REPLIES_IN_MEMORY == 0 and dspy.cache.enable_disk_cache:
-        _limit_page_cache()
+        limit_sqlite_pages(MAX_PAGES_PER_SHARD)  # It would keep up to 512 MB.
 
 
 def may_keep(lm: dspy.BaseLM, responses: Sequence[Response]) -> bool:
-    """Return whether these are replies, and not the blanks that a server may give while it is failing."""
+    """Return whether to cache the responses. A failing server may send empty ones, which are not cached."""
     return is_local(lm) or not any(map(_is_blank, responses))
 
 
 @contextmanager
 def scope(name: str) -> Iterator[None]:
-    """Keep a self-hosted model's replies for the work of this name alone. Its weights may change under its name."""
+    """Reuse a self-hosted model's replies only within scopes of this name, since its weights may change."""
     with dspy.context(**{SCOPE: name}):
         yield
 
@@ -77,20 +77,14 @@ def _with_origin(lm: dspy.BaseLM, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _note_use(request: dict[str, Any]) -> None:
-    """Drop the least recently used reply from memory. It stays on disk."""
+    """Mark a reply as used, and evict the least recently used ones from memory. They stay on disk."""
     key = dspy.cache.cache_key(request, IGNORED_CACHE_KEYS)
-    with _lock, dspy.cache._lock:
+    with _lock:
         _in_memory[key] = None
         _in_memory.move_to_end(key)
         while len(_in_memory) > MAX_REPLIES_IN_MEMORY:
             oldest, _ = _in_memory.popitem(last=False)
-            dspy.cache.memory_cache.pop(oldest, None)
-
-
-def _limit_page_cache() -> None:
-    """SQLite would keep up to 512 MB of written pages in memory. The limit is on this thread's connections alone."""
-    for shard in dspy.cache.disk_cache._shards:
-        shard.reset("sqlite_cache_size", MAX_PAGES_PER_SHARD, update=False)
+            evict_from_memory(oldest)
 
 
 def _is_blank(response: Response) -> bool:

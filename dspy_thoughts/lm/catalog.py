@@ -6,19 +6,9 @@ from functools import cache
 from typing import Any
 
 import dspy
-from dspy.clients.backend_selection import select_backend
-from dspy.clients.costs import estimate_cost
-from dspy.clients.model_metadata import model_info
 from dspy.lm15 import Request, Response
 
-
-@cache
-def route_of(model: str) -> tuple[str, str]:
-    """Return the provider that DSPy sends a model string to, and the model's name there."""
-    if route := select_backend(dspy.LM(model)).resolution:
-        return route.provider, route.model
-    provider, _, name = model.partition("/")
-    return provider, name
+from dspy_thoughts.lm.dspy_internals import estimate_cost, model_info, route_of
 
 
 @cache

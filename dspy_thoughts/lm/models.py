@@ -1,4 +1,4 @@
-"""Model strings, and what a model charges."""
+"""Build a model from its string, and look up its server and price."""
 
 import math
 import os
@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import dspy
-from dspy.clients.backend_selection import select_backend
-from dspy.clients.model_metadata import rate
 
 from dspy_thoughts.lm.catalog import listed_facts
+from dspy_thoughts.lm.dspy_internals import rate, select_backend
 from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
 
 DEFAULT_MODEL = PREFIX + "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -69,7 +68,7 @@ def make_lm(model: str, api_base: str | None = None) -> dspy.LM:
 
 
 def server_of(lm: dspy.BaseLM) -> str | None:
-    """Return its address, where that is not the provider's own. DSPy also takes one from the environment."""
+    """Return the model's custom API base, from its options or the environment, or None for the default."""
     if (address := lm.kwargs.get("api_base") or lm.kwargs.get("base_url")) or not isinstance(lm.engine, str):
         return address
     prefix = re.split("[/:]", lm.model)[0].upper() if re.search("[/:]", lm.model) else "OPENAI"
@@ -77,12 +76,12 @@ def server_of(lm: dspy.BaseLM) -> str | None:
 
 
 def is_private(lm: dspy.BaseLM) -> bool:
-    """Return whether its name alone would not lead back to it, but perhaps to a public provider."""
+    """Return whether the model has a custom server or engine, so that its name is not enough to rebuild it."""
     return bool(server_of(lm)) if isinstance(lm.engine, str) else not is_local(lm)
 
 
 def is_self_hosted(lm: dspy.BaseLM) -> bool:
-    """Return whether it is on a server where other weights may come to stand under the same name."""
+    """Return whether the model is on the user's own server, where its weights may change under the same name."""
     has_own_server = server_of(lm) or lm.model.startswith(SELF_HOSTED)
     return isinstance(lm.engine, str) and bool(has_own_server) and not any(list_price(lm.model) or ())
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dspy.lm15 import CacheConfig, Message, Request, TextPart
 
 from dspy_thoughts.lm.catalog import listed_facts
-from dspy_thoughts.lm.quirks import quirks_of
+from dspy_thoughts.lm.dspy_internals import route_of
 
 # Where a tree's `state` field opens, in the XML, chat and compact adapters. The problem's inputs stand before it.
 STATE_FIELD = re.compile(r"^(?:<state>|\[\[ ## state ## \]\]|State:)", re.MULTILINE)
@@ -19,7 +19,7 @@ def with_prefix_marked(request: Request) -> Request:
 
     Writing to the cache costs extra, so an input that is sent only once is not marked.
     """
-    needs_marks = quirks_of(request.model).marks_prefixes
+    needs_marks = route_of(request.model)[0] == "anthropic"
     if request.config.cache or not (needs_marks or listed_facts(request.model).get("supports_prompt_cache_breakpoint")):
         return request
     *demos, last = request.messages

@@ -1,4 +1,4 @@
-"""What this process knows of each model on each server: what it takes, how fast, and whether it is up."""
+"""Process-wide state for each model on each server: its features, rate limit, health and context window."""
 
 import logging
 import os
@@ -10,15 +10,13 @@ from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.lm.catalog import takes_logprobs
 from dspy_thoughts.lm.context_window import ContextWindow
-from dspy_thoughts.lm.dspy_internals import speaks_chat
+from dspy_thoughts.lm.dspy_internals import uses_chat_completions
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS, ROOM_TO_REASON, Features
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.rate_limit import RateLimiter
 from dspy_thoughts.lm.retries import CircuitBreaker
 
 logger = logging.getLogger(__name__)
-
-NO_TEMPERATURE = "takes no temperature that it was given, so its samples vary only as much as its own replies do."
 
 
 class Provider:
@@ -38,7 +36,7 @@ class Provider:
         """Return whether one request may ask for several samples."""
         if self._takes_n is None:
             with suppress(LMError, LM15Error):  # A missing key is for the real request to report.
-                self._takes_n = speaks_chat(lm)
+                self._takes_n = uses_chat_completions(lm)
         return bool(self._takes_n) and isinstance(lm.engine, str)
 
     def note_one_sample(self) -> None:
@@ -46,12 +44,12 @@ class Provider:
         self.say_once("n", "gives one sample a request, so each sample gets a request of its own.")
 
     def learn(self, before: Features, after: Features) -> None:
-        """Keep the changes that made a request work, beside any that others have found meanwhile."""
+        """Merge in the features that made a request succeed, and warn once about each."""
         if after is before:
             return
         self.features |= after
         if after.refused_temperatures:
-            self.say_once("temperature", NO_TEMPERATURE)
+            self.say_once("temperature", "takes no temperature that it was given, so its samples may vary less.")
         if fields := " and ".join(sorted(after.refused_fields - before.refused_fields)):
             self.say_once(fields, f"refuses {fields}, so requests go without.")
         if (0, REASONING_MAX_TOKENS) in after.reasoning_limits:
@@ -71,6 +69,6 @@ def provider_of(lm: dspy.BaseLM) -> Provider:
     return _providers.get(key) or _providers.setdefault(key, Provider(lm))
 
 
-# A forked child has an event loop of its own, and none of the requests that these wait for.
+# A forked child has an event loop of its own, and none of its parent's requests in flight.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_providers.clear)

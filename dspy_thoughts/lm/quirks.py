@@ -1,31 +1,10 @@
-"""How providers differ, as far as that is known before asking them: in their requests, and in their errors."""
+"""Classify and read the providers' errors that DSPy does not recognise."""
 
 import re
 from typing import Any, Literal, NamedTuple
 
 from dspy.lm15 import ProviderError, ServerError
 from pydantic import BaseModel, Field, ValidationError
-
-from dspy_thoughts.lm.catalog import route_of
-
-
-class Quirks(NamedTuple):
-    least_max_tokens: int = 1
-    applies_template: bool = False
-    """Whether a request may pass options to the model's chat template."""
-    marks_prefixes: bool = False
-    """Whether a prompt is cached only up to a mark in it."""
-    budgets_thinking: bool = False
-    """Whether thinking has a budget that the reply's limit must exceed, and rules out a temperature."""
-
-
-# By provider. DSPy's list of models has none of this.
-QUIRKS = {
-    "openai": Quirks(least_max_tokens=16),
-    "azure": Quirks(least_max_tokens=16),
-    "anthropic": Quirks(marks_prefixes=True, budgets_thinking=True),
-    "vllm": Quirks(applies_template=True),
-}
 
 Kind = Literal["rate_limit", "too_long", "refused", "unparseable", "unsupported"]
 
@@ -50,7 +29,7 @@ OVERLONG_PROMPT = (
 )
 # A request that is larger than a whole minute's allowance, as OpenAI and Groq count it.
 RATE_LIMIT_COUNTS = re.compile(r"tokens.*limit:? (\d+).*requested:? (\d+)", re.IGNORECASE)
-# The first that fits counts. So wording is read last, and only among errors of one status.
+# The first matching rule wins, so rules on statuses and codes come before rules on wording.
 ERROR_RULES = [
     ErrorRule("too_long", (413,)),
     ErrorRule("too_long", (429,), message="^request too large"),
@@ -87,7 +66,7 @@ class _Error(BaseModel):
     code: Any = None
     details: list[_Detail] = []
     metadata: _Upstream | None = None
-    """OpenRouter's holds the error of the provider behind it."""
+    """OpenRouter puts the upstream provider's error here."""
 
     @property
     def whole_message(self) -> str:
@@ -102,14 +81,9 @@ class _Choice(BaseModel):
 
 class _ErrorBody(BaseModel):
     message: str | None = None
-    """SGLang's and older vLLM's stands at the top."""
+    """SGLang and older vLLM put the message at the top level."""
     error: _Error | None = None
-    """Gemini's says how long to wait."""
     choices: list[_Choice] = []
-
-
-def quirks_of(model: str) -> Quirks:
-    return QUIRKS.get(route_of(model)[0].removesuffix("-chat"), Quirks())
 
 
 def kind_of(status: int | None, code: str | None, message: str) -> Kind | None:
@@ -128,7 +102,7 @@ def tokens_over_rate_limit(message: str) -> int:
 
 
 def read_error_body(body: bytes) -> tuple[str | None, float | None]:
-    """Return what DSPy's clients miss in an error: its message, and the seconds to wait."""
+    """Return an error's message and retry delay in seconds, where DSPy's clients miss them."""
     try:
         found = _ErrorBody.model_validate_json(body)
     except ValidationError:
@@ -141,7 +115,7 @@ def read_error_body(body: bytes) -> tuple[str | None, float | None]:
 
 
 def failure_in(body: bytes) -> ProviderError | None:
-    """Return the failure that a reply with the status 200 tells of, which DSPy's client takes for a normal end."""
+    """Return the error in a reply with status 200, if it has one. DSPy's client treats it as a normal end."""
     if b'"error"' not in body and b'"abort"' not in body:
         return None
     try:

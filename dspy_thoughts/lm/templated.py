@@ -7,11 +7,11 @@ import dspy
 from dspy.lm15 import Request
 
 from dspy_thoughts.lm.continuing import start_of, with_start
-from dspy_thoughts.lm.quirks import quirks_of
+from dspy_thoughts.lm.dspy_internals import route_of
 from dspy_thoughts.lm.thinking import OPTION, allowance
 
 TEMPLATE = "chat_template_kwargs"
-# vLLM's name and llama.cpp's. Each passes over the other's.
+# vLLM's name and llama.cpp's. Each ignores the other's.
 THINKING_BUDGETS = "thinking_token_budget", "thinking_budget_tokens"
 # What chat templates call it: most, and then Granite's and DeepSeek's.
 THINKING_SWITCHES = "enable_thinking", "thinking"
@@ -20,11 +20,11 @@ FIELDS = frozenset({TEMPLATE, *THINKING_BUDGETS, *CONTINUING})
 
 
 def is_templated(lm: dspy.BaseLM) -> bool:
-    return isinstance(lm.engine, str) and quirks_of(lm.model).applies_template
+    return isinstance(lm.engine, str) and route_of(lm.model)[0] == "vllm"
 
 
 def in_servers_terms(request: Request, refused: frozenset[str]) -> Request:
-    """Put a request's thinking and the start of its reply as a server takes them, but for `refused` fields."""
+    """Translate a request's thinking and reply start into the server's fields, leaving out `refused` ones."""
     continues = bool(start_of(request)) and refused.isdisjoint(CONTINUING)
     request = with_start(request, as_turn=continues)
     if allowance(request) is None and not continues:
@@ -45,7 +45,7 @@ def fields_in(request: Request) -> frozenset[str]:
 
 
 def fields_named(request: Request, message: str) -> set[str]:
-    """Return those that an error objects to. For a Mistral tokenizer, vLLM says only `chat_template`."""
+    """Return the fields that an error message names. For a Mistral tokenizer, vLLM says only `chat_template`."""
     return {name for name in fields_in(request) if name.removesuffix("_kwargs") in message}
 
 

@@ -1,11 +1,11 @@
-"""What a request may cost at most, and what it did cost."""
+"""Compute a request's worst-case cost before it is sent, and its actual cost afterwards."""
 
 import dspy
 from dspy.lm15 import Message, Request, Response, TextPart, Usage
 
-from dspy_thoughts.lm.catalog import listed_cost, route_of
+from dspy_thoughts.lm.catalog import listed_cost
 from dspy_thoughts.lm.context_window import prompt_bytes
-from dspy_thoughts.lm.dspy_internals import thinking_beside
+from dspy_thoughts.lm.dspy_internals import route_of, thinking_budget
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS
 from dspy_thoughts.lm.models import given_price, price_of
 from dspy_thoughts.lm.thinking import allowance
@@ -20,7 +20,7 @@ def worst_spend(lm: dspy.BaseLM, request: Request, samples: int = 1) -> Spend:
     """Return an upper bound that needs no tokenizer: no token is shorter than a byte."""
     attachments = sum(not isinstance(part, TextPart) for message in request.messages for part in message.parts)
     prompt = prompt_bytes(request) + ATTACHMENT_TOKENS * attachments + TURN_TOKENS * (len(request.messages) + 2)
-    limit = (request.config.max_tokens or REASONING_MAX_TOKENS) + (allowance(request) or 0) + thinking_beside(request)
+    limit = (request.config.max_tokens or REASONING_MAX_TOKENS) + (allowance(request) or 0) + thinking_budget(request)
     reply = samples * limit
     if not _has_list_price(lm):
         return Spend(1, prompt + reply, _flat_cost(lm, prompt, reply))

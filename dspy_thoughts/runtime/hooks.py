@@ -1,4 +1,4 @@
-"""Wrap the few methods of DSPy that would go around a run's caps, or make a deferred call in earnest.
+"""Wrappers for the DSPy methods that would otherwise bypass a run's caps, or really run a deferred tool.
 
 DSPy's callbacks can watch these calls, but cannot change or refuse them. Outside a search, a tuning or an evaluation,
 each wrapper only passes its call on.
@@ -10,25 +10,19 @@ from functools import partial, wraps
 from typing import Any
 
 import dspy
-from dspy.utils.parallelizer import ParallelExecutor
 
+from dspy_thoughts.lm.dspy_internals import patch_dspy
 from dspy_thoughts.runtime.binding import CALL, bound_context
 from dspy_thoughts.runtime.deferral import collecting, dry_run, pending_calls
 from dspy_thoughts.runtime.loop import from_any_loop, run_sync
 from dspy_thoughts.runtime.sending import is_counted
 
 _installing = threading.Lock()
-_installed = threading.Event()
 
 
 def install_hooks() -> None:
     with _installing:
-        if not _installed.is_set():
-            dspy.BaseLM.__call__ = _through_client(dspy.BaseLM.__call__)
-            dspy.BaseLM.acall = _through_client_async(dspy.BaseLM.acall)
-            dspy.Evaluate.__call__ = _as_dry_run(dspy.Evaluate.__call__)
-            ParallelExecutor.execute = _with_pending_calls(ParallelExecutor.execute)
-            _installed.set()
+        patch_dspy(_through_client, _through_client_async, _as_dry_run, _with_pending_calls)
 
 
 def _through_client(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,7 +60,7 @@ def _as_dry_run(evaluate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_pending_calls(execute: Callable[..., Any]) -> Callable[..., Any]:
-    """DSPy's threads inherit its settings, and not its note that a teleprompter is at work."""
+    """Tell DSPy's worker threads that a teleprompter is running. They inherit only DSPy's settings."""
 
     @wraps(execute)
     def inheriting(*args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ import dspy
 
 from dspy_thoughts.lm.catalog import listed_facts, reasons_natively
 from dspy_thoughts.lm.compact import CompactAdapter
-from dspy_thoughts.lm.dspy_internals import budgets_thinking_apart
+from dspy_thoughts.lm.dspy_internals import has_thinking_budget
 from dspy_thoughts.lm.features import REASONING_MAX_TOKENS
 from dspy_thoughts.lm.local import is_local
 from dspy_thoughts.lm.providers import provider_of
@@ -67,9 +67,9 @@ def request_options(
     signature: Any = None,
     config: Values | None = None,
 ) -> Values:
-    """The first sample is the model's ordinary reply, or a greedy one if it judges.
+    """Return the options for one sample. The first has the model's defaults, or is greedy for an evaluator.
 
-    Later samples get a temperature and an identity of their own. The role's `config` wins, but for that identity.
+    Later samples get the search's temperature and their own `rollout_id`. `config` overrides all but that id.
     """
     options = _thinking_options(lm, settings, judging)
     is_hosted_judge = judging and isinstance(lm.engine, str) and not options.get(OPTION)
@@ -93,7 +93,7 @@ def reply_limit(lm: dspy.BaseLM | None, settings: Settings, default: int = DEFAU
     """Return the longest reply in tokens: the setting, the model's own limit, or a default with room to reason."""
     if lm is None:
         return settings.max_tokens or default
-    if reasons_natively(lm) and not budgets_thinking_apart(lm.model):
+    if reasons_natively(lm) and not has_thinking_budget(lm.model):
         default = min(REASONING_MAX_TOKENS, listed_facts(lm.model).get("max_output_tokens") or REASONING_MAX_TOKENS)
     return settings.max_tokens or lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens") or default
 
@@ -106,7 +106,7 @@ def _is_one_verdict(signature: Any) -> bool:
 
 
 def _thinking_options(lm: dspy.BaseLM, settings: Settings, judging: bool) -> Values:
-    """A model is left to its own habit unless a setting says otherwise. When it judges, one always does."""
+    """Return the option that turns thinking on or off, if the settings choose. For an evaluator they always do."""
     thinks = settings.judge_thinking if judging else settings.thinking
     if not (is_local(lm) or is_templated(lm)):
         if settings.judge_thinking if judging else thinks is not None:

@@ -1,4 +1,4 @@
-"""One ask's requests on their way to the model: paid for, cached, paced, and sent again if they fail."""
+"""Send the requests of one role call, with budgeting, caching, rate limiting and retries."""
 
 import asyncio
 import contextvars
@@ -14,8 +14,9 @@ from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMError, LMRateLimitError
 
 from dspy_thoughts.lm import truncation
+from dspy_thoughts.lm.call import LMCall
 from dspy_thoughts.lm.context_window import prompt_bytes
-from dspy_thoughts.lm.dspy_internals import LMCall, Responses
+from dspy_thoughts.lm.dspy_internals import Responses
 from dspy_thoughts.lm.failures import corrected, fault_of, is_transient, is_unsupported, may_be_billed, refusal_in
 from dspy_thoughts.lm.features import ROOM_TO_REASON, has_default_limit
 from dspy_thoughts.lm.models import is_self_hosted, price_of, unpriced
@@ -31,13 +32,13 @@ from dspy_thoughts.runtime.multi_sample import MultiSample
 from dspy_thoughts.search.budget import OutOfBudget, Spend
 from dspy_thoughts.search.tasks import Values
 
-# In seconds, a wait that the user is told of.
+# The user is warned of a wait of more than this many seconds.
 LONG_WAIT = 10
 # The default room to reason is lowered until a run's caps could hold this many calls that use all of it.
 MIN_CALLS = 3
 
 is_counted = contextvars.ContextVar("is_counted", default=False)
-"""Whether the model call in hand has come this way."""
+"""Whether the current model call has already passed through a `Sender`."""
 
 
 class _CircuitOpen(Exception):
@@ -50,13 +51,13 @@ class Sender:
     ledger: Ledger
     permits: Sequence[asyncio.Semaphore]
     replies: Sequence[Reply]
-    """Those that bear the cost: this ask's, and that of each ask whose role it serves."""
+    """The replies to charge: this ask's, and that of each outer ask that it is nested in."""
     after: asyncio.Event | None = None
-    """Asks meet the budget in order, so that a cap cuts the same at any concurrency. The previous ask's `turn`."""
+    """The previous ask's `turn`. Asks reserve budget in order, so a cap stops the same ones at any concurrency."""
     shared: tuple[MultiSample, int] | None = None
     turn: asyncio.Event = field(default_factory=asyncio.Event)
     refusal: OutOfBudget | None = None
-    """Why one of the ask's requests was not sent."""
+    """The cap that stopped one of the ask's requests, if any."""
     asked_at: float = field(default_factory=time.monotonic)
 
     async def send(self, lm: dspy.BaseLM, request: Request, options: Values) -> Response:
@@ -167,7 +168,7 @@ class Sender:
                     await asyncio.sleep(pause)
 
     def _out_of_time(self, error: LMError, provider: Provider) -> BaseException:
-        """A run that got no reply from a server that is down has no best so far, and must not be scored."""
+        """Return what to raise at the deadline: the server's error if it never replied, so the run is not scored."""
         is_up = isinstance(error, LMRateLimitError) or provider.breaker.last_answer > self.ledger.started
         expiry = self.ledger.expire()
         return expiry if is_up or self.ledger.counted.calls or isinstance(expiry, CapReached) else error
