@@ -60,6 +60,7 @@ def check_attributes() -> None:
         (AsyncOpenAIChatLM, ["_send", "_build", "_inner", "response_from_openai_chat"]),
         (BaseProviderLM, ["_build", "_http_error"]),
         (ParallelExecutor, ["execute"]),
+        (dspy.Tool, ["_validate_and_parse_args"]),
         (dspy.Example(), ["_input_keys"]),
         (dspy.Module(), [COMPILED_FLAG]),
         (Cache(enable_disk_cache=False, enable_memory_cache=False, disk_cache_dir=""), ["_lock"]),
@@ -200,6 +201,11 @@ def is_compiling() -> bool:
 
 def has_inputs(example: dspy.Example) -> bool:
     return example._input_keys is not None
+
+
+def validate_arguments(tool: dspy.Tool, arguments: dict[str, Any]) -> None:
+    """Raise ValueError if the tool would refuse the arguments, without calling it."""
+    tool._validate_and_parse_args(**arguments)
 
 
 def in_prompts_names(signature: Any, demo: Any) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def _has_reasoning(response: Response) -> bool:
 
 
 def _is_cramped(lm: dspy.BaseLM, request: Request) -> bool:
-    """Return whether the limit leaves no room to reason, on a model that DSPy does not know to reason."""
+    """Return whether the limit is too low for reasoning, on a model that DSPy does not list as reasoning."""
     if reasons_natively(lm):
         return False
     own_limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")

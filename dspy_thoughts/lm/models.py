@@ -27,7 +27,7 @@ _prices: dict[str, Price] = {}
 
 
 def set_price(model: str, *, prompt: float, reply: float) -> None:
-    """Say what a model charges, in dollars a million tokens, where it has no list price or you pay another.
+    """Set a model's price, in dollars a million tokens, where it has no list price or you pay another.
 
     Example:
         set_price("hosted_vllm/my-model", prompt=0.10, reply=0.40)

@@ -10,7 +10,7 @@ Kind = Literal["rate_limit", "too_long", "refused", "unparseable", "unsupported"
 
 
 class ErrorRule(NamedTuple):
-    """An error is of this kind if it has one of the statuses, and its code and its message match."""
+    """An error has this kind if it has one of the statuses, and its code and its message match."""
 
     kind: Kind
     statuses: tuple[int | None, ...]

@@ -4,15 +4,16 @@ import time
 
 from dspy.lm15 import Request
 from dspy.utils.exceptions import LMError
-from pydantic_core import to_json
+
+from dspy_thoughts.runtime.asks import content_key
 
 
 class Refusals:
     """A filter may block one sample and pass another, so a prompt counts as refused only if it was never answered."""
 
     def __init__(self) -> None:
-        self._refused: dict[int, tuple[float, LMError]] = {}
-        self._answered: set[int] = set()
+        self._refused: dict[bytes, tuple[float, LMError]] = {}
+        self._answered: set[bytes] = set()
 
     def note_refusal(self, request: Request, error: LMError) -> None:
         self._refused.setdefault(_key(request), (time.monotonic(), error))
@@ -29,5 +30,5 @@ class Refusals:
             raise error.with_traceback(None)
 
 
-def _key(request: Request) -> int:
-    return hash(to_json([request.model, request.system, request.messages], fallback=str, bytes_mode="base64"))
+def _key(request: Request) -> bytes:
+    return content_key([request.model, request.system, request.messages])

@@ -105,7 +105,7 @@ class Sender:
         return shared.responses[place:]
 
     async def _adapt(self, lm: dspy.BaseLM, asked: Request, options: Values, samples: int) -> Responses:
-        """Send the request in the form that the provider takes. A change is remembered only once it has worked."""
+        """Send the request, adapting it to the provider's errors. An adaptation is kept only once it has worked."""
         provider = provider_of(lm)
         known = features = provider.features
         while True:
