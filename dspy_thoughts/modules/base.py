@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import dspy
 
+from dspy_thoughts.lm.dspy_internals import COMPILED_FLAG
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.outcome import Outcome
@@ -93,7 +94,7 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
             check_tools_of(module)
             self.generator = copy_of(module)
             for _, part in self.generator.named_sub_modules():
-                part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
+                setattr(part, COMPILED_FLAG, False)  # DSPy would leave a compiled module out of the saved state.
         self.update_roles({}, settings)
 
     def suits(self, task: Task) -> bool:

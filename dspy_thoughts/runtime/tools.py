@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import dspy
 from dspy.utils.exceptions import LMError
 
+from dspy_thoughts.lm.dspy_internals import validate_arguments
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.binding import bound_context
 from dspy_thoughts.runtime.deferral import collecting, pending_calls
@@ -51,7 +52,7 @@ class DeferredTool(dspy.Tool):
         with bound_context(self):
             pending = pending_calls()
         if pending is not None:
-            self._validate_and_parse_args(**arguments)
+            validate_arguments(self, arguments)
             pending.append(_action(self, arguments))
         return pending is not None
 

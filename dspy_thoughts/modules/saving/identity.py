@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import dspy
 from dspy.predict.parameter import Parameter
 
+from dspy_thoughts.lm.dspy_internals import COMPILED_FLAG
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.frozen import Frozen
@@ -44,7 +45,7 @@ NOT_CODE = {
     "stage",
     "traces",
     "train",
-    "_compiled",
+    COMPILED_FLAG,
     *GUARDED,
 }
 

@@ -16,10 +16,10 @@ from types import CodeType, FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, get_args, get_origin
 
 import dspy
-from dspy.clients.execution import IGNORED_CACHE_KEYS
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from dspy_thoughts.lm.dspy_internals import IGNORED_CACHE_KEYS
 from dspy_thoughts.lm.models import server_of
 from dspy_thoughts.lm.secrets import SECRET_NAME
 
