@@ -42,15 +42,11 @@ class CompactAdapter(dspy.Adapter):
         dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM2-360M-Instruct"), adapter=CompactAdapter())
     """
 
-    def _call_preprocess(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, inputs: Any) -> Any:
-        first, *others = signature.output_fields.values()
-        # Only the embedded engine is told where a reply ends: a hosted model may open with a blank line, or refuse.
-        if not others and "choices" in lm.supported_params:
-            if choices := choices_of(first.annotation):
-                lm_kwargs.setdefault("choices", choices)
-            elif _is_flat_list(first.annotation) and not _lines(first):
-                lm_kwargs.setdefault("stop", ["\n"])
-        return super()._call_preprocess(lm, lm_kwargs, signature, inputs)
+    def __call__(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, demos: Any, inputs: Any) -> Any:
+        return super().__call__(lm, _reply_end(lm, signature) | lm_kwargs, signature, demos, inputs)
+
+    async def acall(self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, demos: Any, inputs: Any) -> Any:
+        return await super().acall(lm, _reply_end(lm, signature) | lm_kwargs, signature, demos, inputs)
 
     def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
         turns = []
@@ -75,6 +71,16 @@ class CompactAdapter(dspy.Adapter):
             return read_values({name: field.annotation for name, field in fields.items()}, raw, context or Context())
         except (KeyError, ValueError, OverflowError) as error:
             raise AdapterParseError("CompactAdapter", signature, completion, message=str(error)) from error
+
+
+def _reply_end(lm: dspy.BaseLM, signature: Any) -> dict[str, Any]:
+    """Return the options that end a one-field reply. Only the embedded engine gets them; others may refuse them."""
+    first, *others = signature.output_fields.values()
+    if others or "choices" not in lm.supported_params:
+        return {}
+    if choices := choices_of(first.annotation):
+        return {"choices": choices}
+    return {"stop": ["\n"]} if _is_flat_list(first.annotation) and not _lines(first) else {}
 
 
 def _label(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Tools that say whether they change things, and the calls of one run: concurrent, with failures as observations."""
+"""Read-only and deferred tools, and running them concurrently, with each failure returned as an observation."""
 
 import asyncio
 import inspect
@@ -114,11 +114,11 @@ def _check_marked(tool: Any) -> None:
 
 
 class Attempt(NamedTuple):
-    """What came of one call of a tool."""
+    """The result of one tool call."""
 
     observation: str
     ended: bool = True
-    """False if it was abandoned for want of time, so that it may still have taken effect."""
+    """False if it timed out, in which case it may still take effect."""
 
     @property
     def failed(self) -> bool:
@@ -149,12 +149,12 @@ class Toolbox:
         self._observations: dict[str, str] = {}
 
     def deferred(self, actions: Sequence[Action]) -> list[Action]:
-        """Return those of the calls that are only noted for now."""
+        """Return the calls that are of deferred tools."""
         calls = [(self._tools[action.tool], action.arguments) for action in actions]
         return [_action(tool, arguments) for tool, arguments in calls if isinstance(tool, DeferredTool)]
 
     async def observe(self, action: Action) -> str:
-        """Equal calls run once, unless they fail."""
+        """Return the tool's result. Successful results are cached for the run."""
         tool = self._tools[action.tool]
         if isinstance(tool, DeferredTool):
             return NOTED
