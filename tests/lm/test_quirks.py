@@ -164,7 +164,7 @@ def test_a_temperature_is_given_up_only_if_it_was_the_cause_and_only_that_one():
     def temperatures(question, temperature):
         server.requests.clear()
         program.replace(temperature=temperature)(question=question)
-        return {request.get("temperature") for request in server.requests}
+        return {body.get("temperature") for body in server.requests if question in str(body["messages"])}
 
     with Server(adds_up(), before=before) as server:
         program = SelfConsistency(SUM, lm=server.lm(), adapter="compact", samples=2)
