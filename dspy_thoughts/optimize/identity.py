@@ -14,7 +14,7 @@ from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, title_of, without_models
 from dspy_thoughts.optimize.describe import describe, is_users, without_lines
-from dspy_thoughts.optimize.migrations import earlier_parts
+from dspy_thoughts.optimize.migrations import aliases_for, earlier_parts
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.settings import Settings
@@ -101,6 +101,7 @@ def _prompts_and_settings(state: dict[str, Any], searches: list[SearchModule]) -
 
 
 def _changes(stored: dict[str, Any], identity: dict[str, Any]) -> str:
-    known = [identity["digests"]] if stored["format"] >= FORMAT else [identity["digests"], *identity["aliases"]]
+    aliases = aliases_for(stored, identity["aliases"]) if stored["format"] < FORMAT else []
+    known = identity["digests"], *aliases
     names = min(([name for name in own if stored["digests"].get(name) != own[name]] for own in known), key=len)
     return " and ".join(PART_NAMES.get(name, name) for name in names)

@@ -45,6 +45,11 @@ def earlier_parts(parts: dict[str, Any], searches: Sequence[SearchModule]) -> li
     return [{"program": without_lines(program)}, models | {"task": parts["task"], "program": json.loads(text)}]
 
 
+def aliases_for(stored: dict[str, Any], aliases: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Return the digests that an old study may match. Only the first release ignored a model's precision."""
+    return aliases[:1] if "as_first_released" in stored else aliases
+
+
 def _before_roles(tuning: dict[str, Any], search: SearchModule) -> dict[str, Any]:
     calibration, cheap = old_evaluator_parts(search)
     old = {key: part for key, part in tuning.items() if key != "roles"} | {"calibration": calibration}

@@ -98,6 +98,19 @@ def test_only_a_study_from_before_there_were_precisions_goes_on_in_another(folde
             join(second, new)
 
 
+def test_a_study_of_format_1_that_recorded_its_precision_refuses_another(folder):
+    signature = dspy.Signature("q -> a", "Answer.")
+    old, new = (
+        identify(Direct(signature, lm=make_lm(f"local/{folder}:{options}")), Splits([], [], []), [], None, {})
+        for options in ("float32:256", "bfloat16")
+    )
+    stored = {"format": 1, "title": old["title"], "digests": old["aliases"][0], "as_first_released": {}}
+    with closing(open_store(None, "mine", 10, old)) as store:
+        store.once("identity", dict, lambda: stored)
+        with pytest.raises(ValueError, match="begun with another model"):
+            join(store, new)
+
+
 def test_a_start_comes_after_the_thinking_that_a_template_opens(folder):
     model = local_lm(folder).engine.load()
     prompt = model.template.render(with_start(asking(extensions={"thinking_tokens": 9, "reply_start": "One,"}), True))

@@ -146,5 +146,5 @@ def _tried(objective: Objective, search: SearchModule, name: str, items: Sequenc
     """Try the role that this search has, with its own model, in the objective's search."""
     target = objective.target.search.deepcopy()
     target.set_role(name, copy_of(search.role(name)))
-    own = replace(objective, target=objective.target.holding(target))  # type: ignore[type-var]
+    own = replace(objective, target=objective.target.holding(target))
     return own.run(RoleCandidate.of(UNTUNED, target.role(name)), items)
