@@ -19,7 +19,6 @@ from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tunable import Tunable
 from dspy_thoughts.modules.tuning import S, Tuning
 from dspy_thoughts.modules.with_roles import WithRoles
-from dspy_thoughts.runtime.asks import sole_predictor
 from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.copying import copy_of
@@ -150,7 +149,7 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
     def _has_known_calls(self, name: str) -> bool:
         if name == "evaluator":
             return self.role(name).max_calls(1) is not None
-        return sole_predictor(self.predictor(name)) is not None
+        return self.is_one_call(name)
 
     @property
     def settings(self) -> S:

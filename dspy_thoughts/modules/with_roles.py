@@ -10,6 +10,7 @@ from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.roles.base import Prompted, Role, is_same_prompt, with_signature
 from dspy_thoughts.roles.evaluators.base import BaseEvaluator
 from dspy_thoughts.roles.keywords import build_aggregator, build_evaluator
+from dspy_thoughts.runtime.asks import sole_predictor
 from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.search.tasks import Task, Values, defines, is_built_in
 from dspy_thoughts.signatures.derive import Signature
@@ -68,6 +69,10 @@ class WithRoles(Generic[S]):
         """Return the module that is called with a role's inputs."""
         role = self.role(name)
         return role.predictor if isinstance(role, Role) else role
+
+    def is_one_call(self, name: str) -> bool:
+        """Return whether asking the role makes exactly one model call."""
+        return sole_predictor(self.predictor(name)) is not None
 
     def own_roles(self) -> dict[str, Role]:
         """Return the roles that have settings and saved state of their own."""

@@ -89,6 +89,9 @@ class TreeSettings(Settings):
     name: ClassVar[str]
     engine: ClassVar[Literal["steps", "answers"]] = "steps"
     """What `search` works on: a `Tree` of partial states, or a `ChainSet` of whole answers."""
+    needs_evaluator: ClassVar[bool] = True
+    always_refines: ClassVar[bool] = False
+    """Whether it calls the refiner whatever `rounds` is."""
     registry: ClassVar[dict[str, type["TreeSettings"]]] = {}
 
     strategy: str = "beam"

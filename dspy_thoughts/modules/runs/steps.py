@@ -10,7 +10,7 @@ from dspy_thoughts.modules.context import TreeContext
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.parsing.blocks import lines_in
 from dspy_thoughts.roles.judge import Judge
-from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, sole_predictor, with_input
+from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Reply, with_input
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.loop import run_sync
 from dspy_thoughts.runtime.user_code import Blocking
@@ -108,7 +108,7 @@ class TreeRoles:
         eager = getattr(settings, "eager", None)
         wanted = safe if eager is None else eager
         wanted &= not any(isinstance(method, Blocking) for method in (task.step, task.score))
-        return wanted and not self.compares and sole_predictor(self._program.generator) is not None
+        return wanted and not self.compares and self._program.is_one_call("generator")
 
     def _question(self, thought: Thought) -> Values:
         if self.compares:

@@ -18,7 +18,7 @@ from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.runs.outcome import prediction_of
 from dspy_thoughts.optimize.candidate import RoleCandidate
-from dspy_thoughts.runtime.asks import Ask, Reply, content_key, model_of, sole_predictor
+from dspy_thoughts.runtime.asks import Ask, Reply, content_key, model_of
 from dspy_thoughts.runtime.client import ModelClient, Prefetch
 from dspy_thoughts.runtime.ledger import Ledger, limits_of
 from dspy_thoughts.search.budget import Budget, Spend
@@ -98,7 +98,7 @@ def can_replay(program: dspy.Module) -> bool:
     """Return whether it votes on whole answers, runs no user's code, and has no cap that could cut it short."""
     if not getattr(program, "is_a_vote", False) or program.searches_a_module or isinstance(program.task, GraphTask):
         return False
-    is_plain = all(sole_predictor(program.predictor(role)) for role in program.roles())
+    is_plain = all(map(program.is_one_call, program.roles()))
     calls, most = program.budget.calls, program.most_calls({})
     has_room = program.budget == Budget(calls=calls) and most is not None and (calls is None or most < calls)
     return is_plain and has_room and not any(role.may_block for role in program.own_roles().values())

@@ -17,8 +17,7 @@ from dspy_thoughts.optimize.prompts.step_demos import step_demos
 from dspy_thoughts.optimize.study.default_space import MODEL_SLOTS, default_space, matters, model_order, own_values
 from dspy_thoughts.roles.keywords import tuning_axes
 from dspy_thoughts.runtime.asks import model_of
-from dspy_thoughts.search.settings import Settings
-from dspy_thoughts.search.strategies import AdaptiveBranching, Chains
+from dspy_thoughts.search.settings import Settings, TreeSettings
 
 Choices = Mapping[str, Sequence[Any]]
 Point = dict[str, Any]
@@ -29,6 +28,11 @@ Point = dict[str, Any]
 MIXED = 4
 # The keywords that change an evaluator's raw scores.
 SCALE_KEYWORDS = ("scoring", "value_batch")
+
+
+def is_unscored(value: Any) -> bool:
+    """Return whether the value names a strategy that can do without the evaluator."""
+    return any(value == name and not kind.needs_evaluator for name, kind in TreeSettings.registry.items())
 
 
 class Space:
@@ -92,7 +96,7 @@ class Space:
         """Return whether no point could use a compiled prompt for the role."""
         axes = self._axes[path]
         unused = {
-            "refiner": AdaptiveBranching.name not in axes.get("strategy", []),
+            "refiner": not any(TreeSettings.registry[name].always_refines for name in axes.get("strategy", [])),
             "evaluator": axes.get("samples") == [1],
         }
         return axes.get("rounds") == [0] and unused.get(role, False)
@@ -103,8 +107,8 @@ class Space:
     def add_role(self, path: str, role: str, compiled: CompiledRole) -> None:
         """Let the study choose among a role's finalists, and vary what each of them can."""
         axes, finalists = self._axes[path], compiled.finalists
-        if compiled.unreadable and self._is_open(path, "strategy") and axes["strategy"][0] == Chains.name:
-            axes["strategy"] = [Chains.name]  # The others need the evaluator.
+        if compiled.unreadable and self._is_open(path, "strategy") and is_unscored(axes["strategy"][0]):
+            axes["strategy"] = list(filter(is_unscored, axes["strategy"]))
         if compiled.ranks_answers and self._is_open(path, "use_evaluator"):
             axes["use_evaluator"] = [False, True]
         if not finalists:

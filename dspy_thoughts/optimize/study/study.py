@@ -26,9 +26,8 @@ from dspy_thoughts.optimize.store import MISSED_BEATS, POLL_SECONDS, Store
 from dspy_thoughts.optimize.study.pruner import PairedPruner
 from dspy_thoughts.optimize.study.ranges import as_params, suggest
 from dspy_thoughts.optimize.study.replay import Replay
-from dspy_thoughts.optimize.study.space import Point, Space
+from dspy_thoughts.optimize.study.space import Point, Space, is_unscored
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, expense
-from dspy_thoughts.search.strategies import Chains
 
 # Trials that have to be there before TPE takes over from chance. The first three are set points.
 STARTUP_TRIALS = 3
@@ -158,7 +157,7 @@ class Study:
         elif self._earlier or self._store.count(self._prefix) >= RECORDING_TRIALS:
             held = self._store.once(f"held/{self._prefix}", Point, self._best_paid_for)
         else:  # Steps cost ten times what chains do, so they are not drawn by chance while chains are ahead.
-            held = {name: value for name, value in self._best_paid_for().items() if value == Chains.name}
+            held = {name: value for name, value in self._best_paid_for().items() if is_unscored(value)}
         # Optuna holds a study to the choices that a setting first had, whatever the space is now.
         trials = self._study.get_trials(deepcopy=False)
         choices = {name: getattr(kind, "choices", None) for t in trials for name, kind in t.distributions.items()}

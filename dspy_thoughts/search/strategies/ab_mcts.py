@@ -39,6 +39,7 @@ class AdaptiveBranching(WholeChains):
     """Decides at each turn between a new answer and a refinement of an earlier one, by Thompson sampling."""
 
     name = "ab_mcts"
+    always_refines = True
 
     seed: int = 0
 

@@ -72,6 +72,7 @@ class Chains(WholeChains):
     """A vote on whole chains that stops once one answer is `lead` votes ahead."""
 
     name = "chains"
+    needs_evaluator = False
 
     lead: Size | None = 2
     use_evaluator: bool = False
