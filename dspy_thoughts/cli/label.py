@@ -37,7 +37,7 @@ def label(
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Search some problems, and write each role's labelled states, for a person to correct and --states to read."""
+    """Search some problems and write each role's labelled states. You can correct them and pass them to --states."""
     with working() as progress:
         from collections import Counter
 
@@ -68,6 +68,5 @@ def label(
     counts = Counter(state.role for state in states)
     if as_json:
         return show_json({"out": out, "problems": len(examples), "states": counts, "notes": notes})
-    return show(
-        f"Wrote {len(states)} states to {out}: " + ", ".join(f"{n} {role}" for role, n in counts.items()), *notes
-    )
+    by_role = ", ".join(f"{n} {role}" for role, n in counts.items())
+    return show(f"Wrote {len(states)} states to {out}: {by_role}", *notes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ BINS = 10
 
 
 class DepthReport(BaseModel):
-    """The evaluator at one depth. Figures are weighted to the prevalence that the search meets."""
+    """The evaluator's metrics at one depth, weighted to match the class balance in a real search."""
 
     depth: int
     states: int
@@ -21,31 +22,28 @@ class DepthReport(BaseModel):
     auroc: float | None
     calibration_error: float
     wrongly_pruned: float | None
-    """The share of winning states that fall below the threshold, or out of a beam that keeps a loser."""
+    """The fraction of positive states that score below the threshold, or lose their place in a beam to a negative."""
 
 
 def report_by_depth(valued: Sequence[Valued], width: int | None, threshold: float | None) -> list[DepthReport]:
-    reports = []
-    for depth in sorted({state.depth for state, _ in valued}):
-        level = [(state, value) for state, value in valued if state.depth == depth]
-        reports.append(
-            DepthReport(
-                depth=depth,
-                states=len(level),
-                winners=sum(state.wins for state, _ in level),
-                auroc=auroc(level),
-                calibration_error=calibration_error(level),
-                wrongly_pruned=wrongly_pruned(level, width, threshold),
-            )
+    return [
+        DepthReport(
+            depth=depth,
+            states=len(level),
+            winners=sum(state.wins for state, _ in level),
+            auroc=auroc(level),
+            calibration_error=calibration_error(level),
+            wrongly_pruned=wrongly_pruned(level, width, threshold),
         )
-    return reports
+        for depth, level in sorted(grouped(valued, "depth").items())
+    ]
 
 
 def auroc(valued: Sequence[Valued]) -> float | None:
     wins = [state.wins for state, _ in valued]
     if len(set(wins)) < 2:
         return None
-    # The weighted share of pairs in the right order. A tuning asks thousands of times, and scikit-learn takes 5 ms.
+    # Weighted AUROC, computed directly: a tuning needs thousands, and scikit-learn takes 5 ms for each.
     levels, level = np.unique([value for _, value in valued], return_inverse=True)
     weights = np.array([state.weight for state, _ in valued])
     good, bad = (np.bincount(level, weights * (np.array(wins) == side), len(levels)) for side in (True, False))
@@ -53,9 +51,9 @@ def auroc(valued: Sequence[Valued]) -> float | None:
 
 
 def rival_ranking(valued: Sequence[Valued]) -> float:
-    """Return how often a winner is valued above a loser of the same beam, which is all that a search needs.
+    """Return the mean AUROC within a beam, since a search only ranks states of the same beam.
 
-    With no beam that holds both, it is the AUROC over all states, or 0.5 where they all share one label.
+    If no beam has both labels, return the AUROC over all states, or 0.5 if they all have the same label.
     """
     contests, overall = rival_contests(valued), auroc(valued)
     if contests:
@@ -64,17 +62,17 @@ def rival_ranking(valued: Sequence[Valued]) -> float:
 
 
 def rival_contests(valued: Sequence[Valued]) -> list[float]:
-    """Return the AUROC within each beam that holds a winner and a loser."""
-    return [found for rivals in _beams(valued) if (found := auroc(rivals)) is not None]
+    """Return the AUROC within each beam that has both a positive and a negative state."""
+    return [found for rivals in grouped(valued, "group").values() if (found := auroc(rivals)) is not None]
 
 
 def calibration_error(valued: Sequence[Valued]) -> float:
-    """Return the expected gap between value and win rate, over ten bins of equal width."""
+    """Return the expected calibration error, over ten bins of equal width."""
     return sum(share * abs(value - rate) for value, rate, share in reliability(valued))
 
 
 def reliability(valued: Sequence[Valued]) -> list[tuple[float, float, float]]:
-    """For each bin that has any states, their mean value, their win rate and their share of all."""
+    """Return the reliability curve: the mean value, positive rate and relative weight of each non-empty bin."""
     values, labels, weights = np.array([(value, state.label, state.weight) for state, value in valued]).T
     bins = np.minimum((values * BINS).astype(int), BINS - 1)
     sums = zip(*(np.bincount(bins, weights * each).tolist() for each in (values, labels, 1)), strict=True)
@@ -83,7 +81,7 @@ def reliability(valued: Sequence[Valued]) -> list[tuple[float, float, float]]:
 
 def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float | None) -> float | None:
     lost = winners = 0.0
-    for rivals in _beams(valued):
+    for rivals in grouped(valued, "group").values():
         ahead, loser_kept = 0.0, False
         for state, value in sorted(rivals, key=lambda pair: -pair[1]):
             in_beam = width is None or ahead < width
@@ -95,8 +93,8 @@ def wrongly_pruned(valued: Sequence[Valued], width: int | None, threshold: float
     return lost / winners if winners else None
 
 
-def _beams(valued: Sequence[Valued]) -> list[list[Valued]]:
-    beams: dict[str, list[Valued]] = {}
+def grouped(valued: Sequence[Valued], field: str) -> dict[Any, list[Valued]]:
+    groups: dict[Any, list[Valued]] = {}
     for state, value in valued:
-        beams.setdefault(state.group, []).append((state, value))
-    return list(beams.values())
+        groups.setdefault(getattr(state, field), []).append((state, value))
+    return groups

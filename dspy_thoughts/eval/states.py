@@ -11,7 +11,7 @@ from rich.text import Text
 
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.states import LabelledState, group_by
-from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, report_by_depth
+from dspy_thoughts.eval.evaluator import DepthReport, Valued, auroc, grouped, report_by_depth
 from dspy_thoughts.eval.intervals import Estimate
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.eval.running import client_for
@@ -21,7 +21,7 @@ from dspy_thoughts.roles.evaluators.base import BaseEvaluator, ScoringContext
 from dspy_thoughts.search.views.terminal import plain_text
 
 RESAMPLES = 200
-STATES_AT_ONCE = 64
+BATCH_SIZE = 64
 
 
 class EvaluatorReport(BaseModel):
@@ -31,9 +31,9 @@ class EvaluatorReport(BaseModel):
     states: int
     winners: int
     auroc: Estimate | None
-    """Its interval is from resampling whole problems. None where all states have one label."""
+    """With a bootstrap interval over problems. None if all states have the same label."""
     auroc_by_position: float | None
-    """That of guessing by depth alone, the shallower the better. An evaluator has to beat it."""
+    """The baseline to beat: the AUROC of ranking states by depth alone, shallowest first."""
     depths: list[DepthReport]
     calls: int
     tokens: int
@@ -66,9 +66,9 @@ def evaluate_states(
         raise ValueError("None of the states is a value for the evaluator.")
     valued: list[Valued] = []
     with client_for(program).open() as client:
-        for start in range(0, len(chosen), STATES_AT_ONCE):
+        for start in range(0, len(chosen), BATCH_SIZE):
             Reporter(progress)("Valuing states", start, len(chosen))
-            batch = chosen[start : start + STATES_AT_ONCE]
+            batch = chosen[start : start + BATCH_SIZE]
             valued += judged(program.role("evaluator"), ScoringContext(client, program), batch)
     return EvaluatorReport(
         problems=len(problems),
@@ -84,7 +84,7 @@ def evaluate_states(
 
 
 def judged(evaluator: BaseEvaluator, context: ScoringContext, states: Sequence[LabelledState]) -> list[Valued]:
-    """Return each state with its score, calibrated if the context asks for that and the calibration holds."""
+    """Return each state with its score, calibrated if the context asks for that and the calibration is not stale."""
     context = context._replace(calibrated=context.calibrated and not evaluator.is_stale(context))
     scores = evaluator.score(context, [state.candidate for state in states], None)
     return [(state, score.at(state.depth)) for state, score in zip(states, scores, strict=True)]
@@ -93,10 +93,7 @@ def judged(evaluator: BaseEvaluator, context: ScoringContext, states: Sequence[L
 def auroc_estimate(valued: Sequence[Valued]) -> Estimate | None:
     if (mean := auroc(valued)) is None:
         return None
-    problems: dict[str, list[Valued]] = {}
-    for state, found in valued:
-        problems.setdefault(state.problem_id, []).append((state, found))
-    rng, groups = Random(0), list(problems.values())
+    rng, groups = Random(0), list(grouped(valued, "problem_id").values())
     draws = (auroc([pair for group in rng.choices(groups, k=len(groups)) for pair in group]) for _ in range(RESAMPLES))
     low, high = np.percentile([draw for draw in draws if draw is not None], [2.5, 97.5]) if groups[1:] else (None, None)
     return Estimate(mean=mean, low=low, high=high, n=len(groups))

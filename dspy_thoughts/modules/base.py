@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import dspy
 
+from dspy_thoughts.lm.dspy_internals import COMPILED_FLAG
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.frozen import Frozen
 from dspy_thoughts.modules.runs.outcome import Outcome
@@ -18,11 +19,11 @@ from dspy_thoughts.modules.targets import as_module, as_task, task_of_module
 from dspy_thoughts.modules.tunable import Tunable
 from dspy_thoughts.modules.tuning import S, Tuning
 from dspy_thoughts.modules.with_roles import WithRoles
-from dspy_thoughts.runtime.asks import sole_predictor
 from dspy_thoughts.runtime.binding import BINDING
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.copying import copy_of
 from dspy_thoughts.runtime.loop import CALLERS_LOOP, from_any_loop, is_on_loop, run_sync
+from dspy_thoughts.runtime.restater import with_restatements
 from dspy_thoughts.runtime.status import status_only
 from dspy_thoughts.runtime.tools import check_tools_of
 from dspy_thoughts.search.budget import Budget
@@ -92,7 +93,7 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
             check_tools_of(module)
             self.generator = copy_of(module)
             for _, part in self.generator.named_sub_modules():
-                part._compiled = False  # DSPy would leave a module that it has compiled out of the saved state.
+                setattr(part, COMPILED_FLAG, False)  # DSPy would leave a compiled module out of the saved state.
         self.update_roles({}, settings)
         if "samples" not in settings and (samples := self.default_samples()):
             self.change_settings({"samples": samples})
@@ -147,13 +148,14 @@ class SearchModule(SavedAsJson, WithRoles[S], Tunable):
         the budget's cap on calls, or None with no such cap.
         """
         plain = all(map(self._has_known_calls, self.roles()))
-        bounds = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None, self.budget.calls
+        most = self.most_calls(inputs and self.with_defaults(inputs)) if plain else None
+        bounds = most and with_restatements(most, self.signature), self.budget.calls
         return min((bound for bound in bounds if bound is not None), default=None)
 
     def _has_known_calls(self, name: str) -> bool:
         if name == "evaluator":
             return self.role(name).max_calls(1) is not None
-        return sole_predictor(self.predictor(name)) is not None
+        return self.is_one_call(name)
 
     @property
     def settings(self) -> S:

@@ -17,7 +17,7 @@ from dspy_thoughts.scoring.values import value_in
 from dspy_thoughts.search.result import Search
 from dspy_thoughts.search.views.page import MAX_CHARACTERS
 from dspy_thoughts.search.views.wording import value_text
-from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, is_default, plain_errors
+from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, as_value_errors, is_default
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def trace_searches(experiment: str = DEFAULT_EXPERIMENT, *, run_id: str | None =
         with trace_searches():
             tot(question="What is the sum of the first five primes?")
     """
-    with plain_errors():
+    with as_value_errors():
         _, experiment_id = (home := Experiment(experiment)).open()
     with ExitStack() as stack:
         if is_default():  # MLflow sends traces only to its global store.
@@ -78,7 +78,7 @@ class _Spans(BaseCallback):
         shown = {name: value for name, value in outputs.items() if name != "logprobs"}
         if isinstance(search := shown.get("search"), Search):
             shown["search"] = search.summary()
-        elif span.span_type == "LLM" and (call := dspy.settings.get(CALL)) and call.ask.is_plain:
+        elif span.span_type == "LLM" and (call := dspy.settings.get(CALL)) and call.ask.predictor:
             reply = call.reply
             counts = reply.spend.tokens - reply.reply_tokens, reply.reply_tokens, reply.spend.tokens
             usage = dict(zip(("input_tokens", "output_tokens", "total_tokens"), counts, strict=True))

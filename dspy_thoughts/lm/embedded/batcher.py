@@ -2,9 +2,9 @@
 
 Each step packs the uncomputed tokens of all live requests into a single row. Attention lets a token see its
 own ancestors in the prefix tree and nothing else. So there is no padding, a request joins or leaves at any step, and
-the cache never outgrows its slots: when they run out, the newest request steps back to wait, and loses no token.
+the cache never outgrows its slots: when they run out, the newest request is preempted, and loses no token.
 
-A step also checks guesses at each request's next tokens. A guess is kept only if it is the very token that the
+A step also does speculative decoding by prompt lookup. A guessed token is kept only if it is the token that the
 request would have drawn, so guessing changes no reply.
 """
 
@@ -24,9 +24,9 @@ from dspy_thoughts.lm.threads import limiter, worker
 
 MAX_SEQUENCES = 64
 STEP_TOKENS = 256
-# A step of fewer rows than this waits on memory and not on arithmetic, so guessed tokens ride along almost free.
+# A step with fewer rows is bound by memory bandwidth, so speculative tokens up to this many are almost free.
 CHEAP_ROWS = 8
-# The slots that a reply is expected to need yet. To keep room for its whole limit would leave most of the cache empty.
+# Slots reserved for each reply to grow. Reserving its whole limit would leave most of the cache empty.
 HEADROOM = 64
 
 
@@ -46,7 +46,7 @@ class Batcher:
         self._is_scheduled = False
 
     def submit(self, sequence: Sequence) -> Future[str]:
-        """Complete the sequence, unless the future of its finish reason is cancelled."""
+        """Queue the sequence, and return a future of its finish reason. Cancelling the future drops the sequence."""
         self._waiting.append(sequence)
         self._schedule()
         return sequence.finished
@@ -59,11 +59,6 @@ class Batcher:
 
     def _run(self) -> None:
         """Take one step and queue the next, so that other models on the worker get their turns."""
-        self._take_turn()
-        self._is_scheduled = False
-        self._schedule()
-
-    def _take_turn(self) -> None:
         for sequence in [sequence for sequence in self._live if sequence.finished.cancelled()]:
             self._live.remove(sequence)
             self._tree.release(sequence.path)
@@ -78,9 +73,11 @@ class Batcher:
                     sequence.finished.set_exception(error)
             # Nodes of the failed step hold no keys, so nothing in the tree can be trusted.
             self._live, self._tree = [], PrefixTree(self.capacity)
+        self._is_scheduled = False
+        self._schedule()
 
     def _admit(self) -> None:
-        """Let in waiting sequences while all that are live have room to grow, and send back those that have none."""
+        """Admit waiting sequences while the cache has room, and preempt the newest live ones when it runs out."""
 
         def expected(sequence: Sequence) -> int:
             return min(sequence.limit, len(sequence.tokens) + HEADROOM)
@@ -118,7 +115,7 @@ class Batcher:
         # In prefix order, so that those which share most are neighbours for attention.
         live = sorted(self._live, key=lambda sequence: sequence.tokens)
         spare = (CHEAP_ROWS - self._uncomputed()) // len(live)
-        # Replies that are under way come first. A long prompt then takes what is left, over as many steps as it needs.
+        # Decoding comes first. Prefill takes the remaining rows, over as many steps as a long prompt needs.
         room, most = STEP_TOKENS - len(live), (min(STEP_TOKENS, self._tree.available) - self._uncomputed()) // len(live)
         for sequence in live:
             self._skip_cached(sequence)

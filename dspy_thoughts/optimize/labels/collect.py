@@ -1,8 +1,9 @@
-"""Collect one role's labelled states: run the search, label what it met, and let the user's labels win."""
+"""Collect one role's labelled states by running the search. The user's labels override those found."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dspy
 
@@ -11,30 +12,33 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.by_oracle import label_by_oracle
-from dspy_thoughts.optimize.labels.by_rollouts import label_by_rollouts
-from dspy_thoughts.optimize.labels.by_rollouts.chains import sampling_chains
-from dspy_thoughts.optimize.labels.by_rollouts.moves import has_free_rollouts
+from dspy_thoughts.optimize.labels.by_rollouts.chains import label_chains, sampling_chains
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import ChunkLabeller
+from dspy_thoughts.optimize.labels.by_rollouts.moves import MoveRollouts, has_free_rollouts
+from dspy_thoughts.optimize.labels.by_rollouts.parts import GraphRollouts
+from dspy_thoughts.optimize.labels.by_rollouts.runs import label_module, label_runs
+from dspy_thoughts.optimize.labels.by_rollouts.steps import TreeRollouts
 from dspy_thoughts.optimize.labels.labels import Labels, Policy
-from dspy_thoughts.optimize.search_path import SearchPath
+from dspy_thoughts.optimize.search_path import Case, SearchPath
 from dspy_thoughts.search.tasks import defines
 
 # Each role's states come from a search that uses the roles before it.
 ROLE_ORDER = ("planner", "generator", "answerer", "aggregator", "refiner", "evaluator")
 PROBLEMS_AT_ONCE = 8
-# Where all problems are wanted, a model that batches its requests is kept busy.
+# Used when every problem is labelled, to keep a model that batches its requests busy.
 LARGE_BATCH = 32
-# After this many problems on which the rollouts all fail, or all win, more are unlikely to differ.
+# Stop after this many problems if all rollouts have failed, or all have succeeded.
 PATIENCE = 24
 
 
 def labelled_roles(search: SearchModule) -> list[str]:
-    """Return the roles that get labels, in the order of compiling. Whole runs label a role of any name."""
+    """Return the roles to label, in compilation order. Labelling by whole runs also covers custom roles."""
     others = [name for name in search.roles() if name not in ROLE_ORDER and search.labelling == "runs"]
     return others + [name for name in ROLE_ORDER if name in search.roles()]
 
 
 def has_oracle(program: dspy.Module) -> bool:
-    """A search within a pipeline goes by the pipeline's metric, of which its oracle knows nothing."""
+    """Return whether an oracle can label states. In a pipeline it cannot, since it ignores the pipeline's metric."""
     return isinstance(program, SearchModule) and program.has_oracle
 
 
@@ -45,8 +49,8 @@ class Labeller:
     use_oracle: bool
 
     def by_oracle(self, target: SearchPath, role: str) -> bool:
-        is_users = role == "generator" and target.search.searches_a_module  # An oracle knows no predictor's fields.
-        return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_users
+        is_user_module = role == "generator" and target.search.searches_a_module  # It has unknown fields.
+        return self.use_oracle and has_oracle(target.program) and role != "answerer" and not is_user_module
 
     def is_free(self, target: SearchPath) -> bool:
         """Return whether code can list a tree's states and label them, with no model."""
@@ -63,12 +67,12 @@ class Labeller:
         enough: int | None,
         capped: bool,
     ) -> Iterator[Labels]:
-        """Yield the labels of a few problems at a time, until there are `enough` of each kind.
+        """Yield labels for one batch of problems at a time, until there are `enough` of each label.
 
-        A cap loses the batch in hand, so under one the batches are small.
+        Batches are small under a budget cap, since reaching it discards the current batch.
         """
         found = Labels([])
-        # An evaluator's labels take a whole search and a bisection each, so it looks sooner whether there are enough.
+        # Evaluator labels cost a whole search and a bisection each, so its batches are smaller.
         fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
         uncapped_step = fewest if enough else LARGE_BATCH
         step = 2 if capped else uncapped_step
@@ -77,7 +81,7 @@ class Labeller:
             batch = self.label(target, role, examples[start : start + step])
             yield batch
             found = Labels.sum([found, batch])
-            # A role that the first few searches never needed is not worth searching on for.
+            # Stop if the first few searches never called this role.
             if start + step >= fewest and not (found.states or found.won or found.lost):
                 return
             plenty = useful_count(found.states) >= (enough or 0) and start + step >= fewest
@@ -91,22 +95,36 @@ class Labeller:
         is_chains = search.labelling == "chains"
         cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, by_oracle)
         labelled = cheapest if search.labelling == "parts" else search
-        label = label_by_oracle if by_oracle else partial(label_by_rollouts, policy=self.policy)
+        label = label_by_oracle if by_oracle else self._label_by_rollouts
         jobs = [partial(label, labelled, role, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
         return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
 
+    def _label_by_rollouts(self, search: Any, role: str, case: Case) -> Labels:
+        if search.searches_a_module and role == "generator":
+            return label_module(search, case, self.policy)
+        match search.labelling:
+            case "chains":
+                return label_chains(search, role, case)
+            case "steps" if search.lists_moves and has_free_rollouts(case.target, case.scorer):
+                return MoveRollouts(search, case, self.policy).label()
+            case "steps":
+                return TreeRollouts(search, case, self.policy).label(role)
+            case "parts":
+                return GraphRollouts(search, case, self.policy).label(role)
+            case "chunks":
+                return ChunkLabeller(search, case).label(role)
+        return label_runs(search, role, case, self.policy)
+
 
 def overruled(found: Sequence[LabelledState], given: Sequence[LabelledState]) -> list[LabelledState]:
-    """Return the user's states, and those found that the user has not labelled."""
+    """Merge found states with the user's. Where both have the same inputs, keep the user's."""
     known = {state.key: state for state in found}
     own = []
     for state in given:
-        agrees = (twin := known.get(state.key)) is not None and twin.outputs == state.outputs
-        own.append(
-            state.model_copy(update={"grade": twin.grade, "thought": twin.thought, "group": twin.group})
-            if twin and agrees
-            else state
-        )
+        twin = known.get(state.key)
+        if twin and twin.outputs == state.outputs:
+            state = state.model_copy(update={"grade": twin.grade, "thought": twin.thought, "group": twin.group})
+        own.append(state)
     taken = {state.key for state in given}
     return [*own, *(state for state in found if state.key not in taken)]
 

@@ -19,7 +19,7 @@ from dspy_thoughts.search.budget import Budget
 def label_all(
     search: SearchModule, examples: Sequence[dspy.Example], labeller: Labeller, cap: Budget, reporter: Reporter
 ) -> tuple[list[LabelledState], list[str]]:
-    """Label problem by problem, so that a cap leaves each role some. Returns the states, and notes for the user."""
+    """Return the states, and notes for the user. Roles take turns, so that each has some labels at a cap."""
     found: dict[str, list[Labels]] = {role: [] for role in labelled_roles(search)}
     with closing(Store(None, "labels")) as store:
         budget = TuningBudget(cap, store)
@@ -27,10 +27,9 @@ def label_all(
         with budget.share("Labelling"):
             for start in range(0, len(examples), PROBLEMS_AT_ONCE):
                 reporter("Labelling", start, len(examples))
+                batch = examples[start : start + PROBLEMS_AT_ONCE]
                 for role, labels in found.items():
-                    labels.append(
-                        labeller.label(SearchPath(search, ""), role, examples[start : start + PROBLEMS_AT_ONCE])
-                    )
+                    labels.append(labeller.label(SearchPath(search, ""), role, batch))
         reporter("Labelling", start if budget.cut_short else len(examples), len(examples))
     totals = {role: Labels.sum(labels) for role, labels in found.items()}
     notes = [f"For the {role}, {labels.flaw}." for role, labels in totals.items() if labels.flaw]

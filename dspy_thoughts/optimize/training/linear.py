@@ -15,7 +15,7 @@ from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.by_rollouts.chains import ANSWERS
 from dspy_thoughts.optimize.labels.collect import PATIENCE, PROBLEMS_AT_ONCE, overruled
-from dspy_thoughts.optimize.labels.sampling import hold_out
+from dspy_thoughts.optimize.labels.sampling import has_both_labels, hold_out
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.compiler import RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -45,7 +45,7 @@ def train_probe(trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCom
     features: dict[int, Features] = {}
     val = _observe(probe, target, compiler, "val", trainer.problems, features)
     train = _observe(probe, target, compiler, "train", trainer.problems, features)
-    if len({state.wins for state in val}) < 2:
+    if not has_both_labels(val):
         train, val = hold_out(train, val)
     if not fit(probe, train, [features[id(state)] for state in train], compiler.recipe.seed):
         return Trained(None, distinct(train), val)
@@ -85,7 +85,7 @@ def _observe(
     problems: int,
     features: dict[int, Features],
 ) -> list[LabelledState]:
-    """Label a split's states and add their features, by `id`. A few problems go at a time, while they are cached."""
+    """Label a split's states and add their features, by `id`. Batches are small so that their tokens stay cached."""
     search, labeller, budget = target.search, compiler.labeller, compiler.budget
     watched = with_cheap_evaluator(search.replace(band=0, near_cut=0), probe)
     examples, given = getattr(compiler.data, split)[:problems], compiler.given_for(target, "evaluator")[split]
@@ -112,7 +112,7 @@ def _context(client: ModelClient, search: SearchModule) -> ScoringContext:
 
 
 def _is_usable(state: LabelledState, search: SearchModule) -> bool:
-    """Whole chains are weighed by their answers, so their steps would only add cost."""
+    """Return whether the probe can read the state. For whole chains only final answers are used, not steps."""
     is_weighed = search.labelling != "chains" or state.group.endswith(f"/{ANSWERS}")
     return bool(state.thought and state.thought.evidence and is_weighed)
 
