@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from dspy_thoughts.documents import Finder
+from dspy_thoughts.documents.finder import Finder
 from tables import table
 
 ESCAPES = {"n": "\n", "f": "\f", "t": "\t", "\\": "\\"}

@@ -54,6 +54,15 @@ def fields_of(annotation: Any) -> dict[str, FieldInfo]:
     return _class_fields(kind) if isinstance(kind, type) else {}
 
 
+def is_collection(annotation: Any) -> bool:
+    return is_a(annotation, list) or (is_a(annotation, Mapping) and not fields_of(annotation))
+
+
+def is_single_value(outputs: Outputs) -> bool:
+    """Return whether the outputs are one value, with no fields or items."""
+    return len(outputs) == 1 and not any(fields_of(kind) or is_collection(kind) for kind in outputs.values())
+
+
 def item_type(annotation: Any) -> Any:
     """Return the type of a list's items, or of a dict's values."""
     arguments = get_args(bare(annotation)) or (Any,)

@@ -29,9 +29,18 @@ class Chunk(NamedTuple):
     """The characters that it owns, unless it is made of whole items."""
     before: str = ""
     after: str = ""
-    """Text that helps to read the chunk, and belongs to other chunks."""
-    is_weak: bool = False
-    """Whether it starts or ends within a sentence or a row, so that a fact may be parted."""
+    """Where it may start or end within a sentence or a row, the nearest of the rest, which other chunks own."""
+    first_row: str = ""
+    """That of its table, where it may be a header or data."""
+    is_blind: bool = False
+    """Whether it has such a cut and is too small for the full context, so that a fact may be lost."""
+
+    @property
+    def place(self) -> tuple[int, Span | None]:
+        return self.start, self.span
+
+    def owns(self, span: Span) -> bool:
+        return not self.span or self.span.start <= span.start < self.span.end
 
 
 class Cutter:
@@ -40,6 +49,7 @@ class Cutter:
         self._tables = find_tables(text)
         self._strengths = find_boundaries(text, self._tables)
         self._places = list(self._strengths)
+        self._safe = [place for place, strength in self._strengths.items() if strength >= Strength.SENTENCE]
         self._first, self._last = len(text) - len(text.lstrip()), len(text.rstrip())
 
     def cut(self, size: int, start: int = 0, end: int | None = None) -> Iterator[Chunk]:
@@ -73,11 +83,17 @@ class Cutter:
         previous = start
         while previous > 0 and self._text[previous - 1].isspace() and not self._is_safe(previous):
             previous -= 1
-        is_weak = not (self._is_safe(previous) and self._is_safe(end))
-        before = "" if self._is_safe(previous) else self._text[max(0, start - context) : start]
-        after = "" if self._is_safe(end) else self._text[end : end + context]
-        shown = "\n".join(filter(None, [first_row[:MAX_FIRST_ROW], before]))
-        return Chunk(header + self._text[start:end], start, end, Span(start, end), shown, after, is_weak)
+        before = "" if self._is_safe(previous) else self._text[self._sentence_at(start, context).start : start]
+        after = "" if self._is_safe(end) else self._text[end : self._sentence_at(end, context).end]
+        value, is_blind = header + self._text[start:end], bool(before or after) and context < CONTEXT
+        return Chunk(value, start, end, Span(start, end), before, after, first_row[:MAX_FIRST_ROW], is_blind)
+
+    def _sentence_at(self, place: int, reach: int) -> Span:
+        """Return the text between the safe boundaries around a place, as far as it is within reach."""
+        index = bisect_right(self._safe, place)
+        start = self._safe[index - 1] if index else 0
+        end = self._safe[index] if index < len(self._safe) else self._last
+        return Span(max(start, place - reach), min(end, place + reach))
 
     def _is_safe(self, place: int) -> bool:
         return not self._first < place < self._last or self._strengths.get(place, 0) >= Strength.SENTENCE

@@ -1,31 +1,20 @@
 """One long input, a text or a list: its chunks, and where each chunk's values stand in it."""
 
 import math
+import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from dspy_thoughts.documents.annotations import Outputs, is_choice, typed_leaves
 from dspy_thoughts.documents.cutter import Chunk, Cutter
 from dspy_thoughts.documents.finder import Finder, Span
 from dspy_thoughts.documents.partial import NullCleaner
+from dspy_thoughts.documents.parts import Part
 from dspy_thoughts.records.fields import ROOT, to_plain
 from dspy_thoughts.search.chunks import CHUNK_SIZE, MAX_ITEM_CHUNKS, length, pack
-
-
-@dataclass
-class Part:
-    """One chunk's partial record, in plain form."""
-
-    chunk: Chunk
-    share: float
-    """How much of the input the chunk covers, in characters or in items."""
-    values: dict[str, Any]
-    spans: dict[str, Span]
-    """Where the values that were found stand in the whole input, by their fields' names."""
-    scores: dict[str, float] = field(default_factory=dict)
-    """An evaluator's scores, by the same names."""
 
 
 class Document:
@@ -34,6 +23,7 @@ class Document:
     def __init__(self, value: Any) -> None:
         self.value = value if isinstance(value, str) else list(value.tolist() if hasattr(value, "tolist") else value)
         self._cutters: dict[int | None, Cutter] = {}
+        self._page_ends: dict[int | None, list[int]] = {}
         self._last_index: tuple[Chunk | None, list[tuple[Span, Finder]]] | None = None
 
     def cut(self, size: int | None = None, within: Chunk | None = None) -> list[Chunk]:
@@ -57,6 +47,13 @@ class Document:
     def quote(self, span: Span) -> str:
         return self.text(span.item)[span.start : span.end]
 
+    def page(self, span: Span) -> int | None:
+        """Return the page, counted from 1, in a text whose pages each end with a form feed. Other texts have none."""
+        if span.item not in self._page_ends:
+            self._page_ends[span.item] = [end.start() for end in re.finditer("\f", self.text(span.item))]
+        ends = self._page_ends[span.item]
+        return bisect_left(ends, span.start) + 1 if ends else None
+
     def share(self, chunk: Chunk) -> float:
         of_item = 1.0
         if chunk.span and chunk.span.item is not None:
@@ -64,25 +61,30 @@ class Document:
         return of_item * (chunk.end - chunk.start) / len(self.value)
 
     def find_all(self, value: Any, chunk: Chunk | None = None) -> list[Span]:
-        """Return the places where a single value stands, in one chunk or in the whole, as offsets in the whole."""
-        return [
+        """Return the places where a single value stands, in one chunk or in the whole, as offsets in the whole.
+
+        Those in a chunk's context come last.
+        """
+        spans = [
             Span(extent.start + span.start, extent.start + span.end, extent.item)
             for extent, finder in self._index(chunk)
             for span in finder.find_all(value)
         ]
+        return sorted(spans, key=lambda span: not chunk.owns(span)) if chunk else spans
 
     def read(self, chunk: Chunk, outputs: Outputs, reply: Mapping[str, Any]) -> Part:
         """Return the partial record that a model gave for a chunk, with the evidence for each value."""
         record = to_plain({name: reply.get(name) for name in outputs})
         text = "\n".join(map(self.quote, self._extents(chunk)))
-        values = NullCleaner(text, lambda value: self.find_all(value, chunk)).clean(outputs, record) or {}
+        find = partial(self.find_all, chunk=chunk)
+        values = NullCleaner(text, find).clean(outputs, record) or {}
         spans, repeats = {}, Counter[tuple[str, str]]()
         for kind, path, value in typed_leaves(outputs, values, ROOT):
-            if found := [] if is_choice(kind) else self.find_all(value, chunk):
+            if found := [] if is_choice(kind) else find(value):
                 # A list's second "Oslo" is the chunk's second.
                 spans[path.name] = found[min(repeats[path.key, repr(value)], len(found) - 1)]
                 repeats[path.key, repr(value)] += 1
-        return Part(chunk, self.share(chunk), values, spans)
+        return Part(chunk, self.share(chunk), values, spans, find)
 
     def _cut_text(self, size: int, extent: Span) -> Iterator[Chunk]:
         item = extent.item
@@ -103,9 +105,9 @@ class Document:
             start += len(items)
 
     def _extents(self, chunk: Chunk | None) -> list[Span]:
-        """A fact that starts in a chunk may end in the text after it."""
+        """Return the text that the model is shown, which includes the context of a weak cut."""
         if chunk and chunk.span:
-            return [chunk.span._replace(end=chunk.span.end + len(chunk.after))]
+            return [Span(chunk.span.start - len(chunk.before), chunk.span.end + len(chunk.after), chunk.span.item)]
         if isinstance(self.value, str):
             return [Span(0, len(self.value))]
         items = range(chunk.start, chunk.end) if chunk else range(len(self.value))

@@ -70,11 +70,6 @@ def passage(text: str, span: Span, size: int = 400) -> Span:
     return Span(start, end, span.item)
 
 
-def page_of(text: str, offset: int) -> int | None:
-    """Return the page, counted from 1, in a text whose pages each end with a form feed. Other texts have none."""
-    return text.count("\f", 0, offset) + 1 if "\f" in text else None
-
-
 def _keys(tokens: list[Token]) -> list[str]:
     """Keys are joined with nothing between them, so that spacing does not count. Only numbers are kept apart."""
     keys = [token.key for token in tokens]

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 from dspy_thoughts.documents.annotations import Outputs, child, fields_of, is_choice, item_type, typed_leaves
 from dspy_thoughts.documents.cutter import Chunk
-from dspy_thoughts.documents.document import Document, Part
+from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.merger import Merged, Merger, rules_for, value_type
+from dspy_thoughts.documents.parts import Part
 from dspy_thoughts.records.fields import ROOT, FieldPath
 from dspy_thoughts.records.values import normalize
 
@@ -60,7 +62,7 @@ def label_chunk(
         quoted = [
             own for of, at, own in typed_leaves(kind, value, path) if not is_choice(of) and at.key not in unquoted
         ]
-        return [len(document.find_all(own, chunk)) for own in quoted]
+        return [sum(map(chunk.owns, document.find_all(own, chunk))) for own in quoted]
 
     def held(kind: Any, path: FieldPath, value: Any) -> Any:
         if isinstance(value, list):
@@ -96,7 +98,7 @@ def _paths(kind: Any, path: FieldPath, ruled: Set[str], above: tuple[Any, ...]) 
 
 
 def _only(output: str, part: Part) -> Part:
-    return Part(part.chunk, part.share, {output: part.values.get(output)}, part.spans, part.scores)
+    return replace(part, values={output: part.values.get(output)})
 
 
 def _score(outputs: Outputs, key: str, merged: Merged, gold: Mapping[str, Any]) -> float:

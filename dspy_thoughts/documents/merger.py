@@ -4,10 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any
-
-from pydantic import TypeAdapter, with_config
-from typing_extensions import TypedDict
+from typing import Any, NamedTuple
 
 from dspy_thoughts.documents.annotations import (
     Outputs,
@@ -19,7 +16,7 @@ from dspy_thoughts.documents.annotations import (
     members,
     typed_leaves,
 )
-from dspy_thoughts.documents.document import Part
+from dspy_thoughts.documents.parts import Part
 from dspy_thoughts.documents.rules import NUMBERS, RULES, Rule, Source, on_values
 from dspy_thoughts.records.fields import ROOT, FieldPath, to_plain
 from dspy_thoughts.records.values import normalize
@@ -28,17 +25,31 @@ Given = Sequence[tuple[Part, Any]]
 """The parts that have a value for one field, each with that value."""
 
 
+class Rivals(NamedTuple):
+    """Each chunk's value for a field that is merged by itself."""
+
+    keys: tuple[Any, ...]
+    """The way to it in a plain record."""
+    path: FieldPath
+    sources: list[Source]
+    rule: Rule | None
+    """None if code cannot settle it. Until it is decided, the best value stands in."""
+
+
 @dataclass
 class Merged:
     """A merged record in plain form. Its fields go by name, such as "lease.start" or "parties[1]"."""
 
     values: dict[str, Any] = field(default_factory=dict)
+    rivals: dict[str, Rivals] = field(default_factory=dict)
     sources: dict[str, list[Source]] = field(default_factory=dict)
-    """For each single value, the chunks that gave it."""
-    open: dict[str, list[Source]] = field(default_factory=dict)
-    """The fields that code cannot settle, with each chunk's value. Until they are decided, the best stands in."""
-    unfound: list[str] = field(default_factory=list)
+    """For each single value, the chunks that it came from."""
+    unfound: set[str] = field(default_factory=set)
     """The values that should stand in the input, and do not."""
+
+    @property
+    def open(self) -> dict[str, Rivals]:
+        return {name: own for name, own in self.rivals.items() if not own.rule}
 
 
 class Merger:
@@ -59,55 +70,61 @@ class Merger:
             self._check(path, rule)
 
     def merge(self, parts: Sequence[Part], decided: Mapping[str, Any] | None = None) -> Merged:
-        """Merge parts that are in the input's order. `decided` has the model's answers for open fields."""
-        merged = Merged()
-        merged.values = self._merge(self.outputs, ROOT, [(part, part.values) for part in parts], decided or {}, merged)
-        return merged
+        """Merge parts that are in the input's order. The values in `decided` take the place of their fields' merges."""
+        merged, decided = Merged(), decided or {}
 
-    def validate(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the outputs in the user's types. Raises pydantic's ValidationError, which names each bad field."""
-        record = with_config(arbitrary_types_allowed=True)(TypedDict("Outputs", dict(self.outputs)))  # type: ignore[operator]
-        return TypeAdapter(record).validate_python(values, strict=False, by_name=True, by_alias=False)
-
-    def _merge(self, kind: Any, path: FieldPath, given: Given, decided: Mapping[str, Any], merged: Merged) -> Any:
-        given = [(part, value) for part, value in given if value is not None]
-        own_rule = self.rules.get(path.key)
-        if not given and NoneType in members(kind):
-            return None
-        if _goes_by_key(kind, given, own_rule):
-            return {
-                key: self._merge(*child(kind, path, key), own, decided, merged)
-                for key, own in _by_key(kind, given).items()
-            }
-        if not given:
-            return _of_nothing(kind, _as_rule(own_rule))
-        sources = [_source(part, path, value) for part, value in given]
-        rule = _as_rule(own_rule) or _default_rule(kind, sources) or _decision(path, sources, decided, merged)
-        value = rule.merge(sources)
-        if rule is RULES["mean"]:
-            merged.sources[path.name] = sources
-        else:
+        def merge(kind: Any, keys: tuple[Any, ...], path: FieldPath, given: Given) -> Any:
+            given = [(part, value) for part, value in given if value is not None]
+            own_rule = self.rules.get(path.key)
+            sources = [self._source(part, path, value) for part, value in given]
+            if path.name in decided:
+                rule: Rule | None = _decision(to_plain(decided[path.name]), sources)
+            elif not given and NoneType in members(kind):
+                return None
+            elif _goes_by_key(kind, given, own_rule):
+                children = {key: (*child(kind, path, key), own) for key, own in _by_key(kind, given).items()}
+                return {key: merge(of, (*keys, key), at, own) for key, (of, at, own) in children.items()}
+            elif not given:
+                return _of_nothing(kind, _as_rule(own_rule))
+            else:
+                rule = _as_rule(own_rule) or _default_rule(kind, sources)
+            merged.rivals[path.name] = Rivals(keys, path, sources, rule)
+            rule = rule or RULES["any" if is_a(kind, bool) else "best"]
+            value = rule.merge(sources)
+            value = sorted(value, key=normalize) if is_a(kind, Set) and value else value
             self._trace(kind, path, value, given, rule, merged)
-        return value
+            return value
+
+        merged.values = merge(self.outputs, (), ROOT, [(part, part.values) for part in parts])
+        return merged
 
     def _trace(self, kind: Any, path: FieldPath, value: Any, given: Given, rule: Rule, merged: Merged) -> None:
         """Note which chunks gave each single value of a merged field."""
         givers = defaultdict(list)
-        for part, own in given:
+        for part, own in given if rule is not RULES["mean"] else ():
             for _, leaf, item in typed_leaves(kind, own, path):
-                givers[leaf.key, normalize(item)].append(_source(part, leaf, item))
-        addends = [_source(part, path, own) for part, own in given if own and rule.computes]
+                givers[leaf.key, normalize(item)].append(self._source(part, leaf, item))
         leaves = list(typed_leaves(kind, value, path))
         repeats, seen = Counter((leaf.key, normalize(item)) for _, leaf, item in leaves), Counter[Any]()
         for leaf_kind, leaf, item in leaves:
-            key = leaf.key, normalize(item)
-            # A list that kept its repeats has one source for each.
-            is_paired = len(givers[key]) == repeats[key]
-            sources = merged.sources[leaf.name] = [givers[key][seen[key]]] if is_paired else givers[key] or addends
+            key, is_computed = (leaf.key, normalize(item)), rule.computes and leaf == path
+            is_exempt = is_choice(leaf_kind) or leaf.key in self.unquoted or is_computed
+            if len(givers[key]) == repeats[key]:  # A list that kept its repeats has one source for each.
+                sources = [givers[key][seen[key]]]
+            elif givers[key]:
+                sources = givers[key]
+            elif is_computed:
+                sources = [self._source(part, path, own) for part, own in given if own]
+            else:
+                sources = _sources_of_new(item, given, may_be_quoted=leaf == path and not is_exempt)
             seen[key] += 1
-            is_exempt = is_choice(leaf_kind) or leaf.key in self.unquoted or (rule.computes and leaf == path)
+            merged.sources[leaf.name] = sources
             if not (is_exempt or any(source.span for source in sources)):
-                merged.unfound.append(leaf.name)
+                merged.unfound.add(leaf.name)
+
+    def _source(self, part: Part, path: FieldPath, value: Any) -> Source:
+        span = None if path.key in self.unquoted else part.spans.get(path.name)
+        return Source(value, part.chunk, part.share, span, part.scores.get(path.name))
 
     def _check(self, path: str, rule: Any) -> None:
         kind: Any = self.outputs
@@ -172,8 +189,6 @@ def _default_rule(kind: Any, sources: Sequence[Source]) -> Rule | None:
     is_fixed_tuple = is_a(kind, tuple) and not is_a(kind, list)
     if all(isinstance(value, list) for value in values) and not is_fixed_tuple:
         return RULES["unique" if is_a(kind, Set) else "concatenate"]
-    if all(isinstance(value, bool) for value in values):
-        return RULES["any"]
     # Chunks that each say 3 may mean 3 or the sum, so agreement settles only a choice, or words that are quoted.
     first = values[0]
     is_number = isinstance(first, NUMBERS) or normalize(first).replace(".", "").isdigit()
@@ -182,13 +197,12 @@ def _default_rule(kind: Any, sources: Sequence[Source]) -> Rule | None:
     return RULES["first"] if len(values) == 1 or is_agreed else None
 
 
-def _decision(path: FieldPath, sources: list[Source], decided: Mapping[str, Any], merged: Merged) -> Rule:
-    if path.name not in decided:
-        merged.open[path.name] = sources
-        return RULES["best"]
-    value = to_plain(decided[path.name])
+def _decision(value: Any, sources: Sequence[Source]) -> Rule:
     return Rule(lambda _: value, computes=isinstance(value, NUMBERS) and all(own.value != value for own in sources))
 
 
-def _source(part: Part, path: FieldPath, value: Any) -> Source:
-    return Source(value, part.chunk, part.share, part.spans.get(path.name), part.scores.get(path.name))
+def _sources_of_new(value: Any, given: Given, may_be_quoted: bool) -> list[Source]:
+    """Return the chunks that hold a value which none of them gave or, with none, all that it was made from."""
+    found = [(part, part.find(value)) for part, _ in given if may_be_quoted]
+    holders = [Source(value, part.chunk, part.share, spans[0]) for part, spans in found if spans]
+    return holders or [Source(own, part.chunk, part.share) for part, own in given]

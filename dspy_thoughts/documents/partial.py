@@ -22,7 +22,7 @@ NULL = re.compile(
 
 
 def partial_type(annotation: Any, keep: tuple[type, ...] = ()) -> Any:
-    """Return a type in which every field is optional, at any depth, and has no validator or constraint.
+    """Return the type with every field within it optional, at any depth, and with no validator or constraint.
 
     Descriptions stay. So do the classes in `keep`, which is for types that parse themselves, such as `dspy.Code`.
     """
@@ -53,7 +53,7 @@ def partial_type(annotation: Any, keep: tuple[type, ...] = ()) -> Any:
     relaxed = relax(annotation)
     for own in models.values():
         own.model_rebuild(_types_namespace={f"Model{id(kind)}": made for kind, made in models.items()})
-    return relaxed | None
+    return relaxed
 
 
 class NullCleaner:

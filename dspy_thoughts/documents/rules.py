@@ -56,15 +56,25 @@ def _unique(values: list[Any]) -> list[Any]:
     return list({repr(item): item for item in _concatenate(values)}.values())
 
 
+def _dedupe(values: list[Any]) -> list[Any]:
+    """Drop a text that an earlier chunk gave, in any case or spacing. Equal numbers or records may each count."""
+    items: list[Any] = []
+    seen: set[str] = set()
+    for value in values:
+        items += [item for item in value if not (isinstance(item, str) and normalize(item) in seen)]
+        seen.update(map(normalize, value))
+    return items
+
+
 def _vote(sources: Sequence[Source]) -> Any:
     votes = Counter(normalize(source.value) for source in sources)
     return max(sources, key=lambda source: (votes[normalize(source.value)], bool(source.span))).value
 
 
-def _best(sources: Sequence[Source]) -> Any:
+def ranked(sources: Sequence[Source]) -> list[Source]:
     """Prefer a value that stands in its chunk, then the higher score, then more votes, then the earlier chunk."""
     votes = Counter(normalize(source.value) for source in sources)
-    return max(sources, key=lambda own: (bool(own.span), own.score or 0, votes[normalize(own.value)])).value
+    return sorted(sources, key=lambda own: (not own.span, -(own.score or 0), -votes[normalize(own.value)]))
 
 
 ORDERED = NUMBERS | date | time | timedelta
@@ -76,7 +86,8 @@ RULES = {
     "all": Rule(on_values(all), bool, of_nothing=True),
     "concatenate": Rule(on_values(_concatenate), list | str, computes=True),
     "unique": Rule(on_values(_unique), list),
-    "best": Rule(_best),
+    "dedupe": Rule(on_values(_dedupe), list),
+    "best": Rule(lambda sources: ranked(sources)[0].value),
     "vote": Rule(_vote),
     "first": Rule(lambda sources: sources[0].value),
     "last": Rule(lambda sources: sources[-1].value),

@@ -2,16 +2,18 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, get_origin
 
 import dspy
 from pydantic import BaseModel
 
 from dspy_thoughts.lm.local import PREFIX
 from dspy_thoughts.lm.names import SamplingOptions
+from dspy_thoughts.parsing.fields import without_none
+from dspy_thoughts.roles.chunk_aggregator import ChunkAggregator
 from dspy_thoughts.roles.evaluators.base import BaseEvaluator
 from dspy_thoughts.roles.evaluators.cascade import Cascade, SmallerModel
 from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
@@ -21,8 +23,15 @@ from dspy_thoughts.roles.saving import SavedRole
 from dspy_thoughts.runtime.asks import content_key
 from dspy_thoughts.scoring.calibration import Calibration, fingerprint
 from dspy_thoughts.search.settings import Settings
+from dspy_thoughts.search.tasks import class_name
+from dspy_thoughts.signatures.derive import Signature
 
 ADDRESS_KEY = re.compile("base|url|endpoint|model_list")
+COLLECTING = re.compile(
+    r"summar|overview|digest|abstract|synopsis|outline|timeline|report|notes|review|translat"
+    r"|(?:^|_)(?:total|count|sum|num|number|all|average|mean)(?:$|_)",
+    re.IGNORECASE,
+)
 
 
 def upgrade_program(state: dict[str, Any]) -> dict[str, Any]:
@@ -46,6 +55,19 @@ def upgrade_roles(tuning: dict[str, Any], settings: Settings) -> dict[str, Any]:
     if tuning.get("screen") and not evaluator.compares:
         evaluator = build_evaluator(vars(settings), Cascade(upgrade_screen(tuning["screen"]), evaluator))
     return {"evaluator": SavedRole.of(evaluator).model_dump()}
+
+
+def upgrade_split(roles: Mapping[str, Any], signature: Signature) -> Mapping[str, Any]:
+    """Up to format 4, chunks' whole answers were merged, or competed, by the outputs' types and names."""
+    if "aggregator" in roles:
+        return roles
+    types = {name: without_none(field.annotation) for name, field in signature.output_fields.items()}
+    kinds = {name: get_origin(kind) or kind for name, kind in types.items()}
+    collects = any(kind in (list, set, dict) or COLLECTING.search(name) for name, kind in kinds.items())
+    mode = "merge" if collects or len(signature.input_fields) == 1 else "rank"
+    is_joined = all(kind in (list, set) for kind in kinds.values())
+    fields = {"mode": mode, "tuned_rules": dict.fromkeys(kinds, "dedupe") if is_joined else {}}
+    return {**roles, "aggregator": {"kind": class_name(ChunkAggregator), "fields": fields}}
 
 
 def upgrade_screen(screen: dict[str, Any]) -> BaseEvaluator:
@@ -121,9 +143,7 @@ def upgrade_pickle(search: Any, attributes: dict[str, Any]) -> None:
     _add_new_fields(attributes.get("report"))
     dspy.Module.__setstate__(search, attributes | {"_signatures": {}})
     search.rebuild_roles()
-    if "evaluator" in search.roles():
-        saved = upgrade_roles({"calibration": calibration, "screen": screen and screen.fields}, settings)["evaluator"]
-        search.set_role("evaluator", SavedRole.model_validate(saved).restore(search.role("evaluator")))
+    search.restore_roles(upgrade_roles({"calibration": calibration, "screen": screen and screen.fields}, settings))
 
 
 class _PickledModel:

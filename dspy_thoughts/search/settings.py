@@ -158,7 +158,7 @@ class RefiningSettings(AnswerSettings):
 class GraphSettings(SamplingSettings, RefiningSettings):
     parts: Annotated[Size, Field(ge=2)] = 2
     max_depth: Annotated[int, Field(ge=0, le=MAX_NESTING)] = 8
-    keep: PositiveInt = 2
+    keep: PositiveInt | None = 2
     aggregation: Literal["merge", "select", "vote", "fields"] = "merge"
     use_merge: bool = True
     # A long input
@@ -169,7 +169,7 @@ class GraphSettings(SamplingSettings, RefiningSettings):
     @classmethod
     def is_used(cls, name: str, values: Mapping[str, Any]) -> bool:
         if values["split"]:
-            rules = {"parts": values["keep"] > 1, "max_depth": False}
+            rules = {"parts": values["keep"] != 1, "max_depth": False}
         else:
             rules = {"keep": values["samples"] > 1, "chunk_size": False, "collect": False}
         return rules.get(name, super().is_used(name, values))

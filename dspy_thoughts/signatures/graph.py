@@ -1,19 +1,19 @@
 """The roles of a graph search, and the inputs that fill them. Answers pass between roles as typed values."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Annotated, Any, Literal, Optional, Union, get_origin
+from typing import Annotated, Any, Literal, Union
 
 from dspy.adapters.utils import serialize_for_json
 
 from dspy_thoughts.lm.compact import Lines
 from dspy_thoughts.lm.reasoning import WORKING
-from dspy_thoughts.parsing.fields import without_none
 from dspy_thoughts.search.actions import observed
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.signatures.derive import Fields, Signature, derive, given, inputs_of, outputs_of, wanted
 from dspy_thoughts.signatures.scales import scale_field
+
+COMBINE = "The parts are answers to pieces of the problem, or rival answers to all of it. Combine them into one answer."
 
 
 def answer_type(user: Signature) -> Any:
@@ -39,30 +39,6 @@ def generate_signature(user: Signature, reasoning: bool) -> Signature:
     return derive("Generator", user, "", inputs_of(user), answer_fields(user, reasoning))
 
 
-def is_collection(annotation: Any) -> bool:
-    kind = without_none(annotation)
-    return (get_origin(kind) or kind) in (list, set, dict)
-
-
-@lru_cache(maxsize=256)
-def chunk_signature(user: Any, reasoning: bool, field: str) -> Signature:
-    """Return the generator's, for one chunk of a field. Each output has a way to say that the chunk holds nothing."""
-    outputs = {}
-    for name, (kind, info) in answer_fields(user, reasoning).items():
-        outputs[name] = kind if kind is str or is_collection(kind) else Optional[kind], info  # noqa: UP045
-    inputs = inputs_of(user)
-    kind, info = inputs[field]
-    # A small model reads plain lines better than JSON, and answers better if the question follows the text.
-    chunk = {field: (Annotated[kind, Lines()] if kind == list[str] else kind, info)}
-    others = {name: own for name, own in inputs.items() if name != field}
-    is_listing = all(is_collection(info.annotation) for info in user.output_fields.values())
-    instruction = (
-        f"You see one part of the {field.replace('_', ' ')}. Use that part alone, and if it holds nothing relevant, "
-        f"{'list no items' if is_listing else 'answer None'}."
-    )
-    return derive("Generator", user, instruction, chunk, others, outputs)
-
-
 def score_signature(user: Signature, observes: bool) -> Signature:
     return derive(
         "Evaluator",
@@ -74,13 +50,13 @@ def score_signature(user: Signature, observes: bool) -> Signature:
     )
 
 
-def aggregate_signature(user: Signature, reasoning: bool, split: str | None = None) -> Signature:
+def aggregate_signature(user: Signature, reasoning: bool, split: None = None) -> Signature:
     answers = Annotated[list[answer_type(user)], Lines()]  # type: ignore[misc,valid-type]
     return derive(
         "Aggregator",
         user,
-        "The parts are answers to pieces of the problem, or rival answers to all of it. Combine them into one answer.",
-        {name: field for name, field in inputs_of(user).items() if name != split},
+        COMBINE,
+        inputs_of(user),
         {"parts": given(answers, "the answers to combine")},
         answer_fields(user, reasoning),
     )

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dspy_thoughts.documents import Document
+from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.tables import find_tables
 
 SIZES = range(200, 900, 37)
@@ -55,7 +55,7 @@ def test_each_fact_is_read_whole_and_counted_once(layout):
     for size in SIZES:
         chunks = document.cut(size)
         assert [found for chunk in chunks for found in re.findall(fact, chunk.value)] == facts != []
-        assert len(chunks) > 1 and not any(chunk.is_weak or chunk.after for chunk in chunks)
+        assert len(chunks) > 1 and not any(chunk.before or chunk.after for chunk in chunks)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
@@ -70,7 +70,7 @@ def test_chunks_own_all_of_a_text_once_and_keep_to_their_size(pieces, size):
 def test_a_cut_within_a_sentence_is_flagged_and_has_context():
     text = "It opens here. The tenant shall pay " + "and pay " * 30 + "the Deposit: 500 in full. It closes here."
     chunks = Document(text).cut(150)
-    assert [chunk.is_weak for chunk in chunks] == [False, True, True, False]
+    assert [bool(chunk.before or chunk.after) for chunk in chunks] == [False, True, True, False]
     assert text[chunks[1].end :].startswith(chunks[1].after) and chunks[1].after
     assert text[: chunks[2].start].endswith(chunks[2].before) and chunks[2].before
 
@@ -105,7 +105,7 @@ def test_wrapped_lines_that_end_in_commas_are_no_table():
 
 def test_a_first_row_that_may_be_data_is_only_context():
     chunks = Document("tenant,status\n" + LAYOUTS["csv of words"][0]).cut(200)
-    assert {chunk.before for chunk in chunks[1:]} == {"tenant,status"}
+    assert {chunk.first_row for chunk in chunks[1:]} == {"tenant,status"}
     assert sum(chunk.value.count("tenant") for chunk in chunks) == 1
 
 

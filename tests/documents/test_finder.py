@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dspy_thoughts.documents import Finder, Span, page_of, passage
+from dspy_thoughts.documents.document import Document
+from dspy_thoughts.documents.finder import Finder, Span, passage
 
 MAY = date(2014, 5, 5)
 FOUND = [
@@ -102,5 +103,5 @@ def test_a_passage_has_whole_words():
 
 
 def test_pages_end_with_a_form_feed():
-    assert [page_of("ab\f\fcd\f", offset) for offset in (0, 2, 4)] == [1, 1, 3]
-    assert page_of("no pages", 3) is None
+    assert [Document("ab\f\fcd\f").page(Span(offset, offset + 1)) for offset in (0, 2, 4)] == [1, 1, 3]
+    assert Document("no pages").page(Span(3, 4)) is None

@@ -1,14 +1,13 @@
-import re
-import textwrap
-from collections import Counter
 from datetime import date
-from random import Random
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from dspy_thoughts.documents import Document, Merger, choose_rules, label_chunk, partial_type, unquoted_fields
+from dspy_thoughts.documents.document import Document
+from dspy_thoughts.documents.learning import choose_rules, label_chunk, unquoted_fields
+from dspy_thoughts.documents.merger import Merger
+from dspy_thoughts.documents.validation import validate
 
 
 class Lease(BaseModel):
@@ -41,7 +40,8 @@ def merge(kind, values, rule=None, texts=None, **decided):
         (tuple[int, ...], [[1], [1]], None, (1, 1)),
         (set[str], [["CO"], ["Co", "CO"]], None, {"CO", "Co"}),
         (dict[str, list[int]], [{"a": [1]}, {"a": [1], "b": [2]}], None, {"a": [1, 1], "b": [2]}),
-        (bool, [False, True, False], None, True),
+        (bool, [False, True, False], "any", True),
+        (list[str], [["a", "a"], ["A", "b"]], "dedupe", ["a", "a", "b"]),
         (Literal["a", "b"], ["a", None, "a"], None, "a"),
         (str | None, [None, "None"], None, None),
         (list[str], [None], None, []),
@@ -65,7 +65,7 @@ def merge(kind, values, rule=None, texts=None, **decided):
 )
 def test_a_field_is_merged_by_its_rule_or_its_type(kind, values, rule, expected):
     merged = merge(kind, values, rule)
-    assert Merger({"x": kind}).validate(merged.values) == {"x": expected} and not merged.open
+    assert validate({"x": kind}, merged.values) == ({"x": expected}, []) and not merged.open
 
 
 def test_a_tuple_of_fixed_length_is_one_value():
@@ -80,16 +80,16 @@ def test_a_mean_is_weighted_by_each_chunks_share():
 
 def test_a_record_is_gathered_from_chunks_and_validated_once():
     merged = merge(Lease, [{"tenant": "Ann"}, {"start": date(2020, 1, 2)}, {"cents": 5, "floor": None}])
-    lease = Merger({"x": Lease}).validate(merged.values)["x"]
+    lease = validate({"x": Lease}, merged.values)[0]["x"]
     assert dict(lease) == {"tenant": "Ann", "start": date(2020, 1, 2), "cents": 500, "floor": 1, "guarantor": None}
-    with pytest.raises(ValueError, match=r"x\.start"):
-        Merger({"x": Lease}).validate(merge(Lease, [{"tenant": "Ann", "cents": 5}]).values)
+    valid, faults = validate({"x": Lease}, merge(Lease, [{"tenant": "Ann", "cents": 5}]).values)
+    assert not valid and list(map(str, faults)) == ["x.start was not found."]
 
 
 @pytest.mark.parametrize("three", [3, "3"])
 def test_equal_counts_are_left_to_the_model(three):
     merged = merge(type(three), [three] * 5, texts=["3 were late"] * 5)
-    assert [(source.value, source.share) for source in merged.open["x"]] == [(three, 0.2)] * 5
+    assert [(source.value, source.share) for source in merged.open["x"].sources] == [(three, 0.2)] * 5
 
 
 def test_a_decided_value_has_only_the_chunks_that_gave_it():
@@ -105,7 +105,7 @@ def test_a_decided_value_has_only_the_chunks_that_gave_it():
 def test_each_repeat_has_its_own_span_and_an_invented_item_is_marked():
     merged = merge(list[str], [["Oslo", "Oslo"], ["Rome", "Oslo"]], texts=["Oslo to Oslo", "in Oslo"])
     spans = [[source.span for source in merged.sources[f"x[{n}]"]] for n in range(4)]
-    assert spans == [[(0, 4, 0)], [(8, 12, 0)], [None], [(3, 7, 1)]] and merged.unfound == ["x[2]"]
+    assert spans == [[(0, 4, 0)], [(8, 12, 0)], [None], [(3, 7, 1)]] and merged.unfound == {"x[2]"}
 
 
 @pytest.mark.parametrize(
@@ -160,65 +160,3 @@ def test_a_chunk_is_labelled_with_the_gold_values_that_it_holds():
         {"city": "成都", "lease": {"tenant": None, "start": None}, "names": [], "law": None},
         {"city": None, "lease": lease, "names": ["Bo"], "law": None},
     ]
-
-
-class Building(BaseModel):
-    owner: str
-    flats: int
-
-
-class Report(BaseModel):
-    building: Building
-    amounts: list[int]
-
-
-OUTPUTS = {"late": int, "names": list[str], "report": Report, "totals": dict[str, int]}
-ADAPTERS = {name: TypeAdapter(partial_type(kind)) for name, kind in OUTPUTS.items()}
-
-
-def scripted_extractor(text):
-    """Reads perfectly, and only what it is shown."""
-    text = " ".join(text.split())
-    payments = re.findall(r"Dr\. (\w+) paid a deposit of: (\d+) dollars (late|early)", text)
-    owner, flats = re.search(r"owner is (\w+) Holdings", text), re.search(r"has (\d+) flats", text)
-    totals = Counter()
-    for name, amount, _ in payments:
-        totals[name] += int(amount)
-    building = {"owner": owner and owner[1], "flats": flats and flats[1]}
-    reply = {
-        "late": sum(when == "late" for *_, when in payments),
-        "names": [name for name, *_ in payments] or ["None found"],
-        "report": {"building": building, "amounts": [amount for _, amount, _ in payments]},
-        "totals": totals,
-    }
-    return {name: ADAPTERS[name].validate_python(value) for name, value in reply.items()}
-
-
-def random_text(rng):
-    names, whens = ["Li", "Berg", "Okafor"], ["late", "early"]
-    payment = "Dr. {} paid a deposit of: {} dollars {}."
-    sentences = [payment.format(rng.choice(names), rng.choice([50, 700]), rng.choice(whens)) for _ in range(14)]
-    sentences += ["The owner is Acme Holdings.", "It has 12 flats.", *["Nothing else was noted."] * 5]
-    rng.shuffle(sentences)
-    step, width = rng.randint(1, 12), rng.choice([25, 40, 72, 10_000])
-    return "\n\n".join(textwrap.fill(" ".join(sentences[n : n + step]), width) for n in range(0, len(sentences), step))
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_result_is_the_same_at_every_chunk_size_or_is_flagged(seed):
-    rng = Random(seed)
-    document, merger = Document(random_text(rng)), Merger(OUTPUTS, {"late": "sum", "totals": "sum"})
-
-    def answer(chunks):
-        merged = merger.merge([document.read(chunk, OUTPUTS, scripted_extractor(chunk.value)) for chunk in chunks])
-        assert not merged.open and not merged.unfound
-        return merger.validate(merged.values)
-
-    whole = answer(document.cut())
-    assert len(whole["names"]) == len(whole["report"].amounts) == 14
-    for size in [*range(20, 130, 9), *rng.sample(range(130, 900), 8)]:
-        chunks = document.cut(size)
-        if any(chunk.is_weak for chunk in chunks):
-            assert size < 130
-        else:
-            assert answer(chunks) == whole

@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
 from typing_extensions import TypedDict
 
-from dspy_thoughts.documents import Document, partial_type
+from dspy_thoughts.documents.document import Document
+from dspy_thoughts.documents.partial import partial_type
 from dspy_thoughts.records.fields import to_plain
 
 
@@ -42,14 +43,13 @@ def test_every_field_is_optional_and_unconstrained_at_any_depth():
     lease = to_plain(adapter.validate_python(given))
     assert lease["tenant"] == {"name": "A", "age": None} and lease["fees"] == {"May": [{"amount": -1, "kind": None}]}
     assert lease["sublets"][0]["start"] == date(2020, 1, 2)
-    assert adapter.validate_python(None) is None
     assert all(words in str(adapter.json_schema()) for words in ("in full", "the first day", "A lease of a flat."))
 
 
 def test_types_are_still_checked():
     with pytest.raises(ValueError, match="start"):
         TypeAdapter(partial_type(Lease)).validate_python({"start": "soon"})
-    assert partial_type(Annotated[list[Annotated[int, Field(gt=3)]], Field(min_length=2)]) == list[int] | None
+    assert partial_type(Annotated[list[Annotated[int, Field(gt=3)]], Field(min_length=2)]) == list[int]
     assert partial_type(dspy.Code, keep=(dspy.Type,)) == dspy.Code | None
 
 

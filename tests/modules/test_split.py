@@ -6,11 +6,9 @@ import re
 import dspy
 import pytest
 from dspy.lm15 import ContextLengthError
-from hypothesis import given
-from hypothesis import strategies as st
 
 import dspy_thoughts as dt
-from dspy_thoughts.search.chunks import cut, length
+from dspy_thoughts.documents.document import Document
 from fakes.scripted import CutOff, build
 from fakes.scripted_xml import speaking_xml
 from long_input import FACT, Reader, document
@@ -35,21 +33,6 @@ def finds_keys(call):
 
 def roles_of(program):
     return [call.role for call in program.lm.engine.calls]
-
-
-@given(st.text("ab é.\n", max_size=6000), st.integers(20, 400))
-def test_chunks_hold_all_of_a_text_in_order_within_their_size(text, size):
-    chunks = cut(text, size)
-    assert all(text[start:end] == value and len(value) <= size for value, start, end in chunks)
-    assert "".join("".join(chunk.value for chunk in chunks).split()) == "".join(text.split())
-
-
-def test_a_list_goes_item_by_item_and_a_long_one_is_packed():
-    assert [chunk.value for chunk in cut(PASSAGES)] == [[passage] for passage in PASSAGES]
-    assert [(start, end) for _, start, end in cut(PASSAGES, 30)] == [(0, 2), (2, 4), (4, 5)]
-    packed = cut([{"n": n} for n in range(5000)])
-    assert len(packed) == 100 and [item["n"] for chunk in packed for item in chunk.value] == list(range(5000))
-    assert max(length(chunk.value) for chunk in cut(["short", TEXT])) <= 12_000
 
 
 @pytest.mark.parametrize("use_merge", [True, False])
@@ -91,7 +74,7 @@ def test_a_chunk_with_more_than_a_reply_can_list_is_split_again():
 
 
 def test_a_summary_is_merged_in_rounds_and_no_part_is_dropped():
-    program = graph("topic, document -> summary", Reader(), chunk_size=4000, parts=3, keep=1)
+    program = graph("topic, document -> summary", Reader(), chunk_size=4000, parts=3)
     pred = program(topic="vaults", document=TEXT)
     assert FACT.findall(pred.summary) == PLANTED and "evaluator" not in roles_of(program)
     merges = [call for call in program.lm.engine.calls if call.role == "aggregator"]
@@ -153,7 +136,7 @@ def test_a_task_with_its_own_split_is_not_sent_the_whole_above_the_leaves():
         signature = "document -> facts"
 
         def split(self, inputs, parts):
-            return [{"document": chunk.value} for chunk in cut(inputs["document"], 8000)]
+            return [{"document": chunk.value} for chunk in Document(inputs["document"]).cut(8000)]
 
     reader = Reader(context=3000)
     program = build(

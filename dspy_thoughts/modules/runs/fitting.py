@@ -1,12 +1,13 @@
 """Fit one long input to the context of the models that read it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import dspy
 
+from dspy_thoughts.documents.cutter import Chunk
+from dspy_thoughts.documents.document import Document
 from dspy_thoughts.lm.context_window import ContextWindow
 from dspy_thoughts.lm.providers import provider_of
 from dspy_thoughts.modules.context import SearchContext
@@ -14,7 +15,7 @@ from dspy_thoughts.modules.runs.answer_run import sample_ask
 from dspy_thoughts.runtime.asks import Reply, model_of
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.requests import reply_limit
-from dspy_thoughts.search.chunks import Chunk, byte_size, cut, cut_to_fit, length
+from dspy_thoughts.search.chunks import byte_size, length, size_to_fit
 from dspy_thoughts.search.settings import MIN_CHUNK_SIZE
 from dspy_thoughts.search.tasks import Values
 
@@ -44,11 +45,12 @@ class Room:
             proven = max(SAFE_PROMPT, TOLERANCE * proven)
         return self._overhead + byte_size(value) <= proven
 
-    def fit(self, value: Any) -> Sequence[Chunk]:
-        """Return the value's chunks if it is known to be too long and can be cut, and otherwise none."""
+    def fit(self, document: Document, chunk: Chunk | None = None) -> list[Chunk]:
+        """Return the parts of a chunk, or of the whole, if it is known to be too long and can be cut."""
+        value = chunk.value if chunk else document.value
         if byte_size(value) <= self.bytes or self.bytes < MIN_CHUNK_SIZE:
             return []
-        chunks = cut_to_fit(value, self.bytes)
+        chunks = document.cut(size_to_fit(value, self.bytes), chunk)
         return chunks if len(chunks) > 1 else []
 
     def learn(self, value: Any, reply: Reply) -> None:
@@ -65,11 +67,11 @@ def truncated(program: SearchContext, inputs: Values, client: ModelClient) -> Va
     room = Room(program.generator, {name: own for name, own in inputs.items() if name != field}, client)
     while True:
         if MIN_CHUNK_SIZE <= room.bytes < byte_size(value):
-            value = cut(value, max(1, int(length(value) * room.bytes / byte_size(value))))[0].value
+            value = Document(value).cut(max(1, int(length(value) * room.bytes / byte_size(value))))[0].value
         if room.is_proven(value):
             break
         reply = client.ask_ahead(replace(sample_ask(program, inputs | {field: value}, 0), may_overflow=True))
         room.learn(value, reply)
-        if reply.fault != "too_long" or not room.fit(value):
+        if reply.fault != "too_long" or not room.fit(Document(value)):
             break
     return inputs | {field: value}

@@ -1,50 +1,70 @@
-"""Label the chunks, rankings and merges of a split input by the final answer alone. No label costs a further call."""
+"""Label the chunks, values and merges of a split input by its gold record. No label costs a further call."""
 
-import re
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any
 
 from dspy_thoughts.data.states import Grade, LabelledState
+from dspy_thoughts.documents.annotations import is_a, is_choice, is_collection, is_single_value, typed_leaves
+from dspy_thoughts.documents.cutter import Chunk
+from dspy_thoughts.documents.document import Document
+from dspy_thoughts.documents.learning import Gold, label_chunk
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.field_split import ListSplit, collects, holds_nothing, item_key
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
+from dspy_thoughts.modules.runs.values import nested, value_at
 from dspy_thoughts.optimize.labels.labels import Labels, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
-from dspy_thoughts.search.chunks import cut
+from dspy_thoughts.parsing.fields import allows_none
+from dspy_thoughts.records.fields import ROOT, RecordType, filled
+from dspy_thoughts.records.values import normalize
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
-from dspy_thoughts.signatures.graph import is_collection, show
+from dspy_thoughts.search.views.wording import HOLDS_NOTHING
+from dspy_thoughts.signatures.chunks import output_types
+from dspy_thoughts.signatures.graph import show
 
-# In characters. A demo is paid for at every call, so it shows only the piece of a chunk that holds the gold answer.
+# In characters. A demo is paid for at every call, so it shows a short piece of a chunk.
 DEMO_SIZE = 1200
-# A shorter gold answer, or one that more chunks hold, may stand in a chunk by chance.
-MIN_QUOTE, MAX_QUOTING_CHUNKS = 3, 3
+# A shorter value, or a lone answer that more pieces hold, may stand in a piece by chance.
+MIN_QUOTE, MAX_QUOTING_PIECES = 3, 3
 
 
 class ChunkLabeller:
     def __init__(self, program: GraphOfThoughts, case: Case) -> None:
-        self._program, self._case = program, case
-        self._graph = graph = case.graph
+        self._program, self._case, self._graph = program, case, case.graph
         self._field: Any = program.settings.split
-        split_again = {thought.parents[0] for thought in graph.thoughts if thought.span}
-        self._chunks = [thought for thought in graph.thoughts if thought.span and thought.id not in split_again]
-        answers = [thought for thought in graph.thoughts if thought.problem and thought.operation == "generate"]
-        self._answers = [answer for answer in answers if not holds_nothing(answer.outputs)]
-        self._golds = [] if case.target.path else gold_answers(program, dict(case.example.items()))
+        self._outputs = output_types(program.signature)
+        self._inputs = self._graph[0].inputs
+        self._document = Document(self._inputs[self._field] or "")
+        answers = [thought for thought in self._graph.thoughts if thought.problem and thought.operation == "generate"]
+        self._answers = [answer for answer in answers if answer.reason != HOLDS_NOTHING]
+        self._golds = [] if case.target.path else gold_records(program, dict(case.example.items()))
 
     def label(self, role: str) -> Labels:
         if role == "aggregator":
             return Labels(list(self._merges()))
         if role == "evaluator":
-            return self._rankings()
-        if isinstance(self._program.rules, ListSplit):
-            return Labels(list(self._listed_items()) or list(self._useful_parts()))
-        if collects(self._program.signature, self._program.settings):
-            return Labels(list(self._useful_parts()))
-        return Labels(list(self._quoted_gold()) or list(self._best_answer()))
+            is_by_field = self._program.merge_mode == "fields" and not is_single_value(self._outputs)
+            return self._values() if is_by_field else self._whole_answers()
+        by_gold = next(filter(None, map(self._gold_pieces, self._golds)), [])
+        return Labels(by_gold or list(self._own_answers()))
 
-    def _rankings(self) -> Labels:
+    def _values(self) -> Labels:
+        """A value wins if the gold record has it in that field. Its rivals are the field's other values."""
+        gold = self._golds[0] if self._golds else {}
+        right, states = _counted(gold), []
+        for thought in self._graph.thoughts:
+            for key, value in (
+                thought.outputs.items() if thought.problem is None and "evaluator" in thought.asked else ()
+            ):
+                if key.partition(".")[0] in gold:
+                    won = all(own in right for own in _counted(nested(key.split("."), value)))
+                    states.append(self._state("evaluator", thought.asked["evaluator"], key, label=won, thought=thought))
+        wins = sum(state.wins for state in states)
+        return Labels(states, wins, len(states) - wins)
+
+    def _whole_answers(self) -> Labels:
         """A chunk's answer wins if it would do as the final answer."""
         scores = self._case.scores([answer.outputs for answer in self._answers])
         wins = [is_win(score, max(scores)) for score in scores]
@@ -55,110 +75,138 @@ class ChunkLabeller:
         ]
         return Labels(states if len(set(wins)) > 1 else [], sum(wins), len(wins) - sum(wins))
 
-    def _quoted_gold(self) -> Iterator[LabelledState]:
-        """Yield the gold answer, from a chunk that holds it word for word."""
-        for gold in self._golds:
-            quotes = [str(value) for value in gold.values()]
-            holders = [chunk for chunk in self._chunks if _holds(chunk.inputs[self._field], quotes)]
-            if min(map(len, quotes)) >= MIN_QUOTE and 0 < len(holders) <= MAX_QUOTING_CHUNKS:
-                pieces = [piece for piece in self._pieces(holders[0]) if _holds(piece[self._field], quotes)]
-                yield self._demo("generator", pieces[0] if pieces else holders[0].inputs, gold)
-                return
+    @cached_property
+    def _pieces(self) -> list[Chunk]:
+        chunks = self._document.cut(self._program.settings.chunk_size)
+        return [piece for chunk in chunks for piece in self._document.cut(DEMO_SIZE, chunk)]
 
-    def _best_answer(self) -> Iterator[LabelledState]:
-        scores = self._case.scores([answer.outputs for answer in self._answers])
-        if any(scores):
+    def _gold_pieces(self, gold: Gold) -> list[LabelledState]:
+        """Return each piece that holds gold values, and for a record as many that hold none."""
+        if self._quoted(gold).keys() != self._outputs.keys():
+            return []
+        labels = [(piece, label_chunk(self._document, piece, self._outputs, gold)) for piece in self._pieces]
+        full = [(piece, label) for piece, label in labels if filled(label)]
+        if is_single_value(self._outputs):
+            full = full[:1] if len(full) <= MAX_QUOTING_PIECES else []
+            return [self._demo("generator", self._inputs_for(piece), label) for piece, label in full]
+        empty = [(piece, label) for piece, label in labels if not filled(label)]
+        empty = empty[:: max(1, len(empty) // max(1, len(full)))][: max(1, len(full))]
+        return [
+            # Demos are drawn evenly from each depth, and validation states from each group.
+            self._state("generator", self._inputs_for(piece), depth, depth=depth, outputs=label, grade=grade)
+            for depth, pieces in ((2, full), (1, empty))
+            for piece, label in pieces
+            for grade in [partial(self._grade_piece, piece, label)]
+        ]
+
+    def _quoted(self, gold: Gold) -> Gold:
+        """Return the gold outputs in which most values of each field are quotations, so that pieces can be labelled."""
+        found = defaultdict(list)
+        for kind, path, value in typed_leaves(self._outputs, gold, ROOT):
+            is_distinctive = not is_choice(kind) and (len(str(value)) >= MIN_QUOTE or "[" in path.name)
+            found[path.key].append(is_distinctive and bool(self._document.find_all(value)))
+        unquoted = {key.partition(".")[0] for key, own in found.items() if 2 * sum(own) < len(own)}
+        return {name: value for name, value in gold.items() if name not in unquoted}
+
+    def _grade_piece(self, piece: Chunk, label: Gold, reply: Values) -> Grade:
+        """Grade a partial record by its F1 score."""
+        if not label.keys() <= reply.keys():
+            return Grade(0.0, "The reply could not be read.")
+        wanted, given = _counted(label), _counted(self._document.read(piece, self._outputs, reply).values)
+        score = 2 * (wanted & given).total() / (wanted.total() + given.total()) if wanted or given else 1.0
+        return Grade(score, "That is right." if score == 1 else f"This part holds:\n{show(label)}")
+
+    def _own_answers(self) -> Iterator[LabelledState]:
+        """Yield the chunk's answer that scores best by itself, or else the shortest chunk's if the whole scores."""
+        may_stand_alone = is_single_value(self._outputs) or self._program.merge_mode == "rank"
+        scores = self._case.scores([answer.outputs for answer in self._answers]) if may_stand_alone else []
+        whole = self._case.score(self._case.given_answer())
+        if any(scores) and max(scores) >= whole and self._program.merge_mode != "merge":
             best = self._answers[scores.index(max(scores))]
             yield self._demo("generator", best.inputs, best.outputs)
+        elif whole and self._answers:
+            answer = min(self._answers, key=lambda answer: len(str(answer.inputs)))
+            yield self._state("generator", answer.inputs, outputs=self._corrected(answer), score=whole)
 
-    def _listed_items(self) -> Iterator[LabelledState]:
-        """The gold items that each piece holds word for word, if most of them are quotations. One piece has none."""
-        for gold in self._golds:
-            pieces = [piece for chunk in self._chunks for piece in self._pieces(chunk)]
-            targets = [_items_in(piece[self._field], gold) for piece in pieces]
-            found = {key for target in targets for key in _item_keys(target)}
-            if not found or 2 * len(found) < len(_item_keys(gold)):
-                return
-            full = [n for n, target in enumerate(targets) if not holds_nothing(target)]
-            empty = [n for n, target in enumerate(targets) if holds_nothing(target)]
-            for n in full[:2] + empty[:1]:
-                grade = partial(_grade_items, targets[n])
-                yield self._state("generator", pieces[n], outputs=targets[n], grade=grade)
-
-    def _useful_parts(self) -> Iterator[LabelledState]:
-        """Yield the model's own answers to chunks, as good as the whole that they made."""
-        if score := self._case.score(self._case.given_answer()):
-            for answer in sorted(self._answers, key=lambda answer: len(str(answer.inputs)))[:1]:
-                yield self._state("generator", answer.inputs, outputs=answer.outputs, score=score)
+    def _corrected(self, answer: Thought) -> Values:
+        """Return a chunk's answer with the gold values in the outputs that are quotations."""
+        quoted = self._quoted(self._golds[0]) if self._golds and not is_single_value(self._outputs) else {}
+        document = Document(answer.inputs[self._field])
+        return answer.outputs | label_chunk(
+            document, Chunk(document.value, 0, len(document.value)), self._outputs, quoted
+        )
 
     def _merges(self) -> Iterator[LabelledState]:
-        """The last merge, with the gold answer as far as its parts support it, or else with its own if that scores."""
-        for merge in self._graph.thoughts:
-            parts = [self._graph[parent] for parent in merge.parents]
-            is_last = merge.problem == 0 or (merge.status == "bad_reply" and not self._is_in_rounds)
-            if not ("aggregator" in merge.asked and is_last):
+        """Yield each last merge, with the gold answer as far as its parts support it, or else with its own."""
+        merges = [thought for thought in self._graph.thoughts if "aggregator" in thought.asked]
+        earlier = {parent for merge in merges for parent in merge.parents}
+        for merge in merges:
+            is_last = merge.id not in earlier and (merge.outputs or not earlier.intersection(own.id for own in merges))
+            if not is_last:
                 continue
-            target = self._supported_gold(parts) or merge.outputs
-            if target and self._case.score(target):
-                yield self._demo("aggregator", merge.asked["aggregator"], target)
+            inputs = merge.asked["aggregator"]
+            if self._program.merge_mode == "fields" and not is_single_value(self._outputs):
+                yield from self._field_merge(inputs)
+            elif (target := self._supported_gold(merge) or merge.outputs) and self._case.score(target):
+                yield self._demo("aggregator", inputs, target)
                 return
 
-    @property
-    def _is_in_rounds(self) -> bool:
-        merges = [thought for thought in self._graph.thoughts if thought.operation == "aggregate"]
-        return any(merge.outputs and merge.problem is None for merge in merges)
+    def _field_merge(self, inputs: Values) -> Iterator[LabelledState]:
+        """The metric cannot grade one field of a record, so these demos are tried on whole problems."""
+        part = inputs["parts"][0]
+        keys = [*self._outputs] if len(self._outputs) == 1 else []
+        while isinstance(part, dict) and len(part) == 1:
+            [(key, part)] = part.items()
+            keys.append(key)
+        value = value_at(keys, self._golds[0]) if keys and self._golds and not isinstance(part, dict) else None
+        if value is not None and not self._program.settings.reasoning:
+            yield self._state("aggregator", inputs, outputs=dict.fromkeys(self._outputs) | nested(keys, value))
 
-    def _supported_gold(self, parts: Sequence[Thought]) -> Values:
-        if not self._golds or self._program.settings.reasoning:
+    def _supported_gold(self, merge: Thought) -> Values:
+        """A quotation has to be among the parts. Any other gold answer is made from them."""
+        if self._program.settings.reasoning:
             return {}
-        offered = [show(part.outputs) for part in parts]
-        if isinstance(self._program.rules, ListSplit):
-            return _items_in(offered, self._golds[0])
-        if collects(self._program.signature, self._program.settings):
-            return self._golds[0]
-        return next((gold for gold in self._golds if _holds(offered, list(map(str, gold.values())))), {})
+        offered = Document("\n".join(show(self._graph[parent].outputs) for parent in merge.parents))
+        whole = Chunk(offered.value, 0, len(offered.value))
+        for gold in self._golds:
+            held = label_chunk(offered, whole, self._outputs, gold)
+            if all(is_a(kind, list) for kind in self._outputs.values()):
+                return held
+            if held == gold or not self._quoted(gold) or self._program.merge_mode == "merge":
+                return gold
+        return {}
 
-    def _pieces(self, chunk: Thought) -> list[Values]:
-        return [chunk.inputs | {self._field: piece.value} for piece in cut(chunk.inputs[self._field], DEMO_SIZE)]
+    def _inputs_for(self, piece: Chunk) -> Values:
+        return self._inputs | {self._field: piece.value}
 
     def _demo(self, role: str, inputs: Values, outputs: Values) -> LabelledState:
         score = self._case.score(outputs)
         grade = partial(grade_answer, self._case, score, outputs)
         return self._state(role, inputs, outputs=outputs, score=score, grade=grade)
 
-    def _state(self, role: str, inputs: Values, **facts: Any) -> LabelledState:
-        return self._case.state(role, inputs, depth=2, **facts)
+    def _state(self, role: str, inputs: Values, group: object = None, **facts: Any) -> LabelledState:
+        return self._case.state(role, inputs, group, **{"depth": 2} | facts)
 
 
 def gold_answers(program: SearchModule, row: Values) -> list[Values]:
-    """Return the row's right outputs. A list of values for a lone output that is no list gives several."""
+    """Return the row's right outputs, if it has all. A list for a lone output that is one value gives several."""
     fields = program.signature.output_fields
-    gold: Values = {name: row.get(name) for name in fields}
-    if any(value is None for value in gold.values()):
+    if any(name not in row or (row[name] is None and not allows_none(fields[name].annotation)) for name in fields):
         return []
+    gold = {name: row[name] for name in fields}
     several = [name for name in gold if type(gold[name]) is list and not is_collection(fields[name].annotation)]
     if len(several) == 1:
         return [gold | {several[0]: value} for value in gold[several[0]]]
     return [] if several else [gold]
 
 
-def _holds(value: Any, quotes: Sequence[str]) -> bool:
-    text = item_key(value if isinstance(value, str) else " ".join(map(str, value)))
-    return all(re.search(rf"(?<!\w){re.escape(str(item_key(quote)))}(?!\w)", str(text)) for quote in quotes)
+def gold_records(program: SearchModule, row: Values) -> list[Gold]:
+    """Return the row's right outputs in plain form, or else the outputs that it has values for."""
+    known = {name: row[name] for name in program.signature.output_fields if row.get(name) is not None}
+    read = RecordType(output_types(program.signature)).read
+    return [read(gold) for gold in gold_answers(program, row) or [known] if gold]
 
 
-def _items_in(value: Any, gold: Values) -> Values:
-    return {name: [item for item in items if _holds(value, [str(item)])] for name, items in gold.items()}
-
-
-def _item_keys(outputs: Values) -> set[Any]:
-    return {(name, item_key(item)) for name, items in outputs.items() for item in items or ()}
-
-
-def _grade_items(target: Values, reply: Values) -> Grade:
-    """Grade a list by its F1 score."""
-    if not target.keys() <= reply.keys():
-        return Grade(0.0, "The reply could not be read.")
-    wanted, given = _item_keys(target), _item_keys({name: reply[name] for name in target})
-    score = 2 * len(wanted & given) / (len(wanted) + len(given)) if wanted or given else 1.0
-    return Grade(score, "That is right." if score == 1 else f"This part holds:\n{show(target)}")
+def _counted(record: Any) -> Counter[tuple[str, str]]:
+    """Count a plain record's single values, by field. Items may be in any order."""
+    return Counter((path.key, normalize(value)) for path, value in filled(record))
