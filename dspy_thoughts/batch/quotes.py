@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dspy_thoughts.batch.fields import item_index
 from dspy_thoughts.data.columns import Column, is_within
 from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.finder import Span, passage
@@ -57,12 +58,6 @@ class Quotes:
         around = passage(text, Span(start, end), context)
         before, after = text[around.start : start].rpartition("\f")[2], text[end : around.end].partition("\f")[0]
         return " ".join(f"{before}{text[start:end]}{after}".split())
-
-
-def item_index(path: str, column: str) -> int | None:
-    """Return which item of a column's list a path leads into."""
-    found = re.match(r"\[(\d+)\]", path.removeprefix(column))
-    return int(found[1]) if found else None
 
 
 def _distinct(sources: Sequence[Values]) -> list[Values]:

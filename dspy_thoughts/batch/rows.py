@@ -5,8 +5,9 @@ import threading
 from dspy.utils.exceptions import LMServerError
 
 from dspy_thoughts.batch.calls import RowCalls
+from dspy_thoughts.batch.fields import field_facts
 from dspy_thoughts.batch.journal import Journal
-from dspy_thoughts.data.columns import FACTS
+from dspy_thoughts.data.columns import FACTS, columns_of
 from dspy_thoughts.data.examples import Entry
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.deferral import collecting
@@ -22,7 +23,7 @@ class RowRunner:
     """Serves many threads. After a failure no row begins, and those under way finish their deferred calls."""
 
     def __init__(self, program: SearchModule, journal: Journal) -> None:
-        self._program, self._journal = program, journal
+        self._program, self._journal, self._columns = program, journal, columns_of(program.signature)
         self._lock, self._empty_rows = threading.Lock(), 0
         self.failure: BaseException | None = None
 
@@ -48,12 +49,10 @@ class RowRunner:
             search.complaint = f"{search.complaint or ''} {fault.complaint}".strip()
             retry |= fault.retry
         if search.answered or not earlier or earlier["status"] == "missing":  # A retry never costs a row its answer.
-            outputs = [pred[name] for name in self._program.signature.output_fields]
-            facts = search.model_dump(include={*FACTS, "status"})
-            if search.fields:
-                kept = {"confidence", "unsupported", "sources"}
-                facts["fields"] = [{"path": path} | own.model_dump(include=kept) for path, own in search.fields.items()]
-            self._journal.put(key, {"outputs": outputs, **facts, "error": search.status_reason, "retry": retry})
+            outputs = {column.path: pred[column.path] for column in self._columns}
+            result = {"outputs": list(outputs.values()), **search.model_dump(include={*FACTS, "status"})}
+            result |= {"fields": field_facts(search.fields, outputs, self._columns)} if search.fields else {}
+            self._journal.put(key, result | {"error": search.status_reason, "retry": retry})
         self._watch_for_outage(search, is_retry=bool(earlier))
 
     def _watch_for_outage(self, search: Search, is_retry: bool) -> None:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from dspy_thoughts.batch.quotes import Quotes, item_index
+from dspy_thoughts.batch.fields import item_index
+from dspy_thoughts.batch.quotes import Quotes
 from dspy_thoughts.batch.review import ReviewRule, marked_fields
 from dspy_thoughts.batch.writers import Cell
 from dspy_thoughts.data.columns import CHECKED, ERROR, FACTS, FIELDS, PAGE, PREFIX, QUOTE, REVIEW, STATUS, columns_of

@@ -11,8 +11,9 @@ from dspy_thoughts.search.record import FieldResult, SearchRecord, Span, Thought
 PATH, FURTHEST = "winning path", "furthest path"
 NOT_JUDGED, HOLDS_NOTHING = "not judged", "this part holds nothing"
 MAX_SOURCES = 8
-# A view points out the fields whose confidence is below this. A batch's marks come from `max_error` instead.
-DOUBTFUL_BELOW = 0.8
+# A view points out the fields below this chance of being right or, if uncalibrated, below this rank, as two votes of
+# three are. A batch's marks come from `max_error` instead.
+DOUBTFUL_CHANCE, DOUBTFUL_RANK = 0.9, 0.7
 UNSUPPORTED = "not found in the input"
 STATUSES = {"open": "kept", "solved": "kept", "merged": "duplicate", "bad_reply": "bad reply"}
 CAPS = {"max_calls": "calls", "max_tokens": "tokens", "max_dollars": "dollars", "max_seconds": "time"}
@@ -107,7 +108,8 @@ def score_text(thought: Thought) -> str | None:
 
 
 def is_doubtful(field: FieldResult) -> bool:
-    return field.unsupported or (field.confidence is not None and field.confidence < DOUBTFUL_BELOW)
+    least = DOUBTFUL_CHANCE if field.calibrated else DOUBTFUL_RANK
+    return field.unsupported or (field.confidence is not None and field.confidence < least)
 
 
 def confidence_text(field: FieldResult) -> str | None:
