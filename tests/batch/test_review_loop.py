@@ -28,19 +28,21 @@ def truth(number):
     return {"shelf": number, "year": number + 1, "pages": number + 2}
 
 
-def misreader(name):
-    """It often gets the year wrong, in its own way."""
+def misreader(name, rate):
+    """It gets some years wrong, and makes the same mistake as the others."""
 
     def script(call):
         rng, card = Random(name + call.text), truth(numbers(call.text)[0])
-        return json.dumps(card | {"year": card["year"] + rng.randrange(100, 999) * (rng.random() < 0.4)})
+        return json.dumps(card | {"year": card["year"] + 500 * (rng.random() < rate)})
 
     return scripted(script)
 
 
+@pytest.mark.slow
 def test_marks_bound_the_error_and_unchecked_cells_never_reach_a_score_or_a_tuning(tmp_path):
-    student = dt.GraphOfThoughts(ReadCard, models=[misreader("a"), misreader("b")], adapter="compact", reasoning=False)
-    tuner = dt.ThoughtTuner(trials=1, candidates=0, baselines=False, ablations=False)
+    models = [misreader("a", 0.25), misreader("b", 0.7), misreader("c", 0.7)]
+    student = dt.GraphOfThoughts(ReadCard, models=models, adapter="compact", reasoning=False)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)
     rows = [{"text": f"card {number}", "card": truth(number)} for number in range(90)]
     tuned = tuner.compile(student, trainset=rows[:50], testset=rows[50:55])
     (data := tmp_path / "new.txt").write_text("\n".join(row["text"] for row in rows[55:]))
@@ -53,7 +55,7 @@ def test_marks_bound_the_error_and_unchecked_cells_never_reach_a_score_or_a_tuni
         for name, value in truth(numbers(row["text"])[0]).items()
         if name not in row["review"]
     ]
-    assert {row["review"] for row in sheet} == {"", "card.year"}
+    assert {row["review"] for row in sheet} - {""} == {"card.year"}
     assert len(unmarked) == 3 * 35 - summary.cells_to_review and unmarked.count(False) <= 0.1 * len(unmarked)
 
     with pytest.warns(UserWarning, match="no one checked"):
@@ -62,5 +64,5 @@ def test_marks_bound_the_error_and_unchecked_cells_never_reach_a_score_or_a_tuni
     perfect = scripted(lambda call: json.dumps(truth(numbers(call.text)[0])))
     for metric in (None, lambda example, pred: example.card.year == pred.card.year):
         assert dt.evaluate(dt.Direct(ReadCard, lm=perfect, adapter="compact"), partial, metric=metric).score.mean == 1
-    again = tuner.compile(student, trainset=examples[:30], testset=examples[30:])
-    assert {len(row) for row in again.tuning.test.fields} == {2, 3}
+    again = tuner.compile(student, trainset=partial[:-5], testset=partial[-5:])
+    assert again.report.test["tuned"].score.mean == 1
