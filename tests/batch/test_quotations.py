@@ -92,4 +92,3 @@ def test_each_quotation_from_a_folder_of_pdfs_stands_on_the_page_that_is_named(p
                     assert re.sub(r"\W", "", value.lower()) in re.sub(r"\W", "", quote.lower())
                     found.append((row["file"].value, int(number)))
     assert len(rows) == len({name for name, _ in found}) == 12 and len({number for _, number in found}) > 4
-    print(len(found))
