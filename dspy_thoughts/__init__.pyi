@@ -26,6 +26,7 @@ from .roles.aggregators import Aggregator as Aggregator
 from .roles.aggregators import CodeAggregator as CodeAggregator
 from .roles.aggregators import PromptAggregator as PromptAggregator
 from .roles.aggregators import VoteAggregator as VoteAggregator
+from .roles.chunk_aggregator import ChunkAggregator as ChunkAggregator
 from .roles.evaluators.cascade import Cascade as Cascade
 from .roles.evaluators.evaluator import Evaluator as Evaluator
 from .roles.evaluators.probe import ProbeEvaluator as ProbeEvaluator

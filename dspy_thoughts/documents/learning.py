@@ -28,7 +28,7 @@ def choose_rules(merger: Merger, examples: Sequence[tuple[Sequence[Part], Gold]]
         cases = [([_only(output, part) for part in parts], gold) for parts, gold in examples if output in gold]
         scores = {}
         for rule in ["", *rules_for(kind)]:
-            trial = Merger(outputs, {path: rule} if rule else {})
+            trial = Merger(outputs, {path: rule} if rule else {}, merger.unquoted)
             scores[rule] = sum(_score(outputs, path, trial.merge(parts), gold) for parts, gold in cases)
         if best := max(scores, key=scores.__getitem__):
             chosen[path] = best

@@ -73,13 +73,11 @@ class AnswerSearch(SearchModule[S]):
 
     def role_signatures(self) -> dict[str, Signature]:
         user: Any = self.signature
-        reasoning, field = self.settings.reasoning, self.run_settings.split
+        reasoning = self.settings.reasoning
         makers = {
-            "generator": lambda: (
-                roles.chunk_signature(user, reasoning, field) if field else roles.generate_signature(user, reasoning)
-            ),
+            "generator": lambda: roles.generate_signature(user, reasoning),
             "evaluator": lambda: roles.score_signature(user, defines(self.rules, "observation")),
-            "aggregator": lambda: roles.aggregate_signature(user, reasoning, field),
+            "aggregator": lambda: roles.aggregate_signature(user, reasoning),
             "refiner": lambda: roles.refine_signature(user, reasoning),
         }
         return {name: makers[name]() for name in self.role_names if not (name == "refiner" and self.searches_a_module)}

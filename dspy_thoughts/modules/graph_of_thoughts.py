@@ -26,7 +26,7 @@ from dspy_thoughts.signatures.chunks import chunk_roles, output_types
 from dspy_thoughts.signatures.derive import Signature
 
 # The defaults with `split`: one call for each chunk, no refining, and no value dropped.
-MAP_AND_REDUCE = {"samples": 1, "rounds": 0, "reasoning": False, "parts": 8, "keep": None}
+MAP_AND_REDUCE = {"samples": 1, "rounds": 0, "reasoning": False, "parts": 8, "keep": None, "threshold": 0.9}
 CHUNK_SIZES = [None, 4000, 1500]
 MIN_SCORE = "aggregator.min_score"
 
@@ -128,6 +128,10 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
     def merge_mode(self) -> str:
         return merge_mode(self.settings, self.role("aggregator"))
 
+    @property
+    def merges_chunks_by_field(self) -> bool:
+        return bool(self.settings.split) and self.merge_mode == "fields"
+
     def suits(self, task: Task) -> bool:
         return super().suits(task) and "strategy" not in task.settings
 
@@ -173,7 +177,9 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         if not self.settings.split:
             return super().for_labelling(role, by_oracle)
         # Labels come from the final answer, so no call is spent on judging.
-        changes: Values = {"samples": 1, "rounds": 0, "scoring": "random", "keep": 1, "use_merge": True}
+        changes: Values = {"samples": 1, "rounds": 0, "keep": 1, "use_merge": True}
+        if self.role("evaluator").trainer() not in ("probe", "signals"):  # Those have to see the generator's calls.
+            changes["scoring"] = "random"
         if role == "aggregator":
             is_listing = all(is_a(kind, list) for kind in output_types(self.signature).values())
             keep = self.settings.keep and max(2, self.settings.keep)

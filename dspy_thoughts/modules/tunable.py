@@ -53,6 +53,11 @@ class Tunable:
         """Whether it samples whole records, which a `FieldAggregator` could merge."""
         return False
 
+    @property
+    def merges_chunks_by_field(self) -> bool:
+        """Whether its aggregator has a rule for each field, which gold records can choose."""
+        return False
+
     def unguided(self: Any) -> Any:
         """Return the search with random scores in the evaluator's place."""
         return self.replace(scoring="random")

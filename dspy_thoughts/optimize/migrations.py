@@ -13,6 +13,7 @@ from dspy_thoughts.modules.migrations import old_checksum, old_evaluator_parts, 
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, Wording
 from dspy_thoughts.optimize.describe import without_lines
+from dspy_thoughts.optimize.merge_rules import MergeRulesStep
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.store import Store
@@ -53,6 +54,8 @@ def aliases_for(stored: dict[str, Any], aliases: list[dict[str, str]]) -> list[d
 def _before_roles(tuning: dict[str, Any], search: SearchModule) -> dict[str, Any]:
     calibration, cheap = old_evaluator_parts(search)
     old = {key: part for key, part in tuning.items() if key != "roles"} | {"calibration": calibration}
+    if old["settings"].get("keep", 1) is None:  # With `split`, the default was 4.
+        old["settings"] = old["settings"] | {"keep": 4}
     if cheap:
         fields = {name: value for name, value in cheap.fields.items() if name != "calibration"}
         own = {"linear": fields} if "method" in fields else fields
@@ -77,6 +80,7 @@ def upgrade_study(store: Store, plan: Plan) -> None:
     if store.result_in(store.study, "identity")["format"] > 1:
         return
     for path, search in searches_in(plan.student).items():
+        _skip_merge_rules(store, within(path, "aggregator"))
         name = within(path, "evaluator")
         roles = [CompiledRole(**role) for *_, role in store.all(f"role/{name}/", Checkpoint)] or [CompiledRole()]
         for role in roles:
@@ -89,6 +93,14 @@ def upgrade_study(store: Store, plan: Plan) -> None:
             untrained: list[Any] = [([], False, None)] if store.count("study/") and not store.count(stage) else []
             for number, entry in enumerate(converted or untrained):
                 store.once(f"{stage}/{number}", list, partial(list, entry))
+
+
+def _skip_merge_rules(store: Store, name: str) -> None:
+    """A study that has trials keeps the aggregators that they were run with."""
+    roles = [CompiledRole(**role) for *_, role in store.all(f"role/{name}/", Checkpoint)] or [CompiledRole()]
+    for stage in (MergeRulesStep().checkpoint_name(name, role) for role in roles):
+        if store.count("study/") and not store.count(stage):
+            store.once(f"{stage}/0", list, partial(list, ([], False, None)))
 
 
 def _with_cascade(role: CompiledRole, cascade: dict[str, Any], search: SearchModule, path: str) -> CompiledRole:

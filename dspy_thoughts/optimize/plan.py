@@ -14,6 +14,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.compile_steps import PromptStep, Step
 from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
+from dspy_thoughts.optimize.merge_rules import MergeRulesStep
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
@@ -60,7 +61,14 @@ class Plan:
     def steps(self, path: str, role: str) -> list[Step]:
         """Return the steps that compile a role, in order."""
         steps: list[Step] = [] if self.why_not(path, role) else [PromptStep(self.space.variants(path, role))]
+        if role == "aggregator" and self._learns_rules and not self.space.keeps_prompt(path, role):
+            return [*steps, MergeRulesStep()]
         return [*steps, self.training(path)] if role == "evaluator" else steps
+
+    @property
+    def _learns_rules(self) -> bool:
+        """In a pipeline, the gold values are not the search's own outputs."""
+        return isinstance(self.student, SearchModule) and self.student.merges_chunks_by_field
 
     def training(self, path: str) -> TrainingStep:
         if path not in self._trainable():

@@ -65,7 +65,12 @@ class ChunkAggregator(AggregatorWrapper):
         self.merger(user)  # It refuses a rule that does not fit its field.
 
     def merger(self, user: Signature) -> Merger:
-        return Merger(output_types(user), {**self.tuned_rules, **self.rules, **self._functions}, set(self.unquoted))
+        return Merger(output_types(user), {**self.tuned_rules, **self.own_rules}, set(self.unquoted))
+
+    @property
+    def own_rules(self) -> dict[str, str | Callable[..., Any]]:
+        """The user's rules, with their functions."""
+        return {**self.rules, **self._functions}
 
     @property
     def is_custom(self) -> bool:

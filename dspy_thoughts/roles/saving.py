@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from dspy_thoughts.roles.aggregators import CodeAggregator, PromptAggregator, VoteAggregator
 from dspy_thoughts.roles.base import Prompted, Role
+from dspy_thoughts.roles.chunk_aggregator import ChunkAggregator
 from dspy_thoughts.roles.evaluators.batched import BatchedEvaluator
 from dspy_thoughts.roles.evaluators.cascade import Cascade, SmallerModel
 from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
@@ -17,7 +18,7 @@ from dspy_thoughts.roles.fields import FieldAggregator
 from dspy_thoughts.search.tasks import class_name
 
 _EVALUATORS = PromptEvaluator, BatchedEvaluator, VoteEvaluator, TrainedEvaluator, ProbeEvaluator, SmallerModel
-_AGGREGATORS = PromptAggregator, VoteAggregator, CodeAggregator, FieldAggregator
+_AGGREGATORS = PromptAggregator, ChunkAggregator, VoteAggregator, CodeAggregator, FieldAggregator
 BUILT_IN: dict[str, Callable[[], Role]] = {class_name(kind): kind for kind in (*_EVALUATORS, *_AGGREGATORS)}
 BUILT_IN[class_name(Cascade)] = lambda: Cascade(TrainedEvaluator())
 

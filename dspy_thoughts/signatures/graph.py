@@ -50,7 +50,7 @@ def score_signature(user: Signature, observes: bool) -> Signature:
     )
 
 
-def aggregate_signature(user: Signature, reasoning: bool, split: None = None) -> Signature:
+def aggregate_signature(user: Signature, reasoning: bool) -> Signature:
     answers = Annotated[list[answer_type(user)], Lines()]  # type: ignore[misc,valid-type]
     return derive(
         "Aggregator",

@@ -145,6 +145,7 @@ def test_a_task_with_its_own_split_is_not_sent_the_whole_above_the_leaves():
     pred = program(document=TEXT)
     assert set(FACT.findall(pred.facts)) == set(PLANTED) and not reader.refused and not pred.search.complaint
     assert max(len(call.text) for call in program.lm.engine.calls) < 9000
+    assert all("Document" not in call.text for call in program.lm.engine.calls if call.role == "aggregator")
     assert {"aggregator", "evaluator", "refiner"} < set(roles_of(program))
     assert pred.search.calls <= program.worst_case_calls(document=TEXT)
 

@@ -3,9 +3,14 @@
 import re
 from random import Random
 
+import dspy
 import pytest
 
 import dspy_thoughts as dt
+from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.optimize.labels.collect import Labeller
+from dspy_thoughts.optimize.labels.labels import Policy
+from dspy_thoughts.optimize.search_path import SearchPath
 from fakes.players import adds_up, sums
 from fakes.scripted import Unsure, build, scripted
 from long_input import FACT, Reader, document
@@ -129,3 +134,69 @@ def test_a_probe_needs_a_local_model_and_a_tuner():
         dt.ThoughtTuner(teleprompter={"evaluator": "probe"}).compile(student, trainset=questions(40))
     with pytest.raises(ValueError, match="Use ThoughtTuner"):
         dt.EvaluatorTrainer("probe").compile(student, trainset=[])
+
+
+class Ledger(dspy.Signature):
+    log: list[str] = dspy.InputField()
+    late: int = dspy.OutputField()
+    payers: list[str] = dspy.OutputField()
+    law: str | None = dspy.OutputField()
+
+
+def ledgers(count):
+    rows = []
+    for n in range(count):
+        log = [f"Ann{n} paid late.", f"Cy{n} only watched.", f"Ann{n} paid late again.", f"Bob{n} paid, by Ohio law."]
+        gold = {"late": 2 + n % 2, "payers": [f"Ann{n}", f"Bob{n}"], "law": "Ohio"}
+        rows.append({"log": log + [f"Bob{n} paid late."] * (n % 2), **gold})
+    return rows
+
+
+def lists_everyone(call):
+    """It lists the watcher too, judges well, and cannot merge."""
+    if call.role == "evaluator":
+        return 0.1 if "watched" in call.text else 0.9
+    late, law = int(" late" in call.text), "Ohio" if "Ohio" in call.text else None
+    return f"Late: {late}\nPayers: {call.text.split()[0]}\nLaw: {law}" if call.role == "generator" else "Late: 1"
+
+
+def test_gold_records_choose_the_rules_and_label_every_value(tmp_path):
+    student, rows = build(dt.GraphOfThoughts, Ledger, lists_everyone, split="log"), ledgers(20)
+    tuner = dt.ThoughtTuner(trials=3, **QUICK | {"ablations": True})
+    tuned = tuner.compile(student, trainset=rows[:8], valset=rows[8:16], testset=rows[16:])
+    report = tuned.report
+    assert report.test["tuned"].score.mean == 1 > report.test["untuned"].score.mean
+    assert report.roles["aggregator"].rules == {"late": "sum", "payers": "unique"}
+    assert "merges late by sum, payers by unique" in str(report) and report.ablations["aggregator"].gain.mean > 0
+    assert report.roles["evaluator"].train_states > 30 and report.roles["evaluator"].after == 1
+    tuned.save(tmp_path / "ledger.json")
+    pred = dt.load(tmp_path / "ledger.json", lm=tuned.lm)(log=ledgers(22)[-1]["log"])
+    assert (pred.late, pred.payers) == (3, ["Ann21", "Bob21"]) and tuned.aggregator.unquoted == ("late",)
+
+
+def test_a_gold_record_labels_each_piece_with_the_values_that_it_holds():
+    signature = "log: list[str] -> payers: list[str], law: str | None"
+    student = build(dt.GraphOfThoughts, signature, lambda call: "Payers: none\nLaw: None", split="log")
+    example = dspy.Example(log=["Ann paid.", "Cy watched.", "Bob paid."], payers=["Bob", "Ann"], law=None)
+    labeller = Labeller(Scorer(dt.exact_match), Policy(1, None), use_oracle=False)
+    states = labeller.label(SearchPath(student, ""), "generator", [example.with_inputs("log")]).states
+    assert {state.inputs["log"][0]: state.outputs for state in states} == {
+        "Ann paid.": {"payers": ["Ann"], "law": None},
+        "Bob paid.": {"payers": ["Bob"], "law": None},
+        "Cy watched.": {"payers": [], "law": None},
+    }
+    assert [states[0].grade({"payers": names, "law": "None"}).score for names in (["ann"], ["Cy"])] == [1, 0]
+
+
+def test_signals_judge_the_values_of_a_record():
+    def script(call):
+        reply = call.rng.random() if call.role == "evaluator" else call.text.split()[0]
+        return Unsure(reply) if call.role == "generator" and "watched" in call.text else reply
+
+    student, rows = (
+        build(dt.GraphOfThoughts, "log: list[str] -> payers: set[str]", script, split="log", scoring="logprob"),
+        ledgers(20),
+    )
+    tuner = dt.ThoughtTuner(teleprompter={"evaluator": "signals"}, trials=3, **QUICK | {"candidates": 0})
+    report = tuner.compile(student, trainset=rows[:8], valset=rows[8:16], testset=rows[16:]).report
+    assert report.cascades[""].cheap_ranking == report.test["tuned"].score.mean == 1 > report.test["untuned"].score.mean

@@ -36,6 +36,9 @@ class Answers:
             self._left_out[problem] = names
             problem.role_inputs = problem.inputs | {name: _stand_in(problem.inputs[name], []) for name in names}
 
+    def left_out(self, problem: Thought) -> Sequence[str]:
+        return self._left_out.get(problem, ())
+
     def add(
         self,
         operation: Operation,

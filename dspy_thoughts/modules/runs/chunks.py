@@ -58,9 +58,6 @@ class ChunkRun(GraphRun):
         self._answers.not_needed -= set(map(self._answers.problem, best))
         return {answer: self._partials[answer] for answer in best}
 
-    def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
-        return super().keep_best(answers, n or self.settings.keep or len(answers) or 1)
-
     def leaves(self, problem: Thought | None = None) -> Iterator[Thought]:
         """Yield the chunks that were not cut again."""
         problem = problem or self.root

@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal, Self
 
 from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.runs.answer_run import AnswerRun, Job
 from dspy_thoughts.modules.runs.answers import Answers, inherited_calls, ranked
+from dspy_thoughts.modules.runs.intercepts import without_fields
 from dspy_thoughts.modules.runs.outcome import Outcome
-from dspy_thoughts.runtime.asks import Reply
+from dspy_thoughts.runtime.asks import Ask, Reply
 from dspy_thoughts.runtime.branches import interleave
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.evidence import Evidence
@@ -109,7 +111,7 @@ class GraphRun(AnswerRun):
 
     def keep_best(self, answers: Sequence[Thought], n: int | None = None) -> list[Thought]:
         """Keep the best `n` answers to each problem. Where there are no more than that, none is scored."""
-        n = n or self.settings.keep
+        n = n or self.settings.keep or len(answers)
         groups = self._answers.by_problem(answers).values()
         self.score([answer for group in groups if len(group) > n for answer in group])
         kept = [answer for group in groups for answer in ranked(group)[:n]]
@@ -278,6 +280,13 @@ class GraphRun(AnswerRun):
             self.by_code.add("merge")
         best = merged or self._elect({answer: self._answers.times_given[answer] for answer in rivals})
         return _keep(rivals, [best], "merged field by field" if merged else "lost the vote")[0]
+
+    def _ask(self, job: Job) -> Ask:
+        """The aggregator is not shown an input that only the leaves read."""
+        ask, hidden = super()._ask(job), self._answers.left_out(job.problem)
+        if job.operation == "aggregate" and hidden and not ask.intercept:
+            return replace(ask, intercept=without_fields(hidden))
+        return ask
 
     def _votes(self, answer: Thought) -> int:
         return self._answers.times_given[answer]

@@ -66,6 +66,8 @@ class SplitRun(ValueRun):
         if unread and not parts:
             return []
         parts = dict(zip(parts, without_double_counts(list(parts.values())), strict=True))
+        for answer, part in parts.items() if self._client.ledger.is_tuning else ():
+            answer.state = part  # The tuner tries other rules on it.
         if self._role.min_score is not None:
             parts = self._without_low_scores(parts)
         if self._mode != "fields" and parts:

@@ -49,7 +49,8 @@ def ablated_programs(space: Space, point: Point, called: Collection[str] | None 
     for path, search in searches.items():
         for role in search.roles():
             without = _without_role(space, point, path, role)
-            if without is not None and (called is None or role in called):
+            has_rules = role == "aggregator" and search.merges_chunks_by_field  # They make no call.
+            if without is not None and (called is None or role in called or has_rules):
                 programs[within(path, role)] = space.program(without)
     if point.get(LEARNT):  # A vote on the fields of all the same models.
         return programs | {"aggregator": space.program(point | {LEARNT: None})}

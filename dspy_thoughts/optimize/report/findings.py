@@ -51,6 +51,10 @@ class RoleReport(BaseModel):
     train_states: int = 0
     sources: dict[str, int] = {}
     """How many of the training states had their label from each source."""
+    rules: dict[str, str] = {}
+    """With `split=`, the merge rule that tuning chose for each field."""
+    unquoted: list[str] = []
+    """The fields whose values it found need not stand in the input."""
     rollouts: int = 0
     on_problems: bool = False
     """Whether it is judged by the final metric on whole problems, and not state by state."""

@@ -84,6 +84,7 @@ def describe_role(
     student: SearchModule, tuned: SearchModule, name: str, role: CompiledRole, prompt: RoleCandidate | None
 ) -> RoleReport:
     before, after = (predictors_of(search.role(name)) for search in (student, tuned))
+    fitted = tuned.own_roles()[name].fields if name in tuned.own_roles() else {}
     return RoleReport(
         prompt=prompt.name if prompt else UNTUNED,
         note=role.note,
@@ -91,6 +92,8 @@ def describe_role(
         demos=tuple(sum(len(p.demos) for p in side) for side in (before, after)),
         train_states=len(role.train_keys),
         sources=role.sources,
+        rules=fitted.get("tuned_rules", {}),
+        unquoted=fitted.get("unquoted", []),
         rollouts=role.rollouts,
         on_problems=role.on_problems,
         answer_ranking=role.answer_ranking,

@@ -207,6 +207,10 @@ def _cascade_notes(report: Findings) -> Iterator[str]:
 def _role_notes(name: str, role: RoleReport) -> Iterator[str]:
     if role.note:
         yield f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}."
+    if role.rules:
+        yield f"The {name} merges {', '.join(f'{path} by {rule}' for path, rule in role.rules.items())}."
+    if role.unquoted:
+        yield f"These fields need no quotation: {', '.join(role.unquoted)}."
     if role.passed_over is not None:
         yield f"Validation kept the untuned {name}. The best compiled one scores {role.passed_over:.2f}."
     if ranking := role.answer_ranking:
