@@ -178,7 +178,7 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
             return super().for_labelling(role, by_oracle)
         # Labels come from the final answer, so no call is spent on judging.
         changes: Values = {"samples": 1, "rounds": 0, "keep": 1, "use_merge": True}
-        if self.role("evaluator").trainer() not in ("probe", "signals"):  # Those have to see the generator's calls.
+        if not (role == "evaluator" and self.role(role).layers()[1:]):  # A cascade may read the generator's calls.
             changes["scoring"] = "random"
         if role == "aggregator":
             is_listing = all(is_a(kind, list) for kind in output_types(self.signature).values())
