@@ -50,6 +50,8 @@ class Result(BaseModel):
     """Why a search's answer is partial or missing."""
     confidence: float | None = None
     """The search's, where the program ran just one."""
+    field_confidences: dict[str, float] = {}
+    """By path, where that search merged its answer field by field."""
     bad_replies: int = 0
     too_long: int = 0
     """How many of those were prompts that the model's context could not hold."""

@@ -1,6 +1,6 @@
 """Estimate a tuning's cost from its settings and data, without calling a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +18,7 @@ from dspy_thoughts.optimize import baselines
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
+from dspy_thoughts.optimize.records.recording import SAMPLES
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import can_replay
@@ -38,6 +39,8 @@ SENT, SENT_IN_ORDERS = 0.4, 1.2
 RIVAL_SHARE = 0.5
 # The assumed number of passes over the states, for a teleprompter that does more than select demos.
 PASSES = 8
+# The stages in which a search's several models are all asked alike.
+IN_TURN = {"ask every source", "test"}
 
 Usage = tuple[float, float, float]
 """Calls, prompt tokens and reply tokens."""
@@ -129,6 +132,12 @@ def forecast(plan: Plan) -> Forecast:
         shown = demos if candidates else 0
         if source := plan.training(path).source:
             parts[within(path, "cheap evaluator")] = _cascade(plan, source, target, size, shown)
+        if plan.merges_records and not path:
+            sources = len(search.models) if plan.space.chooses_models else SAMPLES
+            parts["ask every source"] = [size.of_search((train + val) * sources, shown)]
+            if plan.space.chooses_models:  # Every trial and rival reuses these replies.
+                parts["test"] = [size.of_search(test * sources, demos) for demos in {0, shown}]
+                continue
         sent, paid_trials = SENT, plan.goal.trials
         if can_replay(search) and not path and search.settings.samples > 1:
             sent, paid_trials = SENT_IN_ORDERS if plan.goal.orders > 1 else SENT, min(paid_trials, RECORDING_TRIALS)
@@ -155,6 +164,8 @@ def forecast(plan: Plan) -> Forecast:
             parts.setdefault("judge", []).append(size.of_chains(judged * answers))
     ordered = sorted(parts, key=lambda stage: stage in ("baselines", "study", "choice", "test", "judge"))
     stages = {stage: _cost(parts[stage], plan.models()) for stage in ordered}
+    if plan.space.chooses_models:
+        stages |= {stage: _cost(parts[stage], plan.student.models, fmean) for stage in parts.keys() & IN_TURN}
     return Forecast(stages=stages, budget=plan.budget, is_ceiling=any(size.is_ceiling for size in sizes.values()))
 
 
@@ -212,12 +223,12 @@ def _cascade(
     return found
 
 
-def _cost(parts: list[Usage], models: list[dspy.BaseLM]) -> StageCost:
-    """Price the usage as on the most expensive model."""
+def _cost(parts: list[Usage], models: Sequence[dspy.BaseLM], over: Callable[[list[float]], float] = max) -> StageCost:
+    """Price the usage on each model, and combine the prices. By default it is that of the most expensive."""
     calls, prompt, reply = map(sum, zip(*parts, strict=True))
     dollars = [prompt * price.prompt + reply * price.reply for lm in models if (price := price_of(lm))]
     return StageCost(
         calls=round(calls),
         tokens=round(prompt + reply),
-        dollars=max(dollars, default=0) if len(dollars) == len(models) else None,
+        dollars=over(dollars or [0]) if len(dollars) == len(models) else None,
     )

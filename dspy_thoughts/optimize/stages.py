@@ -20,6 +20,7 @@ from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.migrations import upgrade_choice
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.record_stages import add_merge_trials, learn_to_merge
+from dspy_thoughts.optimize.records.gold import judged_fields
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
@@ -160,7 +161,9 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     report._build = partial(build_program, context, report.samples)
     if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
         results = [(result.confidence, result.score) for result in tested.results]
+        # A learnt merge was cross-validated on all the labelled problems, which are more than the test has.
         fields = tuned.tuning.test.fields if tuned.tuning.test else []
+        fields = fields or judged_fields(tuned, context.scorer, plan.data.test, tested)
         tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results, fields=fields)
     learnt = Learnt(
         roles=context.prompts,

@@ -9,7 +9,7 @@ import numpy as np
 
 from dspy_thoughts.records.fields import ROOT, Record, RecordType
 from dspy_thoughts.records.layout import HAS_ITEM, LACKS_ITEM, MISSING, Layout
-from dspy_thoughts.records.merge import Candidate, Merge
+from dspy_thoughts.records.merge import Candidate
 from dspy_thoughts.records.partial_gold import overlay
 from dspy_thoughts.records.table import Table
 from dspy_thoughts.records.values import Same, same_value
@@ -137,14 +137,15 @@ def _common_keys(layouts: Iterable[Layout]) -> list[str]:
 
 
 def correct_fields(
-    merged: Merge,
+    record: Record,
+    paths: Iterable[str],
     gold: Record,
     record_type: RecordType,
     metric: Callable[[Record], float] | None = None,
     same: Same = same_value,
 ) -> dict[str, float]:
-    """Return how right each merged field is, from 0 to 1, by path. Outputs with no gold value are left out."""
-    labels = Labels([Problem([], gold, metric)], [{0: merged.plain}], record_type, same, 1)
+    """Return how right the record is at each path, from 0 to 1. Outputs with no gold value are left out."""
+    labels = Labels([Problem([], gold, metric)], [{0: record}], record_type, same, 1)
     table = labels.table
     chosen = table.option[:, 0]
     right = np.nan_to_num(labels.right([0]), nan=1.0)[chosen]
@@ -157,7 +158,7 @@ def correct_fields(
         path: found[path]
         if path in found
         else min((found[own] for own in found if _is_in(own, path) or _is_in(path, own)), default=1.0)
-        for path in merged.fields
+        for path in paths
         if any(_is_in(path, output) for output in gold)
     }
 

@@ -92,14 +92,16 @@ def test_a_near_match_is_as_right_as_the_metric_says():
     def letters(record):
         return sum(a == b for key in gold for a, b in zip(gold[key], record[key] or "", strict=False)) / 8
 
-    assert correct_fields(result, gold, record_type, letters) == {"name": 0.75, "city": 0}
-    assert correct_fields(result, gold, record_type) == {"name": 0, "city": 0}
+    assert correct_fields(result.plain, result.fields, gold, record_type, letters) == {"name": 0.75, "city": 0}
+    assert correct_fields(result.plain, result.fields, gold, record_type) == {"name": 0, "city": 0}
 
 
 def test_a_made_up_item_is_wrong_and_so_is_a_list_or_a_dict_that_lacks_one():
     record_type = RecordType({"tags": list[str], "fees": dict, "note": str})
     result = merge([Candidate("a", {"tags": ["red", "made up"], "fees": {}, "note": "n"})], record_type)
-    right = correct_fields(result, {"tags": ["oak", "ash", "red"], "fees": {"late": 3}}, record_type)
+    right = correct_fields(
+        result.plain, result.fields, {"tags": ["oak", "ash", "red"], "fees": {"late": 3}}, record_type
+    )
     assert right == {"tags": 0, "tags[0]": 1, "tags[1]": 0, "fees": 0}
 
 
@@ -109,7 +111,8 @@ def test_confidence_is_calibrated_after_each_source(replay, count):
     for own in (own for own in TEST if own.candidates[0].record):
         result = merge(own.candidates[:count], TYPE, weights)
         pairs += [
-            (result.fields[path].confidence, right) for path, right in correct_fields(result, own.gold, TYPE).items()
+            (result.fields[path].confidence, right)
+            for path, right in correct_fields(result.plain, result.fields, own.gold, TYPE).items()
         ]
     for third in np.array_split(np.array(sorted(pairs, key=lambda pair: pair[0])), 3):
         confidence, accuracy = third.mean(axis=0)
@@ -184,6 +187,6 @@ def test_records_of_any_shape_are_merged_and_judged(values):
     for weights in (None, replay.weights(replay.sources)):
         result = merge(candidates, record_type, weights)
         assert all(0 <= field.confidence <= 1 for field in result.fields.values())
-        assert correct_fields(result, gold, record_type).keys() == result.fields.keys()
+        assert correct_fields(result.plain, result.fields, gold, record_type).keys() == result.fields.keys()
     assert merge([Candidate("m", gold)] * 2, record_type).record == gold
     assert field_f1(gold, gold) == 1

@@ -35,7 +35,12 @@ def test_only_the_known_fields_get_labels_with_or_without_a_metric():
 
     merged = merge([Candidate("model", record("Utah", 5))], TYPE)
     for own in (None, metric):
-        assert correct_fields(merged, GOLD, TYPE, own) == {"terms.law": 0, "terms.parties": 1, "terms.parties[0]": 1}
+        right = correct_fields(merged.plain, merged.fields, GOLD, TYPE, own)
+        assert right == {
+            "terms.law": 0,
+            "terms.parties": 1,
+            "terms.parties[0]": 1,
+        }
 
 
 def test_a_metric_that_needs_the_whole_output_gets_the_predictions_own_unknown_field():

@@ -117,7 +117,7 @@ def test_a_record_with_no_metric_is_scored_by_f1_and_a_lone_list_exactly():
     assert dt.evaluate(direct, [{"text": "?", "order": [1, 2]}]).score.mean == 0
 
 
-ROWS = [{"text": f"row {n}", "a": n, "b": n + 1, "c": n + 2} for n in range(100)]
+ROWS = [{"text": f"row {n}", "a": n, "b": n + 1, "c": n + 2} for n in range(120)]
 
 
 def reader(name, errors, price):
@@ -140,7 +140,7 @@ def tuned(_store):
         reader("left", (0, 0.02, 0.7), 1),
         reader("right", (0.7, 0.7, 0), 1),
         reader("poor", (0.7, 0.7, 0.7), 1),
-        reader("dear", (0.18, 0.18, 0.18), 20),
+        reader("dear", (0.1, 0.1, 0.1), 20),
     ]
     student = dt.GraphOfThoughts(TRIPLE, models=models, adapter="compact", reasoning=False)
     with pytest.MonkeyPatch.context() as patch:
@@ -157,8 +157,23 @@ def test_tuning_learns_whom_to_trust_and_beats_the_best_model_for_less(tuned):
     assert report.program("best model").models == [dear] and report.by_field[right.model]["c"] == 1
     assert "Search helped" in str(report) and "F1 by field" in str(report)
     for lm in student.models:
-        assert Counter(call.text for call in lm.engine.calls[:100]).keys() == {row["text"] for row in ROWS}
+        assert Counter(call.text for call in lm.engine.calls[: len(ROWS)]).keys() == {row["text"] for row in ROWS}
     assert len(dear.engine.calls) == len(ROWS)
+
+
+def test_the_estimate_counts_each_model_once_a_problem(tuned):
+    student, program = tuned
+    estimate = dt.ThoughtTuner(trials=2, pareto=True, candidates=0).estimate(
+        student, trainset=ROWS[:80], testset=ROWS[80:]
+    )
+    assert estimate.total.calls == program.report.sent_calls == 4 * len(ROWS)
+
+
+def test_an_untuned_vote_that_is_kept_has_its_fields_tested(workdir):
+    student = dt.GraphOfThoughts(TRIPLE, lm=reader("sure", (0, 0, 0), 1), adapter="compact", reasoning=False)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)
+    program = tuner.compile(student, trainset=ROWS[:2], valset=ROWS[2:4], testset=ROWS[4:9])
+    assert program.tuning.test.fields == [[(1.0, True)] * 3] * 5
 
 
 def test_a_picked_program_keeps_to_its_price_and_has_calibrated_fields(tuned, tmp_path):

@@ -2,26 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import dspy
-from dspy.utils.exceptions import LMError
 from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
-from dspy_thoughts.eval.metrics import is_default, score_of
 from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.optimize.records.gold import as_prediction, gold_of, judged_fields, record_metric
 from dspy_thoughts.optimize.records.plan_study import best_plans
 from dspy_thoughts.optimize.records.recording import Recorded
 from dspy_thoughts.optimize.study.merge_plans import LEARNT, MAX_DOUBT, MODELS
 from dspy_thoughts.optimize.study.study import Goal
 from dspy_thoughts.records.fields import Record, RecordType
-from dspy_thoughts.records.labels import Problem, correct_fields
+from dspy_thoughts.records.labels import Problem
 from dspy_thoughts.records.merge import Candidate, Check, Merge
-from dspy_thoughts.records.partial_gold import gold_names
 from dspy_thoughts.records.replay import FOLDS, Plan, Replay
 from dspy_thoughts.records.weights import Weights
 from dspy_thoughts.roles.fields import FieldAggregator, Rivals
@@ -68,29 +66,27 @@ class _Replayer:
         self, search: SearchModule, record_type: RecordType, recorded: Sequence[Recorded], scorer: Scorer
     ) -> None:
         self._search, self._type, self._recorded, self._scorer = search, record_type, recorded, scorer
-        self._problems = [
-            Problem(own.candidates, self._gold(own.example), self._metric(own.example)) for own in recorded
+        problems = [
+            Problem(candidates, gold_of(example, record_type), record_metric(search, scorer, example))
+            for example, candidates, _ in recorded
         ]
-        self.replay = Replay(self._problems, record_type)
+        self.replay = Replay(problems, record_type)
 
     def trial(self, plan: Plan) -> MergeTrial:
         """Merge as the search would, with weights that were fitted without each problem's fold."""
         by_fold = [self.replay.weights(plan.sources, fold) for fold in range(FOLDS)]
-        results, fields = [], []
+        results = []
         asked = self.replay.run(plan).asked
-        for recorded, problem, fold, count in zip(
-            self._recorded, self._problems, self.replay.folds, asked, strict=True
-        ):
+        for recorded, fold, count in zip(self._recorded, self.replay.folds, asked, strict=True):
             places = _places(recorded.candidates, plan.sources[:count])
             rivals = Rivals(self._type, [recorded.candidates[n] for n in places], self._check(recorded.example))
             merged = FieldAggregator(weights=by_fold[fold]).merge_fields(rivals)
             results.append(self._result(recorded, places, merged and merged.record, merged))
-            if merged:
-                right = correct_fields(merged, problem.gold, self._type, problem.metric)
-                fields.append([(round(merged.fields[path].confidence, 4), own > 0.5) for path, own in right.items()])
+        evaluation = Evaluation.of(results)
+        fields = judged_fields(self._search, self._scorer, [own.example for own in self._recorded], evaluation)
         point = {MODELS: list(plan.sources), MAX_DOUBT: plan.max_doubt, LEARNT: "learnt"}
         weights = self.replay.weights(plan.sources)
-        return MergeTrial(point=point, weights=weights, evaluation=Evaluation.of(results), fields=fields)
+        return MergeTrial(point=point, weights=weights, evaluation=evaluation, fields=fields)
 
     def alone(self, source: str) -> Evaluation:
         results = []
@@ -104,6 +100,7 @@ class _Replayer:
     ) -> Result:
         spend = reduce(Spend.plus, (recorded.spends[n] for n in places))
         is_priced = all(recorded.candidates[n].cost == recorded.spends[n].dollars for n in places)
+        confidences = {path: round(field.confidence, 4) for path, field in merged.fields.items()} if merged else {}
         facts = {
             "calls": spend.calls,
             "tokens": spend.tokens,
@@ -111,37 +108,15 @@ class _Replayer:
             "calls_by_role": {"generator": len(places)},
             "calls_by_model": Counter(recorded.candidates[n].source for n in places),
             "confidence": merged and math.prod(field.confidence for field in merged.fields.values()),
+            "field_confidences": confidences,
         }
-        run = Run(record and _prediction(record), [], facts)
+        run = Run(record and as_prediction(record), [], facts)
         return self._scorer.score(self._search, recorded.example, run)
-
-    def _gold(self, example: dspy.Example) -> Record:
-        return {name: example[name] for name in gold_names(example.keys(), self._type.annotations)}
-
-    def _metric(self, example: dspy.Example) -> Callable[[Record], float] | None:
-        """Return the user's metric on a record. One that asks a judge is too costly for every candidate value."""
-        metric = self._scorer.metric
-        if is_default(metric) or self._scorer.asks_a_judge(self._search):
-            return None
-
-        def score(record: Record) -> float:
-            try:
-                return score_of(metric, example, _prediction(record))
-            except LMError:
-                raise
-            except Exception:  # Scoring the trials counts these.
-                return 0.0
-
-        return score
 
     def _check(self, example: dspy.Example) -> Check | None:
         task: Any = with_blocking_methods(self._search.task)
         inputs = dict(example.inputs().items())
         return (lambda record: not task.check(inputs, dict(record))) if defines(task, "check") else None
-
-
-def _prediction(record: Record) -> dspy.Prediction:
-    return dspy.Prediction(**{"reasoning": "", **record})
 
 
 def _places(candidates: Sequence[Candidate], sources: Sequence[str]) -> list[int]:

@@ -14,6 +14,7 @@ from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_answers
 from dspy_thoughts.optimize.labels.labels import Labels, Policy, grade_answer, with_teacher
 from dspy_thoughts.optimize.labels.states import code_feedback, role_calls
 from dspy_thoughts.optimize.search_path import Case
+from dspy_thoughts.parsing.fields import allows_none
 from dspy_thoughts.runtime.asks import Ask
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
@@ -168,8 +169,11 @@ class GraphRollouts:
         return all(thought.operation in ("start", "split") for thought in self._graph.lineage(problem))
 
     def _outputs(self, reply: Values) -> Values:
+        fields = self._program.signature.output_fields
         outputs = {name: reply.get(name) for name in self._names}
-        return {} if any(value is None for value in outputs.values()) else outputs
+        lacking = [name for name in self._names if outputs[name] is None]
+        is_answer = all(name in reply and allows_none(fields[name].annotation) for name in lacking)
+        return outputs if is_answer else {}
 
     def _gold(self) -> Values:
         golds = [] if self._case.target.path else gold_answers(self._program, dict(self._case.example.items()))

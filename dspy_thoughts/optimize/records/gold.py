@@ -1,0 +1,53 @@
+"""Judge records, and their fields, by an example's gold values."""
+
+from collections.abc import Callable, Sequence
+
+import dspy
+from dspy.utils.exceptions import LMError
+
+from dspy_thoughts.eval.evaluation import Evaluation, Scorer
+from dspy_thoughts.eval.metrics import is_default, score_of
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.records.fields import Record, RecordType
+from dspy_thoughts.records.labels import correct_fields
+from dspy_thoughts.records.partial_gold import gold_names
+from dspy_thoughts.signatures.records import record_type_of
+
+
+def gold_of(example: dspy.Example, record_type: RecordType) -> Record:
+    return {name: example[name] for name in gold_names(example.keys(), record_type.annotations)}
+
+
+def as_prediction(record: Record) -> dspy.Prediction:
+    return dspy.Prediction(**{"reasoning": "", **record})
+
+
+def record_metric(search: SearchModule, scorer: Scorer, example: dspy.Example) -> Callable[[Record], float] | None:
+    """Return the user's metric on a record. One that asks a judge is too costly for every candidate value."""
+    if is_default(scorer.metric) or scorer.asks_a_judge(search):
+        return None
+
+    def score(record: Record) -> float:
+        try:
+            return score_of(scorer.metric, example, as_prediction(record))
+        except LMError:
+            raise
+        except Exception:  # Scoring the trials counts these.
+            return 0.0
+
+    return score
+
+
+def judged_fields(
+    search: SearchModule, scorer: Scorer, examples: Sequence[dspy.Example], evaluation: Evaluation
+) -> list[list[tuple[float, bool]]]:
+    """Return, for each problem that was answered field by field, each field's confidence and whether it was right."""
+    if not (record_type := record_type_of(search.signature)):
+        return []
+    judged = []
+    for example, result in zip(examples, evaluation.results, strict=False):
+        if confidences := result.field_confidences:
+            gold, metric = gold_of(example, record_type), record_metric(search, scorer, example)
+            right = correct_fields(result.outputs, confidences, gold, record_type, metric)
+            judged.append([(confidences[path], share > 0.5) for path, share in right.items()])
+    return list(filter(None, judged))
