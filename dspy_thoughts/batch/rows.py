@@ -5,10 +5,10 @@ import threading
 from dspy.utils.exceptions import LMServerError
 
 from dspy_thoughts.batch.calls import RowCalls
-from dspy_thoughts.batch.fields import field_facts
 from dspy_thoughts.batch.journal import Journal
 from dspy_thoughts.data.columns import FACTS, columns_of
 from dspy_thoughts.data.examples import Entry
+from dspy_thoughts.eval.fields import field_facts
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.runtime.deferral import collecting
 from dspy_thoughts.runtime.ledger import CapReached

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from dspy_thoughts.batch.fields import item_index
 from dspy_thoughts.batch.quotes import Quotes
 from dspy_thoughts.batch.review import ReviewRule, marked_fields
 from dspy_thoughts.batch.writers import Cell
 from dspy_thoughts.data.columns import CHECKED, ERROR, FACTS, FIELDS, PAGE, PREFIX, QUOTE, REVIEW, STATUS, columns_of
 from dspy_thoughts.data.tables import plain_name
 from dspy_thoughts.documents.annotations import is_a
+from dspy_thoughts.eval.fields import item_index
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.search.tasks import Values
 

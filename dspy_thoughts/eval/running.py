@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from dspy_thoughts.eval.fields import field_confidences
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.ledger import Ledger
 from dspy_thoughts.runtime.loop import Job, in_thread, run_all, wait
-from dspy_thoughts.search.record import SearchRecord
 from dspy_thoughts.search.settings import Settings
 from dspy_thoughts.search.tasks import Values
 
@@ -86,15 +86,11 @@ def facts_of(pred: dspy.Prediction | None, visits: Sequence[Visit], ledger: Ledg
         "stop_reason": "no_answer" if pred is None else next(iter(reasons), "completed"),
         "status_reason": next(filter(None, (search.status_reason for search in searches)), None),
         "confidence": searches[0].confidence if len(searches) == 1 else None,
-        "field_confidences": _field_confidences(searches[0]) if len(searches) == 1 else {},
+        "field_confidences": field_confidences(searches[0], visits[0].search.signature) if len(searches) == 1 else {},
         "bad_replies": unreadable + sum(sum(search.bad_replies.values()) for search in searches),
         "too_long": sum(search.bad_replies.get("too_long", 0) for search in searches),
         "by_code": sorted({job for search in searches for job in search.by_code}),
     }
-
-
-def _field_confidences(search: SearchRecord) -> dict[str, float]:
-    return {path: round(field.confidence, 4) for path, field in search.fields.items() if field.confidence is not None}
 
 
 def run_many(

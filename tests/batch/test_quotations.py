@@ -29,6 +29,8 @@ class ReadLease(dspy.Signature):
 
 
 def reads_leases(call):
+    if call.role == "aggregator":
+        return json.dumps({"law": "Ohio"})
     law, tenants = re.findall(r"laws of (\w+)", call.text), re.findall(r"Tenant (\w+)", call.text)
     return json.dumps({"law": law[0] if law else None, "rent": None, "tenants": tenants + ["Nemo"] * ("Bo" in tenants)})
 
@@ -64,6 +66,30 @@ def test_each_value_has_its_passage_and_page_and_one_that_is_not_found_is_marked
         whole, partial = dt.read_examples(out, ReadLease, files={"contract": folder})
     assert whole.lease == Lease(law="Ohio", rent=None, tenants={"Zoe", "Al"}) and "Ohio" in whole.contract
     assert "lease" not in partial and (partial["lease.law"], partial.unchecked) == ("Ohio", ["lease.tenants"])
+
+
+def test_a_tuned_split_marks_the_field_that_its_test_problems_show_to_be_unsafe(tmp_path):
+    def row(number):
+        """Where two chunks name a state, the first is no more likely to be right."""
+        second = "Utah" if number % 2 else "Ohio"
+        text = f"The laws of Ohio. Tenant Zoe{number} signs.\n\n{FILLER}\n\nThe laws of {second}. Tenant Al signs."
+        return {"contract": text, "lease": Lease(law=second, rent=None, tenants={f"Zoe{number}", "Al"})}
+
+    student = build(dt.GraphOfThoughts, ReadLease, reads_leases, split="contract", chunk_size=760)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False, space={"chunk_size": [760]})
+    rows = [row(number) for number in range(44)]
+    tuned = tuner.compile(student, trainset=rows[:2], valset=rows[2:4], testset=rows[4:])
+    (data := tmp_path / "new.json").write_text(json.dumps([{"contract": row(n)["contract"]} for n in (50, 51)]))
+    dt.run_batch(tuned, data, out := tmp_path / "out.xlsx", max_error=0.08)
+    assert [row["review"].value for row in rows_of(out)] == [None, "lease.law"]
+
+
+def test_a_held_out_test_counts_a_list_as_a_field_and_skips_what_is_always_marked():
+    program = build(dt.GraphOfThoughts, ReadLease, reads_leases, split="contract")
+    rows = [{"contract": f"Tenant Zoe, Tenant {name}.", "lease.law": None} for name in ("Al", "Bo")]
+    examples = [dspy.Example(row).with_inputs("contract") for row in rows]
+    found, made_up = (result.field_confidences.keys() for result in dt.evaluate(program, examples).results)
+    assert "lease.tenants" in found and found - made_up == {"lease.tenants", "lease.tenants[1]"}
 
 
 def reads_agreements(call):

@@ -48,6 +48,6 @@ def judged_fields(
     for example, result in zip(examples, evaluation.results, strict=False):
         if confidences := result.field_confidences:
             gold, metric = gold_of(example, record_type), record_metric(search, scorer, example)
-            right = correct_fields(result.outputs, confidences, gold, record_type, metric)
+            right = correct_fields(record_type.read(result.outputs), confidences, gold, record_type, metric)
             judged.append([(confidences[path], share > 0.5) for path, share in right.items()])
     return list(filter(None, judged))

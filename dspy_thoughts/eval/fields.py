@@ -1,15 +1,15 @@
-"""What a batch keeps of each field of an answer: its confidence and its evidence."""
+"""Each field of an answer: its confidence and evidence, as a batch and a held-out test keep them."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-from dspy_thoughts.data.columns import Column, is_within
+from dspy_thoughts.data.columns import Column, columns_of, is_within
 from dspy_thoughts.records.fields import filled, to_plain
 from dspy_thoughts.records.partial_gold import value_at
 from dspy_thoughts.records.values import normalize
-from dspy_thoughts.search.record import FieldResult
+from dspy_thoughts.search.record import FieldResult, SearchRecord
 from dspy_thoughts.search.tasks import Values
 
 KEPT = {"confidence", "unsupported", "sources"}
@@ -25,6 +25,20 @@ def field_facts(fields: Mapping[str, FieldResult], outputs: Values, columns: Seq
         if isinstance(items := value_at(outputs, leaf.path), list | tuple | Set):
             paths |= _renumbered(fields, leaf.path, items)
     return [{"path": paths.get(path, path)} | field.model_dump(include=KEPT) for path, field in fields.items()]
+
+
+def field_confidences(search: SearchRecord, signature: Any) -> dict[str, float]:
+    """Return, by their paths in the plain record, the confidences on which a batch's marks would depend."""
+    if not search.fields or search.status != "whole":
+        return {}
+    columns = columns_of(signature)
+    facts = field_facts(search.fields, to_plain(search.outputs), columns)
+    confidences = {own["path"]: None if own["unsupported"] else own["confidence"] for own in facts}
+    for leaf in (leaf for column in columns for leaf in column.leaves if leaf.is_list):
+        # A list is unmarked only if all its items are, and is then wrong if it lacks one.
+        items: list[Any] = [confidence for path, confidence in confidences.items() if is_within(path, leaf.path)]
+        confidences.setdefault(leaf.path, None if None in items else min(items, default=None))
+    return {path: confidence for path, confidence in confidences.items() if confidence is not None}
 
 
 def item_index(path: str, column: str) -> int | None:
