@@ -101,5 +101,7 @@ def test_a_search_prints_its_doubtful_fields_with_who_said_what(contract):
         "    a said Ohio",
     ]
     assert "\n".join(expected) in str(contract)
+    contract.graph.thoughts[1:], contract.path = [], [0]
+    assert contract.conclusion == "It was merged field by field from 3 records."
     contract.fields["terms.party"].confidence = 0.1
     assert "a said </script>" in str(contract) and "\x1b" not in str(contract)

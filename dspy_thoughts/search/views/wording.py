@@ -79,6 +79,8 @@ def _sources(search: SearchRecord) -> str:
 def _why_chosen(search: SearchRecord) -> str | None:
     if search.stop_reason == "solved":
         return "the task's own check confirmed it"
+    if sources := max((len(field.votes) for field in search.fields.values()), default=0):
+        return f"it was merged field by field from {sources} records" if sources > 1 else "one record was enough"
     if search.votes:
         first, *others = (vote.votes for vote in search.votes)
         voted, how = "its path" if "answerer" in search.calls_by_role else "it", "tied" if first in others else "won"
