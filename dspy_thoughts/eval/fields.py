@@ -54,7 +54,7 @@ def _renumbered(fields: Mapping[str, FieldResult], column: str, items: Collectio
             paths_by_item[index].append(path)
     for place, item in reversed(list(enumerate(items))):
         places[_content(item)].append(place)
-    moved = {}
+    moved: dict[str, str] = {}
     for index, paths in sorted(paths_by_item.items()):
         if own := places[_content([fields[path].value for path in paths])]:
             start = f"{column}[{own.pop()}]"
