@@ -10,6 +10,7 @@ from typing import Any
 
 import dspy
 import typer
+from semantic_text_splitter import TextSplitter
 
 import dspy_thoughts as dt
 from dspy_thoughts.cli.output import working
@@ -37,6 +38,13 @@ def f1(example: dspy.Example, pred: dspy.Prediction) -> float:
     return overlap(example.countries, list(set(pred.countries or [])))
 
 
+def on_chunks(program: dt.GraphOfThoughts) -> dt.GraphOfThoughts:
+    """Return the program taking a list of chunks, so that the recording holds however the library cuts a text."""
+    listed = dt.GraphOfThoughts(SIGNATURE.with_updated_fields("text", list[str]), split="text")
+    listed.load_state(program.dump_state())
+    return listed.replace(chunk_size=None)
+
+
 def scores(data: Path) -> str:
     """All three merge the lists of the same tuned generator."""
     rows = passages(data)
@@ -47,7 +55,8 @@ def scores(data: Path) -> str:
         "The untuned aggregator": load_program("merging", "aggregator", texts),
         "Joining the lists in code": tuned.replace(use_merge=True),
     }
-    found = {title: dt.evaluate(program, rows[TUNING:], f1) for title, program in programs.items()}
+    tested = [row | {"text": TextSplitter(SETTINGS["chunk_size"]).chunks(row["text"])} for row in rows[TUNING:]]
+    found = {title: dt.evaluate(on_chunks(program), tested, f1) for title, program in programs.items()}
     return methods_table(found, against=TUNED, score="F1")
 
 

@@ -174,7 +174,7 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         return self.replace(samples=1, keep=self.settings.keep if self.settings.split else 1, rounds=0)
 
     def for_labelling(self, role: str, by_oracle: bool) -> Self:
-        if not self.settings.split:
+        if not self.settings.split or (role == "generator" and by_oracle):
             return super().for_labelling(role, by_oracle)
         # Labels come from the final answer, so no call is spent on judging.
         changes: Values = {"samples": 1, "rounds": 0, "keep": 1, "use_merge": True}
@@ -184,9 +184,8 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
             is_listing = all(is_a(kind, list) for kind in output_types(self.signature).values())
             keep = self.settings.keep and max(2, self.settings.keep)
             changes |= {"keep": keep, "use_merge": self.settings.use_merge and not is_listing}
-        return self.replace(
-            **changes, **{MIN_SCORE: 0 if role == "evaluator" and self.merge_mode == "fields" else None}
-        )
+        judges_every_value = role == "evaluator" and self.merges_chunks_by_field
+        return self.replace(**changes, **{MIN_SCORE: 0 if judges_every_value else None})
 
     def typical_calls(self, inputs: Values, share: float) -> float:
         if field := self.settings.split:

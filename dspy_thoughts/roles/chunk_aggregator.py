@@ -43,22 +43,22 @@ class ChunkAggregator(AggregatorWrapper):
     """The fields whose values need not stand in the input, such as summaries and counts."""
 
     def __init__(self, fallback: dspy.Module | None = None, **settings: Any) -> None:
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self.functions: dict[str, Callable[..., Any]] = {}
         super().__init__(fallback, **settings)
 
     def configure(self, **fields: Any) -> None:
         rules = fields.get("rules", self.rules)
         if not isinstance(rules, Mapping):
             raise ValueError(f'merge takes a rule for each field, as in {{"errors": "sum"}}, not {rules!r}.')
-        if lost := [path for path, rule in rules.items() if rule == FUNCTION and path not in self._functions]:
+        if lost := [path for path, rule in rules.items() if rule == FUNCTION and path not in self.functions]:
             raise ValueError(
                 f"{lost[0]!r} was merged by a function, which no file holds. "
                 "Construct the graph with that function in merge=, and load with into=."
             )
-        rules = {path: self._functions[path] if rule == FUNCTION else rule for path, rule in rules.items()}
+        rules = {path: self.functions[path] if rule == FUNCTION else rule for path, rule in rules.items()}
         named = {path: FUNCTION if callable(rule) else rule for path, rule in rules.items()}
         super().configure(**fields | {"rules": named})
-        self._functions = {path: rule for path, rule in rules.items() if callable(rule)}
+        self.functions = {path: rule for path, rule in rules.items() if callable(rule)}
 
     def bind(self, default: Signature, user: Signature) -> None:
         super().bind(default, user)
@@ -70,15 +70,15 @@ class ChunkAggregator(AggregatorWrapper):
     @property
     def own_rules(self) -> dict[str, str | Callable[..., Any]]:
         """The user's rules, with their functions."""
-        return {**self.rules, **self._functions}
+        return {**self.rules, **self.functions}
 
     @property
     def is_custom(self) -> bool:
-        return bool(self._functions) or super().is_custom
+        return bool(self.functions) or super().is_custom
 
     @property
     def may_block(self) -> bool:
-        return bool(self._functions) or super().may_block
+        return bool(self.functions) or super().may_block
 
     def as_keywords(self) -> Values:
         return super().as_keywords() | {"use_merge": True}

@@ -14,7 +14,7 @@ from dspy_thoughts.modules.runs.answer_run import Job
 from dspy_thoughts.modules.runs.answers import ranked
 from dspy_thoughts.modules.runs.fitting import Room
 from dspy_thoughts.modules.runs.graph import GraphRun
-from dspy_thoughts.modules.runs.intercepts import chained, with_inputs
+from dspy_thoughts.modules.runs.intercepts import chained, with_inputs, with_instruction
 from dspy_thoughts.runtime.asks import Ask, Reply
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.search.budget import OutOfBudget
@@ -27,7 +27,7 @@ from dspy_thoughts.signatures.chunks import output_types
 # In bytes. A reply to a shorter chunk is cut off because it runs on, and not because the chunk holds too much.
 DENSE_CHUNK = 2000
 PREVIEW = 2000
-CONTEXT_ONLY = "It only helps to read your part. Report a fact only if it starts in your part."
+CONTEXT_ONLY = "The context only helps you to read your part. Report a fact only if it starts in your part."
 
 
 class ChunkRun(GraphRun):
@@ -129,7 +129,9 @@ class ChunkRun(GraphRun):
             "context_before": chunk.before.strip(),
             "context_after": chunk.after.strip(),
         }
-        return replace(ask, may_overflow=True, intercept=chained(*with_inputs(context, CONTEXT_ONLY)))
+        if intercepts := with_inputs(context, "text that belongs to another part"):
+            intercepts.append(with_instruction(CONTEXT_ONLY))
+        return replace(ask, may_overflow=True, intercept=chained(*intercepts))
 
     def _take(self, job: Job, reply: Reply) -> Thought | None:
         answer = super()._take(job, reply)

@@ -13,6 +13,10 @@ def with_inputs(values: Mapping[str, str], description: str) -> list[Intercept]:
     return [with_input(name, description, value) for name, value in values.items() if value]
 
 
+def with_instruction(text: str) -> Intercept:
+    return lambda call, signature, demos, inputs: call(_instructed(signature, text), demos, inputs)
+
+
 def without_fields(names: Collection[str], keeps_demo: Callable[[Any], bool] = bool) -> Intercept:
     def intercept(call: Call, signature: Any, demos: list[Any], inputs: Values) -> list[Values]:
         shown = {name: value for name, value in inputs.items() if name not in names}
@@ -35,3 +39,8 @@ def _without(signature: Any, *names: str) -> Any:
     for name in names:
         signature = signature.delete(name)
     return signature
+
+
+@lru_cache(maxsize=256)
+def _instructed(signature: Any, text: str) -> Any:
+    return signature.with_instructions(f"{signature.instructions}\n{text}")

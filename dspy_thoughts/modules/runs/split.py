@@ -50,7 +50,10 @@ class SplitRun(ValueRun):
     def follow(self, plan: Callable[[Self], list[Thought]]) -> Outcome:
         outcome = super().follow(plan)
         path = [thought for thought in outcome.path if thought.reason != OUTRANKED]
-        return outcome._replace(path=path, fields=self._fields, note=self._note)
+        # A record is as doubtful as its worst field, and one value has the evaluator's score.
+        confidences = [] if is_single_value(self._outputs) else [own.confidence or 0 for own in self._fields.values()]
+        confidence = min(confidences, default=None) if self._mode == "fields" else None
+        return outcome._replace(path=path, fields=self._fields, note=self._note, confidence=confidence)
 
     def solve(self, must_fit_cap: bool = False) -> list[Thought]:
         """Return the answer to the whole input, if there is one."""

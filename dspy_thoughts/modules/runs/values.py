@@ -13,7 +13,7 @@ from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.runs.answer_run import Job
 from dspy_thoughts.modules.runs.chunks import ChunkRun
 from dspy_thoughts.modules.runs.fitting import Room
-from dspy_thoughts.modules.runs.intercepts import chained, with_inputs, without_fields
+from dspy_thoughts.modules.runs.intercepts import chained, with_inputs, with_instruction, without_fields
 from dspy_thoughts.records.fields import FieldPath, to_plain
 from dspy_thoughts.records.values import is_empty, normalize
 from dspy_thoughts.runtime.asks import Ask, Reply, sole_predictor
@@ -106,11 +106,12 @@ class ValueRun(ChunkRun):
             pending = {}
             for keys, own in groups.items():
                 merged = [claims.get((keys, group[0].thought), group[0]) for group in own]
-                if all(merged) and len(merged) == 1:
-                    decided[keys] = merged[0]
-                elif all(merged):
-                    pending[keys] = list(filter(None, merged))
-        return {keys: claim for keys, claim in decided.items() if claim}
+                if None in merged:
+                    continue
+                pending[keys] = list(filter(None, merged))
+                if len(merged) == 1:
+                    [decided[keys]] = pending.pop(keys)
+        return decided
 
     def _groups(self, claims: list[Claim]) -> list[list[Claim]]:
         most = len(claims) if self._client.ledger.cap else self.settings.parts
@@ -144,9 +145,10 @@ class ValueRun(ChunkRun):
         sizes = ", ".join(f"{claim.share * size:.0f}" for claim in group)
         coverage = f"The parts are for separate pieces of the {self._field}, which have {sizes} of its {size} {unit}."
         intercepts = with_inputs({"coverage_of_parts": coverage}, "how much of the input each part is for")
-        if not self._takes_whole_answers:
+        if not (self._takes_whole_answers or is_single_value(self._outputs)):
             others = [name for name in self._outputs if name != keys[0]]
             intercepts.append(without_fields(others, lambda demo: demo.get(keys[0]) is not None))
+            intercepts.append(with_instruction(f"Give only {'.'.join(map(str, keys))}."))
         return replace(self._ask(job), intercept=chained(*intercepts), may_overflow=True)
 
     def _claim(self, job: Job, reply: Reply, keys: tuple[Any, ...], group: list[Claim]) -> Claim | None:

@@ -1,4 +1,4 @@
-"""Label the chunks, values and merges of a split input by its gold record. No label costs a further call."""
+"""Label the chunks, values and merges of a split input by its gold record."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -47,8 +47,14 @@ class ChunkLabeller:
         if role == "evaluator":
             is_by_field = self._program.merge_mode == "fields" and not is_single_value(self._outputs)
             return self._values() if is_by_field else self._whole_answers()
-        by_gold = next(filter(None, map(self._gold_pieces, self._golds)), [])
-        return Labels(by_gold or list(self._own_answers()))
+        if by_gold := next(filter(None, map(self._gold_pieces, self._golds)), []):
+            return Labels(by_gold)
+        if self._case.visit.search.budget.calls != 0:
+            return Labels(list(self._own_answers()))
+        # Only now are the generator's replies worth paying for.
+        reader = self._case.target.holding(self._program.for_labelling(role, by_oracle=False))
+        cases = reader.cases(self._case.scorer, [self._case.example])
+        return Labels([state for case in cases for state in ChunkLabeller(self._program, case)._own_answers()])
 
     def _values(self) -> Labels:
         """A value wins if the gold record has it in that field. Its rivals are the field's other values."""
