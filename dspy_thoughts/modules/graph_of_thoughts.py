@@ -168,7 +168,7 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
             return super().first_trials(axes, fewer_demos)
         judged: Axes = {"keep": [1], MIN_SCORE: [0.5]}
         other_rules: Axes = {"aggregator.prompt": axes.get("aggregator.prompt", [])[1:]}
-        return [judged, other_rules | judged, {"keep": [2]}, fewer_demos, {"chunk_size": axes["chunk_size"][1:]}]
+        return [judged, {**other_rules, **judged}, {"keep": [2]}, fewer_demos, {"chunk_size": axes["chunk_size"][1:]}]
 
     def single_path(self) -> Self:
         return self.replace(samples=1, keep=self.settings.keep if self.settings.split else 1, rounds=0)

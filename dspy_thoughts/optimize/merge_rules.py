@@ -39,11 +39,12 @@ class MergeRulesStep:
         rules = choose_rules(merger, [(_parts(case), gold) for case, gold in read])
         if not (rules or unquoted):
             return None
-        variants = {"rules": rules} if rules else {}
+        variants: dict[str, dict[str, str]] = {"rules": rules} if rules else {}
         if set(rules.values()).intersection(PICKS):
             variants["judged-rules"] = {path: "best" if rule in PICKS else rule for path, rule in rules.items()}
+        variants["no-rules"] = {}
         finalists = []
-        for label, own in (variants | {"no-rules": {}}).items():
+        for label, own in variants.items():
             tuned = copy_of(role)
             tuned.configure(tuned_rules=own, unquoted=tuple(sorted(unquoted)))
             finalists.append(so_far.best(role).with_role(label, tuned, [case.problem_id for case, _ in read]))

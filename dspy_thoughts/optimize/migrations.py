@@ -54,8 +54,8 @@ def aliases_for(stored: dict[str, Any], aliases: list[dict[str, str]]) -> list[d
 def _before_roles(tuning: dict[str, Any], search: SearchModule) -> dict[str, Any]:
     calibration, cheap = old_evaluator_parts(search)
     old = {key: part for key, part in tuning.items() if key != "roles"} | {"calibration": calibration}
-    if old["settings"].get("keep", 1) is None:  # With `split`, the default was 4.
-        old["settings"] = old["settings"] | {"keep": 4}
+    if tuning["settings"].get("keep", 1) is None:  # With `split`, the default was 4.
+        old["settings"] = tuning["settings"] | {"keep": 4}
     if cheap:
         fields = {name: value for name, value in cheap.fields.items() if name != "calibration"}
         own = {"linear": fields} if "method" in fields else fields

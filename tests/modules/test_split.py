@@ -193,3 +193,17 @@ def test_a_chunk_is_plain_text_and_the_question_follows_it():
     graph = build(dt.GraphOfThoughts, "question, passages: list[str] -> answer", lambda call: "Rome", split="passages")
     graph(question="Where?", passages=['"Rome", she said.'])
     assert graph.lm.engine.calls[0].text == 'Passages: "Rome", she said.\nQuestion: Where?'
+
+
+@pytest.mark.parametrize(("settings", "shown"), [({"collect": True}, 3), ({"collect": False, "keep": 2}, 2)])
+def test_whole_answers_are_merged_or_compete_on_request(settings, shown):
+    def script(call):
+        if call.role == "evaluator":
+            return 0.9 if "!" in call.text else 0.2
+        return f"Answer: {finds_keys(call) if call.role == 'generator' else 'blue'}\nReason: {call.role}"
+
+    program = graph(f"{QA}, reason", script, **settings)
+    pred = program(question="What colour?", passages=[text for text in PASSAGES if "key" in text])
+    assert (pred.answer, pred.reason) == ("blue", "aggregator") and roles_of(program).count("aggregator") == 1
+    assert len(program.lm.engine.calls[-1].field("Parts").splitlines()) == shown
+    assert [span.item for span in pred.search.fields["answer"].sources] == [1]

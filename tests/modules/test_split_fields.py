@@ -87,6 +87,12 @@ def test_a_mean_over_unequal_chunks_is_weighted(merge):
     assert program(doc=[f"{n:30}" for n in (1, 2, 3, 4, 5, 6, 28)]).mean == pytest.approx(7)
 
 
+def test_a_mean_over_the_chunks_of_a_text_is_partial():
+    script = lambda call: "2.5" if call.role == "aggregator" else finds(r"\d")(call)  # noqa: E731
+    pred = graph("doc -> wait: float", script, chunk_size=100)(doc=paragraphs("It took 1 day.", "It took 4 days."))
+    assert pred.wait == 2.5 and "wait is a mean" in pred.search.complaint
+
+
 def test_repeats_are_kept_in_order():
     labels = graph("doc: list[str] -> moods: list[str]", lambda call: "good" if "+" in call.text else "bad")
     assert labels(doc=list("++-+--")).moods == ["good", "good", "bad", "good", "bad", "bad"]

@@ -8,6 +8,7 @@ import pytest
 
 import dspy_thoughts as dt
 from dspy_thoughts.eval.evaluation import Scorer
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import ChunkLabeller
 from dspy_thoughts.optimize.labels.collect import Labeller
 from dspy_thoughts.optimize.labels.labels import Policy
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -200,3 +201,13 @@ def test_signals_judge_the_values_of_a_record():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": "signals"}, trials=3, **QUICK | {"candidates": 0})
     report = tuner.compile(student, trainset=rows[:8], valset=rows[8:16], testset=rows[16:]).report
     assert report.cascades[""].cheap_ranking == report.test["tuned"].score.mean == 1 > report.test["untuned"].score.mean
+
+
+def test_the_generator_is_asked_for_labels_only_where_the_gold_values_are_no_quotations():
+    student = build(dt.GraphOfThoughts, "log: list[str] -> summary", lambda call: "All is well", split="log")
+    unread = SearchPath(student.for_labelling("generator", by_oracle=True), "")
+    for summary, calls in ("Ann paid", 0), ("All is well", 1):
+        example = dspy.Example(log=["Ann paid."], summary=summary).with_inputs("log")
+        [case] = unread.cases(Scorer(dt.exact_match), [example])
+        [state] = ChunkLabeller(student, case).label("generator").states
+        assert state.outputs == {"summary": summary} and len(student.lm.engine.calls) == calls

@@ -1,5 +1,6 @@
 """A graph on one long input: merge the chunks' partial records, and validate the result once."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -77,7 +78,7 @@ class SplitRun(ValueRun):
             parts = self._best_answers(parts)
             if answers := self._merge_answers(parts, len(unread)):
                 return answers
-        return self._merge_fields(parts, len(unread))
+        return self._merge_by_field(parts, len(unread))
 
     def _without_low_scores(self, parts: Parts) -> Parts:
         values = [Value(answer, part, *leaf) for answer, part in parts.items() for leaf in filled(part.values)]
@@ -88,7 +89,7 @@ class SplitRun(ValueRun):
             for answer, part in parts.items()
         }
 
-    def _merge_fields(self, parts: Parts, unread: int) -> list[Thought]:
+    def _merge_by_field(self, parts: Parts, unread: int) -> list[Thought]:
         """Merge by the rules, rank where a rule or `keep` asks for it, and leave the rest to the aggregator."""
         answers = {part.chunk.place: answer for answer, part in parts.items()}
         fields = self._merger.merge(list(parts.values())).rivals.values()
@@ -189,6 +190,9 @@ class SplitRun(ValueRun):
         complaints = [f"No answer came for {unread} of its parts."] if unread else []
         complaints += map(str, faults[:MAX_FAULTS])
         complaints += [f"The parts' values for {name} were not merged." for name in merged.open]
+        if isinstance(self._document.value, str):
+            means = [name for name, own in merged.rivals.items() if _is_a_mean(decided.get(name), own.sources)]
+            complaints += [f"{name} is a mean of the parts' values, whose weights are not known." for name in means]
         if self._may_have_lost_a_fact(merged):
             complaints.append("A sentence was cut in two, so a fact may be lost or counted twice. Raise chunk_size.")
         self._fields = field_results(merged, valid, self._document, self._field, is_all_read=not unread)
@@ -244,6 +248,14 @@ def _are_short(sources: Sequence[Source]) -> bool:
 
 def _are_flags(sources: Sequence[Source]) -> bool:
     return all(isinstance(source.value, bool) for source in sources)
+
+
+def _is_a_mean(value: Any, sources: Sequence[Source]) -> bool:
+    """Return whether a merged number lies between the chunks' numbers, and is neither one of them nor their sum."""
+    values = [source.value for source in sources]
+    if not values or not all(isinstance(own, NUMBERS) for own in (value, *values)):
+        return False
+    return min(values) < value < max(values) and value not in values and not math.isclose(value, sum(values))
 
 
 def _answer_key(answer: Thought) -> str:

@@ -33,7 +33,7 @@ MIN_QUOTE, MAX_QUOTING_PIECES = 3, 3
 class ChunkLabeller:
     def __init__(self, program: GraphOfThoughts, case: Case) -> None:
         self._program, self._case, self._graph = program, case, case.graph
-        self._field: Any = program.settings.split
+        self._field = str(program.settings.split)
         self._outputs = output_types(program.signature)
         self._inputs = self._graph[0].inputs
         self._document = Document(self._inputs[self._field] or "")
@@ -146,10 +146,9 @@ class ChunkLabeller:
         """Yield each last merge, with the gold answer as far as its parts support it, or else with its own."""
         merges = [thought for thought in self._graph.thoughts if "aggregator" in thought.asked]
         earlier = {parent for merge in merges for parent in merge.parents}
-        for merge in merges:
-            is_last = merge.id not in earlier and (merge.outputs or not earlier.intersection(own.id for own in merges))
-            if not is_last:
-                continue
+        last = [merge for merge in merges if merge.id not in earlier]
+        # Where there were rounds, a merge that failed may have had only some of the parts.
+        for merge in (merge for merge in last if merge.outputs or last == merges):
             inputs = merge.asked["aggregator"]
             if self._program.merge_mode == "fields" and not is_single_value(self._outputs):
                 yield from self._field_merge(inputs)
