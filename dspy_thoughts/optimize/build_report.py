@@ -106,7 +106,7 @@ def build_program(context: TuningContext, samples: Samples, which: str | Trial) 
 
 def _best_models(context: TuningContext) -> dict[str, str]:
     chosen = context.trial_at(context.choice.point)
-    return best_models(context.records.single_models, chosen and chosen.evaluation)
+    return best_models(context.records.single_models, chosen.evaluation if chosen else None)
 
 
 def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]:

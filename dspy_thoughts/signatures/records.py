@@ -18,9 +18,13 @@ from dspy_thoughts.search.tasks import Values
 DISPUTED = "fields_in_dispute"
 
 
-@lru_cache(maxsize=256)
 def record_type_of(signature: Any) -> RecordType | None:
     """Return the type of the outputs, or None if they are a single value. DSPy's own types are not taken apart."""
+    return _record_type(signature)
+
+
+@lru_cache(maxsize=256)
+def _record_type(signature: Any) -> RecordType | None:
     kinds = {name: field.rebuild_annotation() for name, field in signature.output_fields.items()}
     own = [without_none(field.annotation) for field in signature.output_fields.values()]
     if any(isinstance(kind, type) and issubclass(kind, dspy.Type) for kind in own):

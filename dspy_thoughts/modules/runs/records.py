@@ -76,7 +76,7 @@ class RivalRecords:
             return not self._task.check(problem.inputs or self._inputs, dict(record))
 
         kinds = {name: field.annotation for name, field in self._program.signature.output_fields.items()}
-        candidates = [Candidate(source, answer and answer.outputs) for source, answer in self.samples[problem]]
+        candidates = [Candidate(source, answer.outputs if answer else None) for source, answer in self.samples[problem]]
         return Rivals(self.type or RecordType(kinds), candidates, check if defines(self._task, "check") else None)
 
 

@@ -96,7 +96,10 @@ def _code(program: SavedAsJson) -> list[Any]:
     for search in searches:
         code.append([describer.describe(search.signature), describer.attributes(search.task, ["signature"])])
     for name, module in modules.items():
-        attributes = {} if is_built_in(module) else describer.attributes(module, NOT_CODE)
+        if is_built_in(module):  # Its only code of the user's is in the functions that it was given.
+            attributes = {path: describer.describe(own) for path, own in vars(module).get("functions", {}).items()}
+        else:
+            attributes = describer.attributes(module, NOT_CODE)
         code.append([name, describer.describe(type(module)), attributes])
     if any(search.settings.adapter == "auto" for search in searches):
         code.append(describer.describe(type(ModelClient(Settings()).adapter)))

@@ -93,7 +93,9 @@ class Labeller:
         if not search.has_job(role):
             return Labels([])
         is_chains = search.labelling == "chains"
-        cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, by_oracle)
+        # A gold record labels chunks as an oracle would.
+        is_known = by_oracle or (search.labelling == "chunks" and not target.path)
+        cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, is_known)
         labelled = cheapest if search.labelling == "parts" else search
         label = label_by_oracle if by_oracle else self._label_by_rollouts
         jobs = [partial(label, labelled, role, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
