@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
 
 from dspy_thoughts.records.partial_gold import gold_names
 from dspy_thoughts.records.values import is_empty, normalize
@@ -97,7 +97,7 @@ class RecordType:
         for name in (name for name in self.annotations if name in record):
             try:
                 plain[name] = to_plain(self._validate(name, record[name], by_alias=True))
-            except ValidationError:
+            except ValueError:
                 plain[name] = to_plain(record[name])
         return plain
 
@@ -110,7 +110,12 @@ class RecordType:
         return record
 
     def _validate(self, name: str, value: Any, by_alias: bool) -> Any:
-        return self._adapters[name].validate_python([value], strict=False, by_name=True, by_alias=by_alias)[0]
+        try:
+            return self._adapters[name].validate_python([value], strict=False, by_name=True, by_alias=by_alias)[0]
+        except ValueError:
+            raise
+        except Exception as error:  # A validator may expect a reply's text, or values that belong together.
+            raise ValueError(f"A validator of {name} raised {error!r}.") from error
 
 
 def _values(plain: Any) -> list[tuple[str, str]]:

@@ -1,9 +1,10 @@
 import subprocess
 import sys
+from datetime import date, datetime
 from random import Random
 
 import pytest
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, field_validator, model_validator
 
 from dspy_thoughts.records import align
 from dspy_thoughts.records.f1 import counts_by_key, field_f1
@@ -86,6 +87,20 @@ def test_a_merge_that_is_invalid_or_fails_the_check_gives_the_best_whole_candida
 
     result = merged(dict, *triples((9, 2, 3), (1, 9, 3), (1, 2, 9)), check=lambda record: record["out"]["b"] == 9)
     assert (result.best, result.fields["out.b"].value) == (1, 9)
+
+
+def test_a_validator_that_can_only_read_text_gives_the_best_whole_candidate():
+    class Bill(BaseModel):
+        day: date
+        total: int
+
+        @field_validator("day", mode="before")
+        @classmethod
+        def from_text(cls, text):
+            return datetime.strptime(text, "%d/%m/%Y").date()
+
+    bills = [Bill(day="01/02/2020", total=total) for total in (1, 2, 2)]
+    assert merged(Bill, *bills).record == {"out": bills[1]}
 
 
 @pytest.mark.parametrize(
