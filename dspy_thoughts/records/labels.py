@@ -20,6 +20,8 @@ TOLERANCE = 1e-9
 F1_EMPTY_CREDIT = 0.5
 # A key in fewer problems than this may be data, as a dict's keys are, so the weights do not name it.
 MIN_PROBLEMS = 3
+# Where sources find less than this share of a key's gold values, the metric cannot tell a good value from a bad one.
+MIN_FOUND = 0.05
 
 
 class Problem(NamedTuple):
@@ -78,7 +80,10 @@ class Labels:
         if not any(problem.metric for problem in problems):
             credit = F1_EMPTY_CREDIT
         self.rules = FieldRules(
-            optional=self._optional(), unscored=self._unscored(losses), empty_credit=min(credit, F1_EMPTY_CREDIT)
+            optional=self._optional(),
+            unscored=self._unscored(losses),
+            unmatched=self._unmatched(),
+            empty_credit=min(credit, F1_EMPTY_CREDIT),
         )
 
     def right(self, columns: list[int]) -> np.ndarray:
@@ -127,6 +132,26 @@ class Labels:
         unscored = {table.keys[key] for key in ignored | unlabelled}
         unscored |= {key.replace(HAS_ITEM, LACKS_ITEM) for key in unscored}
         return tuple(key for key in self.keys if key in unscored)
+
+    def _unmatched(self) -> tuple[str, ...]:
+        """Return the keys that the gold records do fill, but with values that no source gives.
+
+        Leaving them empty would score best, and would throw away every summary and remark.
+        """
+        table = self.table
+        is_filled = (table.option >= 0) & ~table.is_empty[table.option]
+        found = np.where(is_filled, np.nan_to_num(self._right)[table.option], 0)[:, :-1].max(axis=1, initial=0)
+        unmatched = set()
+        for number, key in enumerate(table.keys):
+            own = table.key == number
+            in_gold = own & is_filled[:, -1]
+            is_made_up = is_filled[own, :-1].sum() > 2 * self._gold * in_gold.sum()
+            if in_gold.sum() >= MIN_PROBLEMS and not is_made_up and found[in_gold].mean() < MIN_FOUND:
+                unmatched.add(key)
+        lists = {key.removesuffix(end) for key in unmatched for end in ("[]", HAS_ITEM) if key.endswith(end)}
+        unmatched |= {key + end for key in lists for end in (HAS_ITEM, LACKS_ITEM)}
+        unmatched |= {own for key in lists for own in self.keys if own.startswith(f"{key}[]")}
+        return tuple(key for key in self.keys if key in unmatched)
 
 
 def _common_keys(layouts: Iterable[Layout]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dspy_thoughts.records.align import Group, align
 from dspy_thoughts.records.fields import FieldPath, filled
-from dspy_thoughts.records.values import is_empty
+from dspy_thoughts.records.values import is_empty, normalize
 
 MISSING: Any = frozenset()
 """The empty value of a key or an item that a record does not have. No plain record holds a set."""
@@ -112,14 +112,24 @@ class Layout:
         self, records: Mapping[int, dict[str, Any]], gold: int | None = None, known: Collection[str] = ()
     ) -> None:
         self.slots: list[Slot] = []
+        self.containers: list[tuple[Branch | Items, range]] = []
+        """Each dict, model and list with its slots, inner ones first."""
         self._gold, self._known = gold, known
         outputs = {name: self._node(said, name, name, None) for name, said in _by_name(records).items()}
         self.root = Branch(dict(records), outputs, [])
 
     def _node(self, said: Said, key: str, output: str, item: int | None) -> Node:
+        first = len(self.slots)
+        node = self._lay_out(said, key, output, item)
+        if not isinstance(node, Slot):
+            self.containers.append((node, range(first, len(self.slots))))
+        return node
+
+    def _lay_out(self, said: Said, key: str, output: str, item: int | None) -> Node:
         shapes = {type(value) for value in said.values() if isinstance(value, dict | list) or not is_empty(value)}
         if shapes == {dict} and not all(map(is_empty, said.values())):
-            children = {name: self._node(own, f"{key}.{name}", output, item) for name, own in _by_name(said).items()}
+            by_name = _by_name(_with_one_spelling(said))
+            children = {name: self._node(own, f"{key}.{name}", output, item) for name, own in by_name.items()}
             return Branch(said, children, _blanks(said))
         if not shapes and (inner := [own for own in self._known if _is_inside(own, key)]):
             return Branch(said, {own: self._slot(said, own, output, item) for own in inner}, _blanks(said))
@@ -163,6 +173,17 @@ def _by_name(said: Mapping[int, Any]) -> dict[Any, Said]:
         name: {column: value.get(name, MISSING) if isinstance(value, dict) else value for column, value in said.items()}
         for name in names
     }
+
+
+def _with_one_spelling(said: Said) -> Said:
+    """Give keys that differ in case or spacing their most common spelling, unless one dict tells such keys apart."""
+    dicts = {column: value for column, value in said.items() if isinstance(value, dict)}
+    counts = Counter(name for value in dicts.values() for name in value)
+    folded = {name: normalize(name) for name in counts}
+    usual = {folded[name]: name for name, _ in reversed(counts.most_common())}
+    if len(usual) == len(counts) or any(len({folded[name] for name in own}) < len(own) for own in dicts.values()):
+        return said
+    return said | {column: {usual[folded[name]]: own[name] for name in own} for column, own in dicts.items()}
 
 
 def _blanks(said: Said) -> list[Any]:

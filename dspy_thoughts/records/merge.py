@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +80,8 @@ def merge(
 
     ranked = sorted(records, key=lambda column: -merits[column])
     best = next((column for column in ranked if not check or check(records[column])), ranked[0])
+    is_voted = table.of_keys(weights.rules.voted if weights else table.keys)
+    chosen = _keep_unmatched(table, chosen, ranked, is_voted)
     try:
         record, rejection, order = build(layout, table.values_of(chosen), record_type, list(records), check), None, None
     except ValueError as error:
@@ -89,7 +92,7 @@ def merge(
         votes = tuple(Vote(source, _shown(said.get(column))) for column, source in sources.items())
         chance = math.prod(confidence[chosen[slots]].tolist())
         fields[path.name] = MergedField(path.name, path.key, _shown(value), chance, votes)
-    counted = ~table.of_keys(weights.rules.unscored if weights else ())
+    counted = ~table.of_keys(weights.rules.voted if weights else ())
     (doubt,) = table.doubts(chosen, confidence, counted).tolist()
     return Merge(record, layout.root.assemble(values, order), fields, doubt, best, rejection)
 
@@ -114,6 +117,26 @@ def _weigh(table: Table, sources: dict[int, str], weights: Weights) -> tuple[np.
     chosen = rules.choose(table, columns, table.offered(columns, table.of_keys(rules.optional)), log_odds)
     confidence = np.where(table.of_keys(rules.unscored)[table.slot], table.shares(columns), prefix.confidence(log_odds))
     return chosen, confidence, confidence @ table.gave
+
+
+def _keep_unmatched(table: Table, chosen: np.ndarray, ranked: list[int], is_voted: np.ndarray) -> np.ndarray:
+    """Take the best candidate's list or dict where the vote leaves less than half of the usual number of items.
+
+    Items in free text seldom match, so each would be outvoted by the candidates that word it differently.
+    """
+    chosen, values = chosen.copy(), table.values_of(chosen)
+    for node, slots in table.layouts[0].containers:
+        sizes = {column: _size(value) for column, value in node.said.items()}
+        usual = median_low(sizes.values())
+        if is_voted[slots].all() and 2 * _size(node.assemble(values)) < usual:
+            own = table.option[slots, next(column for column in ranked if sizes.get(column, 0) >= usual)]
+            chosen[slots] = np.where(own >= 0, own, chosen[slots])
+            values[slots.start : slots.stop] = table.values_of(chosen[slots])
+    return chosen
+
+
+def _size(value: Any) -> int:
+    return len(value) if isinstance(value, dict | list) else 0
 
 
 def build(

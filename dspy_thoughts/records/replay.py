@@ -158,7 +158,7 @@ class Replay:
 
         log_odds[offered] = (rows * weights[groups, FOLDS]).sum(axis=1)
         chosen = rules.choose(table, columns, offered, log_odds)
-        doubts = table.doubts(chosen, prefixes[-1].confidence(log_odds), is_scored)
+        doubts = table.doubts(chosen, prefixes[-1].confidence(log_odds), ~table.of_keys(rules.voted))
         return _Fitted(prefixes, np.array(scores), np.where([bool(own) for own in answered], doubts, np.inf))
 
     def _score(self, row: int, columns: list[int], chosen: np.ndarray, confidence: np.ndarray) -> float:

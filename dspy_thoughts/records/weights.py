@@ -62,14 +62,20 @@ class FieldRules(BaseModel):
     """The keys that may be left empty though every source fills them, and how."""
     unscored: tuple[str, ...] = ()
     """The keys that have no gold value, or that the metric ignores. A vote decides them, and they add no doubt."""
+    unmatched: tuple[str, ...] = ()
+    """The keys in which sources almost never give the gold value, as in free text. A vote decides them too."""
     empty_credit: float = Field(default=0.0, ge=0, le=0.5)
     """How much less an empty field loses than a wrong one: half under F1, and nothing under accuracy."""
+
+    @property
+    def voted(self) -> tuple[str, ...]:
+        return self.unscored + self.unmatched
 
     def choose(self, table: Table, columns: list[int], offered: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
         """Return the option that is expected to score best in each slot."""
         chance = expit(log_odds)
         merit = np.where(table.is_empty, chance + self.empty_credit * (1 - 2 * chance), chance)
-        return table.best(offered, np.where(table.of_keys(self.unscored)[table.slot], table.shares(columns), merit))
+        return table.best(offered, np.where(table.of_keys(self.voted)[table.slot], table.shares(columns), merit))
 
 
 class Weights(BaseModel):

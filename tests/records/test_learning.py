@@ -85,6 +85,19 @@ def test_a_field_that_the_metric_ignores_is_left_to_the_vote():
     assert merge(disputed("years", "names"), TYPE, weights).record["editor"] == "unknown"
 
 
+def test_free_text_that_never_equals_the_gold_is_kept_with_a_low_confidence():
+    record_type, random = RecordType({"id": int, "remark": str | None, "points": list[str]}), Random(0)
+
+    def worded(n):
+        texts = ["".join(random.choices("abcdefghijklmnop", k=20)) for _ in range(random.randrange(2, 5))]
+        return {"id": n, "remark": texts[0] if n % 3 else None, "points": texts[1:]}
+
+    *problems, new = [Problem([Candidate(source, worded(n)) for source in "abc"], worded(n)) for n in range(20)]
+    result = merge(new.candidates, record_type, Replay(problems, record_type).weights("abc"))
+    assert all(result.record[name] in [own.record[name] for own in new.candidates] for name in ("remark", "points"))
+    assert result.fields["remark"].confidence < 0.2 and result.doubt < 0.2
+
+
 def test_a_near_match_is_as_right_as_the_metric_says():
     record_type, gold = RecordType({"name": str | None, "city": str | None}), {"name": "Anna", "city": "Bern"}
     result = merge([Candidate("a", {"name": "Anne", "city": "Oslo"})], record_type)

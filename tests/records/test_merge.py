@@ -118,6 +118,19 @@ def test_lists_of_values_keep_their_order_and_their_repeats(lists, expected):
     assert merged(list[str], *map(list, lists)).record == {"out": list(expected)}
 
 
+def test_items_that_each_candidate_words_differently_are_not_all_outvoted():
+    lists = [["Battery lasts long", "Bright screen"], ["All-day charge", "Vivid display", "Cheap"], ["Runs for hours"]]
+    assert merged(list[str], *lists).record["out"] in lists[:2]
+    dicts = [{"late fee": 1}, {"penalty": 1}, {"surcharge": 1}]
+    assert merged(dict[str, int], *dicts).record["out"] in dicts
+
+
+def test_keys_in_another_case_are_one_key_unless_a_dict_has_both():
+    dicts = [{"rent": 9, "Late fee": 1}, {"rent": 9, "late  fee": 1}, {"rent": 9}]
+    assert merged(dict[str, int], *dicts).record == {"out": dicts[0]}
+    assert merged(dict[str, int], *[{"CO": 1, "Co": 2}] * 2).record == {"out": {"CO": 1, "Co": 2}}
+
+
 def test_a_set_keeps_what_most_have():
     assert merged(set[int], {1, 20}, {20, 300}, {300, 1, 4}).record == {"out": {1, 20, 300}}
 
