@@ -33,6 +33,10 @@ def _record_type(signature: Any) -> RecordType | None:
     return RecordType(kinds) if is_structured else None
 
 
+def have_disputes(record_type: RecordType, records: Sequence[Record]) -> bool:
+    return any(_disputed([record_type.outputs(record) for record in records], ()))
+
+
 def only_disputed(record_type: RecordType, records: Sequence[Record]) -> Intercept | None:
     """Return an intercept that hides the fields on which all records agree, or None if there are none."""
     plain = [record_type.outputs(record) for record in records]

@@ -110,6 +110,12 @@ def test_the_prompted_aggregator_is_asked_only_about_the_fields_in_dispute():
     assert "sum.right, sum.total" in call.text and "777" not in call.text and "Receipt" not in call.text
 
 
+def test_the_prompted_aggregator_is_not_asked_about_a_difference_in_case():
+    graph = dt.GraphOfThoughts("text -> a, b, c", models=saying("xyz", "XYZ"), adapter="compact")
+    graph.aggregator = dt.FieldAggregator(disputes="prompt")
+    assert graph(text="?").search.calls_by_role == {"generator": 2}
+
+
 def test_a_record_with_no_metric_is_scored_by_f1_and_a_lone_list_exactly():
     graph = dt.GraphOfThoughts(TRIPLE, models=saying((1, 2, 9)), adapter="compact")
     assert dt.evaluate(graph, [{"text": "?", "a": 1, "b": 2, "c": 3}]).score.mean == pytest.approx(2 / 3)

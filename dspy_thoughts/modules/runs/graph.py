@@ -158,7 +158,7 @@ class GraphRun(AnswerRun):
         for whole, found in pieces.items():
             if found and self.merges_by_code:
                 merged.append(self._merge_by_code(whole, [ranked(group)[0] for group in found]))
-            elif found or len(groups.get(whole, [])) > 1:
+            elif found or self._records.differ(groups.get(whole, [])):
                 for sample in range(samples or self.settings.samples):
                     # Later samples start from the runners-up, so that each kept answer gets its chance.
                     parents = [ranked(group)[sample % len(group)] for group in found] or groups[whole]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from dspy_thoughts.roles.fields import Rivals
 from dspy_thoughts.search.record import FieldResult, FieldVote, Thought
 from dspy_thoughts.search.tasks import GraphTask, Values, defines
 from dspy_thoughts.selection.votes import Group
-from dspy_thoughts.signatures.records import record_type_of
+from dspy_thoughts.signatures.records import have_disputes, record_type_of
 
 
 class Sample(NamedTuple):
@@ -36,6 +36,10 @@ class RivalRecords:
         """Answers that would call tools are voted on whole, since each set of calls belongs to its own answer."""
         samples = self.samples[problem]
         return self._program.merger.merges_fields and not any(own.answer and own.answer.deferred for own in samples)
+
+    def differ(self, rivals: Sequence[Thought]) -> bool:
+        """Return whether an aggregator has anything to decide. Records may differ in case or spacing alone."""
+        return len(rivals) > 1 and (not self.type or have_disputes(self.type, [own.outputs for own in rivals]))
 
     def samples_wanted(self, problem: Thought, left: int) -> int | None:
         return (
