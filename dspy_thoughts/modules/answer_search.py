@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
+import dspy
+
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.field_split import check_field
 from dspy_thoughts.modules.runs.fitting import truncated
 from dspy_thoughts.modules.runs.graph import GraphRun
 from dspy_thoughts.modules.runs.outcome import Outcome
 from dspy_thoughts.modules.tunable import Labelling
+from dspy_thoughts.roles.aggregators import Aggregator
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.runtime.user_code import with_blocking_methods
 from dspy_thoughts.search.record import Thought, ThoughtGraph
@@ -54,7 +57,26 @@ class AnswerSearch(SearchModule[S]):
         values = super().changed_settings(changes)
         if values.get("split") and values["aggregation"] == "fields" and "aggregation" not in changes:
             values["aggregation"] = "merge"
+        elif "aggregation" in changes and not values.get("split"):
+            old, new = map(self._defaults_for, (self.run_settings.aggregation, values["aggregation"]))
+            values |= {name: new[name] for name in new if name not in changes and values.get(name) == old[name]}
         return self._checked(values)
+
+    def _defaults_for(self, aggregation: str) -> Values:
+        """Return the defaults that depend on the aggregator. With a threshold of 0, a prompted one is never asked."""
+        usual = {name: GraphSettings.model_fields[name].default for name in ("threshold", "samples")}
+        if aggregation != "fields":
+            return usual
+        return {"threshold": 0, "samples": len(self.models) if len(self.models) > 1 else usual["samples"]}
+
+    def assign_role(self, name: str, module: dspy.Module) -> None:
+        """An aggregator brings its defaults, as its keyword does. A plain module takes the place of a field merge."""
+        if name == "aggregator" and name in self.roles() and not self.run_settings.split:
+            if isinstance(module, Aggregator):
+                self.change_settings({"aggregation": module.as_keywords()["aggregation"]})
+            elif self.merger.merges_fields:
+                self.change_settings({"aggregation": "merge"})
+        super().assign_role(name, module)
 
     @property
     def samples_records(self) -> bool:

@@ -116,6 +116,26 @@ def test_the_prompted_aggregator_is_not_asked_about_a_difference_in_case():
     assert graph(text="?").search.calls_by_role == {"generator": 2}
 
 
+def test_an_aggregator_in_the_place_of_the_field_merge_is_asked_and_the_other_way_round():
+    class Sevens(dt.Aggregator):
+        def forward(self, **inputs):
+            return dspy.Prediction(a=7, b=7, c=7)
+
+    def script(call):
+        if call.role == "evaluator":
+            return 0.99 if call.text.count("7") == 3 else 0.1
+        return reply(call, a=call.config.seed, b=2, c=3)
+
+    graph = dt.GraphOfThoughts(TRIPLE, models=[scripted(script), *saying(*RIVALS)], adapter="compact")
+    settings = graph.settings
+    graph.aggregator = Sevens()
+    assert "aggregator" in [role for thought in graph(text="?").search.graph.thoughts for role in thought.asked]
+    graph.aggregator = dt.FieldAggregator()
+    assert graph.settings == settings and graph(text="?").search.calls_by_role == {"generator": 4}
+    graph.aggregator = dspy.ChainOfThought(graph.aggregator.signature)
+    assert graph.settings == dt.GraphOfThoughts(TRIPLE, aggregation="merge", adapter="compact").settings
+
+
 def test_a_record_with_no_metric_is_scored_by_f1_and_a_lone_list_exactly():
     graph = dt.GraphOfThoughts(TRIPLE, models=saying((1, 2, 9)), adapter="compact")
     assert dt.evaluate(graph, [{"text": "?", "a": 1, "b": 2, "c": 3}]).score.mean == pytest.approx(2 / 3)
