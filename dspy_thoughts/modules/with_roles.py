@@ -125,7 +125,8 @@ class WithRoles(Generic[S]):
         if keywords.get("evaluation") == "vote" and "evaluation" not in type(self.tuning.settings).model_fields:
             raise ValueError('A vote compares steps, so it needs a step-wise tree. Give strategy="beam".')
         self._mirror(keywords)
-        self.set_role(name, module)
+        # Binding rewrites a role's prompt, which another search may still be using.
+        self.set_role(name, copy_of(module) if module.has_other_prompt(self.roles()[name]) else module)
 
     def role_settings(self) -> Values:
         """Return the settings of the roles, as `ROLE.NAME`. Those with a keyword are among the search's settings."""

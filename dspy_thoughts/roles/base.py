@@ -51,9 +51,9 @@ class Role(dspy.Module):
         """Validate the fields, and set them in place."""
         if unknown := sorted(fields.keys() - self.schema.model_fields.keys()):
             known = ", ".join(self.settings) or "none"
-            raise ValueError(f"{type(self).__name__} has no setting {unknown[0]!r}. Its settings are: {known}.")
-        for name, value in validated(self.schema, "setting", **self.fields | fields):
-            setattr(self, name, value)
+            hint = " A setting needs a default value." if unknown[0] in get_type_hints(type(self)) else ""
+            raise ValueError(f"{type(self).__name__} has no setting {unknown[0]!r}. Its settings are: {known}.{hint}")
+        vars(self).update(validated(self.schema, "setting", **self.fields | fields))
 
     def as_keywords(self) -> Values:
         """Return the search's keywords that describe this role."""
@@ -67,6 +67,10 @@ class Role(dspy.Module):
         """Build the prompts. `default` is the search's signature for this role, and `user` that of the search."""
         for part in self.parts().values():
             part.bind(default, user)
+
+    def has_other_prompt(self, default: Signature) -> bool:
+        """Return whether it was bound by a search with another signature for this role."""
+        return any(part.has_other_prompt(default) for part in self.parts().values())
 
     def parts(self) -> dict[str, "Role"]:
         """Return the roles that this one holds, by attribute."""
@@ -137,10 +141,23 @@ class Wrapper(Role):
 class Prompted(Wrapper):
     """A role that prompts a model. Its module is a `dspy.Predict` that it builds itself, unless the user gives one."""
 
+    _bound_to: tuple[Signature, Signature] | None = None
+
     def __init__(self, module: dspy.Module | None = None, **fields: Any) -> None:
         super().__init__(module, **fields)
         self.untuned: Signature | None = None
         self._is_given = module is not None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting that is assigned, such as a rubric, reaches the prompt."""
+        if self._bound_to and name in self.settings:
+            self.configure(**{name: value})
+            self.bind(*self._bound_to)
+        else:
+            super().__setattr__(name, value)
+
+    def has_other_prompt(self, default: Signature) -> bool:
+        return bool(self._bound_to and not is_same_prompt(self._bound_to[0], default))
 
     @property
     def is_custom(self) -> bool:
@@ -156,9 +173,12 @@ class Prompted(Wrapper):
 
     def bind(self, default: Signature, user: Signature) -> None:
         signature = self.signature_for(default, user)
-        if self.module is None or (self.untuned and not is_same_prompt(signature, self.untuned)):
+        has_new_fields = self.untuned and list(signature.fields) != list(self.untuned.fields)
+        if self.module is None or has_new_fields:
             self.module, self._is_given = with_signature(self.module, signature), False
-        self.untuned = signature
+        elif signature.instructions != (self.untuned or default).instructions:
+            _instruct(self.module, signature)
+        self.untuned, self._bound_to = signature, (default, user)
 
     def adopt(self, other: "Prompted") -> None:
         """Take over another role's prompt."""
@@ -167,6 +187,14 @@ class Prompted(Wrapper):
 
 def is_same_prompt(one: Signature, other: Signature) -> bool:
     return list(one.fields) == list(other.fields) and one.instructions == other.instructions
+
+
+def _instruct(module: dspy.Module, signature: Signature) -> None:
+    """Give new instructions to the predictors that write the role's last output, and drop their demos."""
+    *_, output = signature.output_fields
+    for predictor in module.predictors():
+        if output in predictor.signature.output_fields:
+            predictor.signature, predictor.demos = predictor.signature.with_instructions(signature.instructions), []
 
 
 def with_signature(module: dspy.Module | None, signature: Signature) -> dspy.Predict:
