@@ -195,6 +195,22 @@ def test_the_estimate_counts_each_model_once_a_problem(tuned):
     assert estimate.total.calls == program.report.sent_calls == 4 * len(ROWS)
 
 
+def test_a_metric_that_asks_a_model_is_not_run_on_every_value():
+    outsider = scripted(lambda call: "[[ ## ok ## ]]\nTrue")
+
+    def metric(example, pred):
+        return dspy.Predict("answer -> ok: bool")(answer=str(triple(pred))).ok and pred.a == example.a
+
+    def script(call):
+        return "True" if "`ok`" in call.system else reply(call, a=1, b=2, c=call.config.seed)
+
+    student = dt.GraphOfThoughts(TRIPLE, models=[scripted(script), *saying((2, 2, 2))], adapter="compact")
+    tuner = dt.ThoughtTuner(metric, trials=2, candidates=0, baselines=False, ablations=False)
+    with dspy.context(lm=outsider):
+        report = tuner.compile(student, trainset=ROWS[:3], valset=ROWS[3:6], testset=ROWS[6:8]).report
+    assert any(trial.is_plan for trial in report.trials) and not outsider.engine.calls
+
+
 def test_an_untuned_vote_that_is_kept_has_its_fields_tested(workdir):
     student = dt.GraphOfThoughts(TRIPLE, lm=reader("sure", (0, 0, 0), 1), adapter="compact", reasoning=False)
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)

@@ -6,7 +6,7 @@ import dspy
 from dspy.utils.exceptions import LMError
 
 from dspy_thoughts.eval.evaluation import Evaluation, Scorer
-from dspy_thoughts.eval.metrics import is_default, score_of
+from dspy_thoughts.eval.metrics import Metric, is_default, score_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.records.fields import Record, RecordType
 from dspy_thoughts.records.labels import correct_fields
@@ -22,14 +22,18 @@ def as_prediction(record: Record) -> dspy.Prediction:
     return dspy.Prediction(**{"reasoning": "", **record})
 
 
-def record_metric(search: SearchModule, scorer: Scorer, example: dspy.Example) -> Callable[[Record], float] | None:
-    """Return the user's metric on a record. One that asks a judge is too costly for every candidate value."""
-    if is_default(scorer.metric) or scorer.asks_a_judge(search):
-        return None
+def labelling_metric(search: SearchModule, scorer: Scorer, evaluation: Evaluation) -> Metric | None:
+    """Return the user's metric, unless it asked a model in this evaluation: that is too costly for every value."""
+    asks_a_judge = scorer.asks_a_judge(search) or evaluation.judge_calls
+    return None if is_default(scorer.metric) or asks_a_judge else scorer.metric
+
+
+def record_metric(metric: Metric, example: dspy.Example) -> Callable[[Record], float]:
+    """Return the metric as a function of a record."""
 
     def score(record: Record) -> float:
         try:
-            return score_of(scorer.metric, example, as_prediction(record))
+            return score_of(metric, example, as_prediction(record))
         except LMError:
             raise
         except Exception:  # Scoring the trials counts these.
@@ -44,10 +48,10 @@ def judged_fields(
     """Return, for each problem that was answered field by field, each field's confidence and whether it was right."""
     if not (record_type := record_type_of(search.signature)):
         return []
-    judged = []
+    judged, metric = [], labelling_metric(search, scorer, evaluation)
     for example, result in zip(examples, evaluation.results, strict=False):
         if confidences := result.field_confidences:
-            gold, metric = gold_of(example, record_type), record_metric(search, scorer, example)
-            right = correct_fields(record_type.read(result.outputs), confidences, gold, record_type, metric)
+            gold, score = gold_of(example, record_type), record_metric(metric, example) if metric else None
+            right = correct_fields(record_type.read(result.outputs), confidences, gold, record_type, score)
             judged.append([(confidences[path], share > 0.5) for path, share in right.items()])
     return list(filter(None, judged))

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
 from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.optimize.records.gold import as_prediction, gold_of, judged_fields, record_metric
+from dspy_thoughts.optimize.records.gold import as_prediction, gold_of, judged_fields, labelling_metric, record_metric
 from dspy_thoughts.optimize.records.plan_study import best_plans
 from dspy_thoughts.optimize.records.recording import Recorded
 from dspy_thoughts.optimize.study.merge_plans import LEARNT, MAX_DOUBT, MODELS
@@ -56,8 +56,7 @@ def tune_records(search: SearchModule, recorded: Sequence[Recorded], scorer: Sco
     for done, plan in enumerate(plans):
         scorer.progress("Cross-validating the merges", done, len(plans))
         trials.append(replayer.trial(plan))
-    sources = dict.fromkeys(replayer.replay.sources)
-    alone = {source: replayer.alone(source) for source in sources} if len(sources) > 1 else {}
+    alone = replayer.single_models if len(replayer.single_models) > 1 else {}
     return RecordTuning(problems=len(recorded), trials=trials, single_models=alone)
 
 
@@ -66,8 +65,12 @@ class _Replayer:
         self, search: SearchModule, record_type: RecordType, recorded: Sequence[Recorded], scorer: Scorer
     ) -> None:
         self._search, self._type, self._recorded, self._scorer = search, record_type, recorded, scorer
+        sources = dict.fromkeys(candidate.source for candidate in recorded[0].candidates)
+        self.single_models = {source: self._alone(source) for source in sources}
+        most_judged = max(self.single_models.values(), key=lambda evaluation: evaluation.judge_calls)
+        metric = labelling_metric(search, scorer, most_judged)
         problems = [
-            Problem(candidates, gold_of(example, record_type), record_metric(search, scorer, example))
+            Problem(candidates, gold_of(example, record_type), record_metric(metric, example) if metric else None)
             for example, candidates, _ in recorded
         ]
         self.replay = Replay(problems, record_type)
@@ -88,7 +91,7 @@ class _Replayer:
         weights = self.replay.weights(plan.sources)
         return MergeTrial(point=point, weights=weights, evaluation=evaluation, fields=fields)
 
-    def alone(self, source: str) -> Evaluation:
+    def _alone(self, source: str) -> Evaluation:
         results = []
         for recorded in self._recorded:
             [place] = _places(recorded.candidates, [source])
