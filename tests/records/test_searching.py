@@ -211,6 +211,16 @@ def test_a_metric_that_asks_a_model_is_not_run_on_every_value():
     assert any(trial.is_plan for trial in report.trials) and not outsider.engine.calls
 
 
+def test_one_model_with_two_sets_of_options_is_two_sources():
+    poor, good = reader("poor", (0.7, 0.7, 0.7), 1), reader("good", (0, 0, 0), 1)
+    good = dspy.LM(poor.model, engine=good.engine, cache=False, seed=0, top_p=0.5)
+    student = dt.GraphOfThoughts(TRIPLE, models=[poor, good], adapter="compact", reasoning=False)
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, ablations=False)
+    program = tuner.compile(student, trainset=ROWS[:12], testset=ROWS[12:16])
+    assert program.models == [good] and program(text="row 50").search.fields["a"].calibrated
+    assert len(program.report.models) == 2 and program.report.test["best model"].score.mean == 1
+
+
 def test_an_untuned_vote_that_is_kept_has_its_fields_tested(workdir):
     student = dt.GraphOfThoughts(TRIPLE, lm=reader("sure", (0, 0, 0), 1), adapter="compact", reasoning=False)
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)

@@ -10,7 +10,7 @@ import dspy
 
 from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.modules.runs.outcome import Outcome
-from dspy_thoughts.modules.runs.records import RivalRecords, Sample, row_confidence
+from dspy_thoughts.modules.runs.records import RivalRecords, Sample, row_confidence, source_name
 from dspy_thoughts.roles.judge import Judge
 from dspy_thoughts.runtime.asks import NOT_SENT, Ask, Intercept, Reply, model_of, with_input
 from dspy_thoughts.runtime.client import ModelClient
@@ -219,7 +219,7 @@ class AnswerRun:
 def source_of(program: SearchContext, default: dspy.BaseLM | None) -> str:
     """Return the name of the model that writes a sample, by which an aggregator knows it."""
     lm = model_of(program.generator, default)
-    return lm.model if lm else "code"
+    return source_name(lm, program.models) if lm else "code"
 
 
 def sample_ask(program: SearchContext, inputs: Values, sample: int) -> Ask:

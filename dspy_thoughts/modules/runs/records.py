@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import dspy
+
+from dspy_thoughts.lm.names import SamplingOptions
 from dspy_thoughts.modules.context import SearchContext
 from dspy_thoughts.records.fields import Record, RecordType
 from dspy_thoughts.records.merge import Candidate, merge
@@ -82,6 +85,19 @@ class RivalRecords:
         kinds = {name: field.annotation for name, field in self._program.signature.output_fields.items()}
         candidates = [Candidate(source, answer.outputs if answer else None) for source, answer in self.samples[problem]]
         return Rivals(self.type or RecordType(kinds), candidates, check if defines(self._task, "check") else None)
+
+
+def source_name(lm: dspy.BaseLM, models: Sequence[dspy.BaseLM]) -> str:
+    """Return a model's name, with its options if the same model is among the others with different ones."""
+    namesakes = [SamplingOptions.among(other.kwargs) for other in models if other.model == lm.model]
+    if all(options == namesakes[0] for options in namesakes):
+        return lm.model
+    options = sorted(SamplingOptions.among(lm.kwargs).items())
+    return f"{lm.model} ({', '.join(f'{name}={value}' for name, value in options)})"
+
+
+def source_names(models: Sequence[dspy.BaseLM]) -> list[str]:
+    return [source_name(lm, models) for lm in models]
 
 
 def row_confidence(fields: Mapping[str, FieldResult]) -> float | None:

@@ -7,6 +7,7 @@ from typing import Any
 import dspy
 
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.runs.records import source_name, source_names
 from dspy_thoughts.records.weights import Weights
 from dspy_thoughts.roles.fields import FieldAggregator
 
@@ -16,10 +17,12 @@ LEARNT = "aggregator.weights"
 
 def with_plan(search: SearchModule, point: Mapping[str, Any], weights: Weights | None) -> SearchModule:
     """Return a copy of the search that asks the point's models in turn, and merges their fields."""
-    sources = point[MODELS]
+    sources, names = point[MODELS], set(source_names(search.models))
     settings = {"samples": len(sources), "lead": None, "threshold": 0}
     settings = {name: value for name, value in settings.items() if name in type(search.settings).model_fields}
     search = search.replace(**settings, models=_models_named(search.models, sources))
+    if weights and set(sources) <= names:  # A model's name loses its options once its namesakes are left out.
+        weights = weights.model_copy(update={"sources": tuple(source_names(search.models))})
     fallback = search.own_roles().get("aggregator")
     fields = {"max_doubt": point.get(MAX_DOUBT, 0), "disputes": point.get(DISPUTES, "code"), "weights": weights}
     search.aggregator = FieldAggregator(fallback and fallback.layers()[-1], **fields)
@@ -27,6 +30,6 @@ def with_plan(search: SearchModule, point: Mapping[str, Any], weights: Weights |
 
 
 def _models_named(models: Sequence[dspy.BaseLM], names: Sequence[str]) -> list[dspy.BaseLM]:
-    """Models that share a name, such as one at two temperatures, take their turns in the search's order."""
-    by_name = {name: cycle([lm for lm in models if lm.model == name]) for name in names}
+    """Models with one name take turns. A name that none has is the generator's own model, which answers for all."""
+    by_name = {name: cycle([lm for lm in models if source_name(lm, models) == name] or models) for name in names}
     return [next(by_name[name]) for name in names] if models else []

@@ -10,6 +10,7 @@ from dspy_thoughts.data.examples import digest
 from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, with_searches, within
+from dspy_thoughts.modules.runs.records import source_names
 from dspy_thoughts.modules.tuning import STRUCTURAL
 from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, same_fields, scoring_context, with_candidate
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, Variants
@@ -45,7 +46,7 @@ class Space:
         self.weights: dict[tuple[str, ...], Weights] = {}
         """For merging records, by the models that they were fitted for."""
         samples_records = "" in self._searches and student.samples_records
-        self.chooses_models = samples_records and len({lm.model for lm in student.models}) > 1
+        self.chooses_models = samples_records and len(set(source_names(student.models))) > 1
         """Whether plans choose among several models' records. Other settings would need all their replies again."""
         if self.chooses_models or (samples_records and student.merger.merges_fields):
             self._axes[""] = {}
