@@ -282,6 +282,8 @@ def _other_notes(context: TuningContext, best: Trial | None) -> Iterator[str]:
     plan, limit = context.plan, context.plan.goal.token_limit
     for key, role in context.roles.items():
         yield from (f"In compiling the {within(*key)}, {fault}" for fault in role.faults)
+    if context.records.note:
+        yield context.records.note
     chains = {within(path, "generator") for path, s in searches_in(plan.student).items() if s.labelling == "chains"}
     if steps := sum(state.role in chains and "state" in state.inputs for state in plan.states):
         yield f"{steps} of your states teach single steps, which only a step-wise student learns from."

@@ -10,6 +10,7 @@ from dspy_thoughts.optimize.records.recording import record
 from dspy_thoughts.optimize.records.tuning import RecordTuning, tune_records
 from dspy_thoughts.optimize.study.merge_plans import DISPUTES, LEARNT, MODELS
 from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.records.replay import FOLDS
 
 # Of what the cap leaves, the share for asking every source about the labelled problems.
 RECORDING_SHARE = 0.7
@@ -28,15 +29,27 @@ def learn_to_merge(context: TuningContext) -> None:
         recorded = []
         with context.budget.share("Asking every model", RECORDING_SHARE, keep=context.reserve.amount()):
             recorded = record(search, labelled, context.budget, context.scorer.progress)
+        found = RecordTuning()
         with context.budget.share("Choosing the models"):
-            return tune_records(search, recorded, context.scorer, plan.goal)
-        return RecordTuning()
+            found = tune_records(search, recorded, context.scorer, plan.goal)
+        found.note = _shortfall(found.problems, len(labelled))
+        return found
 
     found = context.records = context.checkpoint(f"records/{space.edition}", RecordTuning, work)
     space.weights |= {trial.weights.sources: trial.weights for trial in found.trials}
     if found.single_models:
         context.val = labelled[: found.problems]
         context.baselines = Baselines(validated=found.single_models)
+
+
+def _shortfall(used: int, labelled: int) -> str | None:
+    if labelled < FOLDS:
+        return (
+            f"No merge was learnt: that takes {FOLDS} labelled problems that are not demos, and there are {labelled}."
+        )
+    if used < labelled:
+        return f"The cap paid for learning the merge on {used or 'none'} of the {labelled} labelled problems."
+    return None
 
 
 def add_merge_trials(context: TuningContext) -> None:

@@ -44,6 +44,8 @@ class RecordTuning(BaseModel):
     problems: int = 0
     """How many labelled problems the cap allowed, the validation ones first."""
     trials: list[MergeTrial] = []
+    note: str | None = None
+    """Why it had fewer problems than it could use."""
     single_models: dict[str, Evaluation] = {}
 
 
