@@ -134,7 +134,7 @@ class Labels:
         return tuple(key for key in self.keys if key in unscored)
 
     def _unmatched(self) -> tuple[str, ...]:
-        """Return the keys that the gold records do fill, but with values that no source gives.
+        """Return the keys that the sources fill about as often as the gold records do, but with other values.
 
         Leaving them empty would score best, and would throw away every summary and remark.
         """
@@ -145,8 +145,8 @@ class Labels:
         for number, key in enumerate(table.keys):
             own = table.key == number
             in_gold = own & is_filled[:, -1]
-            is_made_up = is_filled[own, :-1].sum() > 2 * self._gold * in_gold.sum()
-            if in_gold.sum() >= MIN_PROBLEMS and not is_made_up and found[in_gold].mean() < MIN_FOUND:
+            as_often = in_gold.sum() / 2 <= is_filled[own, :-1].mean(axis=1).sum() <= 2 * in_gold.sum()
+            if in_gold.sum() >= MIN_PROBLEMS and as_often and found[in_gold].mean() < MIN_FOUND:
                 unmatched.add(key)
         lists = {key.removesuffix(end) for key in unmatched for end in ("[]", HAS_ITEM) if key.endswith(end)}
         unmatched |= {key + end for key in lists for end in (HAS_ITEM, LACKS_ITEM)}
