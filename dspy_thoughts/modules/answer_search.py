@@ -58,16 +58,23 @@ class AnswerSearch(SearchModule[S]):
         if values.get("split") and values["aggregation"] == "fields" and "aggregation" not in changes:
             values["aggregation"] = "merge"
         elif "aggregation" in changes and not values.get("split"):
-            old, new = map(self._defaults_for, (self.run_settings.aggregation, values["aggregation"]))
-            values |= {name: new[name] for name in new if name not in changes and values.get(name) == old[name]}
+            values |= {
+                name: own for name, own in self._defaults_for(values["aggregation"]).items() if name not in changes
+            }
         return self._checked(values)
 
     def _defaults_for(self, aggregation: str) -> Values:
-        """Return the defaults that depend on the aggregator. With a threshold of 0, a prompted one is never asked."""
-        usual = {name: GraphSettings.model_fields[name].default for name in ("threshold", "samples")}
+        """Return the defaults that change with the aggregator. At a threshold of 0, a prompted one is never asked."""
+        own, usual = self.run_settings, GraphSettings.model_construct()
+        if (own.aggregation == "fields") == (aggregation == "fields"):
+            return {}
         if aggregation != "fields":
-            return usual
-        return {"threshold": 0, "samples": len(self.models) if len(self.models) > 1 else usual["samples"]}
+            return {"threshold": own.threshold or usual.threshold}
+        is_usual = own.samples == usual.samples and len(self.models) > 1
+        return {
+            "threshold": 0 if own.threshold == usual.threshold else own.threshold,
+            "samples": len(self.models) if is_usual else own.samples,
+        }
 
     def assign_role(self, name: str, module: dspy.Module) -> None:
         """An aggregator brings its defaults, as its keyword does. A plain module takes the place of a field merge."""

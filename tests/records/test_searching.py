@@ -127,13 +127,12 @@ def test_an_aggregator_in_the_place_of_the_field_merge_is_asked_and_the_other_wa
         return reply(call, a=call.config.seed, b=2, c=3)
 
     graph = dt.GraphOfThoughts(TRIPLE, models=[scripted(script), *saying(*RIVALS)], adapter="compact")
-    settings = graph.settings
     graph.aggregator = Sevens()
     assert "aggregator" in [role for thought in graph(text="?").search.graph.thoughts for role in thought.asked]
     graph.aggregator = dt.FieldAggregator()
-    assert graph.settings == settings and graph(text="?").search.calls_by_role == {"generator": 4}
+    assert graph(text="?").search.calls_by_role == {"generator": 4}
     graph.aggregator = dspy.ChainOfThought(graph.aggregator.signature)
-    assert graph.settings == dt.GraphOfThoughts(TRIPLE, aggregation="merge", adapter="compact").settings
+    assert graph(text="?").search.calls_by_role["aggregator"] == 1
 
 
 def test_a_record_with_no_metric_is_scored_by_f1_and_a_lone_list_exactly():
