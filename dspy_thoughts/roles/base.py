@@ -173,11 +173,12 @@ class Prompted(Wrapper):
 
     def bind(self, default: Signature, user: Signature) -> None:
         signature = self.signature_for(default, user)
-        has_new_fields = self.untuned and list(signature.fields) != list(self.untuned.fields)
-        if self.module is None or has_new_fields:
+        before = self.untuned or default
+        if self._is_given and (not self.untuned or list(signature.fields) == list(before.fields)):
+            if signature.instructions != before.instructions:
+                _instruct(self.module, signature)
+        elif self.module is None or not is_same_prompt(signature, before):
             self.module, self._is_given = with_signature(self.module, signature), False
-        elif signature.instructions != (self.untuned or default).instructions:
-            _instruct(self.module, signature)
         self.untuned, self._bound_to = signature, (default, user)
 
     def adopt(self, other: "Prompted") -> None:
