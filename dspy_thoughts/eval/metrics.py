@@ -42,17 +42,19 @@ def record_f1(record_type: RecordType, example: dspy.Example, pred: dspy.Predict
     """Score a record by F1 over its filled fields. A list's items are matched in any order."""
     if not getattr(pred.get("search"), "answered", True):
         return 0.0
-    equality = Equality(Task(), {})
-
-    def same(gold: Any, value: Any) -> bool:
-        return same_value(gold, value) or equality.same(equality.key({"": gold}), equality.key({"": value}))
-
     record = {name: pred.get(name) for name in record_type.annotations}
     names = gold_names(example.keys(), record.keys() - {"reasoning"})
     golds = product(*(acceptable(example[name], record.get(name)) for name in names))
-    return max(
-        (field_f1(record_type.read(dict(zip(names, gold, strict=True))), record, same) for gold in golds), default=0.0
-    )
+    records = (record_type.read(dict(zip(names, gold, strict=True))) for gold in golds)
+    return max((field_f1(gold, record, matches_gold) for gold in records), default=0.0)
+
+
+def matches_gold(gold: Any, value: Any) -> bool:
+    """Compare one field with its gold value, as the default metric does."""
+    if same_value(gold, value):
+        return True
+    equality = Equality(Task(), {})
+    return equality.same(equality.key({"": gold}), equality.key({"": value}))
 
 
 def is_solved(example: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:

@@ -12,7 +12,7 @@ from dspy_thoughts.records.layout import HAS_ITEM, LACKS_ITEM, MISSING, Layout
 from dspy_thoughts.records.merge import Candidate
 from dspy_thoughts.records.partial_gold import overlay
 from dspy_thoughts.records.table import Table
-from dspy_thoughts.records.values import Same, same_value
+from dspy_thoughts.records.values import Same, agree, same_value
 from dspy_thoughts.records.weights import FieldRules
 
 TOLERANCE = 1e-9
@@ -46,7 +46,10 @@ class Labels:
         same: Same,
         width: int,
     ) -> None:
-        """`records` has each problem's candidates by column, and `width` is the number of those columns."""
+        """`records` has each problem's candidates by column, and `width` is the number of those columns.
+
+        `same` compares a gold value with a candidate's. Candidates agree with each other as they do in a merge.
+        """
         self._type, self._gold = record_type, width
         rows = []
         for problem, own in zip(problems, records, strict=True):
@@ -56,7 +59,7 @@ class Labels:
             rows.append(plain)
         self.keys = _common_keys(Layout(row, self._gold) for row in rows)
         layouts = [Layout(row, self._gold, self.keys) for row in rows]
-        table = self.table = Table(layouts, self._gold + 1, same, {})
+        table = self.table = Table(layouts, self._gold + 1, same_value, {})
         has_gold = [
             any(_is_in(slot.key, path) for path in problem.gold)
             for problem, layout in zip(problems, layouts, strict=True)
@@ -66,6 +69,8 @@ class Labels:
         # A field of a made-up item has no label, since the item as a whole has one.
         self._is_labelled = (self._has_gold & (table.option[:, -1] >= 0))[table.slot]
 
+        self._is_gold = self._equal_to_gold(same)
+
         losses = np.full(len(table.values), np.nan)
         for row, problem in enumerate(problems):
             if problem.metric:
@@ -73,7 +78,7 @@ class Labels:
         # A near match earns part of what the field is worth, which is what an empty one loses.
         worth = losses[table.empty][table.slot]
         right = np.where(worth > TOLERANCE, 1 - losses / np.fmax(worth, TOLERANCE), losses <= TOLERANCE).clip(0, 1)
-        self._right = np.where(self._is_labelled, np.where(np.isnan(losses), table.equal[:, -1], right), np.nan)
+        self._right = np.where(self._is_labelled, np.where(np.isnan(losses), self._is_gold, right), np.nan)
 
         wrong = (self._right == 0) & ~table.is_empty & (worth > TOLERANCE) & (losses > TOLERANCE)
         credit = float(np.median(1 - worth[wrong] / losses[wrong])) if wrong.any() else 0.0
@@ -93,6 +98,13 @@ class Labels:
         ends = table.empty[table.end[missed]]
         np.multiply.at(right, ends, right[table.empty[missed]])
         return right
+
+    def _equal_to_gold(self, same: Same) -> np.ndarray:
+        table = self.table
+        is_equal, gold = table.equal[:, -1].copy(), table.option[table.slot, -1]
+        for option in np.flatnonzero(~is_equal & (gold >= 0)):
+            is_equal[option] = agree(table.values[gold[option]], table.values[option], same)
+        return is_equal
 
     def _measure(self, row: int, metric: Callable[[Record], float], losses: np.ndarray) -> None:
         """Fill in what each option loses. It stays NaN where the validators reject the record."""
@@ -127,7 +139,7 @@ class Labels:
         """Return the keys that have no gold value, and those in which values other than the gold one lose nothing."""
         table = self.table
         keys = table.key[table.slot]
-        ignored = set(keys[~np.isnan(losses) & ~table.equal[:, -1]]) - set(keys[losses > TOLERANCE])
+        ignored = set(keys[~np.isnan(losses) & ~self._is_gold]) - set(keys[losses > TOLERANCE])
         unlabelled = set(table.key) - set(table.key[self._has_gold])
         unscored = {table.keys[key] for key in ignored | unlabelled}
         unscored |= {key.replace(HAS_ITEM, LACKS_ITEM) for key in unscored}

@@ -220,6 +220,16 @@ def test_one_model_with_two_sets_of_options_is_two_sources():
     assert len(program.report.models) == 2 and program.report.test["best model"].score.mean == 1
 
 
+def test_values_are_labelled_as_the_default_metric_scores_them():
+    rows = [{"text": f"row {n}", "a": ["Bern", "Berne"], "b": "640", "c": "x"} for n in range(12)]
+    models = saying(("Berne", "12", "x"), ("Oslo", "EUR 640", "x"))
+    student = dt.GraphOfThoughts("text -> a, b, c", models=models, adapter="compact")
+    tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)
+    report = tuner.compile(student, trainset=rows[:10], testset=rows[10:]).report
+    pred = report.pick(tokens=1000)(text="?")
+    assert triple(pred) == ("Berne", "EUR 640", "x") and pred.search.confidence > 0.5
+
+
 def test_an_untuned_vote_that_is_kept_has_its_fields_tested(workdir):
     student = dt.GraphOfThoughts(TRIPLE, lm=reader("sure", (0, 0, 0), 1), adapter="compact", reasoning=False)
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)

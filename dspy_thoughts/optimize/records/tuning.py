@@ -10,6 +10,7 @@ import dspy
 from pydantic import BaseModel
 
 from dspy_thoughts.eval.evaluation import Evaluation, Result, Scorer
+from dspy_thoughts.eval.metrics import matches_gold
 from dspy_thoughts.eval.running import Run
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.records.gold import as_prediction, gold_of, judged_fields, labelling_metric, record_metric
@@ -71,11 +72,11 @@ class _Replayer:
         self.single_models = {source: self._alone(source) for source in sources}
         most_judged = max(self.single_models.values(), key=lambda evaluation: evaluation.judge_calls)
         metric = labelling_metric(search, scorer, most_judged)
-        problems = [
-            Problem(candidates, gold_of(example, record_type), record_metric(metric, example) if metric else None)
-            for example, candidates, _ in recorded
-        ]
-        self.replay = Replay(problems, record_type)
+        problems = []
+        for example, candidates, _ in recorded:
+            gold = gold_of(example, record_type, [own.record for own in candidates if own.record])
+            problems.append(Problem(candidates, gold, record_metric(metric, example) if metric else None))
+        self.replay = Replay(problems, record_type, matches_gold)
 
     def trial(self, plan: Plan) -> MergeTrial:
         """Merge as the search would, with weights that were fitted without each problem's fold."""
