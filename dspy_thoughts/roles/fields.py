@@ -51,8 +51,11 @@ class FieldAggregator(AggregatorWrapper):
     def samples_wanted(self, rivals: Callable[[], Rivals], left: int) -> int | None:
         if not (self.weights and self.max_doubt):
             return None
-        merged = self.merge_fields(rivals()) if left else None
-        return 0 if merged and merged.doubt < self.max_doubt else min(left, 1)
+        return int(left > 0 and not self._is_settled(rivals()))
+
+    def _is_settled(self, rivals: Rivals) -> bool:
+        merged = self.merge_fields(rivals)
+        return bool(merged and merged.doubt < self.max_doubt and (not rivals.check or rivals.check(merged.record)))
 
     def merge_fields(self, rivals: Rivals) -> Merge | None:
         """Return the merged record, or None if no source gave one."""

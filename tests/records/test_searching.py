@@ -69,6 +69,19 @@ def test_a_merged_record_that_fails_the_check_gives_way_to_a_whole_one():
     assert triple(pred) == (1, 9, 3) and pred.search.status == "whole"
 
 
+def test_the_next_model_is_asked_while_the_record_fails_the_check(tuned):
+    class IsSmall(dt.GraphTask):
+        signature = TRIPLE
+
+        def check(self, inputs, outputs):
+            return None if outputs["a"] < 9 else "a is too large."
+
+    graph = dt.GraphOfThoughts(IsSmall(), models=saying(*RIVALS), adapter="compact")
+    graph.aggregator = dt.FieldAggregator(weights=tuned[1].aggregator.weights, max_doubt=99)
+    pred = graph(text="?")
+    assert pred.a == 1 and pred.search.calls_by_role == {"generator": 2}
+
+
 class Sum(BaseModel):
     left: int
     right: int
