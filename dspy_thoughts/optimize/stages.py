@@ -163,7 +163,10 @@ def test_and_log(context: TuningContext) -> dspy.Module:
         results = [(result.confidence, result.score) for result in tested.results]
         # A learnt merge was cross-validated on all the labelled problems, which are more than the test has.
         fields = tuned.tuning.test.fields if tuned.tuning.test else []
-        fields = fields or judged_fields(tuned, context.scorer, plan.data.test, tested)
+        if not fields:
+            fields = judged_fields(tuned, context.scorer, plan.data.test, tested)
+            if not point and (untuned := context.trial_at(point)):  # It learnt nothing from the validation problems.
+                fields += judged_fields(tuned, context.scorer, context.val, untuned.evaluation)
         tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results, fields=fields)
     learnt = Learnt(
         roles=context.prompts,

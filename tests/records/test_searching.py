@@ -247,7 +247,7 @@ def test_an_untuned_vote_that_is_kept_has_its_fields_tested(workdir):
     student = dt.GraphOfThoughts(TRIPLE, lm=reader("sure", (0, 0, 0), 1), adapter="compact", reasoning=False)
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False)
     program = tuner.compile(student, trainset=ROWS[:2], valset=ROWS[2:4], testset=ROWS[4:9])
-    assert program.tuning.test.fields == [[(1.0, True)] * 3] * 5
+    assert program.tuning.test.fields == [[(1.0, True)] * 3] * (5 + 2)
     assert any(note.startswith("No merge was learnt") for note in program.report.notes)
 
 
