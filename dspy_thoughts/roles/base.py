@@ -53,7 +53,7 @@ class Role(dspy.Module):
             known = ", ".join(self.settings) or "none"
             hint = " A setting needs a default value." if unknown[0] in get_type_hints(type(self)) else ""
             raise ValueError(f"{type(self).__name__} has no setting {unknown[0]!r}. Its settings are: {known}.{hint}")
-        vars(self).update(validated(self.schema, "setting", **self.fields | fields))
+        self.__dict__.update(validated(self.schema, "setting", **self.fields | fields))
 
     def as_keywords(self) -> Values:
         """Return the search's keywords that describe this role."""
