@@ -49,10 +49,10 @@ def test_an_answer_of_several_fields_reaches_the_aggregator_as_a_typed_dict():
     def script(call):
         return 0.5 if call.role == "evaluator" else f"Name: n{call.config.seed}\nAge: 7"
 
-    got = build(GraphOfThoughts, "text -> name, age: int", script, reasoning=False)
+    got = build(GraphOfThoughts, "text -> name, age: int", script, reasoning=False, aggregation="merge")
     assert got(text="Who?").age == 7
     [merge] = [call for call in got.lm.engine.calls if call.role == "aggregator"]
-    assert '{"name": "n0", "age": 7}' in merge.text
+    assert '{"name": "n0"}' in merge.text
 
 
 def test_code_merges_and_scores_until_settings_hand_those_jobs_back():
@@ -194,7 +194,8 @@ def test_a_merge_of_rivals_answers_only_for_what_they_all_held():
     script = in_turn(
         generator=["a, b, x", "a, b, y"], aggregator=["a"], refiner=["a"] * 2, evaluator=defaultdict(float)
     )
-    got = build(GraphOfThoughts, "text -> names: list[str]", script, samples=2, reasoning=False, concurrency=1)
+    settings = {"samples": 2, "reasoning": False, "concurrency": 1, "aggregation": "merge"}
+    got = build(GraphOfThoughts, "text -> names: list[str]", script, **settings)
     [merge] = [thought for thought in got(text="?").search.graph.thoughts if thought.operation == "aggregate"]
     assert merge.complaint == "The merge dropped: b."
 
