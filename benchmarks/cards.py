@@ -204,9 +204,18 @@ def scores(data: Path) -> str:
         ours, single, vote = (found[label, kind] for kind in (None, "single", "vote"))
         interval = mean_score([score for score, _ in ours])
         learnt = f"**{priced(ours)}** [{100 * interval.low:.1f}, {100 * interval.high:.1f}]"
-        rows.append([label, learnt, priced(single), gain(ours, single), priced(vote), gain(ours, vote)])
-    rows.append(["any, all 20 voting", "", "", "", priced(found["all"]), gain(found["any", None], found["all"])])
-    columns = ["Learnt merge", "Best single model", "Gain", "Vote on the same models' fields", "Gain"]
+        costs = [cost for _, cost in ours]
+        dearest = f"{max(costs) / sum(costs):.0%}"
+        rows.append([label, learnt, dearest, priced(single), gain(ours, single), priced(vote), gain(ours, vote)])
+    rows.append(["any, all 20 voting", "", "", "", "", priced(found["all"]), gain(found["any", None], found["all"])])
+    columns = [
+        "Learnt merge",
+        "Costliest card's share",
+        "Best single model",
+        "Gain",
+        "Vote on the same models' fields",
+        "Gain",
+    ]
     return table([f"At most, for 1,000 cards (n={len(found['all'])})", *columns], rows)
 
 

@@ -11,6 +11,7 @@ import time
 from random import Random
 
 import dspy
+import typer
 from pydantic import BaseModel
 
 import dspy_thoughts as dt
@@ -56,6 +57,10 @@ def measure(size: int) -> list:
     return [f"{size:,}", f"{field_f1({'lines': gold}, {'lines': pred.lines}):.3f}", f"{best:.3f}", f"{seconds:.2f}"]
 
 
-if __name__ == "__main__":
+def main() -> None:
     measure(10)  # Imports are not timed.
     print(table(["Items", "Merged F1", "Best source's F1", "Seconds"], map(measure, (100, 1000, 10_000))))
+
+
+if __name__ == "__main__":
+    typer.run(main)

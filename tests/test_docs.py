@@ -49,10 +49,14 @@ def blocks(page, language):
 def test_a_pages_examples_run(page, workdir, monkeypatch):
     lm = scripted(reasons if page in ("methods", "architecture", "tutorial-deploy", "long-inputs") else adds_up(0.3))
     monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
+    code = "\n".join(blocks(page, "python"))
+    if page == "records":
+        code = code.replace("dspy.LM(", "model(")
+    names = {"model": lambda name: scripted(lambda call: "Reasoning: Add.\nAnswer: 80\nUnit: None")}
     Path("mine.csv").write_text(ROWS)
     with dspy.context(lm=lm, adapter=dt.CompactAdapter()):
         dt.TreeOfThoughts("question -> answer: int").save("tuned.json")
-        exec("\n".join(blocks(page, "python")), names := {})
+        exec(code, names)
         program = names.get("tuned") or names.get("tot")
         assert (program(question="1 + 2") if program else names["pred"]).search.calls
 

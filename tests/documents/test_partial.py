@@ -50,7 +50,7 @@ def test_types_are_still_checked():
     with pytest.raises(ValueError, match="start"):
         TypeAdapter(partial_type(Lease)).validate_python({"start": "soon"})
     assert partial_type(Annotated[list[Annotated[int, Field(gt=3)]], Field(min_length=2)]) == list[int]
-    assert partial_type(dspy.Code, keep=(dspy.Type,)) == dspy.Code | None
+    assert partial_type(dspy.Code, keep=(dspy.Type,)) is dspy.Code
 
 
 def read(text, outputs, **reply):

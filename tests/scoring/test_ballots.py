@@ -44,4 +44,5 @@ def test_leaves_that_won_different_votes_meet_in_a_last_one():
 
     tot = build(TreeOfThoughts, SUM, script, strategy="dfs", generation="propose", evaluation="vote")
     assert tot(question="Which?").reasoning == "y\nAnswer: y2"
-    assert tot.lm.engine.calls[-2].text.count("Answer") == 4
+    *_, last_vote = (call for call in tot.lm.engine.calls if call.role == "voter")
+    assert last_vote.text.count("Answer") == 4
