@@ -14,7 +14,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.modules.migrations import upgrade_model, upgrade_program, upgrade_settings
 from dspy_thoughts.modules.react import LimitedReAct
-from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest
+from dspy_thoughts.modules.saving.manifest import FORMAT, Manifest, read_loras
 from dspy_thoughts.modules.targets import as_task
 from dspy_thoughts.roles.base import Role
 from dspy_thoughts.runtime.copying import copy_of
@@ -76,6 +76,7 @@ def load(
         _check_compatible(saved, Manifest.of(program))
         # The models are connected here, where the caller's own and the server's address are known.
         state = upgrade_program(state)
+        read_loras(state, Path(path).parent)
         pinned = {name: ModelName(**upgrade_model(state[name]["lm"])) for name in saved.roles if state[name]["lm"]}
         in_turn = [ModelName(**name) for name in state["tuning"].pop("models", [])]
         program.load_state({name: _without_model(part) for name, part in state.items() if name != "metadata"})

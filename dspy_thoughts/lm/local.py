@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 import dspy
 from dspy.lm15 import Request, Response
 
+from dspy_thoughts.lm.lora import Lora
+from dspy_thoughts.lm.lora_provider import LoraProvider
 from dspy_thoughts.lm.thinking import DEFAULT_THINKING_TOKENS, OPTION
 
 if TYPE_CHECKING:
@@ -25,11 +27,12 @@ PRECISIONS = get_args(Precision)
 
 @dataclass(frozen=True)
 class _Weights:
-    """Names the weights and holds none, so a module that pins a local model copies and saves cheaply."""
+    """Names the pretrained weights and holds none, so a module that pins a local model copies and saves cheaply."""
 
     name: str
     cache_tokens: int | None
     precision: str = "float32"
+    lora: Lora | None = None
     supported_params: ClassVar = frozenset(
         {"temperature", "max_tokens", "top_p", "top_k", "stop", "seed", "logprobs", "top_logprobs", "choices"}
     )
@@ -39,7 +42,7 @@ class _Weights:
         from dspy_thoughts.lm.embedded.chat import chat_model
 
         try:
-            return chat_model(self.name, self.cache_tokens, self.precision)
+            return chat_model(self.name, self.cache_tokens, self.precision, self.lora)
         except Exception as error:  # An architecture that transformers cannot build may raise anything.
             cause = str(error).strip().partition("\n")[0]
             if not isinstance(error, OSError | ValueError):
@@ -47,11 +50,12 @@ class _Weights:
             raise ValueError(f"Cannot load the local model {self.name!r}: {cause}") from error
 
     def dump_state(self) -> dict[str, Any]:
-        return asdict(self)
+        state = {"name": self.name, "cache_tokens": self.cache_tokens, "precision": self.precision}
+        return state | ({"lora": self.lora.model_dump(mode="json")} if self.lora else {})
 
     @classmethod
     def load_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
+        return cls(**state | {"lora": state.get("lora") and Lora(**state["lora"])})
 
 
 class LocalEngine(_Weights):
@@ -72,6 +76,7 @@ def local_lm(
     thinking: bool = False,
     max_tokens: int = MAX_TOKENS,
     cache_tokens: int | None = None,
+    lora: Lora | None = None,
     **kwargs: Any,
 ) -> dspy.LM:
     """Load a chat model from the Hugging Face hub or a folder, and return it as a `dspy.LM`.
@@ -87,7 +92,8 @@ def local_lm(
         max_tokens: The longest reply, thinking apart.
         cache_tokens: How many tokens of keys and values are kept. This bounds memory, and also the context. By
             default, as many as fit 3 GB or half of the free memory, and at least 8,192.
-        **kwargs: Passed to `dspy.LM`.
+        lora: The adapter of a fine-tuned model, which is its `engine.lora`.
+        **kwargs: Passed to `dspy.LM`. Fine-tuning takes its options from `train_kwargs`.
 
     Example:
         dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM3-3B"))
@@ -104,24 +110,26 @@ def local_lm(
         # DSPy's cache knows a model by name alone, and a folder's contents can change under its name.
         files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.iterdir())]
         name, version = str(folder.resolve()), "#" + hashlib.sha256(repr(files).encode()).hexdigest()[:8]
-    engine = LocalEngine(name, cache_tokens, chosen)
+    engine = LocalEngine(name, cache_tokens, chosen, lora)
     engine.load()
     # float32 goes unnamed, as it does in the caches, programs and studies of the releases that had no other.
     options = "" if chosen == "float32" else f":{chosen}"
     if thinking:
         options += ":thinking"
     return dspy.LM(
-        PREFIX + name + version + options,
+        PREFIX + name + (lora.tag if lora else "") + version + options,
         engine=engine,
-        async_engine=AsyncLocalEngine(name, cache_tokens, chosen),
+        async_engine=AsyncLocalEngine(name, cache_tokens, chosen, lora),
+        provider=LoraProvider(name, lora),
         max_tokens=max_tokens,
         **{OPTION: DEFAULT_THINKING_TOKENS} | kwargs if thinking else kwargs,
     )
 
 
-def local_lm_named(model: str, precision: Precision | None = None) -> dspy.LM:
+def local_lm_named(model: str, precision: Precision | None = None, lora: Lora | None = None) -> dspy.LM:
     """Load `local/NAME[:PRECISION][:thinking][:MAX_TOKENS]`. `precision` serves if the string names none."""
-    name, options = model.removeprefix(PREFIX), dict[str, Any](precision=precision)
+    name = model.removeprefix(PREFIX).replace(lora.tag if lora else "", "")
+    options = dict[str, Any](precision=precision, lora=lora)
     while not Path(name).is_dir() and (found := re.fullmatch(r"(.+):(\w+)", name)):
         name, word = found.groups()
         if word in PRECISIONS:
@@ -145,6 +153,10 @@ def without_precision(model: str) -> str:
 
 def is_local(lm: dspy.BaseLM) -> bool:
     return isinstance(lm.engine, LocalEngine)
+
+
+def lora_of(lm: dspy.BaseLM) -> Lora | None:
+    return lm.engine.lora if is_local(lm) else None
 
 
 def _require_extra() -> None:

@@ -16,7 +16,8 @@ from pydantic import (
     field_validator,
 )
 
-from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named
+from dspy_thoughts.lm.local import PREFIX, is_local, local_lm_named, lora_of
+from dspy_thoughts.lm.lora import Lora
 from dspy_thoughts.lm.models import given_price, is_private, list_price, make_lm, set_price
 
 NO_ADDRESS = (
@@ -66,6 +67,8 @@ class ModelName(BaseModel):
     options: dict[str, Any] = Field({}, exclude_if=lambda options: not options)
     price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(None, exclude_if=lambda price: price is None)
     """In dollars a million prompt and reply tokens, where the user gave one."""
+    lora: Lora | None = Field(None, exclude_if=lambda lora: lora is None)
+    """The adapter of a fine-tuned local model."""
 
     @field_validator("options")
     @classmethod
@@ -83,6 +86,7 @@ class ModelName(BaseModel):
             model_type=lm.model_type,
             options=options,
             price=given_price(lm.model),
+            lora=lora_of(lm),
         )
 
     def restore_price(self) -> None:
@@ -95,8 +99,10 @@ class ModelName(BaseModel):
             raise ValueError(NO_ADDRESS.format(self.model))
         if "://" in self.model:  # Some of litellm's providers take their address from the model's name.
             raise ValueError("The saved model's name holds an address, which is never used. Give lm= or --model.")
+        if self.lora and not self.lora.safetensors:
+            raise ValueError(f"The fine-tuned model's weights are in {self.lora.file_name}. Use dspy_thoughts.load.")
         if self.model.startswith(PREFIX):
-            lm = local_lm_named(self.model, "float32")
+            lm = local_lm_named(self.model, "float32", self.lora)
         else:
             lm = make_lm(self.model, api_base if self.own_server else None)
         self.restore_price()

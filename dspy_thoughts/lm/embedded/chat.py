@@ -15,6 +15,7 @@ from dspy_thoughts.lm.embedded.sequence import HiddenStateRequest, Sequence
 from dspy_thoughts.lm.embedded.step import SlotCache, keep_hidden_states
 from dspy_thoughts.lm.embedded.template import ChatTemplate
 from dspy_thoughts.lm.embedded.weights import device_for, dtype_for, free_bytes, load_model, weights_size
+from dspy_thoughts.lm.lora import Lora
 from dspy_thoughts.lm.threads import worker
 
 CACHE_BYTES = 3_000_000_000
@@ -26,7 +27,7 @@ _loading = threading.Lock()
 
 
 class ChatModel:
-    def __init__(self, name: str, cache_tokens: int | None, precision: str) -> None:
+    def __init__(self, name: str, cache_tokens: int | None, precision: str, lora: Lora | None = None) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             name, trust_remote_code=False, clean_up_tokenization_spaces=False
         )
@@ -38,7 +39,7 @@ class ChatModel:
         weights, free = weights_size(config, precision) + WORKING_BYTES, free_bytes(device_for(precision))
         # Check an estimate first, so that a model that is too large is refused before its weights are downloaded.
         _cache_that_fits(precision, weights, free, _estimate_token_bytes(config, precision), cache_tokens)
-        model, probe = worker.submit(load_model, name, precision).result(), SlotCache(SLOTS)
+        model, probe = worker.submit(load_model, name, precision, lora).result(), SlotCache(SLOTS)
         keep_hidden_states(model)
         worker.submit(use_engine, model, probe, dtype_for(precision)).result()
         capacity = _cache_that_fits(precision, weights, free, probe.bytes_per_token, cache_tokens)
@@ -135,7 +136,7 @@ def _cache_that_fits(precision: str, weights: int, free: int, each: int, asked: 
 _load = cache(ChatModel)
 
 
-def chat_model(name: str, cache_tokens: int | None, precision: str) -> ChatModel:
+def chat_model(name: str, cache_tokens: int | None, precision: str, lora: Lora | None = None) -> ChatModel:
     """Return the one copy of these weights in this process."""
     with _loading:
-        return _load(name, cache_tokens, precision)
+        return _load(name, cache_tokens, precision, lora)

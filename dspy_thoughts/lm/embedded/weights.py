@@ -1,6 +1,7 @@
 """Load a causal language model at a precision, on the fastest device that has it."""
 
 import ctypes
+import hashlib
 import mmap
 import sys
 from collections import Counter
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import safetensors.torch
 import torch
 import transformers
 
 from dspy_thoughts.lm.embedded.linear import FusedLinear, PackedLinear, has_bfloat16, has_int8
+from dspy_thoughts.lm.lora import Lora
 from dspy_thoughts.lm.threads import limiter
 
 # By transformers' names, the layers of one block that read the same input.
@@ -55,11 +58,17 @@ def weights_size(config: Any, precision: str) -> int:
     return linear * each + embedding * stored + others * 4
 
 
-def load_model(name: str, precision: str) -> Any:
+def pretrained(name: str) -> Any:
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    return transformers.AutoModelForCausalLM.from_pretrained(
         name, dtype="auto", use_safetensors=True, trust_remote_code=False
     ).eval()
+
+
+def load_model(name: str, precision: str, lora: Lora | None = None) -> Any:
+    model = pretrained(name)
+    if lora:
+        _merge(model, lora)
     if (device := device_for(precision)).type != "cpu":
         # Buffers hold the rotary frequencies, which 16 bits would spoil.
         for weight in model.parameters():
@@ -73,6 +82,28 @@ def load_model(name: str, precision: str) -> Any:
     for weight in model.parameters():
         weight.data = weight.data.to(weight.dtype if weight in narrow else torch.float32, copy=True)
     return model
+
+
+def adaptable_layers(model: Any) -> dict[str, Any]:
+    """Return the linear layers by name, but for the output layer, whose weight may be the embeddings'."""
+    layers = {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
+    return {name: layer for name, layer in layers.items() if layer is not model.get_output_embeddings()}
+
+
+def base_checksum(model: Any) -> str:
+    """Hash one row of each layer that an adapter changes."""
+    rows = (layer.weight.detach()[0].float().numpy().tobytes() for layer in adaptable_layers(model).values())
+    return hashlib.sha256(b"".join(rows)).hexdigest()[:16]
+
+
+def _merge(model: Any, lora: Lora) -> None:
+    """Add the adapter to the weights before they are packed, so that it costs nothing at a call."""
+    if lora.base_checksum != base_checksum(model):
+        raise ValueError("its weights are not those that were fine-tuned")
+    factors = safetensors.torch.load(lora.safetensors)
+    for name, layer in adaptable_layers(model).items():
+        down, up = (factors[f"{name}.lora_{factor}.weight"].float() for factor in "AB")
+        layer.weight.data = torch.addmm(layer.weight.data.float(), up, down).to(layer.weight.dtype)
 
 
 def _embedding_tables(model: Any) -> list[Any]:

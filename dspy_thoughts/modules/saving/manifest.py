@@ -1,5 +1,6 @@
 """The saved form of a program: DSPy's state file, plus what it takes to rebuild the module around it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from dspy.utils.saving import get_dependency_versions
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from dspy_thoughts.lm.lora import Lora
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.context import Saveable
 from dspy_thoughts.modules.react import LimitedReAct
@@ -62,18 +64,36 @@ def write_program(program: Saveable, path: Path) -> None:
 
 def weights_files(program: Saveable) -> dict[str, bytes]:
     """Return the files that are saved beside a search's JSON, by name."""
-    return _pop_files(program.deepcopy())
-
-
-def _pop_files(program: Any) -> dict[str, bytes]:
-    return {name: file for _, role in program.named_sub_modules(Role) for name, file in role.pop_files().items()}
+    return _state_and_files(program)[1]
 
 
 def program_json(program: Saveable) -> bytes:
     """Serialize a search to the content of its file."""
+    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
+    return to_json(_state_and_files(program)[0] | {"metadata": metadata}, indent=2) + b"\n"
+
+
+def read_loras(state: dict[str, Any], folder: Path) -> None:
+    """Put the weights of a program's fine-tuned models back into its state."""
+    for model in _fine_tuned_models(state):
+        model["lora"] = Lora(**model["lora"]).read_from(folder).model_dump(mode="json")
+
+
+def _state_and_files(program: Saveable) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Return the program's state with its weights taken out, and those weights by their files' names."""
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:
         bare.tuning.model = ModelName.of(dspy.settings.lm)
-    _pop_files(bare)
-    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
-    return to_json(bare.dump_state() | {"metadata": metadata}, indent=2) + b"\n"
+    files = {name: file for _, role in bare.named_sub_modules(Role) for name, file in role.pop_files().items()}
+    state = bare.dump_state()
+    for model in _fine_tuned_models(state):
+        lora, model["lora"]["safetensors"] = Lora(**model["lora"]), None
+        files |= {lora.file_name: lora.safetensors} if lora.safetensors else {}
+    return state, files
+
+
+def _fine_tuned_models(state: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the saved names that have an adapter: of a predictor's model, and of a search's own."""
+    for part in state.values():
+        models = [part.get("lm"), part.get("model"), *part.get("models", [])]
+        yield from (model for model in models if isinstance(model, dict) and model.get("lora"))
