@@ -45,7 +45,8 @@ def optimize(
             "--teleprompter",
             metavar="[ROLE=]NAME",
             help="labeled, bootstrap, random-search, copro, mipro, simba or gepa; or several, as in labeled+gepa. "
-            "For the evaluator, head, finetune, probe or signals trains a small model.",
+            "For the evaluator, head, finetune, probe or signals trains a small model. "
+            "ROLE=finetune fine-tunes another role's own model.",
         ),
     ] = None,
     demos: Annotated[int | None, Option(help="Demos in each compiled prompt. By default 8, or 4 long ones.")] = None,
@@ -72,6 +73,10 @@ def optimize(
     models: o.Models = None,
     role_models: o.RoleModels = None,
     teacher_model: o.TeacherModel = None,
+    teacher: Annotated[
+        str | None, Option(metavar="PROGRAM", help="A tuned program, which labels the rows that have no gold values.")
+    ] = None,
+    unlabelled: Annotated[str | None, Option(help="More rows or documents, with only inputs, for --teacher.")] = None,
     cheap_model: Annotated[str | None, Option(help="A smaller model that values states before the evaluator.")] = None,
     judge_model: o.JudgeModel = None,
     api_base: o.ApiBase = None,
@@ -96,22 +101,33 @@ def optimize(
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.modules.saving.files import check_writable
+        from dspy_thoughts.optimize.teaching import by_gold
         from dspy_thoughts.optimize.tuner import ThoughtTuner
 
-        check_writable(out, ".json", read := resolve.files_in(data=[data, states]))
+        if (teacher and teacher_model) or (unlabelled and not teacher):
+            raise ValueError("Give one of --teacher and --teacher-model. --unlabelled goes with --teacher.")
+        check_writable(out, ".json", read := resolve.files_in(teacher, data=[data, states, unlabelled]))
         check_writable(out.with_suffix(".baseline.json"), inputs=read)
         with tempfile.TemporaryDirectory() as folder:
             target = task or _save_untuned(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
         parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states, files)
         val, test = val or VAL, test or TEST
+        tutor, untaught = None, []
+        if teacher:
+            tutor = resolve.teacher_for(teacher, own_task, api_base)
+            sides = [by_gold(student, examples) for examples in parts]
+            parts = parts._make(gold for gold, _ in sides)
+            untaught = [example for _, bare in sides for example in bare]
+        if unlabelled:
+            untaught += resolve.inputs_only(student, unlabelled, columns, files)
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
             resolve.metric_named(metric),
             trials=trials,
             budget=resolve.budget_from(caps),
             teleprompter=resolve.teleprompters_from(teleprompters),
-            teacher=resolve.side_model(teacher_model, api_base) if teacher_model else None,
+            teacher=resolve.side_model(teacher_model, api_base) if teacher_model else tutor,
             cheap_lm=resolve.side_model(cheap_model, api_base) if cheap_model else None,
             demos=demos,
             candidates=candidates,
@@ -134,7 +150,7 @@ def optimize(
         )
         resolve.connect(student, model, role_models, api_base, prices)
         given: dict[str, Any] = {
-            "trainset": parts.train[:train],
+            "trainset": parts.train[:train] + untaught,
             "valset": parts.val[:val],
             "testset": parts.test[:test],
             "states": None,

@@ -166,6 +166,21 @@ def side_model(name: str, api_base: str | None) -> dspy.LM:
     return make_lm(name, None if name.startswith(PREFIX) else api_base)
 
 
+def teacher_for(target: str, own_task: str | None, api_base: str | None) -> SearchModule:
+    """Load a saved program, on the models that it was tuned with."""
+    return load(target, task=_task(own_task, False) if own_task else None, api_base=api_base)
+
+
+def inputs_only(
+    program: SearchModule, data: str, columns: list[str] | None, files: list[str] | None
+) -> list[dspy.Example]:
+    """Read a file's problems without any gold values, whose columns it need not have."""
+    fields = program.signature.input_fields
+    named = {name: column for name, column in columns_from(columns).items() if name in fields}
+    examples = read_examples(data, program.task, columns=named, files=folders_from(files, data))
+    return [example.inputs() for example in examples]
+
+
 def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchModule:
     """Return the program, held to what the judge leaves of a cap on calls that the command gives."""
     calls, judging = program.budget.calls, program.task.judge_calls

@@ -25,6 +25,7 @@ from dspy_thoughts.optimize.store import FIGURES
 from dspy_thoughts.optimize.study.choice import recommend
 from dspy_thoughts.optimize.study.merge_plans import LEARNT
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
+from dspy_thoughts.optimize.teaching import TEACHER
 from dspy_thoughts.optimize.training_report import CascadeReport
 from dspy_thoughts.roles.base import Role
 from dspy_thoughts.tracking.traces import trace_searches
@@ -86,6 +87,7 @@ def build_report(context: TuningContext) -> Report:
         by_field=scores_by_field(tuned, plan.data.test, test | models),
         losses=losses,
         cascades=_cascades(context, tuned),
+        taught=(len(context.lessons.answers), len(plan.teacher.problems)) if plan.teacher else None,
     )
 
 
@@ -101,7 +103,7 @@ def build_program(context: TuningContext, samples: Samples, which: str | Trial) 
         programs |= ablated_programs(context.space, context.choice.point)
     if name not in programs:
         raise ValueError(f"There is no method {name!r}. Choose from: {', '.join(programs)}.")
-    return context.with_model_names(programs[name])
+    return programs[name] if name == TEACHER else context.with_model_names(programs[name])
 
 
 def _best_models(context: TuningContext) -> dict[str, str]:
@@ -118,6 +120,8 @@ def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]
         methods |= {name: baselines.program(plan.student, name) for name in names_for(plan.student)}
     if (rival := rival_name(tuned)) in samples:
         methods[rival] = _rival(context, tuned, samples[rival])
+    if plan.teacher:
+        methods[TEACHER] = plan.teacher.search
     methods["untuned"] = space.program({})
     cascaded = [path for path, search in searches_in(tuned).items() if _is_cascade(search)]
     if cascaded and plan.trainer:

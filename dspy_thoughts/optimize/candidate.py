@@ -79,8 +79,22 @@ class RoleCandidate(BaseModel):
 
     def with_role(self, name: str, role: Role, problems: Iterable[str]) -> Self:
         """Return a candidate with the same prompts, in a role that was trained on these problems too."""
-        learnt = None if self.problems is None else sorted({*self.problems, *problems})
-        return self.model_copy(update={"name": f"{self.name}+{name}", "role": SavedRole.of(role), "problems": learnt})
+        changes = {"name": f"{self.name}+{name}", "role": SavedRole.of(role), "problems": self._learnt(problems)}
+        return self.model_copy(update=changes)
+
+    def with_model(self, name: str, lm: dspy.BaseLM, problems: Iterable[str]) -> Self:
+        """Return a candidate with the same instructions and no demos, on a model that was trained on these problems."""
+        wordings = [Wording(signature=own.signature, demos=[], lm=ModelName.of(lm)) for own in self.wordings]
+        candidate = self.model_copy(update={"name": name, "wordings": wordings, "problems": self._learnt(problems)})
+        candidate.remember([lm])
+        return candidate
+
+    def _learnt(self, problems: Iterable[str]) -> list[str] | None:
+        return None if self.problems is None else sorted({*self.problems, *problems})
+
+    def identity(self) -> dict[str, Any]:
+        """Return what a stored study knows it by. An adapter's checksum is in its model's name."""
+        return self.model_dump(exclude={"problems": True, "wordings": {"__all__": {"lm": {"lora"}}}})
 
     def remember(self, models: Iterable[dspy.BaseLM]) -> None:
         """Keep connected models, whose keys and addresses a stored name lacks."""

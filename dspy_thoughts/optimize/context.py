@@ -1,11 +1,12 @@
 """The state that the stages of an optimization share, in one worker."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import dspy
 
-from dspy_thoughts.data.examples import digest
+from dspy_thoughts.data.examples import digest, problem_id
 from dspy_thoughts.lm.names import ModelName
 from dspy_thoughts.modules.pipelines import searches_in
 from dspy_thoughts.modules.saving.identity import identity_of
@@ -23,6 +24,7 @@ from dspy_thoughts.optimize.study.choice import Choice
 from dspy_thoughts.optimize.study.replay import Replay
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.optimize.teaching import Lessons
 from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.scoring.calibration import vote_fingerprint
 
@@ -39,11 +41,15 @@ class TuningContext:
         if warm_start:
             self.budget.replies.update(warm_start.replies())
             earlier_roles = warm_start.roles_for(plan.student)
-        self.compiler = RoleCompiler(plan.recipe, plan.labeller, self.budget, plan.data, plan.states, earlier_roles)
+        self.compiler = RoleCompiler(
+            plan.recipe, plan.labeller, self.budget, plan.data, plan.states, earlier_roles, store.once
+        )
+        """Its training problems include those that a teacher labelled. The plan's have gold values."""
         plan.reporter.spent = self.budget.settled
 
         self.called_roles: list[str] = []
         """Those that the student called while its cost was measured."""
+        self.lessons = Lessons()
         self.compiled = plan.student
         """The student with each role's best prompt."""
         self.roles: dict[tuple[str, str], CompiledRole] = {}
@@ -73,6 +79,15 @@ class TuningContext:
             return cap, len(self.budget.cut_short) > cuts, result
 
         return self.store.once(f"{name}/{digest(self.plan.budget)}", entry, run)[2]
+
+    def compiler_on(self, train: list[dspy.Example]) -> RoleCompiler:
+        return replace(self.compiler, data=self.compiler.data._replace(train=train))
+
+    def compiler_for(self, role: str) -> RoleCompiler:
+        """An evaluator gets no problem that a model was fine-tuned on, or it would learn that all replies are right."""
+        reports = [own.finetuning for own in self.roles.values() if own.finetuning and not own.finetuning.note]
+        learnt = {id for report in reports for id in report.problems} if role == "evaluator" else set()
+        return self.compiler_on([example for example in self.compiler.data.train if problem_id(example) not in learnt])
 
     def key(self, point: Point | None) -> str:
         """Identify a result by the prompts, trials and cap that led to it."""

@@ -11,10 +11,13 @@ from rich.text import Text
 
 from dspy_thoughts.eval.tables import table
 from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.lora_provider import checked_options
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in, within
 from dspy_thoughts.optimize import baselines
+from dspy_thoughts.optimize.finetuning import FinetuneStep
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import DEMO_SIZE
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
@@ -52,6 +55,20 @@ class StageCost(BaseModel):
     dollars: float | None
 
 
+class FinetuningCost(BaseModel):
+    examples: int
+    tokens: int
+    """In one pass."""
+    seconds: float | None
+    """On this machine. None for a hosted model."""
+
+    def __str__(self) -> str:
+        size = f"about {self.examples:,} examples of {self.tokens:,} tokens in all"
+        if self.seconds is None:
+            return f"{size}. Its time and price are the provider's, and are not counted above"
+        return f"{size}, and about {self.seconds / 60:,.1f} minutes on this machine"
+
+
 class Forecast(BaseModel):
     """What `ThoughtTuner.estimate` returns. It assumes an empty cache and no cap."""
 
@@ -59,6 +76,8 @@ class Forecast(BaseModel):
     budget: Budget
     is_ceiling: bool = False
     """Whether a user's code decides how far a search goes, so that each run is assumed to reach its call limit."""
+    finetuning: dict[str, FinetuningCost] = {}
+    """By role."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -73,6 +92,7 @@ class Forecast(BaseModel):
         ]
         title = f"{'Ceiling' if self.is_ceiling else 'Estimate'}, from the settings alone"
         yield table(title, ["stage", "calls", "tokens", "dollars"], rows)
+        yield from (Text(f"Fine-tuning the {role} takes {cost}.") for role, cost in self.finetuning.items())
         if self.is_ceiling:
             yield Text(
                 "Your code decides how far a search goes, so this takes each to its cap. Set `calls` to lower it."
@@ -122,6 +142,10 @@ def forecast(plan: Plan) -> Forecast:
     labelled, tried = min(train, max(PROBLEMS_AT_ONCE, demos)), 1 + candidates / 2
     parts: dict[str, list[Usage]] = {}
     sizes = {path: _Sizes(search, problems) for path, search in searches_in(plan.student).items()}
+    finetuning = {}
+    if plan.teacher:
+        size, teacher = _Sizes(plan.teacher.search, problems), plan.teacher.search
+        parts["teacher"] = [size.of_search((len(plan.teacher.problems) + test) * size.calls, _most_demos(teacher))]
     for path, search in searches_in(plan.student).items():
         size, target = sizes[path], SearchPath(plan.student, path)
         for role in (role for own, role in plan.roles() if own == path and not plan.why_not(path, role)):
@@ -130,6 +154,11 @@ def forecast(plan: Plan) -> Forecast:
             tries = tried * states + len(stock) * PASSES * min(TELEPROMPTER_STATES, 4 * demos)
             parts[f"compile: {within(path, role)}"] = [size.of_search(tries, demos)]
         shown = demos if candidates else 0
+        for role, step in ((role, step) for (own, role), step in plan.finetunings().items() if own == path):
+            learnt = len(step.problems(plan.data.train + (plan.teacher.problems if plan.teacher else [])))
+            usage, states = _labelling(plan, target, role, size, learnt)
+            parts[f"fine-tune: {within(path, role)}"] = [*usage, size.of_search(states)]
+            finetuning[within(path, role)] = _finetuning(step, search, role, size, learnt)
         if source := plan.training(path).source:
             parts[within(path, "cheap evaluator")] = _cascade(plan, source, target, size, shown)
         if plan.merges_records and not path:
@@ -166,16 +195,35 @@ def forecast(plan: Plan) -> Forecast:
     stages = {stage: _cost(parts[stage], plan.models()) for stage in ordered}
     if plan.space.chooses_models:
         stages |= {stage: _cost(parts[stage], plan.student.models, fmean) for stage in parts.keys() & IN_TURN}
-    return Forecast(stages=stages, budget=plan.budget, is_ceiling=any(size.is_ceiling for size in sizes.values()))
+    is_ceiling = any(size.is_ceiling for size in sizes.values())
+    return Forecast(stages=stages, budget=plan.budget, is_ceiling=is_ceiling, finetuning=finetuning)
 
 
 def forecast_batch(search: SearchModule, sample: list[Values], rows: int, budget: Budget) -> Forecast:
     """Estimate the cost of answering `rows` problems that are like those in the sample."""
     size = _Sizes(search, [search.with_defaults(inputs) for inputs in sample])
-    demos = max((len(predictor.demos) for predictor in search.predictors()), default=0)
-    usage = size.of_search(rows * size.calls, demos)
+    usage = size.of_search(rows * size.calls, _most_demos(search))
     cost = _cost([usage], [lm for lm in models_in(search).values() if lm])
     return Forecast(stages={f"{rows:,} rows": cost}, budget=budget, is_ceiling=size.is_ceiling)
+
+
+def _most_demos(search: SearchModule) -> int:
+    return max((len(predictor.demos) for predictor in search.predictors()), default=0)
+
+
+def _finetuning(step: FinetuneStep, search: SearchModule, role: str, size: _Sizes, problems: int) -> FinetuningCost:
+    """Estimate the training data, and time one example of that size on a local model."""
+    each, tokens = size.one_path if role == "generator" else 1, size.example
+    if search.labelling == "chunks" and role == "generator":  # A piece for each field, and as many with none.
+        piece = min(size.problem, DEMO_SIZE / CHARACTERS_PER_TOKEN)
+        each, tokens = min(size.problem / piece, 2 * len(search.signature.output_fields)), piece + size.reply
+    examples, tokens, seconds = round(problems * each), round(size.frame + tokens), None
+    if is_local(step.lm):
+        options = checked_options(step.lm.train_kwargs)
+        seconds = (
+            examples * options.passes(examples) * step.lm.provider.seconds_per_example(options, tokens, size.reply)
+        )
+    return FinetuningCost(examples=examples, tokens=examples * tokens, seconds=seconds)
 
 
 def _labelling(plan: Plan, target: SearchPath, role: str, size: _Sizes, labelled: int) -> tuple[list[Usage], float]:

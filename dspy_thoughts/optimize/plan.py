@@ -9,16 +9,20 @@ from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.metrics import is_solved
 from dspy_thoughts.eval.progress import Reporter
+from dspy_thoughts.lm.local import is_local
+from dspy_thoughts.lm.lora_provider import checked_options
 from dspy_thoughts.lm.models import price_of
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.optimize.compile_steps import PromptStep, Step
+from dspy_thoughts.optimize.finetuning import FinetuneStep, model_to_finetune
 from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
 from dspy_thoughts.optimize.merge_rules import MergeRulesStep
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
+from dspy_thoughts.optimize.teaching import Teacher
 from dspy_thoughts.optimize.training.linear import can_probe
 from dspy_thoughts.optimize.training.step import TrainingStep, default_trainer
 from dspy_thoughts.optimize.training.trainer import EvaluatorTrainer
@@ -42,6 +46,9 @@ class Plan:
     traces: int
     ablations: bool
     start_run_id: str | None = None
+    finetuned: Sequence[str] = ()
+    """The roles whose models are to be fine-tuned."""
+    teacher: Teacher | None = None
 
     @property
     def has_chain_baselines(self) -> bool:
@@ -63,7 +70,38 @@ class Plan:
         steps: list[Step] = [] if self.why_not(path, role) else [PromptStep(self.space.variants(path, role))]
         if role == "aggregator" and self._learns_rules and not self.space.keeps_prompt(path, role):
             return [*steps, MergeRulesStep()]
-        return [*steps, self.training(path)] if role == "evaluator" else steps
+        last = self.training(path) if role == "evaluator" else self.finetuning(path, role)
+        return [*steps, last] if last else steps
+
+    def finetuning(self, path: str, role: str) -> FinetuneStep | None:
+        search = searches_in(self.student)[path]
+        if role not in self.finetuned or not search.has_job(role) or not (lm := model_to_finetune(search, role)):
+            return None
+        later = [step for own, name in self.roles() if name == "evaluator" for step in self.steps(own, name)]
+        return FinetuneStep(lm, holds_out=self.merges_records or not all(step.is_idle for step in later))
+
+    def finetunings(self) -> dict[tuple[str, str], FinetuneStep]:
+        return {key: step for key in self.roles() if (step := self.finetuning(*key))}
+
+    def check_finetuning(self) -> None:
+        steps = self.finetunings()
+        if idle := sorted(set(self.finetuned) - {role for _, role in steps}):
+            raise ValueError(f"This program has no {idle[0]} that asks a model, so there is none to fine-tune.")
+        for (path, role), step in steps.items():
+            if self.space.varies_model(path, role):
+                raise ValueError(f"The {role} has several models. To fine-tune it, give it one.")
+            if not getattr(getattr(step.lm, "provider", None), "finetunable", False):
+                raise ValueError(
+                    f"DSPy cannot fine-tune {step.lm.model}. Give the {role} a local model, or one with a provider= "
+                    "that offers fine-tuning."
+                )
+            if is_local(step.lm):
+                checked_options(step.lm.train_kwargs)
+            elif self.budget.dollars is not None:
+                raise ValueError(
+                    f"Fine-tuning {step.lm.model} has no known price, so a cap in dollars cannot hold. Cap tokens or "
+                    "calls. Those do not cover the provider's job."
+                )
 
     @property
     def _learns_rules(self) -> bool:
@@ -129,6 +167,7 @@ class Plan:
             self.labeller.scorer.judge,
             self.labeller.policy.teacher,
             self.trainer,
+            *(models_in(self.teacher.search).values() if self.teacher else ()),
             *held,
         ]
         return [lm for lm in (*models_in(self.student).values(), *others) if isinstance(lm, dspy.BaseLM)]

@@ -70,7 +70,7 @@ def check_verdicts_are_readable(plan: Plan) -> None:
 def _has_other_labels(plan: Plan) -> bool:
     """Return whether states get labels even if the student solves nothing. A chunk's demo is the gold answer."""
     student, labeller = plan.student, plan.labeller
-    if plan.states or labeller.policy.teacher or has_oracle(student):
+    if plan.states or plan.teacher or plan.finetuned or labeller.policy.teacher or has_oracle(student):
         return True
     if not isinstance(student, SearchModule):
         return False

@@ -28,18 +28,19 @@ from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
 from dspy_thoughts.optimize.study.study import Study
 from dspy_thoughts.optimize.study.trials import Trial
+from dspy_thoughts.optimize.teaching import TEACHER, Lessons
 from dspy_thoughts.optimize.unseen import UnseenProblems
 
 PILOT_PROBLEMS = 3
 # Of what is left of the cap beyond the test's part. What a stage does not use passes to the next.
-PILOT_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.7, 0.25
+PILOT_SHARE, TEACHER_SHARE, ROLES_SHARE, BASELINES_SHARE = 0.3, 0.5, 0.7, 0.25
 # A role that the student does not call as it stands gets this much of another's share. The study may yet turn it on.
 IDLE_ROLE_WEIGHT = 0.1
 
 
 def run_stages(context: TuningContext) -> dspy.Module:
     """Return the tuned program, with its report."""
-    for stage in estimate_costs, sanity_check, compile_roles, learn_to_merge, compile_baselines:
+    for stage in estimate_costs, sanity_check, ask_teacher, compile_roles, learn_to_merge, compile_baselines:
         stage(context)
     for stage in run_study, add_merge_trials, select_program:
         stage(context)
@@ -81,6 +82,17 @@ def sanity_check(context: TuningContext) -> None:
         check_something_scores(context.plan)
 
 
+def ask_teacher(context: TuningContext) -> None:
+    """Add the problems that a teacher labels to those that roles are compiled on. Nothing is scored on them."""
+    if not (teacher := context.plan.teacher):
+        return
+    work = partial(teacher.answer, context.budget, context.scorer.progress)
+    with context.budget.share("Asking the teacher", TEACHER_SHARE, keep=context.reserve.amount()):
+        context.lessons = context.checkpoint("lessons", Lessons, work)
+    context.reserve.costs[TEACHER] = np.array(context.lessons.cost)
+    context.compiler = context.compiler_on(context.plan.data.train + teacher.examples(context.lessons))
+
+
 def compile_roles(context: TuningContext) -> None:
     """Run each role's steps, with the best candidates of the roles before it in place."""
     plan = context.plan
@@ -96,7 +108,7 @@ def compile_roles(context: TuningContext) -> None:
 
 def _run_step(context: TuningContext, path: str, name: str, step: Step) -> None:
     target, so_far = SearchPath(context.compiled, path), context.roles.get((path, name), CompiledRole())
-    work = partial(step.compile, context.compiler, target, name, so_far)
+    work = partial(step.compile, context.compiler_for(name), target, name, so_far)
     if not (role := context.checkpoint(step.checkpoint_name(within(path, name), so_far), CompiledRole | None, work)):
         return
     context.roles[path, name] = role
@@ -104,7 +116,7 @@ def _run_step(context: TuningContext, path: str, name: str, step: Step) -> None:
         candidate.remember(context.plan.models())
     if role.finalists:
         context.compiled = target.holding(with_candidate(target.search, name, role.finalists[0])).program
-    if role.finalists and not role.training:
+    if role.finalists and not (role.training or role.finetuning):
         context.prompts[within(path, name)] = role
 
 
@@ -168,12 +180,11 @@ def test_and_log(context: TuningContext) -> dspy.Module:
             if not point and (untuned := context.trial_at(point)):  # It learnt nothing from the validation problems.
                 fields += judged_fields(tuned, context.scorer, context.val, untuned.evaluation)
         tuned.tuning.test = HeldOutTest(program=str(identity_of(tuned)), results=results, fields=fields)
+    earlier = context.warm_start.learnt.train if context.warm_start else ()
     learnt = Learnt(
         roles=context.prompts,
         baselines=context.baselines.roles,
-        train=sorted(
-            {*map(problem_id, plan.data.train), *(context.warm_start.learnt.train if context.warm_start else ())}
-        ),
+        train=sorted({*map(problem_id, context.compiler.data.train), *earlier}),
     )
     context.run_logger.result(key, tuned, point, report, learnt, context.budget.replies)
     return tuned

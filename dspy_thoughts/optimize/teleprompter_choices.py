@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
+from dspy_thoughts.optimize.finetuning import FINETUNE
 from dspy_thoughts.optimize.labels.collect import ROLE_ORDER
 from dspy_thoughts.optimize.prompts.teleprompters import STOCK, Choice
 from dspy_thoughts.optimize.training.trainer import METHODS, EvaluatorTrainer
@@ -23,6 +24,13 @@ def by_role(given: Chain | Mapping[str, Chain]) -> dict[str, list[Choice]]:
     return {role: _checked(chain) for role, chain in given.items() if chain}
 
 
+def take_finetuned(chains: dict[str, list[Choice]]) -> list[str]:
+    """Remove `finetune` from the roles that write, and return those. It runs after their prompts are chosen."""
+    roles = [role for role, chain in chains.items() if role != "evaluator" and FINETUNE in chain]
+    chains.update({role: [choice for choice in chains[role] if choice != FINETUNE] for role in roles})
+    return roles
+
+
 def take_trainer(
     chains: dict[str, list[Choice]], lm: dspy.BaseLM | None, seed: int
 ) -> EvaluatorTrainer | dspy.BaseLM | None:
@@ -31,7 +39,7 @@ def take_trainer(
     for role, chain in chains.items():
         trainers: list[Any] = list(filter(_is_trainer, chain))
         if trainers and role != "evaluator":
-            raise ValueError(f"Only the evaluator can be trained, not the {role}. Give the trainer for that role.")
+            raise ValueError(f"Only the evaluator can be trained, not the {role}. To train its model, give {FINETUNE}.")
         chains[role] = [choice for choice in chain if not _is_trainer(choice)]
         found += [EvaluatorTrainer(t, seed=seed) if t in METHODS else t for t in trainers]
     if found[1:]:

@@ -1,4 +1,4 @@
-"""What training a cheap evaluator cost, and what it gave."""
+"""What training a cheap evaluator or fine-tuning a role cost, and what it gave."""
 
 from typing import NamedTuple
 
@@ -34,3 +34,19 @@ class Trained(NamedTuple):
     """None if the labels allow none."""
     train: list[LabelledState]
     val: list[LabelledState]
+
+
+class FinetuneReport(BaseModel):
+    """What a role's model was fine-tuned on, and how it validated."""
+
+    note: str | None = None
+    """Why it is not a candidate."""
+    examples: int = 0
+    problems: list[str] = []
+    """The ids of the problems that they came from."""
+    losses: list[float] = []
+    """By step, for a local model."""
+    seconds: float = 0
+    score: float | None = None
+    prompted: float | None = None
+    """Its validation score, and that of the best prompt on the base model."""

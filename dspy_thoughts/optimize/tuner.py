@@ -11,7 +11,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
-from dspy_thoughts.data.examples import examples_for
+from dspy_thoughts.data.examples import data_digest, examples_for
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.eval.evaluation import Scorer
@@ -20,6 +20,7 @@ from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm import cache
 from dspy_thoughts.lm.models import price_of, unpriced
 from dspy_thoughts.modules.pipelines import models_in, searches_in
+from dspy_thoughts.modules.saving.identity import identity_of
 from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.forecast import Forecast, forecast
 from dspy_thoughts.optimize.identity import identify, join, open_store
@@ -32,7 +33,8 @@ from dspy_thoughts.optimize.report.run_logger import RunLogger
 from dspy_thoughts.optimize.stages import run_stages
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
-from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_trainer
+from dspy_thoughts.optimize.teaching import Teacher, by_gold
+from dspy_thoughts.optimize.teleprompter_choices import Chain, by_role, take_finetuned, take_trainer
 from dspy_thoughts.optimize.warm_start import EarlierRun
 from dspy_thoughts.runtime.copying import Program
 from dspy_thoughts.search.budget import Budget
@@ -66,8 +68,9 @@ class ThoughtTuner(Teleprompter):
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
             The evaluator also takes an `EvaluatorTrainer`, or its method. By default, those that the labels and
-            the model allow are tried, and validation picks.
-        teacher: A stronger model, to run the rollouts, bootstrap demos and write instructions.
+            the model allow are tried, and validation picks. For another role, `finetune` trains its own model.
+        teacher: A stronger model, to run the rollouts, bootstrap demos and write instructions. Or a tuned search,
+            whose confident answers label the rows of `trainset` that have no gold values.
         cheap_lm: A smaller model that scores states first. Only those that it is unsure of reach the evaluator.
         demos: The number of demos in a compiled prompt. By default 8, or 4 where they are long.
         candidates: How many draws of demos are tried for each role. By default 6 or, with no oracle, one for
@@ -101,7 +104,7 @@ class ThoughtTuner(Teleprompter):
     trials: int = 10
     budget: Budget | None = None
     teleprompter: Chain | Mapping[str, Chain] = None
-    teacher: dspy.BaseLM | None = None
+    teacher: dspy.BaseLM | dspy.Module | None = None
     cheap_lm: dspy.BaseLM | None = None
     demos: int | None = None
     candidates: int | None = None
@@ -125,6 +128,7 @@ class ThoughtTuner(Teleprompter):
     def __post_init__(self) -> None:
         validated(_Options, **vars(self))
         self.teleprompters = by_role(self.teleprompter)
+        self.finetuned = take_finetuned(self.teleprompters)
         self.trainer = take_trainer(self.teleprompters, self.cheap_lm, self.seed)
 
     def compile(
@@ -171,6 +175,9 @@ class ThoughtTuner(Teleprompter):
         options = [vars(plan.recipe), plan.labeller.policy, self.labels, dict(self.space or {}), self.judge]
         options += [self.baselines, self.token_limit, self.pareto]
         options += filter(None, [self.trainer, plan.start_run_id])
+        options += [[key, step.lm.train_kwargs] for key, step in plan.finetunings().items()]
+        if plan.teacher:
+            options += [str(identity_of(plan.teacher.search)), data_digest(plan.teacher.problems)]
         if self.orders is not None:  # The default depends on the budget, which may change on resuming.
             options.append(self.orders)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
@@ -181,11 +188,14 @@ class ThoughtTuner(Teleprompter):
             raise TypeError(f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {kind} has none.")
         given = {"valset": valset, "testset": testset}
         val, test = (None if rows is None else examples_for(student, rows, name) for name, rows in given.items())
-        data = split(examples_for(student, trainset, "trainset"), val, test)
+        examples, is_taught = examples_for(student, trainset, "trainset"), isinstance(self.teacher, dspy.Module)
+        examples, unlabelled = by_gold(student, examples) if is_taught else (examples, [])
+        data = split(examples, val, test)
         data.check_size()
+        teacher = Teacher.of(self.teacher, student, unlabelled, data) if is_taught else None
         metric = choose_metric(student, self.metric, [*data.train, *data.val, *data.test])
         reporter = Reporter(self.progress)
-        policy = Policy(self.rollouts, self.teacher)
+        policy = Policy(self.rollouts, None if is_taught else self.teacher)
         labeller = Labeller(Scorer(metric, self.judge, reporter), policy, self.labels == "auto")
         labelled = [] if states is None else read_states(states, student)
         space = Space(student, self.space or {})
@@ -209,10 +219,13 @@ class ThoughtTuner(Teleprompter):
             self.trainer,
             self.traces,
             self.ablations,
+            finetuned=self.finetuned,
+            teacher=teacher,
         )
         if not all(models_in(student).values()):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
         plan.check_trainers()
+        plan.check_finetuning()
         if budget.dollars is not None and not plan.is_priced:
             raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
         return plan

@@ -1,6 +1,6 @@
 """Compile one role: label its states, make candidate prompts with stock teleprompters, try them, and calibrate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
@@ -27,7 +27,7 @@ from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.halving import FINALISTS, Objective, OnProblems, OnStates, SuccessiveHalving
 from dspy_thoughts.optimize.prompts.teleprompters import Choice, run_stock
 from dspy_thoughts.optimize.search_path import SearchPath
-from dspy_thoughts.optimize.training_report import CascadeReport
+from dspy_thoughts.optimize.training_report import CascadeReport, FinetuneReport
 from dspy_thoughts.scoring.readability import watch_verdicts
 from dspy_thoughts.search.tasks import Values
 
@@ -66,6 +66,7 @@ class CompiledRole(BaseModel):
     states: list[LabelledState] = []
     """The training states, kept for a warm start."""
     training: CascadeReport | None = Field(default=None, exclude_if=lambda report: report is None)
+    finetuning: FinetuneReport | None = Field(default=None, exclude_if=lambda report: report is None)
     edition: dict[str, Any] | None = Field(default=None, exclude_if=lambda edition: edition is None)
     """The finalists' identity in a stored study, if it differs from their content."""
 
@@ -98,6 +99,8 @@ class RoleCompiler:
     given: Sequence[LabelledState] = ()
     earlier: Mapping[str, CompiledRole] = field(default_factory=dict)
     """The compiled roles of the warm-start run, by `PATH.ROLE`."""
+    once: Callable[[str, Any, Callable[[], Any]], Any] = lambda name, kind, work: work()
+    """Returns the stored result of some work within a step, or does it."""
 
     def compile(self, target: SearchPath, name: str, variants: Variants = ()) -> CompiledRole:
         """Compile one role. An evaluator is calibrated for each of its `variants`."""
@@ -137,6 +140,18 @@ class RoleCompiler:
         target = target.narrowed() if name in ("generator", "answerer") else target
         return OnProblems(target, name, groups, self.labeller.scorer)
 
+    def is_graded(self, target: SearchPath, name: str, train: Sequence[LabelledState]) -> bool:
+        """Return whether a role that writes is validated state by state, and not on whole problems."""
+        has_own_labels = self.labeller.by_oracle(target, name) or target.search.labelling == "chunks"
+        return all(state.grade for state in train) and (has_own_labels or name not in ("generator", "answerer"))
+
+    def validation_states(self, target: SearchPath, name: str) -> list[LabelledState]:
+        # The study's trials need most of these calls anyway, and will find them cached.
+        is_cheap = self.labeller.by_oracle(target, name) or target.search.labelling in ("chunks", "chains")
+        enough, given = None if is_cheap else self.recipe.demos, self.given_for(target, name)["val"]
+        states = self.labels(target, name, "val", enough, 0.35, given).states
+        return [state for state in states if name == "evaluator" or state.grade]
+
     def _compile(self, target: SearchPath, name: str, variants: Variants, rng: Random) -> CompiledRole:
         if not predictors_of(target.search.role(name)):
             return CompiledRole(note="it has no prompt")
@@ -152,15 +167,8 @@ class RoleCompiler:
         if train[0].is_value and not has_both_labels(train):
             return CompiledRole(note=f"every state that it met {'wins' if train[0].wins else 'loses'}")
         val: list[LabelledState] = []
-        is_split = target.search.labelling == "chunks"
-        graded = all(state.grade for state in train) and (
-            by_oracle or is_split or name not in ("generator", "answerer")
-        )
-        if name == "evaluator" or graded or (earlier.states and not earlier.on_problems):
-            # The study's trials need most of these calls anyway, and will find them cached.
-            is_cheap = by_oracle or is_split or target.search.labelling == "chains"
-            val = self.labels(target, name, "val", None if is_cheap else demos, 0.35, given["val"]).states
-            val = [state for state in val if name == "evaluator" or state.grade]
+        if name == "evaluator" or self.is_graded(target, name, train) or (earlier.states and not earlier.on_problems):
+            val = self.validation_states(target, name)
         if name == "evaluator" and len({state.wins for state in val}) < 1 + train[0].is_value:
             train, val = hold_out(train, val)
         if train[0].is_value and (failure := self._unreadable_verdicts(target, train, val or train)):

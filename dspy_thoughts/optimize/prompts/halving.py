@@ -109,8 +109,13 @@ class SuccessiveHalving:
         with client_for(self.objective.target.program).open() as client:
             return self.objective.run(prompt, items), client.bad_replies["too_long"]
 
+    def scores(self) -> dict[str, float]:
+        """Return the scores of the prompts tried so far, by name, on the items that all have been run on."""
+        started = [prompt.name for prompt in self.prompts if prompt.name in self.tried]
+        common = min((len(self.tried[name]) for name in started), default=0)
+        return {name: self.objective.score(self.tried[name][:common]) for name in started}
+
     def ranked(self) -> list[RoleCandidate]:
-        """Return the prompts tried so far, best first, compared on the items that all have been run on."""
-        started = [prompt for prompt in self.prompts if prompt.name in self.tried]
-        common = min((len(self.tried[prompt.name]) for prompt in started), default=0)
-        return sorted(started, key=lambda prompt: -self.objective.score(self.tried[prompt.name][:common]))
+        """Return the prompts tried so far, best first."""
+        scores = self.scores()
+        return sorted((own for own in self.prompts if own.name in scores), key=lambda own: -scores[own.name])

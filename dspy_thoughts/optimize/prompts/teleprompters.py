@@ -85,7 +85,7 @@ class RoleProgram(dspy.Module):
         return dspy.Prediction() if reply.fault else dspy.Prediction(**{**_plain(reply.outputs), **value})
 
 
-class _FinetuneFormat(dspy.ChatAdapter):
+class FinetuneFormat(dspy.ChatAdapter):
     """Writes training data as the search's adapter writes prompts. DSPy accepts only a `ChatAdapter` for this."""
 
     def __init__(self, adapter: dspy.Adapter) -> None:
@@ -137,7 +137,7 @@ def run_stock(
     options: Values = {"trainset": [state.example() for state in train]}
     student = RoleProgram(role, search, train[0], swaps_models=hasattr(stock, "teacher_settings"))
     if isinstance(stock, dspy.BootstrapFinetune):
-        adapter = _FinetuneFormat(choose_adapter(search.settings, client_for(search).adapter, lm))
+        adapter = FinetuneFormat(choose_adapter(search.settings, client_for(search).adapter, lm))
         stock.adapter = {pin: stock.adapter[pin] or adapter for pin in student.pins}
         options["teacher"] = with_teacher(student, teacher) if teacher else None
     if "valset" in inspect.signature(stock.compile).parameters:

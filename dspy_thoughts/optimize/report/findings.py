@@ -13,11 +13,13 @@ from dspy_thoughts.eval.intervals import Estimate, is_clear, paired_gain
 from dspy_thoughts.eval.review import levels
 from dspy_thoughts.optimize.baselines import BEST_MODEL, NAMES, NO_CASCADE
 from dspy_thoughts.optimize.candidate import UNTUNED
+from dspy_thoughts.optimize.finetuning import FINETUNE
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
-from dspy_thoughts.optimize.training_report import CascadeReport
+from dspy_thoughts.optimize.teaching import TEACHER
+from dspy_thoughts.optimize.training_report import CascadeReport, FinetuneReport
 from dspy_thoughts.records.plans import safe_cost
 
 # Standard errors, for a two-sided test at 5% with a power of 80%.
@@ -72,6 +74,7 @@ class RoleReport(BaseModel):
 
     This is on validation problems, since it decides whether the study may use the evaluator.
     """
+    finetuning: FinetuneReport | None = None
     depths_before: list[DepthReport] = []
     depths_after: list[DepthReport] = []
     reliability: dict[str, list[tuple[float, float, float]]] = {}
@@ -111,6 +114,8 @@ class Findings(BaseModel):
     """Where the tuned program lost the answer to each test problem that it failed."""
     cascades: dict[str, CascadeReport] = {}
     """By search, which is "" for a lone one, its cheap evaluator."""
+    taught: tuple[int, int] | None = None
+    """With a search as the teacher, how many rows it labelled, of how many with no gold values."""
     baselines: list[Trial] = []
     """On the validation problems."""
     samples: dict[str, int] = {}
@@ -170,6 +175,8 @@ class Findings(BaseModel):
     def rival_handicap(self) -> str | None:
         """Return why a win over the baselines would not show that search helps."""
         tested = [self.test[name] for name in NAMES if name in self.test]
+        if any(role.prompt == FINETUNE for role in self.roles.values()):
+            return "its model was not fine-tuned"
         if self.baselines_cut_short:
             return "the cap cut its tuning short"
         fitting = [one for one in tested if fmean(result.too_long > 0 for result in one.results) <= MAX_FAILURES]
@@ -202,13 +209,21 @@ class Findings(BaseModel):
 
     def repaid_after(self) -> int | None:
         """Return after how many problems a cascade has saved its cost, in dollars or else tokens. None if never."""
-        if NO_CASCADE not in self.test or "tuned" not in self.test:
+        stages = self.cascades.values()
+        return self._repaid(NO_CASCADE, sum(own.dollars for own in stages), sum(own.tokens for own in stages))
+
+    def teaching_repaid_after(self) -> int | None:
+        """Return after how many problems the student, in the teacher's place, has saved all that this tuning sent."""
+        return self._repaid(TEACHER, self.sent_dollars, self.sent_tokens)
+
+    def _repaid(self, method: str, dollars: float | None, tokens: int) -> int | None:
+        if method not in self.test or "tuned" not in self.test:
             return None
-        without, tuned, stages = self.test[NO_CASCADE], self.test["tuned"], self.cascades.values()
-        if without.cost and tuned.cost is not None:
-            cost, saving = sum(stage.dollars for stage in stages), without.cost - tuned.cost
+        other, tuned = self.test[method], self.test["tuned"]
+        if other.cost and tuned.cost is not None and dollars is not None:
+            cost, saving = dollars, other.cost - tuned.cost
         else:
-            cost, saving = sum(stage.tokens for stage in stages), without.tokens - tuned.tokens
+            cost, saving = tokens, other.tokens - tuned.tokens
         return math.ceil(cost / saving) if saving > 0 else None
 
     def best_within(self, tokens: float | None, dollars: float | None) -> Trial:

@@ -97,6 +97,7 @@ def describe_role(
         rollouts=role.rollouts,
         on_problems=role.on_problems,
         answer_ranking=role.answer_ranking,
+        finetuning=role.finetuning,
     )
 
 

@@ -90,10 +90,13 @@ class RunLogger:
             run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
             for path, cascade in report.cascades.items():
                 run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
+            finetunings = {name: role.finetuning for name, role in report.roles.items() if role.finetuning}
+            for name, finetuning in finetunings.items():
+                run.log(curve=[{f"{name}.loss": loss} for loss in finetuning.losses])
             files = {REPORT: to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
             files |= {LEARNT: to_json(learnt, fallback=str, bytes_mode="base64"), REPLIES: packed(replies)}
-            # A trial that is picked later may have a trained evaluator which the tuned program has not.
-            programs = [tuned, *(report.program(trial) for trial in report.trials if report.cascades)]
+            # A trial that is picked later may have weights which the tuned program has not.
+            programs = [tuned, *(report.program(trial) for trial in report.trials if report.cascades or finetunings)]
             for search in (search for program in programs for search in searches_in(program).values()):
                 files |= weights_files(search)
             run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))

@@ -14,6 +14,8 @@ from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport, lost_to_bad_replies
 from dspy_thoughts.optimize.study.merge_plans import MODELS
 from dspy_thoughts.optimize.study.trials import cost_ratio
+from dspy_thoughts.optimize.teaching import TEACHER
+from dspy_thoughts.optimize.training_report import FinetuneReport
 from dspy_thoughts.search.views.terminal import as_text
 
 FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
@@ -81,7 +83,22 @@ def conclusion(report: Findings) -> Iterator[str]:
     gains = {name: ablation.gain.mean for name, ablation in report.ablations.items() if ablation.is_clear}
     if helped := [f"{_part(name)} ({gain:+.2f})" for name, gain in gains.items() if gain > 0]:
         yield f"What clearly helped: {', '.join(helped)}."
+    yield from _teaching(report)
     yield from _recommendation(report)
+
+
+def _teaching(report: Findings) -> Iterator[str]:
+    if not (report.taught and (teacher := report.test.get(TEACHER))):
+        return
+    labelled, rows = report.taught
+    yield (
+        f"The teacher labelled {labelled:,} of {rows:,} rows. It scores {teacher.score.mean:.2f} for {_cost(teacher)}, "
+        f"and the student differs from it by {report.gain(TEACHER):+.2f}."
+    )
+    if (repaid := report.teaching_repaid_after()) is None:
+        yield "The student costs no less than the teacher, so teaching is never repaid."
+    else:
+        yield f"The calls of this tuning are repaid after {repaid:,} problems."
 
 
 def _recommendation(report: Findings) -> Iterator[str]:
@@ -211,6 +228,8 @@ def _role_notes(name: str, role: RoleReport) -> Iterator[str]:
         yield f"The {name} merges {', '.join(f'{path} by {rule}' for path, rule in role.rules.items())}."
     if role.unquoted:
         yield f"These fields need no quotation: {', '.join(role.unquoted)}."
+    if role.finetuning:
+        yield from _finetuning_notes(name, role.finetuning)
     if role.passed_over is not None:
         yield f"Validation kept the untuned {name}. The best compiled one scores {role.passed_over:.2f}."
     if ranking := role.answer_ranking:
@@ -224,6 +243,16 @@ def _role_notes(name: str, role: RoleReport) -> Iterator[str]:
     before, after = role.instructions
     if before != after:
         yield f"The {name}'s instructions were:\n{before}\nThey are now:\n{after}"
+
+
+def _finetuning_notes(name: str, found: FinetuneReport) -> Iterator[str]:
+    if found.examples:
+        learnt = f"{found.examples:,} examples from {len(found.problems):,} problems"
+        yield f"The {name}'s model was fine-tuned on {learnt}, in {found.seconds / 60:.1f} minutes."
+    if found.score is not None:
+        yield f"In validation it scores {found.score:.2f}, and the best prompt {found.prompted:.2f}."
+    if found.note:
+        yield f"The {name} has no fine-tuned model: {found.note}."
 
 
 def _roles_table(report: Findings) -> RenderableType:

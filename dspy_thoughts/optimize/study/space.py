@@ -114,6 +114,11 @@ class Space:
     def keeps_prompt(self, path: str, role: str) -> bool:
         return within(path, f"{role}.prompt") in self._chosen
 
+    def varies_model(self, path: str, role: str) -> bool:
+        """Return whether a role has several models: to choose among, or to sample from in turn."""
+        in_turn = role == "generator" and len(self._models_of(path)) > 1
+        return in_turn or within(path, f"{role}.lm") in self._chosen
+
     def add_role(self, path: str, role: str, compiled: CompiledRole) -> None:
         """Let the study choose among a role's finalists, and vary what each of them can."""
         axes, finalists = self._axes[path], compiled.finalists[: 1 if self.chooses_models else None]
@@ -124,9 +129,7 @@ class Space:
         if not finalists:
             return
         self._candidates[within(path, role)] = {candidate.name: candidate for candidate in finalists}
-        self._edition |= compiled.edition or {
-            within(path, role): [own.model_dump(exclude={"problems"}) for own in finalists]
-        }
+        self._edition |= compiled.edition or {within(path, role): [own.identity() for own in finalists]}
         if self.chooses_models and finalists[0].name == UNTUNED:
             return
         axes[f"{role}.prompt"] = [candidate.name for candidate in finalists]
