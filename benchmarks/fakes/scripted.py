@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from random import Random
 
 import dspy
+from dspy.clients.provider import Provider
 from dspy.lm15 import Message, Response, TokenLogprob, TopLogprob, Usage
 
 from dspy_thoughts.lm.continuing import INSTRUCTION
@@ -128,6 +129,30 @@ def scripted(script, *, logprobs=True, delay=0.0, cache=False):
     engine = Engine(script, logprobs, delay)
     # With a seed on the LM, each sample gets its own, which lets a script tell samples apart.
     return dspy.LM(f"scripted/{next(_names)}", engine=engine, cache=cache, num_retries=0, seed=0, max_tokens=64)
+
+
+class Trainable(Provider):
+    """A host that offers fine-tuning. Its model plays `before`, and any that it has trained `after`."""
+
+    def __init__(self, before, after):
+        super().__init__()
+        self.finetunable, self.jobs = True, []
+        self.base, self.trained = Engine(before, True, 0), Engine(after, True, 0)
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def finetune(self, job, model, train_data, train_data_format, train_kwargs=None):
+        self.jobs.append([row["messages"] for row in train_data])
+        return f"{model}-tuned"
+
+    def complete(self, request):
+        return (self.trained if request.model.endswith("-tuned") else self.base).complete(request)
+
+
+def trainable(before, after):
+    host = Trainable(before, after)
+    return dspy.LM(f"scripted/{next(_names)}", engine=host, provider=host, cache=False, num_retries=0, seed=0)
 
 
 def build(module, task, script, *, delay=0.0, logprobs=True, **settings):

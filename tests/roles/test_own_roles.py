@@ -4,12 +4,11 @@ import re
 
 import dspy
 import pytest
-from dspy.clients.provider import Provider
 from dspy.teleprompt import Teleprompter
 
 import dspy_thoughts as dt
 from fakes.players import adds_up, numbers, sums
-from fakes.scripted import Engine, build, scripted
+from fakes.scripted import build, scripted, trainable
 
 SUM = "question -> answer: int"
 QUICK = {"baselines": False, "ablations": False, "candidates": 1, "demos": 2, "orders": 1}
@@ -123,27 +122,12 @@ def test_the_model_that_a_teleprompter_returns_is_used_and_saved(tmp_path):
 
 
 def test_bootstrap_finetune_trains_on_the_prompts_that_the_search_sends():
-    lessons = []
-
-    class Trains(Provider):
-        def __init__(self):
-            super().__init__()
-            self.finetunable = True
-
-        def finetune(self, job, model, train_data, train_data_format, train_kwargs=None):
-            lessons.extend(row["messages"] for row in train_data)
-            return f"{model}-tuned"
-
-    class Learns(Engine):
-        def complete(self, request):
-            own = Engine(adds_up(0), True, 0) if request.model.endswith("-tuned") else super()
-            return own.complete(request)
-
-    lm = dspy.LM("scripted/base", engine=Learns(adds_up(0.5), True, 0), cache=False, seed=0, provider=Trains())
+    lm = trainable(adds_up(0.5), adds_up(0))
     student = dt.TreeOfThoughts(SUM, lm=lm, adapter="compact", samples=1)
     tuned = tuned_generator(student, dspy.BootstrapFinetune(num_threads=1))
-    assert tuned.generator.lm.model == "scripted/base-tuned" and tuned.report.test["tuned"].score.mean == 1
-    assert lessons and {system["content"] for system, *_ in lessons} <= {call.system for call in lm.engine.calls}
+    [lessons] = lm.provider.jobs
+    assert tuned.generator.lm.model == f"{lm.model}-tuned" and tuned.report.test["tuned"].score.mean == 1
+    assert lessons and {system["content"] for system, *_ in lessons} <= {call.system for call in lm.engine.base.calls}
     assert all(re.fullmatch(r"Reasoning:.*\nAnswer: \d+", reply["content"], re.S) for *_, reply in lessons)
 
 
