@@ -24,6 +24,7 @@ from dspy_thoughts.lm.tags import without_tags
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import within
 from dspy_thoughts.optimize.candidate import RoleCandidate, predictors_of
+from dspy_thoughts.optimize.labels.labels import Labels
 from dspy_thoughts.optimize.labels.sampling import training_states
 from dspy_thoughts.optimize.prompts.compiler import TRIED_STATES, CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.halving import SuccessiveHalving
@@ -72,10 +73,11 @@ class FinetuneStep:
     def compile(self, compiler: RoleCompiler, target: SearchPath, name: str, so_far: CompiledRole) -> CompiledRole:
         report = FinetuneReport(note="its share of the cap ran out")
         role, cuts = so_far.model_copy(update={"finetuning": report}), len(compiler.budget.cut_short)
-        states = self._label(compiler, target, name)
+        labels = self._label(compiler, target, name)
+        states = list({state.key: state for state in training_states(labels.states, MIN_EXAMPLES)}.values())
         chats = list(_chats(target.search, name, states, self.lm))
         if len(chats) < MIN_EXAMPLES:
-            report.note = _too_few(len(states), len(chats))
+            report.note = labels.flaw or _too_few(len(states), len(chats))
         elif trained := self._train(compiler, within(target.path, name), chats):
             report.examples, report.losses, report.seconds = len(chats), trained.losses, trained.seconds
             report.problems = sorted({state.problem_id for state in states})
@@ -88,13 +90,12 @@ class FinetuneStep:
     def problems(self, train: Sequence[dspy.Example]) -> list[dspy.Example]:
         return [example for n, example in enumerate(train, 1) if n % HELD_OUT or not self.holds_out]
 
-    def _label(self, compiler: RoleCompiler, target: SearchPath, name: str) -> list[LabelledState]:
+    def _label(self, compiler: RoleCompiler, target: SearchPath, name: str) -> Labels:
         data, own = compiler.data, self.problems(compiler.data.train)
         held_out = data.train[HELD_OUT - 1 :: HELD_OUT] if self.holds_out else []
         compiler = replace(compiler, data=data._replace(train=own, val=data.val + held_out))
         given = compiler.given_for(target, name)["train"]
-        labels = compiler.labels(target, name, "train", None, LABELLING_SHARE, given)
-        return list({state.key: state for state in training_states(labels.states, MIN_EXAMPLES)}.values())
+        return compiler.labels(target, name, "train", None, LABELLING_SHARE, given)
 
     def _train(self, compiler: RoleCompiler, role: str, chats: list[dict[str, Any]]) -> TrainedModel | None:
         work = partial(self._run_job, compiler, f"Fine-tuning the {role}", chats)

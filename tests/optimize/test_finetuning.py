@@ -24,7 +24,7 @@ def one_call(lm):
 
 
 def test_a_finetuned_role_learns_every_state_as_the_search_asks_it_and_needs_no_demos(tmp_path):
-    lm = trainable(adds_up(0.6), adds_up(0))
+    lm = trainable(adds_up(1), adds_up(0))  # It is never right, so the gold values are all that there is to learn from.
     tuner = dt.ThoughtTuner(**QUICK | FINETUNE | {"candidates": 1, "baselines": True})
     tuned = tuner.compile(one_call(lm), trainset=sums(150)[80:], valset=ROWS[:12], testset=ROWS[12:24])
     [chats] = lm.provider.jobs

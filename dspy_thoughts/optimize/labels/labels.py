@@ -36,8 +36,8 @@ class Labels(NamedTuple):
 
     @property
     def flaw(self) -> str | None:
-        """Why the labels are useless, if all rollouts had the same outcome."""
-        if self.lost and not self.won:
+        """Why the labels are useless, if all rollouts had the same outcome. A gold reply needs no rollout to win."""
+        if self.lost and not self.won and all(state.is_value for state in self.states):
             return f"every one of {self.lost} rollouts failed; try a stronger teacher or a metric with partial credit"
         if self.won and not self.lost:
             return f"every one of {self.won} rollouts won, so there is nothing to learn"
