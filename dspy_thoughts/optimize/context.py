@@ -14,6 +14,8 @@ from dspy_thoughts.modules.tuning import HeldOutTest
 from dspy_thoughts.optimize.baselines import Baselines
 from dspy_thoughts.optimize.budget.reserve import Reserve
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
+from dspy_thoughts.optimize.compile_steps import Step
+from dspy_thoughts.optimize.finetuning import FinetuneStep
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.calibrate import calibrate_confidence
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
@@ -83,10 +85,12 @@ class TuningContext:
     def compiler_on(self, train: list[dspy.Example]) -> RoleCompiler:
         return replace(self.compiler, data=self.compiler.data._replace(train=train))
 
-    def compiler_for(self, role: str) -> RoleCompiler:
-        """An evaluator gets no problem that a model was fine-tuned on, or it would learn that all replies are right."""
+    def compiler_for(self, step: Step) -> RoleCompiler:
+        """Leave out the problems that a model was fine-tuned on. There, an evaluator would meet only right replies."""
+        if isinstance(step, FinetuneStep):
+            return self.compiler
         reports = [own.finetuning for own in self.roles.values() if own.finetuning and not own.finetuning.note]
-        learnt = {id for report in reports for id in report.problems} if role == "evaluator" else set()
+        learnt = {id for report in reports for id in report.problems}
         return self.compiler_on([example for example in self.compiler.data.train if problem_id(example) not in learnt])
 
     def key(self, point: Point | None) -> str:

@@ -38,7 +38,7 @@ from dspy_thoughts.runtime.requests import choose_adapter
 FINETUNE = "finetune"
 # OpenAI refuses fewer, and they would teach little that demos do not.
 MIN_EXAMPLES = 10
-# One training problem in this many is held out for the evaluator.
+# One training problem in this many is held out for the later steps.
 HELD_OUT = 3
 # Of what is left of the step's share of a cap. Training spends only time.
 LABELLING_SHARE, TRAINING_SHARE = 0.6, 0.8
@@ -64,7 +64,7 @@ class FinetuneStep:
 
     lm: dspy.LM
     holds_out: bool
-    """Whether an evaluator or a merge is fitted later. Each needs problems whose answers this model has not learnt."""
+    """Whether a later step learns from the search. That needs problems whose answers this model has not learnt."""
     is_idle = False
 
     def checkpoint_name(self, role: str, so_far: CompiledRole) -> str:

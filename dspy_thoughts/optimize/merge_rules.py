@@ -26,7 +26,7 @@ class MergeRulesStep:
     is_idle = False
 
     def checkpoint_name(self, role: str, so_far: CompiledRole) -> str:
-        return f"rules/{role}/{digest([own.model_dump(exclude={'problems'}) for own in so_far.finalists])}"
+        return f"rules/{role}/{digest([own.identity() for own in so_far.finalists])}"
 
     def compile(
         self, compiler: RoleCompiler, target: SearchPath, name: str, so_far: CompiledRole

@@ -68,17 +68,20 @@ class Plan:
     def steps(self, path: str, role: str) -> list[Step]:
         """Return the steps that compile a role, in order."""
         steps: list[Step] = [] if self.why_not(path, role) else [PromptStep(self.space.variants(path, role))]
+        return [*steps, *filter(None, [self.finetuning(path, role), self._fitting(path, role)])]
+
+    def _fitting(self, path: str, role: str) -> Step | None:
         if role == "aggregator" and self._learns_rules and not self.space.keeps_prompt(path, role):
-            return [*steps, MergeRulesStep()]
-        last = self.training(path) if role == "evaluator" else self.finetuning(path, role)
-        return [*steps, last] if last else steps
+            return MergeRulesStep()
+        return self.training(path) if role == "evaluator" else None
 
     def finetuning(self, path: str, role: str) -> FinetuneStep | None:
         search = searches_in(self.student)[path]
         if role not in self.finetuned or not search.has_job(role) or not (lm := model_to_finetune(search, role)):
             return None
-        later = [step for own, name in self.roles() if name == "evaluator" for step in self.steps(own, name)]
-        return FinetuneStep(lm, holds_out=self.merges_records or not all(step.is_idle for step in later))
+        later_roles = self.roles()[self.roles().index((path, role)) + 1 :]
+        later = [self._fitting(path, role), *(step for key in later_roles for step in self.steps(*key))]
+        return FinetuneStep(lm, holds_out=self.merges_records or any(step and not step.is_idle for step in later))
 
     def finetunings(self) -> dict[tuple[str, str], FinetuneStep]:
         return {key: step for key in self.roles() if (step := self.finetuning(*key))}

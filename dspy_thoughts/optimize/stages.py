@@ -108,7 +108,7 @@ def compile_roles(context: TuningContext) -> None:
 
 def _run_step(context: TuningContext, path: str, name: str, step: Step) -> None:
     target, so_far = SearchPath(context.compiled, path), context.roles.get((path, name), CompiledRole())
-    work = partial(step.compile, context.compiler_for(name), target, name, so_far)
+    work = partial(step.compile, context.compiler_for(step), target, name, so_far)
     if not (role := context.checkpoint(step.checkpoint_name(within(path, name), so_far), CompiledRole | None, work)):
         return
     context.roles[path, name] = role

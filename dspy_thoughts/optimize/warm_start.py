@@ -45,7 +45,8 @@ class EarlierRun:
         """Save the program of a trial or of a tested method, with any weights beside it."""
         program = self._files.read(PROGRAM) or b"" if name == "tuned" else self._files.read_of_child(name, PROGRAM)
         for file in self._files.names():
-            if file.endswith(".safetensors") and file.encode() in program:
+            checksum = Path(file).stem.rpartition("-")[2]
+            if file.endswith(".safetensors") and checksum.encode() in program:
                 write_whole(path.with_name(file), self._files.read(file) or b"")
         write_whole(path, program)
 

@@ -81,7 +81,9 @@ def test_chunks_are_labelled_for_finetuning_with_no_call():
     student = dt.GraphOfThoughts("document -> facts: list[str]", split="document", lm=lm, adapter="compact")
     tuner = dt.ThoughtTuner(**QUICK, **FINETUNE)
     tuned = tuner.compile(student, trainset=rows[:6], valset=rows[6:14], testset=rows[14:])
-    assert tuned.report.test["tuned"].score.mean == 1 and len(lm.provider.jobs[0]) > 12
+    assert (
+        tuned.report.test["tuned"].score.mean == 1 and len(lm.provider.jobs[0]) == 12
+    )  # Three pieces of each of four.
     assert not [call for call in lm.engine.base.calls if call.text.startswith(("Copy0.", "Copy1."))]
 
 

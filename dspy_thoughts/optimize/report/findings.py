@@ -175,7 +175,7 @@ class Findings(BaseModel):
     def rival_handicap(self) -> str | None:
         """Return why a win over the baselines would not show that search helps."""
         tested = [self.test[name] for name in NAMES if name in self.test]
-        if any(role.prompt == FINETUNE for role in self.roles.values()):
+        if any(role.prompt.startswith(FINETUNE) for role in self.roles.values()):
             return "its model was not fine-tuned"
         if self.baselines_cut_short:
             return "the cap cut its tuning short"

@@ -52,7 +52,7 @@ class TrainingStep:
         return self.source is None
 
     def checkpoint_name(self, role: str, so_far: CompiledRole) -> str:
-        return f"trained/{role}/{digest([own.model_dump(exclude={'problems'}) for own in so_far.finalists])}"
+        return f"trained/{role}/{digest([own.identity() for own in so_far.finalists])}"
 
     def compile(
         self, compiler: RoleCompiler, target: SearchPath, name: str, so_far: CompiledRole
