@@ -27,6 +27,8 @@ def load_program(name: str, method: str = "tuned", rows: Sequence[str] = (), **o
     state = json.loads(path.read_text(), object_hook=lambda node: _quoted(node, rows))
     with tempfile.TemporaryDirectory() as folder:
         (filled := Path(folder, path.name)).write_text(json.dumps(state))
+        for weights in FOLDER.glob("lora-*.safetensors"):
+            Path(folder, weights.name).symlink_to(weights)
         return dt.load(filled, **options)
 
 
