@@ -18,7 +18,7 @@ from dspy_thoughts.cli.app import app
 from dspy_thoughts.modules.methods import METHODS
 from dspy_thoughts.search.strategies import BUILT_IN
 from fakes.players import adds_up, calculates, reasons, sums
-from fakes.scripted import scripted
+from fakes.scripted import scripted, trainable
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -48,6 +48,7 @@ def blocks(page, language):
 )
 def test_a_pages_examples_run(page, workdir, monkeypatch):
     lm = scripted(reasons if page in ("methods", "architecture", "tutorial-deploy", "long-inputs") else adds_up(0.3))
+    lm = trainable(adds_up(0.3), adds_up(0.05)) if page == "fine-tuning" else lm
     monkeypatch.setattr(dspy, "configure", lambda **_: None)  # The README's would name a hosted model.
     code = "\n".join(blocks(page, "python"))
     if page == "records":
