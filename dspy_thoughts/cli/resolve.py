@@ -167,7 +167,6 @@ def side_model(name: str, api_base: str | None) -> dspy.LM:
 
 
 def teacher_for(target: str, own_task: str | None, api_base: str | None) -> SearchModule:
-    """Load a saved program, on the models that it was tuned with."""
     return load(target, task=_task(own_task, False) if own_task else None, api_base=api_base)
 
 

@@ -56,8 +56,9 @@ class Teacher:
                 "read as the gold value None. On the command line, give them as --unlabelled."
             )
         search = search.deepcopy()
-        if search.tuning.model and not (search.lm or search.models):  # DSPy's configured model may be the student's.
-            search.lm = search.tuning.model.restore(dspy.settings.lm)
+        saved, configured = search.tuning.model, dspy.settings.lm
+        if saved and not (search.lm or search.models):  # The configured model may be the student's.
+            search.lm = saved.restore(configured) if configured and configured.model == saved.model else saved.connect()
         return cls(search, problems, {name: field.annotation for name, field in wanted.output_fields.items()})
 
     def answer(self, budget: TuningBudget, progress: Progress) -> Lessons:

@@ -51,6 +51,8 @@ def test_a_killed_job_resumes_from_its_checkpoint_to_the_same_weights(folder, ch
     assert isinstance(lm.finetune(CHATS, TrainDataFormat.CHAT).result(), MemoryError)
     resumed = lm.finetune(CHATS, TrainDataFormat.CHAT).result()
     assert taken == [*range(8), *range(7, 18)] and resumed.model == whole.model and not list(checkpoints.iterdir())
+    (stopped := lm.finetune(CHATS, TrainDataFormat.CHAT, OPTIONS | {"epochs": 1000})).cancel()
+    assert isinstance(stopped.result(), InterruptedError) and list(checkpoints.iterdir())
     again = (further := whole.finetune(CHATS, TrainDataFormat.CHAT)).result()
     assert again.model.count("+lora-") == 1 and further.status().losses[0] < job.status().losses[0] / 2
 

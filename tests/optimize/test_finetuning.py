@@ -1,11 +1,15 @@
 """Fine-tuning a role on a mock host, and a search as the teacher."""
 
+import json
 from datetime import date
 
 import dspy
 import pytest
+from typer.testing import CliRunner
 
 import dspy_thoughts as dt
+from dspy_thoughts.cli import resolve
+from dspy_thoughts.cli.app import app
 from fakes.players import adds_up, sums
 from fakes.scripted import build, scripted, trainable
 from long_input import FACT, document
@@ -142,7 +146,7 @@ def test_a_search_teaches_one_call_by_its_confident_answers():
     assert "The teacher labelled 30 of 40 rows" in str(report) and report.program("teacher").lm is teacher.lm
 
 
-def test_a_teacher_runs_on_its_own_model_and_its_answers_keep_their_types():
+def test_a_teachers_typed_answers_become_demos():
     signature, rows = "text -> day: date", [{"text": f"Day {n}", "day": date(2020, 1, n)} for n in range(1, 7)]
     signature = dspy.Signature(signature, custom_types={"date": date})
     teacher = build(dt.Direct, signature, lambda call: f"2020-02-{int(call.text.split()[1]):02}")
@@ -150,6 +154,25 @@ def test_a_teacher_runs_on_its_own_model_and_its_answers_keep_their_types():
     tuner = dt.ThoughtTuner(**QUICK | {"candidates": 1}, teacher=teacher)
     tuner.compile(student, trainset=[*rows[:2], {"text": "Day 20"}], valset=rows[2:4], testset=rows[4:])
     assert any(("Day 20", "2020-02-20") in call.demos for call in student.lm.engine.calls)
+
+
+def test_the_command_has_a_saved_teacher_label_a_second_file_on_the_model_that_it_was_saved_with(tmp_path, monkeypatch):
+    teacher, lm = build(dt.Direct, SUM, adds_up(0)), trainable(adds_up(1), adds_up(0))
+    teacher.save(tmp_path / "teacher.json")
+    monkeypatch.setattr(resolve, "make_lm", lambda *_: lm)
+    monkeypatch.setattr("dspy_thoughts.lm.names.ModelName.connect", lambda *_: teacher.lm)
+    (tmp_path / "gold.jsonl").write_text("\n".join(map(json.dumps, [*ROWS[:50], {"question": "1 + 1"}])))
+    (tmp_path / "more.csv").write_text("\n".join(["question", *(row["question"] for row in ROWS[50:60])]))
+    command = (
+        f"optimize --method direct --data {tmp_path}/gold.jsonl --out {tmp_path}/student.json --model small --json "
+        f"--teacher {tmp_path}/teacher.json --unlabelled {tmp_path}/more.csv --teleprompter generator=finetune "
+        "--set adapter=compact --trials 2 --candidates 0 --rollouts 1 --no-baselines --no-ablations"
+    )
+    result = CliRunner().invoke(app, [*command.split(), SUM], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    report = json.loads(result.stdout)
+    assert report["taught"] == [11, 11] and report["test"]["teacher"]["calls_by_model"] == {teacher.lm.model: 1}
+    assert len(lm.provider.jobs[0]) == report["problems"]["train"] + 11
 
 
 def test_a_teacher_that_cannot_teach_is_refused():
