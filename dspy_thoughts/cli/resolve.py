@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 from collections.abc import Iterable
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -278,7 +279,7 @@ def _task(name: str, run_code: bool) -> Any:
         task = _named(name, TASKS, "task")
         return task(run_code=True) if run_code and isinstance(task, type) and issubclass(task, Code) else task
     try:
-        return dspy.Signature(name)
+        return dspy.Signature(name, custom_types={"date": date})
     except (SyntaxError, ValueError, TypeError) as error:
         raise ValueError(f"{name!r} is not a signature ({error}).") from None
 

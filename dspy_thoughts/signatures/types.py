@@ -1,6 +1,7 @@
 """Write a signature down and rebuild it, without importing or evaluating anything that the text names."""
 
 import ast
+from datetime import date, datetime
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -12,7 +13,9 @@ from pydantic import BaseModel
 from dspy_thoughts.parsing.python import parse_python
 from dspy_thoughts.signatures.derive import Signature
 
-BUILT_IN = {kind.__name__: kind for kind in (str, int, float, bool, list, dict, set, tuple)} | {"Any": Any}
+BUILT_IN = {kind.__name__: kind for kind in (str, int, float, bool, list, dict, set, tuple, date, datetime)} | {
+    "Any": Any
+}
 
 
 class FieldSpec(BaseModel):

@@ -3,7 +3,6 @@
 import json
 from datetime import date
 
-import dspy
 import pytest
 from typer.testing import CliRunner
 
@@ -146,10 +145,12 @@ def test_a_search_teaches_one_call_by_its_confident_answers():
     assert "The teacher labelled 30 of 40 rows" in str(report) and report.program("teacher").lm is teacher.lm
 
 
-def test_a_teachers_typed_answers_become_demos():
+def test_a_saved_teachers_typed_answers_become_demos(tmp_path):
     signature, rows = "text -> day: date", [{"text": f"Day {n}", "day": date(2020, 1, n)} for n in range(1, 7)]
-    signature = dspy.Signature(signature, custom_types={"date": date})
+    signature = resolve.program_for(signature, "direct", None).signature
     teacher = build(dt.Direct, signature, lambda call: f"2020-02-{int(call.text.split()[1]):02}")
+    teacher.save(tmp_path / "teacher.json")
+    teacher = dt.load(tmp_path / "teacher.json", lm=teacher.lm)
     student = build(dt.Direct, signature, lambda call: "2020-01-01")
     tuner = dt.ThoughtTuner(**QUICK | {"candidates": 1}, teacher=teacher)
     tuner.compile(student, trainset=[*rows[:2], {"text": "Day 20"}], valset=rows[2:4], testset=rows[4:])
