@@ -100,6 +100,7 @@ def optimize(
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
+        from dspy_thoughts.data.splits import Splits
         from dspy_thoughts.modules.saving.files import check_writable
         from dspy_thoughts.optimize.teaching import by_gold
         from dspy_thoughts.optimize.tuner import ThoughtTuner
@@ -117,7 +118,7 @@ def optimize(
         if teacher:
             tutor = resolve.teacher_for(teacher, own_task, api_base)
             sides = [by_gold(student, examples) for examples in parts]
-            parts = parts._make(gold for gold, _ in sides)
+            parts = Splits(*(gold for gold, _ in sides))
             untaught = [example for _, bare in sides for example in bare]
         if unlabelled:
             untaught += resolve.inputs_only(student, unlabelled, columns, files)

@@ -55,7 +55,8 @@ class _Weights:
 
     @classmethod
     def load_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"lora": state.get("lora") and Lora(**state["lora"])})
+        lora: dict[str, Any] = {"lora": Lora(**state["lora"])} if "lora" in state else {}
+        return cls(**state | lora)
 
 
 class LocalEngine(_Weights):

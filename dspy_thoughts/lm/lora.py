@@ -17,6 +17,12 @@ class Lora(WeightsFile):
     stem = "lora"
 
     @property
+    def content(self) -> bytes:
+        if self.safetensors is None:
+            raise ValueError(f"the fine-tuned weights are in {self.file_name}. Use dspy_thoughts.load")
+        return self.safetensors
+
+    @property
     def tag(self) -> str:
         """What follows the base model's name. DSPy's cache knows a model by its name alone."""
         return f"+lora-{self.checksum[:12]}"

@@ -99,8 +99,6 @@ class ModelName(BaseModel):
             raise ValueError(NO_ADDRESS.format(self.model))
         if "://" in self.model:  # Some of litellm's providers take their address from the model's name.
             raise ValueError("The saved model's name holds an address, which is never used. Give lm= or --model.")
-        if self.lora and not self.lora.safetensors:
-            raise ValueError(f"The fine-tuned model's weights are in {self.lora.file_name}. Use dspy_thoughts.load.")
         if self.model.startswith(PREFIX):
             lm = local_lm_named(self.model, "float32", self.lora)
         else:

@@ -1,10 +1,10 @@
 """LoRA on a tiny model with random weights."""
 
 import json
-import pickle
 import subprocess
 import sys
 
+import cloudpickle
 import dspy
 import pytest
 from dspy.clients.utils_finetune import TrainDataFormat
@@ -94,7 +94,7 @@ def test_a_finetuned_program_is_saved_registered_and_loaded_in_a_new_process(fol
     pipeline.save(tmp_path / "pipeline.json")
     pipeline.solver = student.deepcopy()
     pipeline.load(tmp_path / "pipeline.json")
-    copies = dt.load(dt.register(tuned, "tiny")), dt.pick(report.run_id), pickle.loads(pickle.dumps(tuned))
+    copies = dt.load(dt.register(tuned, "tiny")), dt.pick(report.run_id), cloudpickle.loads(cloudpickle.dumps(tuned))
     assert [copy(question="other").answer for copy in (*copies, pipeline.solver)] == ["ok"] * 4
     weights.unlink()
     with pytest.raises(ValueError, match=f"Put {weights.name} beside it"):

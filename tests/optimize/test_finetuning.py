@@ -42,6 +42,14 @@ def test_a_finetuned_role_learns_every_state_as_the_search_asks_it_and_needs_no_
     assert f'"model": "{lm.model}-tuned"' in (tmp_path / "tuned.json").read_text()
 
 
+def test_a_teacher_model_that_is_always_right_gives_its_chains_to_learn_from():
+    lm = trainable(adds_up(1), adds_up(0))
+    student = dt.TreeOfThoughts(SUM, lm=lm, adapter="compact", samples=1)
+    tuned = dt.ThoughtTuner(**QUICK, **FINETUNE, teacher=scripted(adds_up(0))).compile(student, **SETS)
+    assert all(reply["content"].startswith("Reasoning:") for *_, reply in lm.provider.jobs[0])
+    assert tuned.report.test["tuned"].score.mean == 1
+
+
 def test_a_finetuned_model_that_validates_no_better_is_dropped():
     lm = trainable(adds_up(0.3), adds_up(0.9))
     tuned = dt.ThoughtTuner(**QUICK, **FINETUNE).compile(one_call(lm), **SETS)

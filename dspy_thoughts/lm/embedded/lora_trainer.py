@@ -45,7 +45,7 @@ class LoraTrainer:
         self._in_bfloat16 = self._device.type != "cpu" or has_bfloat16()
         for weight in model.parameters():
             weight.data = weight.data.to(torch.bfloat16 if self._in_bfloat16 else torch.float32)
-        earlier = safetensors.torch.load(start.safetensors) if start else {}
+        earlier = safetensors.torch.load(start.content) if start else {}
         rank = next((len(weight) for name, weight in earlier.items() if ".lora_A." in name), options.rank)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(options.seed)

@@ -100,7 +100,7 @@ def _merge(model: Any, lora: Lora) -> None:
     """Add the adapter to the weights before they are packed, so that it costs nothing at a call."""
     if lora.base_checksum != base_checksum(model):
         raise ValueError("its weights are not those that were fine-tuned")
-    factors = safetensors.torch.load(lora.safetensors)
+    factors = safetensors.torch.load(lora.content)
     for name, layer in adaptable_layers(model).items():
         down, up = (factors[f"{name}.lora_{factor}.weight"].float() for factor in "AB")
         layer.weight.data = torch.addmm(layer.weight.data.float(), up, down).to(layer.weight.dtype)

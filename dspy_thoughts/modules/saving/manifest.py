@@ -79,7 +79,7 @@ def read_loras(state: dict[str, Any], folder: Path) -> None:
         model["lora"] = Lora(**model["lora"]).read_from(folder).model_dump(mode="json")
 
 
-def _state_and_files(program: Saveable) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _state_and_files(program: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Return the program's state with its weights taken out, and those weights by their files' names."""
     bare = program.deepcopy()
     if not (program.tuning.model or program.models) and dspy.settings.lm:

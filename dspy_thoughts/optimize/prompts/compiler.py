@@ -129,7 +129,9 @@ class RoleCompiler:
                 for batch in self.labeller.batches(target, name, examples, stage, enough, self.budget.is_capped):
                     found.append(batch)
         labels = Labels.sum(found)
-        return labels._replace(states=overruled([] if labels.flaw else labels.states, given))
+        # That a teacher always wins does not mean that the student has nothing to learn from its replies.
+        is_taught = self.labeller.policy.teacher and labels.won and name != "evaluator"
+        return labels._replace(states=overruled([] if labels.flaw and not is_taught else labels.states, given))
 
     def objective(
         self, target: SearchPath, name: str, states: Sequence[LabelledState], split: str, limit: int, rng: Random
