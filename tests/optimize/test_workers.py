@@ -118,7 +118,10 @@ def test_workers_share_prompts_trials_and_cap_and_a_dead_ones_trial_is_run_again
 
     logs = [(tmp_path / f"{name}.log").read_text() for name in models]
     assert sum("Labelling train states: generator" in log for log in logs) == 1
-    assert len({(tmp_path / f"{name}.json").read_text() for name in workers}) == 1
+    saved = [json.loads((tmp_path / f"{name}.json").read_text()) for name in workers]
+    for program in saved:
+        del program["tuning"]["test"]["program"]  # It covers the server, and each worker has its own.
+    assert saved[0] == saved[1]
     assert reports[0]["trials"] == reports[1]["trials"] and len(reports[0]["trials"]) == trials
     assert sum(len(model.requests) for model in models.values()) <= reports[0]["sent_calls"] <= cap
 
