@@ -35,7 +35,9 @@ try:
     from dspy.clients.execution import _result as make_result
     from dspy.clients.lm15_boundary import repair_tool_arguments
     from dspy.clients.model_metadata import model_info, rate
+    from dspy.clients.provider import Provider, TrainingJob
     from dspy.clients.requests import build_request
+    from dspy.clients.utils_finetune import TrainDataFormat, get_finetune_directory
     from dspy.dsp.utils.settings import thread_local_overrides
     from dspy.signatures.signature import _default_instructions as default_instructions
     from dspy.utils.callback import _get_active_callbacks, with_callbacks

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dspy
-from dspy.clients.provider import Provider, TrainingJob
-from dspy.clients.utils_finetune import TrainDataFormat, get_finetune_directory
 from pydantic import ValidationError
 
+from dspy_thoughts.lm.dspy_internals import Provider, TrainDataFormat, TrainingJob, get_finetune_directory
 from dspy_thoughts.lm.lora import Lora, LoraOptions
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from random import Random
 from typing import Any
 
 import dspy
-from dspy.clients.utils_finetune import TrainDataFormat
 from pydantic import BaseModel
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.running import client_for
+from dspy_thoughts.lm.dspy_internals import TrainDataFormat
 from dspy_thoughts.lm.local import lora_of
 from dspy_thoughts.lm.lora import Lora
 from dspy_thoughts.lm.lora_provider import LoraJob, with_lora

@@ -99,7 +99,8 @@ def test_rollouts_by_listed_moves_agree_with_the_oracle_and_take_no_call():
 
 @pytest.mark.parametrize(("error", "words"), [(1, "rollouts failed"), (0, "rollouts won")])
 def test_where_every_rollout_ends_alike_the_roles_stay_untuned_and_the_report_says_why(error, words, workdir):
-    tuner = ThoughtTuner(trials=2, rollouts=2, baselines=False, ablations=False, teacher=scripted(adds_up(error)))
+    teacher = scripted(adds_up(error)) if error else None  # One that always wins has something to teach.
+    tuner = ThoughtTuner(trials=2, rollouts=2, baselines=False, ablations=False, teacher=teacher)
     tuned = tuner.compile(build(TreeOfThoughts, SUM, adds_up(error), branching=2), trainset=sums(24))
     assert all(words in role.note for role in tuned.report.roles.values())
     assert not any(predictor.demos for predictor in tuned.predictors())
