@@ -81,7 +81,6 @@ def by_rule(rule, example, run):
 
 
 def scores(data: Path, name: str = "aime2025") -> str:
-    seed(0)  # its-hub breaks ties by chance.
     replay, signature = Replay(data, name), "question -> answer"
     options = {"lm": replay.lm, "adapter": "compact", "concurrency": 1}
     programs = {
@@ -91,6 +90,7 @@ def scores(data: Path, name: str = "aime2025") -> str:
     }
     examples = examples_for(vote, replay.problems)
     runs = {title: run_many(program, examples) for title, program in programs.items()}
+    seed(0)  # its-hub breaks ties by chance.
     for title, rule in RULES.items():
         runs[title] = [by_rule(rule, *pair) for pair in zip(examples, runs["A vote of 8"], strict=True)]
     found = {title: Scorer(dt.exact_match).score_all(vote, examples, own) for title, own in runs.items()}
