@@ -14,6 +14,7 @@ from dspy_thoughts.records.merge import Candidate, merge
 from dspy_thoughts.records.values import agree
 from dspy_thoughts.runtime.asks import Call, Intercept
 from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.signatures.chunks import output_types
 
 DISPUTED = "fields_in_dispute"
 
@@ -25,7 +26,7 @@ def record_type_of(signature: Any) -> RecordType | None:
 
 @lru_cache(maxsize=256)
 def _record_type(signature: Any) -> RecordType | None:
-    kinds = {name: field.rebuild_annotation() for name, field in signature.output_fields.items()}
+    kinds = output_types(signature)
     own = [without_none(field.annotation) for field in signature.output_fields.values()]
     if any(isinstance(kind, type) and issubclass(kind, dspy.Type) for kind in own):
         return None
