@@ -104,7 +104,8 @@ def _only(output: str, part: Part) -> Part:
 def _score(outputs: Outputs, key: str, merged: Merged, gold: Mapping[str, Any]) -> float:
     """Return one field's F1 score over its single values."""
     given, wanted = (_values(outputs, key, record) for record in (merged.values, gold))
-    settled = Counter(value for name, value in given.items() if name not in merged.open)
+    unsettled = merged.open
+    settled = Counter(value for name, value in given.items() if name not in unsettled)
     right = (settled & Counter(wanted.values())).total() + OPEN_SCORE * (len(given) - settled.total())
     return min(1.0, 2 * right / (len(given) + len(wanted))) if given or wanted else 1.0
 
