@@ -115,6 +115,6 @@ def _values(outputs: Outputs, key: str, record: Mapping[str, Any]) -> dict[str, 
     found = {}
     for _, path, value in typed_leaves(outputs, dict(record), ROOT):
         if f"{path.key}.".startswith(f"{key}."):
-            place = path.key if "[" in path.name else path.name
+            place = path.key if path.is_in_list else path.name
             found[path.name] = place, f"{value:.2f}" if isinstance(value, float) else normalize(value)
     return found

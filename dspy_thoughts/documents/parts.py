@@ -51,7 +51,7 @@ class Part:
                 columns = [(path, own) for path, own in siblings if isinstance(own, list) and len(own) == len(value)]
                 rows = [row for row in range(len(value)) if not is_rejected(columns or [(old, value)], row)]
                 return [kept(value[row], old.item(row), new.item(n)) for n, row in enumerate(rows)]
-            if rejected.get(old.name) and "[" not in old.name:
+            if rejected.get(old.name) and not old.is_in_list:
                 return None
             renamed[old.name] = new.name
             return value
@@ -66,7 +66,7 @@ def without_double_counts(parts: Sequence[Part]) -> Iterator[Part]:
     """Yield the parts without the list items whose very words an earlier part gave, from the context of a cut."""
     seen: dict[str, set[Span]] = defaultdict(set)
     for part in parts:
-        items = [path for path, _ in filled(part.values) if "[" in path.name and path.name in part.spans]
+        items = [path for path, _ in filled(part.values) if path.is_in_list and path.name in part.spans]
         yield part.without({path.name: part.spans[path.name] in seen[path.key] for path in items})
         for path in items:
             seen[path.key].add(part.spans[path.name])

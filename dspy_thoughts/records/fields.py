@@ -24,6 +24,10 @@ class FieldPath(NamedTuple):
     key: str = ""
     """The same without indices, such as "items.price"."""
 
+    @property
+    def is_in_list(self) -> bool:
+        return "[" in self.name
+
     def child(self, name: object) -> "FieldPath":
         return FieldPath(f"{self.name}.{name}", f"{self.key}.{name}") if self.name else FieldPath(str(name), str(name))
 

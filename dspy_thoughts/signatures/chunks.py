@@ -44,7 +44,7 @@ def describe_value(user: Signature, path: FieldPath, value: Any) -> str:
             kind = item_type(kind)
         if own := fields_of(kind).get(name):
             kind, description = own.annotation, own.description or description
-    label = path.key if "[" in path.name else path.name
+    label = path.key if path.is_in_list else path.name
     about = "" if description.startswith("${") else f" ({description.rstrip('.')})"
     return f"{label}{about}: {serialize_for_json(value)}"
 
