@@ -125,7 +125,8 @@ def run_batch(
         output = Output(out, journal, batch.identity)
         output.current()
         account, counts = batch.answer(journal, budget, Reporter(progress)), Counter[str]()
-        table = ResultTable(program, rule, out.suffix in SHEETS, batch.has_pages(journal))
+        is_sheet = out.suffix in SHEETS
+        table = ResultTable(program, rule, is_sheet, has_pages=is_sheet and batch.has_pages(journal))
         write = partial(batch.write, journal, out.suffix, table, counts)
         earlier_output = output.replace(write, batch.entries())
     sent = account.ledger.sent
