@@ -29,7 +29,8 @@ class GoldReader:
     def __init__(self, rows: Sequence[Row], signature: type[dspy.Signature], columns: Mapping[str, str]) -> None:
         outputs, self._header, self._columns = columns_of(signature), Header(rows), columns
         self._inputs = {plain_name(columns.get(name, name)) for name in signature.input_fields}
-        self._marks = Marks(rows, outputs, {plain_name(columns.get(name, name)) for name in signature.fields})
+        taken = {plain_name(columns.get(name, name)) for name in signature.fields}
+        self._marks = Marks(rows, self._header, outputs, taken)
         self._outputs = [output for output in outputs if not self._is_mapped_elsewhere(output)]
         self._has_other_gold = len(self._outputs) < len(outputs)
         self._answers: Places = {}

@@ -28,10 +28,11 @@ class Header:
 class Marks:
     """The marks of one table. One that no batch wrote has none."""
 
-    def __init__(self, rows: Sequence[Mapping[Any, Any]], outputs: Sequence[Column], taken: Collection[str]) -> None:
+    def __init__(
+        self, rows: Sequence[Mapping[Any, Any]], header: Header, outputs: Sequence[Column], taken: Collection[str]
+    ) -> None:
         """`taken` has the plain names of the columns that hold inputs and outputs."""
         self._paths = [leaf.path for output in outputs for leaf in output.leaves]
-        header = Header(rows)
 
         def own_columns(name: str) -> list[Any]:
             return [own for own in header.namesakes(name) if plain_name(own) not in taken]
