@@ -144,15 +144,16 @@ class Plan:
 
     def why_not(self, path: str, role: str) -> str | None:
         """Return why a role's prompt is not to be compiled."""
-        if role not in labelled_roles(searches_in(self.student)[path]):
+        search = searches_in(self.student)[path]
+        if role not in labelled_roles(search):
             return "no label says what it should write"
         if not self.recipe.candidates or self.space.keeps_prompt(path, role):
             return "that was asked for"
-        if not searches_in(self.student)[path].has_job(role):
+        if not search.has_job(role):
             return "whole chains need none" if role == "answerer" else "code does its job"
-        if role != "generator" and (searches_in(self.student)[path].merger.merges_fields or self.space.chooses_models):
+        if role != "generator" and (search.merger.merges_fields or self.space.chooses_models):
             return "the fields are merged by code"
-        if role == "evaluator" and searches_in(self.student)[path].role(role).layers()[-1].max_calls(1) == 0:
+        if role == "evaluator" and search.role(role).layers()[-1].max_calls(1) == 0:
             return "it asks no model"
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 
