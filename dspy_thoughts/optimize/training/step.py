@@ -16,7 +16,7 @@ from dspy_thoughts.lm.learned.loading import has_torch
 from dspy_thoughts.lm.learned.weights import ModelUnavailable
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.collect import Labeller
-from dspy_thoughts.optimize.labels.sampling import thinned
+from dspy_thoughts.optimize.labels.sampling import has_both_labels, thinned
 from dspy_thoughts.optimize.prompts.calibrate import calibrate
 from dspy_thoughts.optimize.prompts.compiler import VALUE_TRIED_STATES, CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
@@ -101,7 +101,7 @@ class TrainingStep:
         cheap, prompted = trained.evaluator, search.role("evaluator").layers()[-1]
         beams = thinned(trained.val, VALUE_TRIED_STATES, Random(compiler.recipe.seed))
         states = [state for beam in beams for state in beam]
-        if not cheap or len({state.wins for state in states}) < 2:
+        if not cheap or not has_both_labels(states):
             return role
         compiler.labeller.scorer.progress("Comparing the evaluators", 0, 1)
         with client_for(search).open() as client:
