@@ -82,8 +82,7 @@ def upgrade_study(store: Store, plan: Plan) -> None:
     for path, search in searches_in(plan.student).items():
         _skip_merge_rules(store, within(path, "aggregator"))
         name = within(path, "evaluator")
-        roles = [CompiledRole(**role) for *_, role in store.all(f"role/{name}/", Checkpoint)] or [CompiledRole()]
-        for role in roles:
+        for role in _stored_roles(store, name):
             stage = TrainingStep(None).checkpoint_name(name, role)
             converted = [
                 (cap, was_cut, _with_cascade(role, cascade, search, path))
@@ -95,10 +94,14 @@ def upgrade_study(store: Store, plan: Plan) -> None:
                 store.once(f"{stage}/{number}", list, partial(list, entry))
 
 
+def _stored_roles(store: Store, name: str) -> list[CompiledRole]:
+    return [CompiledRole(**role) for *_, role in store.all(f"role/{name}/", Checkpoint)] or [CompiledRole()]
+
+
 def _skip_merge_rules(store: Store, name: str) -> None:
     """A study that has trials keeps the aggregators that they were run with."""
-    roles = [CompiledRole(**role) for *_, role in store.all(f"role/{name}/", Checkpoint)] or [CompiledRole()]
-    for stage in (MergeRulesStep().checkpoint_name(name, role) for role in roles):
+    for role in _stored_roles(store, name):
+        stage = MergeRulesStep().checkpoint_name(name, role)
         if store.count("study/") and not store.count(stage):
             store.once(f"{stage}/0", list, partial(list, ([], False, None)))
 
