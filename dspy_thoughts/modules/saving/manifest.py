@@ -56,8 +56,8 @@ class Manifest(BaseModel):
 def write_program(program: Saveable, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
-    content = program_json(program)
-    for name, weights in weights_files(program).items():  # First, so that the JSON never refers to a missing file.
+    content, files = _json_and_files(program)
+    for name, weights in files.items():  # First, so that the JSON never refers to a missing file.
         write_whole(path.with_name(name), weights)
     write_whole(path, content)
 
@@ -69,14 +69,19 @@ def weights_files(program: Saveable) -> dict[str, bytes]:
 
 def program_json(program: Saveable) -> bytes:
     """Serialize a search to the content of its file."""
-    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
-    return to_json(_state_and_files(program)[0] | {"metadata": metadata}, indent=2) + b"\n"
+    return _json_and_files(program)[0]
 
 
 def read_loras(state: dict[str, Any], folder: Path) -> None:
     """Put the weights of a program's fine-tuned models back into its state."""
     for model in _fine_tuned_models(state):
         model["lora"] = Lora(**model["lora"]).read_from(folder).model_dump(mode="json")
+
+
+def _json_and_files(program: Saveable) -> tuple[bytes, dict[str, bytes]]:
+    metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
+    state, files = _state_and_files(program)
+    return to_json(state | {"metadata": metadata}, indent=2) + b"\n", files
 
 
 def _state_and_files(program: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
