@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -95,6 +96,7 @@ def price_of(lm: dspy.BaseLM) -> Price | None:
     return list_price(lm.model) if isinstance(lm.engine, str) else None
 
 
+@cache
 def list_price(model: str) -> Price | None:
     info = listed_facts(model)
     prompt, reply = rate(info, "input_cost_per_token"), rate(info, "output_cost_per_token")
