@@ -54,6 +54,7 @@ def evaluate(
         return show_json(report) if as_json else show(report)
     with working() as progress:
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.cli.problems import problems
         from dspy_thoughts.eval.evaluate import evaluate
         from dspy_thoughts.eval.metrics import choose_metric, metric_name
         from dspy_thoughts.eval.tables import methods_table
@@ -62,7 +63,7 @@ def evaluate(
         read = resolve.files_in(target, metric, own_task, method, module, *(tools or []), data=[data])
         check_writable(predictions, inputs=read)
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
+        examples = problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
         chosen = choose_metric(program, resolve.metric_named(metric), examples)
         program = resolve.with_room_to_judge(program, sets)
         resolve.connect(program, model, role_models, api_base, prices)

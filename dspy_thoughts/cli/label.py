@@ -42,6 +42,7 @@ def label(
         from collections import Counter
 
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.cli.problems import problems
         from dspy_thoughts.eval.evaluation import Scorer
         from dspy_thoughts.eval.metrics import choose_metric
         from dspy_thoughts.eval.progress import Reporter
@@ -54,7 +55,7 @@ def label(
             out, inputs=resolve.files_in(task, metric, own_task, method, module, *(tools or []), data=[data])
         )
         program = resolve.program_for(task, method, sets, own_task, api_base, module, tools, run_code, models)
-        examples = resolve.problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
+        examples = problems(program, data, columns, seed, split, max(o.INVENTED, limit or 0), files)[:limit]
         chosen, budget = choose_metric(program, resolve.metric_named(metric), examples), resolve.budget_from(caps)
         resolve.connect(program, model, role_models, api_base, prices)
         judge, teacher = (resolve.side_model(name, api_base) if name else None for name in (judge_model, teacher_model))

@@ -98,6 +98,7 @@ def optimize(
     """
     with working() as progress:
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.cli.problems import inputs_only, splits
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.data.splits import Splits
@@ -112,7 +113,7 @@ def optimize(
         with tempfile.TemporaryDirectory() as folder:
             target = task or _save_untuned(start, Path(folder, "untuned.json"), bool(model))
             student = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        parts = resolve.splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states, files)
+        parts = splits(student, data, columns, seed, {"train": train, "val": val, "test": test}, states, files)
         val, test = val or VAL, test or TEST
         tutor, untaught = None, []
         if teacher:
@@ -121,7 +122,7 @@ def optimize(
             parts = Splits(*(gold for gold, _ in sides))
             untaught = [example for _, bare in sides for example in bare]
         if unlabelled:
-            untaught += resolve.inputs_only(student, unlabelled, columns, files)
+            untaught += inputs_only(student, unlabelled, columns, files)
         own = student.settings.model_dump(exclude={"concurrency"})
         tuner = ThoughtTuner(
             resolve.metric_named(metric),

@@ -1,4 +1,4 @@
-"""Turn a command's arguments into a program, its problems and its metric, before anything is spent."""
+"""Turn a command's arguments into a program, its models and its metric, before anything is spent."""
 
 import json
 import runpy
@@ -12,14 +12,9 @@ from typing import Any
 import dspy
 from pydantic import ValidationError
 
-from dspy_thoughts.cli.options import INVENTED
 from dspy_thoughts.cli.output import errors
-from dspy_thoughts.data.cells import FieldType
-from dspy_thoughts.data.examples import invent_examples, problem_id, read_examples
 from dspy_thoughts.data.folders import Files, home_of
-from dspy_thoughts.data.given_states import problems_in_traces
 from dspy_thoughts.data.hub import name_and_config
-from dspy_thoughts.data.splits import SHARES, Splits, split
 from dspy_thoughts.eval.metrics import Metric, exact_match
 from dspy_thoughts.lm.local import PREFIX
 from dspy_thoughts.lm.models import DEFAULT_MODEL, make_lm, set_price
@@ -171,16 +166,6 @@ def teacher_for(target: str, own_task: str | None, api_base: str | None) -> Sear
     return load(target, task=_task(own_task, False) if own_task else None, api_base=api_base)
 
 
-def inputs_only(
-    program: SearchModule, data: str, columns: list[str] | None, files: list[str] | None
-) -> list[dspy.Example]:
-    """Read a file's problems without any gold values, whose columns it need not have."""
-    fields = program.signature.input_fields
-    named = {name: column for name, column in columns_from(columns).items() if name in fields}
-    examples = read_examples(data, program.task, columns=named, files=folders_from(files, data))
-    return [example.inputs() for example in examples]
-
-
 def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchModule:
     """Return the program, held to what the judge leaves of a cap on calls that the command gives."""
     calls, judging = program.budget.calls, program.task.judge_calls
@@ -189,77 +174,11 @@ def with_room_to_judge(program: SearchModule, sets: list[str] | None) -> SearchM
     return program.replace(calls=max(0, calls - judging))
 
 
-def problems(
-    program: SearchModule,
-    data: str | None,
-    columns: list[str] | None,
-    seed: int,
-    part: str | None,
-    invented: int,
-    files: list[str] | None = None,
-) -> list[dspy.Example]:
-    if part not in (None, "train", "val", "test"):
-        raise ValueError(f"--split is train, val or test, not {part!r}.")
-    if data:
-        examples = read_examples(data, program.task, columns=columns_from(columns), files=folders_from(files, data))
-    else:
-        examples = invent_examples(program.task, invented, seed)
-    outputs = program.signature.output_fields
-    with_gold = {example.get("split") for example in examples if any(name in example for name in outputs)}
-    if with_gold and (withheld := {example.get("split") for example in examples} - with_gold - {None}):
-        errors.print(f"Leaving out the split {', '.join(sorted(map(str, withheld)))}, which has no right answers.")
-        examples = [example for example in examples if example.get("split") not in withheld]
-    if part and not (examples := getattr(split(examples), part)):
-        raise ValueError(f"No problem falls in the {part} split.")
-    return examples
-
-
-def splits(
-    program: SearchModule,
-    data: str | None,
-    columns: list[str] | None,
-    seed: int,
-    sizes: dict[str, int | None],
-    states: str | None = None,
-    files: list[str] | None = None,
-) -> Splits:
-    """Split the problems as `sizes` asks, inventing more if the task can.
-
-    With no `data`, traces that hold their problems and answers serve.
-    """
-    traced = problems_in_traces(states, program) if states and not data else []
-    parts = split(traced or problems(program, data, columns, seed, None, INVENTED, files))
-    parts.check_size()
-    for name, size in sizes.items():
-        own = getattr(parts, name)
-        if size and len(own) < size and not (data or traced):
-            known, enough = set(map(problem_id, own)), INVENTED + 2 * size * sum(SHARES.values()) // SHARES[name]
-            more = problems(program, None, None, seed, name, enough)
-            own += [example for example in more if problem_id(example) not in known]
-        if size and len(own) < size:
-            errors.print(f"--{name} asks for {size} problems, and only {len(own)} fall in that split.")
-    return parts
-
-
 def files_in(*arguments: str | None, data: Iterable[str | None] = ()) -> list[str]:
     """Return the paths of the data, and of those arguments that are a saved program or `file.py:name`."""
     named = [argument.rpartition(":")[0] if ".py:" in argument else argument for argument in filter(None, arguments)]
     sources = [name_and_config(source)[0] for source in filter(None, data)]
     return sources + [name for name in named if name.endswith((".py", ".json"))]
-
-
-def inputs_from(program: SearchModule, words: list[str]) -> Values:
-    """Parse values in the signature's order, or NAME=VALUE. A single input gets all the words."""
-    fields = program.signature.input_fields
-    named = dict(word.split("=", 1) for word in words if "=" in word and word.partition("=")[0] in fields)
-    bare = [word for word in words if "=" not in word or word.partition("=")[0] not in fields]
-    unnamed = [name for name in fields if name not in named]
-    if len(unnamed) == 1 and bare:
-        bare = [" ".join(bare)]
-    if len(bare) > len(unnamed) or any(fields[name].is_required() for name in unnamed[len(bare) :]):
-        raise ValueError(f"Give one value for each of {', '.join(fields)}: in that order, or as NAME=VALUE.")
-    texts = named | dict(zip(unnamed, bare, strict=False))
-    return {name: FieldType(fields[name].annotation).read(text, name) for name, text in texts.items()}
 
 
 def metric_named(name: str | None) -> Metric | None:

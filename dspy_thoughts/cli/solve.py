@@ -33,11 +33,12 @@ def solve(
     """Answer one problem, and show the reasoning."""
     with working():
         from dspy_thoughts.cli import resolve
+        from dspy_thoughts.cli.problems import inputs_from
         from dspy_thoughts.modules.saving.files import check_writable
 
         check_writable(html, inputs=resolve.files_in(target, own_task, method, module, *(tools or [])))
         program = resolve.program_for(target, method, sets, own_task, api_base, module, tools, run_code, models)
-        values = resolve.inputs_from(program, inputs)
+        values = inputs_from(program, inputs)
         resolve.connect(program, model, role_models, api_base, prices)
         with dspy_thoughts.trace_searches() if trace else nullcontext():
             pred = _solve_to_html(program, values, html) if html else program(**values)

@@ -11,6 +11,7 @@ from dspy_thoughts import load
 from dspy_thoughts.cli import resolve
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.cli.output import working
+from dspy_thoughts.cli.problems import splits
 from dspy_thoughts.optimize.store import Store
 from fakes.players import adds_up, plays_24, reasons, sorts, sums
 from fakes.scripted import scripted
@@ -211,7 +212,7 @@ def test_label_says_what_it_spent(thoughts, tmp_path):
 
 def test_as_many_test_problems_as_are_asked_for_are_made_or_it_is_said(thoughts, mine):
     sorting = resolve.program_for("sorting", None, None)
-    usual, more = (resolve.splits(sorting, None, None, 0, {"test": size}) for size in (None, 30))
+    usual, more = (splits(sorting, None, None, 0, {"test": size}) for size in (None, 30))
     assert len(usual.test) < 30 <= len(more.test) and (more.train, more.val) == (usual.train, usual.val)
     assert (
         "--test asks for 30 problems, and only" in thoughts("optimize --model adds --test 30 --dry-run", *mine).stderr

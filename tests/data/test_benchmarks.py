@@ -14,7 +14,7 @@ from openpyxl.styles import Font
 from pyarrow import parquet
 
 from dspy_thoughts import Direct, TreeOfThoughts, evaluate, exact_match, read_examples
-from dspy_thoughts.cli import resolve
+from dspy_thoughts.cli.problems import problems
 from dspy_thoughts.data.examples import examples_for, problem_id
 from dspy_thoughts.data.given_states import read_states
 from dspy_thoughts.data.splits import split
@@ -198,7 +198,7 @@ def test_a_class_label_takes_its_fields_type(reviews, kind, gold):
 
 
 def test_a_command_leaves_out_a_split_whose_labels_are_withheld(hub_copy, capsys):
-    assert len(resolve.problems(Direct("text -> label"), f"hf:{hub_copy}:plain", None, 0, None, 0)) == 60
+    assert len(problems(Direct("text -> label"), f"hf:{hub_copy}:plain", None, 0, None, 0)) == 60
 
 
 def test_a_styled_cell_far_away_changes_nothing(tmp_path):
