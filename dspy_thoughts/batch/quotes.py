@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dspy_thoughts.data.columns import Column, is_within
+from dspy_thoughts.data.columns import Column
 from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.finder import Span, passage
 from dspy_thoughts.eval.fields import item_index
+from dspy_thoughts.records.fields import is_within
 from dspy_thoughts.records.values import normalize
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.wording import UNSUPPORTED, shortened

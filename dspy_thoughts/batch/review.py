@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dspy_thoughts.data.columns import is_within, overlap
+from dspy_thoughts.data.columns import overlap
+from dspy_thoughts.records.fields import is_within
 from dspy_thoughts.search.tasks import Values
 
 

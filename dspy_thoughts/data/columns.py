@@ -13,6 +13,7 @@ import dspy
 from pydantic import BaseModel
 
 from dspy_thoughts.documents.annotations import bare, fields_of, is_a, item_type, members
+from dspy_thoughts.records.fields import is_within
 
 STATUS, REVIEW, CHECKED, FIELDS, ERROR = "answer_status", "review", "checked", "fields", "error"
 FACTS = ("confidence", "stop_reason", "calls", "tokens", "cost")
@@ -83,10 +84,6 @@ class Column:
 def columns_of(signature: type[dspy.Signature]) -> list[Column]:
     """Return a column for each output."""
     return [_column(name, field.annotation, name, ()) for name, field in signature.output_fields.items()]
-
-
-def is_within(path: str, outer: str) -> bool:
-    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
 
 
 def overlap(path: str, other: str) -> bool:

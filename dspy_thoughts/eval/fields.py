@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-from dspy_thoughts.data.columns import Column, columns_of, is_within
-from dspy_thoughts.records.fields import filled, to_plain
+from dspy_thoughts.data.columns import Column, columns_of
+from dspy_thoughts.records.fields import filled, is_within, to_plain
 from dspy_thoughts.records.partial_gold import value_at
 from dspy_thoughts.records.values import normalize
 from dspy_thoughts.search.record import FieldResult, SearchRecord

@@ -38,6 +38,10 @@ class FieldPath(NamedTuple):
 ROOT = FieldPath()
 
 
+def is_within(path: str, outer: str) -> bool:
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
+
+
 def to_plain(value: Any) -> Any:
     """Return the plain form. A tuple of values, such as a point, stays one value."""
     if isinstance(value, RootModel):

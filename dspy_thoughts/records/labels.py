@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspy_thoughts.records.fields import ROOT, Record, RecordType
+from dspy_thoughts.records.fields import ROOT, Record, RecordType, is_within
 from dspy_thoughts.records.layout import HAS_ITEM, LACKS_ITEM, MISSING, Layout
 from dspy_thoughts.records.merge import Candidate
 from dspy_thoughts.records.partial_gold import overlay
@@ -61,7 +61,7 @@ class Labels:
         layouts = [Layout(row, self._gold, self.keys) for row in rows]
         table = self.table = Table(layouts, self._gold + 1, same_value, {})
         has_gold = [
-            any(_is_in(slot.key, path) for path in problem.gold)
+            any(is_within(slot.key, path) for path in problem.gold)
             for problem, layout in zip(problems, layouts, strict=True)
             for slot in layout.slots
         ]
@@ -194,11 +194,7 @@ def correct_fields(
     return {
         path: found[path]
         if path in found
-        else min((found[own] for own in found if _is_in(own, path) or _is_in(path, own)), default=1.0)
+        else min((found[own] for own in found if is_within(own, path) or is_within(path, own)), default=1.0)
         for path in paths
-        if any(_is_in(path, output) for output in gold)
+        if any(is_within(path, output) for output in gold)
     }
-
-
-def _is_in(path: str, outer: str) -> bool:
-    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
