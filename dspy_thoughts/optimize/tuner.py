@@ -67,8 +67,8 @@ class ThoughtTuner(Teleprompter):
         budget: A cap on the whole tuning. Cache hits are free. A part is reserved for the final test.
         teleprompter: A stock teleprompter or its name, a list of them to run in turn, or a dict of either by role.
             Each is given the role's own metric. By default, `LabeledFewShot` runs on several draws of states.
-            The evaluator also takes an `EvaluatorTrainer`, or its method. By default, those that the labels and
-            the model allow are tried, and validation picks. For another role, `finetune` trains its own model.
+            The evaluator also takes an `EvaluatorTrainer`, or its method. By default, one is tried only with
+            plentiful labels, or on a local model's chunks. For another role, `finetune` trains its own model.
         teacher: A stronger model, to run the rollouts, bootstrap demos and write instructions. Or a tuned search,
             whose confident answers label the rows of `trainset` that have no gold values.
         cheap_lm: A smaller model that scores states first. Only those that it is unsure of reach the evaluator.
