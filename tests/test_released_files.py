@@ -271,7 +271,7 @@ def test_a_pickled_program_behaves_as_it_did(name, expected):
 @needs_311
 def test_a_pickled_pipeline_keeps_its_report():
     report = unpickle("pipeline-signals", None).report
-    assert report.test["tuned"].score.n == 4 and len(report.trials) == 2 and "signals" in str(report)
+    assert report.test["tuned"].score.n == 4 and len(report.trials) == 2 and "signals" in report.details()
 
 
 def load_pickled_state(name, _):
@@ -404,7 +404,7 @@ def scores_of(report):
 def test_a_finished_study_gives_its_program_and_its_report_with_no_call(name, expected, tmp_path):
     tuned, calls = resume(name, f"study-{name}.sql.gz", tmp_path)
     assert calls == 0 and scores_of(tuned.report) == expected[f"study {name}"]["test"]
-    assert tuned.report.sent_calls == expected[f"study {name}"]["sent calls"] and "Held-out" in str(tuned.report)
+    assert tuned.report.sent_calls == expected[f"study {name}"]["sent calls"] and "Held-out" in tuned.report.details()
     assert_same(run_tuned(name, tuned), expected[f"study {name}"]["program"])
 
 

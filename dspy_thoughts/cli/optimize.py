@@ -22,7 +22,7 @@ def optimize(
     task: Annotated[str | None, Argument(metavar="TARGET", help=f"{o.TARGET_HELP} With --from, that run's.")] = None,
     start: Annotated[
         str | None,
-        Option("--from", metavar="RUN", help="Warm start from this run's prompts, trials, labels and replies."),
+        Option("--from", metavar="RUN", help="Warm start from this run, and test its program as a rival."),
     ] = None,
     data: o.Data = None,
     columns: o.Columns = None,
@@ -60,6 +60,14 @@ def optimize(
         Option(help="In how many orders a vote's trials replay its samples. By default 3, or 1 with --budget."),
     ] = None,
     baselines: Annotated[bool, Option(help="Tune and test one chain, a vote and a rival at equal cost too.")] = True,
+    rivals: Annotated[
+        list[str] | None,
+        Option(
+            "--rival",
+            metavar="[NAME=]PATH",
+            help="A program of your own to test beside the search: a saved one, or file.py:name for a DSPy module.",
+        ),
+    ] = None,
     ablations: Annotated[bool, Option(help="Test again with each role's tuning undone, and with no evaluator.")] = True,
     train: Annotated[int | None, Option(min=2, help="Use N training problems. By default, all.")] = None,
     val: Annotated[int | None, Option(min=2, help=f"Use N validation problems. By default, up to {VAL}.")] = None,
@@ -90,6 +98,7 @@ def optimize(
     experiment: o.Experiment = o.EXPERIMENT,
     traces: Annotated[int, Option(help="Log this many of the tuned program's test searches as MLflow traces.")] = 0,
     seed: o.Seed = 0,
+    verbose: Annotated[bool, Option("--verbose", help="Print every table and note after the summary.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Compile a search's roles, tune its settings, test it, and save it. Settings given with --set stay fixed.
@@ -99,6 +108,7 @@ def optimize(
     with working() as progress:
         from dspy_thoughts.cli import resolve
         from dspy_thoughts.cli.problems import inputs_only, splits
+        from dspy_thoughts.cli.rivals import load_rival, rival_paths
         from dspy_thoughts.data.examples import problem_id
         from dspy_thoughts.data.given_states import read_states
         from dspy_thoughts.data.splits import Splits
@@ -108,7 +118,9 @@ def optimize(
 
         if (teacher and teacher_model) or (unlabelled and not teacher):
             raise ValueError("Give one of --teacher and --teacher-model. --unlabelled goes with --teacher.")
-        check_writable(out, ".json", read := resolve.files_in(teacher, data=[data, states, unlabelled]))
+        paths = rival_paths(rivals)
+        read = resolve.files_in(teacher, *paths.values(), data=[data, states, unlabelled])
+        check_writable(out, ".json", read)
         check_writable(out.with_suffix(".baseline.json"), inputs=read)
         with tempfile.TemporaryDirectory() as folder:
             target = task or _save_untuned(start, Path(folder, "untuned.json"), bool(model))
@@ -140,6 +152,7 @@ def optimize(
             pareto=pareto,
             orders=orders,
             baselines=baselines,
+            rivals={name: load_rival(path, student, api_base) for name, path in paths.items()},
             ablations=ablations,
             judge=resolve.side_model(judge_model, api_base) if judge_model else None,
             storage=storage or f"sqlite:///{DEFAULT_STORAGE}",
@@ -156,6 +169,7 @@ def optimize(
             "valset": parts.val[:val],
             "testset": parts.test[:test],
             "states": None,
+            "start": start,
         }
         if states:
             # The tuner does not know of the test problems that --test leaves out, and would train on them.
@@ -167,7 +181,7 @@ def optimize(
         else:
             if not storage:
                 DEFAULT_STORAGE.parent.mkdir(exist_ok=True)
-            tuned = tuner.compile(student, **given, start=start)
+            tuned = tuner.compile(student, **given)
             tuned.save(out)
             others = dict(_save_others(tuned.report, out, pareto))
     if dry_run:
@@ -179,10 +193,11 @@ def optimize(
     mlflow = "mlflow" if which("mlflow") else str(Path(sys.executable).with_name("mlflow"))
     on_server = report.tracking_uri.startswith("http")
     viewer = shlex.join([mlflow, "ui", "--backend-store-uri", report.tracking_uri])
+    saved = {"the untuned program" if report.kept_untuned else "the tuned program": out, **others}
     return show(
-        report,
-        *(f"Saved {name} to {path}." for name, path in {"the tuned program": out, **others}.items()),
-        f"Its MLflow run is {report.run_name}. See it with: {report.tracking_uri if on_server else viewer}"
+        report.details() if verbose else str(report),
+        f"Saved {'; '.join(f'{name} to {path}' for name, path in saved.items())}.",
+        f"Its MLflow run is {report.run_name}. See it with:\n{report.tracking_uri if on_server else viewer}"
         if report.run_id
         else "MLflow has no record of this. Once it is back, the same command logs the result at no cost.",
     )
@@ -203,7 +218,7 @@ def _save_untuned(run: str | None, path: Path, has_new_model: bool) -> str:
 def _save_others(report: Any, out: Path, front: bool) -> Iterator[tuple[str, Path]]:
     """Save the recommended baseline and the Pareto front's programs, so that choosing one needs no new run."""
     wanted = {trial.name: trial for trial in report.front if front}
-    if report.recommended != "tuned":
+    if report.recommended not in ("tuned", *report.rivals):
         wanted[report.recommended] = report.recommended
     for name, key in wanted.items():
         path = out.with_suffix(f".{'baseline' if name == report.recommended else name.replace(' ', '-')}.json")

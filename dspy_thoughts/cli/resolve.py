@@ -44,7 +44,7 @@ def program_for(
     kind = _named(method, METHODS, "method") if method else None
     if kind and not (isinstance(kind, type) and issubclass(kind, SearchModule)):
         raise ValueError(f"{method} is not a subclass of a search, such as GraphOfThoughts.")
-    searched = _module(module) if module else None
+    searched = module_named(module) if module else None
     found = [_named(name, {}, "tool") for name in tools or []]
     given: Values = {"tools": [tool for one in found for tool in (one if isinstance(one, list | tuple) else [one])]}
     names = [name.strip() for name in models.split(",")] if models else []
@@ -185,7 +185,7 @@ def metric_named(name: str | None) -> Metric | None:
     return _named(name, {"exact_match": exact_match}, "metric") if name else None
 
 
-def _module(name: str) -> dspy.Module:
+def module_named(name: str) -> dspy.Module:
     if (module := as_module(_named(name, {}, "module"))) is None:
         raise ValueError(f"{name} is not a dspy.Module.")
     return module

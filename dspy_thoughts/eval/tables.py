@@ -13,14 +13,14 @@ from dspy_thoughts.search.views.terminal import as_text
 
 def methods_table(methods: Mapping[str, Evaluation], title: str) -> Table:
     first = next(iter(methods.values()))
-    measures = list(first.measures)
+    measures = list(dict.fromkeys(measure for method in methods.values() for measure in method.measures))
     priced = any(method.cost for method in methods.values())
     several = len({model for method in methods.values() for model in method.calls_by_model}) > 1
     rows = [
         [
             name,
             method.score,
-            *(method.measures[measure] for measure in measures),
+            *(method.measures.get(measure) for measure in measures),
             f"{method.calls:.1f}",
             f"{method.tokens:,.0f}",
             f"{method.cost:.5f}" if priced and method.cost is not None else None,

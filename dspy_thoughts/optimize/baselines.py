@@ -1,6 +1,7 @@
 """The cheaper methods that a tuned search has to beat, tuned on the same problems."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from dspy_thoughts.modules.react import LimitedReAct
 from dspy_thoughts.modules.self_consistency import SelfConsistency
 from dspy_thoughts.optimize.budget.reserve import WITH_DEMOS, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import Amount
-from dspy_thoughts.optimize.candidate import RoleCandidate, with_candidate
+from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, with_candidate
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.replay import Replay
@@ -27,13 +28,23 @@ from dspy_thoughts.search.settings import THINKING
 
 DIRECT, CHAIN, ONE_RUN, REACT, VOTE = "direct", "chain of thought", "one run", "ReAct", "tuned self-consistency"
 EQUAL_VOTE, EQUAL_PATHS = "vote at equal cost", "paths at equal cost"
-NO_CASCADE = "tuned, with no cascade"
+NO_CASCADE, EMPTY_ANSWER = "tuned, with no cascade", "empty answer"
 SINGLE_RUNS = [tuned + name for name in (CHAIN, ONE_RUN, REACT) for tuned in ("", "tuned ")]
 BEST_AT_PRICE, BEST_MODEL = "best model at this price", "best model"
 NAMES = (DIRECT, *SINGLE_RUNS, VOTE, EQUAL_VOTE, EQUAL_PATHS, BEST_AT_PRICE, BEST_MODEL)
 SAMPLES = (3, 5, 9)
 # A demo holds a whole chain of thought, so a few are as long as many of a search's.
 DEMOS, CANDIDATES = 4, 3
+TELEPROMPTERS = {
+    "demos": "LabeledFewShot",
+    "labeled": "LabeledFewShot",
+    "bootstrap": "BootstrapFewShot",
+    "random-search": "BootstrapFewShotWithRandomSearch",
+    "copro": "COPRO",
+    "mipro": "MIPROv2",
+    "simba": "SIMBA",
+    "gepa": "GEPA",
+}
 
 
 class Baselines(BaseModel):
@@ -50,6 +61,13 @@ class Baselines(BaseModel):
             return in_place_of_searches(student, SelfConsistency, self.prompts, samples=self.samples)
         prompts = self.prompts if name.startswith("tuned") else None
         return in_place_of_searches(student, Direct if name == DIRECT else ChainOfThought, prompts)
+
+
+def teleprompter_of(prompts: Iterable[RoleCandidate]) -> str:
+    """Name what made these prompts: `demos-2` is a draw of `LabeledFewShot`, and `labeled+gepa` two in turn."""
+    steps = [re.sub(r"-\d+$", "", step) for prompt in prompts for step in prompt.name.split("+")]
+    used = [TELEPROMPTERS.get(step, step) for step in steps if step not in (UNTUNED, "no-demos")]
+    return " + ".join(dict.fromkeys(used)) or "no teleprompter"
 
 
 def as_trials(validated: Mapping[str, Evaluation]) -> list[Trial]:

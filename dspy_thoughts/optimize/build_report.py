@@ -1,33 +1,37 @@
 """Test the selected program beside its rivals, and put the report together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import dspy
 import numpy as np
 
 from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.running import is_timed, run_many
-from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, within
-from dspy_thoughts.optimize.baselines import EQUAL_VOTE, NO_CASCADE, VOTE, as_trials, names_for, one_run_of
+from dspy_thoughts.optimize.baselines import (
+    EQUAL_VOTE,
+    NO_CASCADE,
+    VOTE,
+    as_trials,
+    names_for,
+    one_run_of,
+    teleprompter_of,
+)
 from dspy_thoughts.optimize.budget.reserve import cost_of
-from dspy_thoughts.optimize.candidate import same_fields
 from dspy_thoughts.optimize.context import TuningContext
-from dspy_thoughts.optimize.prompts.compiler import CompiledRole
+from dspy_thoughts.optimize.equal_cost import CostMatch, checks_paths, rival_name, rival_program
 from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
-from dspy_thoughts.optimize.report.held_out import compare_methods, describe_role, measure_role
+from dspy_thoughts.optimize.report.held_out import compare_methods
 from dspy_thoughts.optimize.report.losses import Loss, find_losses
 from dspy_thoughts.optimize.report.records import best_models, scores_by_field, single_model
-from dspy_thoughts.optimize.report.report import Report, RoleReport
-from dspy_thoughts.optimize.rival import CostMatch, rival_name, rival_program
+from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.role_reports import cascade_reports, is_cascade, role_report
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.store import FIGURES
 from dspy_thoughts.optimize.study.choice import recommend
-from dspy_thoughts.optimize.study.merge_plans import LEARNT
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.teaching import TEACHER
-from dspy_thoughts.optimize.training_report import CascadeReport
-from dspy_thoughts.roles.base import Role
 from dspy_thoughts.tracking.traces import trace_searches
 
 MAX_LOSSES = 100
@@ -46,7 +50,8 @@ def build_report(context: TuningContext) -> Report:
     recommended = recommend(best, baselines, plan.goal.token_limit)
 
     alone = {name: single_model(context.space, name) for name in context.records.single_models if plan.baselines}
-    test = compare_methods(_methods(context, samples) | alone, plan.data.test, context.scorer, budget, context.reserve)
+    methods = _methods(context, samples) | alone
+    test = compare_methods(methods, plan.rivals, plan.data.test, context.scorer, budget, context.reserve)
     models = {name: test.pop(name) for name in alone if name in test}
     test = {title: models[name] for title, name in _best_models(context).items() if name in models} | test
     tested, rival = test.get("tuned"), rival_name(tuned)
@@ -56,12 +61,11 @@ def build_report(context: TuningContext) -> Report:
     losses = _look_back(context, tuned, tested) if tested else []
     ablations, missing = _ablations(context, tested) if tested and plan.ablations else ({}, [])
     roles = {
-        within(path, name): _role_report(context, SearchPath(tuned, path), name, name in called)
+        within(path, name): role_report(context, SearchPath(tuned, path), name, name in called)
         for path, search in searches_in(tuned).items()
         for name in search.roles()
         if name in searches_in(plan.student)[path].roles()
     }
-    account = context.store.account()
     return Report(
         test=test,
         ablations=ablations,
@@ -70,25 +74,47 @@ def build_report(context: TuningContext) -> Report:
         trials=context.trials,
         baselines=baselines,
         samples=samples,
+        teleprompters=_teleprompters(context, tuned, test),
+        rivals={name: rival.identity for name, rival in plan.rivals.items() if name in test},
         baselines_cut_short=context.baselines.cut_short,
         evidence=context.choice.evidence,
         recommended=recommended,
         best_trial=best.number if best else None,
         problems={name: len(examples) for name, examples in plan.data._asdict().items()},
         notes=[*_cap_notes(context, tested, missing), *_other_notes(context, best)],
-        calls=round(account["counted_calls"]),
-        tokens=round(account["counted_tokens"]),
-        sent_calls=round(account["calls"]),
-        sent_tokens=round(account["tokens"]),
-        sent_dollars=account["dollars"] if plan.is_priced else None,
         seconds=budget.spent()[3],
         study=context.store.study,
         models=models,
         by_field=scores_by_field(tuned, plan.data.test, test | models),
         losses=losses,
-        cascades=_cascades(context, tuned),
+        cascades=cascade_reports(context, tuned),
         taught=(len(context.lessons.answers), len(plan.teacher.problems)) if plan.teacher else None,
+        **spending(context),
     )
+
+
+def spending(context: TuningContext) -> dict[str, Any]:
+    """Return the report's fields on what the whole tuning has cost so far."""
+    account = context.store.account()
+    return {
+        "calls": round(account["counted_calls"]),
+        "tokens": round(account["counted_tokens"]),
+        "sent_calls": round(account["calls"]),
+        "sent_tokens": round(account["tokens"]),
+        "sent_dollars": account["dollars"] if context.plan.is_priced else None,
+    }
+
+
+def _teleprompters(context: TuningContext, tuned: dspy.Module, tested: Iterable[str]) -> dict[str, str]:
+    chains, searches = context.baselines.prompts, searches_in(tuned)
+    # Paths are made by the search's own generator.
+    at_equal_cost = [
+        context.space.candidate(path, "generator", context.choice.point) if checks_paths(search) else chains.get(path)
+        for path, search in searches.items()
+    ]
+    prompts = {name: list(chains.values()) for name in (f"tuned {one_run_of(context.plan.student)}", VOTE)}
+    prompts[rival_name(tuned)] = list(filter(None, at_equal_cost))
+    return {name: teleprompter_of(prompts[name]) for name in tested if name in prompts}
 
 
 def build_program(context: TuningContext, samples: Samples, which: str | Trial) -> dspy.Module:
@@ -96,13 +122,15 @@ def build_program(context: TuningContext, samples: Samples, which: str | Trial) 
     if isinstance(which, Trial) and not which.baseline:
         return context.program(which.point)
     name = which.baseline if isinstance(which, Trial) else which
+    if name in context.plan.rivals:
+        return context.plan.rivals[name].program
     if (model := _best_models(context).get(name or "", name)) in context.records.single_models:
         return context.with_model_names(single_model(context.space, str(model)))
     programs = _methods(context, samples)
     if name not in programs:
         programs |= ablated_programs(context.space, context.choice.point)
     if name not in programs:
-        raise ValueError(f"There is no method {name!r}. Choose from: {', '.join(programs)}.")
+        raise ValueError(f"There is no method {name!r}. Choose from: {', '.join([*context.plan.rivals, *programs])}.")
     return programs[name] if name == TEACHER else context.with_model_names(programs[name])
 
 
@@ -123,7 +151,7 @@ def _methods(context: TuningContext, samples: Samples) -> dict[str, dspy.Module]
     if plan.teacher:
         methods[TEACHER] = plan.teacher.search
     methods["untuned"] = space.program({})
-    cascaded = [path for path, search in searches_in(tuned).items() if _is_cascade(search)]
+    cascaded = [path for path, search in searches_in(tuned).items() if is_cascade(search)]
     if cascaded and plan.trainer:
         methods[NO_CASCADE] = space.program(point | {within(path, "band"): 1.0 for path in cascaded})
     return methods | {"tuned": tuned}
@@ -203,49 +231,6 @@ def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -
             for path in searches_in(tuned):
                 losses += find_losses(SearchPath(tuned, path), failed[:MAX_LOSSES], context.scorer)
     return losses
-
-
-def _role_report(context: TuningContext, target: SearchPath, name: str, is_called: bool) -> RoleReport:
-    student, budget = searches_in(context.plan.student)[target.path], context.budget
-    role = context.roles.get((target.path, name), CompiledRole())
-    if name == "aggregator" and context.choice.point.get(LEARNT):
-        report = describe_role(student, target.search, name, role, None)
-        fields = sum(map(len, context.records.trials[0].fields))
-        return report.model_copy(update={"trained": True, "train_states": fields, "sources": {"gold records": fields}})
-    report = describe_role(
-        student, target.search, name, role, context.space.candidate(target.path, name, context.choice.point)
-    )
-    report.trained = bool(role.training and role.training.train_states and _is_trained(target.search))
-    if not role.finalists:
-        report.note = role.note or context.plan.why_not(target.path, name)
-        return report
-    if not is_called:
-        report.note = "the tuned program never called it in the test"
-    elif not same_fields(student, target.search, name):
-        report.note = "the tuned strategy goes step by step, with demos cut from the compiled chains"
-    else:
-        cuts = len(budget.cut_short)
-        with budget.share(f"Testing the {name}"):
-            measure_role(report, context.compiler, student, target, name, role)
-        if report.after is None and len(budget.cut_short) > cuts:
-            report.note = "the cap left no room for that"
-    return report
-
-
-def _is_cascade(search: SearchModule) -> bool:
-    return "evaluator" in search.roles() and len(search.role("evaluator").layers()) > 1
-
-
-def _is_trained(search: SearchModule) -> bool:
-    return any(part.fields.get("weights") for _, part in search.role("evaluator").named_sub_modules(Role))
-
-
-def _cascades(context: TuningContext, tuned: dspy.Module) -> dict[str, CascadeReport]:
-    reports = {path: role.training for (path, _), role in context.roles.items() if role.training}
-    for path, report in reports.items():
-        if not (report.note or _is_cascade(search := searches_in(tuned)[path]) or _is_trained(search)):
-            report.note = "the study found no band at which the cascade does as well"
-    return reports
 
 
 def _cap_notes(context: TuningContext, tested: Evaluation | None, missing_ablations: list[str]) -> Iterator[str]:

@@ -22,6 +22,7 @@ from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import TELEPROMPTER_STATES, TRIED_STATES, VALUE_TRIED_STATES
 from dspy_thoughts.optimize.records.recording import SAMPLES
+from dspy_thoughts.optimize.rivals import CHECKED_PROBLEMS, Rival
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import MAX_UNSEEN
 from dspy_thoughts.optimize.study.replay import can_replay
@@ -195,6 +196,8 @@ def forecast(plan: Plan) -> Forecast:
     stages = {stage: _cost(parts[stage], plan.models()) for stage in ordered}
     if plan.space.chooses_models:
         stages |= {stage: _cost(parts[stage], plan.student.models, fmean) for stage in parts.keys() & IN_TURN}
+    for name, rival in plan.rivals.items():
+        stages[f"rival: {name}"] = _rival_cost(rival, problems, test + min(val, CHECKED_PROBLEMS))
     is_ceiling = any(size.is_ceiling for size in sizes.values())
     return Forecast(stages=stages, budget=plan.budget, is_ceiling=is_ceiling, finetuning=finetuning)
 
@@ -205,6 +208,24 @@ def forecast_batch(search: SearchModule, sample: list[Values], rows: int, budget
     usage = size.of_search(rows * size.calls, _most_demos(search))
     cost = _cost([usage], [lm for lm in models_in(search).values() if lm])
     return Forecast(stages={f"{rows:,} rows": cost}, budget=budget, is_ceiling=size.is_ceiling)
+
+
+def _rival_cost(rival: Rival, problems: list[Values], runs: int) -> StageCost:
+    """Estimate its searches as any other, and assume one call to each of its other predictors."""
+    problems = [{own: inputs.get(name) for name, own in rival.inputs.items()} for inputs in problems]
+    problem = fmean(len(str(list(inputs.values()))) for inputs in problems) / CHARACTERS_PER_TOKEN
+    searches = [search for _, search in rival.program.named_sub_modules(SearchModule)]
+    with dspy.context(lm=rival.lm):
+        sizes = [_Sizes(search, problems) for search in searches]
+    usage: list[Usage] = [(0, 0, 0)]
+    usage += [size.of_search(runs * size.calls, _most_demos(own)) for own, size in zip(searches, sizes, strict=True)]
+    searched = {id(predictor) for search in searches for _, predictor in search.named_sub_modules(dspy.Predict)}
+    for _, predictor in rival.program.named_sub_modules(dspy.Predict):
+        if id(predictor) not in searched:
+            text = predictor.signature.instructions + "".join(map(str, predictor.demos))
+            reply = CHAIN if "reasoning" in predictor.signature.output_fields else STEP
+            usage.append((runs, runs * (MARKUP + problem + len(text) / CHARACTERS_PER_TOKEN), runs * reply))
+    return _cost(usage, rival.models())
 
 
 def _most_demos(search: SearchModule) -> int:

@@ -1,7 +1,7 @@
 """A tuning's inputs, checked before anything is spent."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import dspy
 
@@ -19,6 +19,7 @@ from dspy_thoughts.optimize.finetuning import FinetuneStep, model_to_finetune
 from dspy_thoughts.optimize.labels.collect import Labeller, labelled_roles
 from dspy_thoughts.optimize.merge_rules import MergeRulesStep
 from dspy_thoughts.optimize.prompts.compiler import Recipe
+from dspy_thoughts.optimize.rivals import Rival
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.space import Space
 from dspy_thoughts.optimize.study.study import Goal
@@ -49,6 +50,9 @@ class Plan:
     finetuned: Sequence[str] = ()
     """The roles whose models are to be fine-tuned."""
     teacher: Teacher | None = None
+    rivals: Mapping[str, Rival] = field(default_factory=dict)
+    rivals_note: str | None = None
+    """Why the program of the warm start's run is not among the rivals."""
 
     @property
     def has_chain_baselines(self) -> bool:
@@ -158,7 +162,7 @@ class Plan:
         return "the space has no settings that call it" if self.space.rules_out(path, role) else None
 
     def models(self) -> list[dspy.BaseLM]:
-        """Return all that the tuning is known to call."""
+        """Return all that the tuning is known to call, apart from the rivals'."""
         held = [
             value
             for choices in self.recipe.teleprompters.values()
@@ -176,6 +180,10 @@ class Plan:
         ]
         return [lm for lm in (*models_in(self.student).values(), *others) if isinstance(lm, dspy.BaseLM)]
 
+    def unpriced_models(self) -> list[dspy.BaseLM]:
+        of_rivals = [lm for rival in self.rivals.values() for lm in rival.models()]
+        return [lm for lm in (*self.models(), *of_rivals) if price_of(lm) is None]
+
     @property
     def is_priced(self) -> bool:
-        return all(price_of(lm) is not None for lm in self.models())
+        return not self.unpriced_models()

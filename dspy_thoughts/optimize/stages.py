@@ -23,6 +23,7 @@ from dspy_thoughts.optimize.record_stages import add_merge_trials, learn_to_merg
 from dspy_thoughts.optimize.records.gold import judged_fields
 from dspy_thoughts.optimize.report.artifacts import Learnt
 from dspy_thoughts.optimize.report.report import Report
+from dspy_thoughts.optimize.rival_stages import add_rivals, check_rivals, rivals_key
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.optimize.study.choice import Choice, choose
@@ -40,9 +41,9 @@ IDLE_ROLE_WEIGHT = 0.1
 
 def run_stages(context: TuningContext) -> dspy.Module:
     """Return the tuned program, with its report."""
-    for stage in estimate_costs, sanity_check, ask_teacher, compile_roles, learn_to_merge, compile_baselines:
+    for stage in check_rivals, estimate_costs, sanity_check, ask_teacher, compile_roles, learn_to_merge:
         stage(context)
-    for stage in run_study, add_merge_trials, select_program:
+    for stage in compile_baselines, run_study, add_merge_trials, select_program:
         stage(context)
     return test_and_log(context)
 
@@ -53,7 +54,7 @@ def estimate_costs(context: TuningContext) -> None:
         return
     kind = tuple[list[list[float]], list[str]]
     (untuned, chain), context.called_roles = context.checkpoint("pilot", kind, partial(_pilot, context))
-    context.reserve.costs = {"untuned": np.array(untuned), "tuned": untuned * WITH_DEMOS}
+    context.reserve.costs |= {"untuned": np.array(untuned), "tuned": untuned * WITH_DEMOS}
     if context.plan.has_chain_baselines:
         context.reserve.costs |= expected_costs(context.plan.student, np.array(chain))
 
@@ -169,7 +170,11 @@ def _select(context: TuningContext) -> Choice:
 def test_and_log(context: TuningContext) -> dspy.Module:
     plan, point = context.plan, context.choice.point
     tuned, key = context.program(point), context.key(point)
-    report = tuned.report = context.store.once(f"report/{key}", Report, partial(build_report, context))
+    report = context.store.once(f"report/{key}", Report, partial(build_report, context))
+    if rivals_key(context) or report.rivals:
+        key += f"+{rivals_key(context)}"
+        report = context.store.once(f"compared/{key}", Report, partial(add_rivals, context, report))
+    tuned.report = report
     report._build = partial(build_program, context, report.samples)
     if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
         results = [(result.confidence, result.score) for result in tested.results]

@@ -18,7 +18,7 @@ from dspy_thoughts.eval.evaluation import Scorer
 from dspy_thoughts.eval.metrics import Metric, choose_metric, metric_name
 from dspy_thoughts.eval.progress import Listener, Reporter
 from dspy_thoughts.lm import cache
-from dspy_thoughts.lm.models import price_of, unpriced
+from dspy_thoughts.lm.models import unpriced
 from dspy_thoughts.modules.pipelines import models_in, searches_in
 from dspy_thoughts.modules.saving.identity import identity_of
 from dspy_thoughts.optimize.context import TuningContext
@@ -30,6 +30,7 @@ from dspy_thoughts.optimize.migrations import upgrade_study
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.prompts.compiler import Recipe
 from dspy_thoughts.optimize.report.run_logger import RunLogger
+from dspy_thoughts.optimize.rival_choices import with_rivals
 from dspy_thoughts.optimize.stages import run_stages
 from dspy_thoughts.optimize.study.space import Choices, Space
 from dspy_thoughts.optimize.study.study import Goal, quiet_optuna
@@ -54,6 +55,7 @@ class _Options(BaseModel):
     study: Annotated[str, Field(min_length=1, max_length=200)] | None
     heartbeat: PositiveInt
     traces: NonNegativeInt
+    rivals: dict[str, Any] | None
 
 
 @dataclass(eq=False, repr=False)  # A repr would show the password in `storage`.
@@ -83,6 +85,8 @@ class ThoughtTuner(Teleprompter):
             By default 3, or 1 with a budget, where more could leave none for trials of the compiled prompts.
         pareto: Search for the Pareto front of score and cost, and not for the best score alone.
         baselines: Whether to tune and test the simple methods too: one chain, a vote, and a rival at equal cost.
+        rivals: Programs of your own to test beside the search, by name: any DSPy module, or a loaded program.
+            Each runs on its own model, or else on the configured one, or else on the student's.
         ablations: Whether to test the tuned program again with each role's tuning undone, and with no evaluator.
         judge: The model for a metric that calls one. By default, the student's.
         storage: An Optuna database URL. With one, a tuning resumes, and workers join it.
@@ -115,6 +119,7 @@ class ThoughtTuner(Teleprompter):
     pareto: bool = False
     orders: int | None = None
     baselines: bool = True
+    rivals: Mapping[str, dspy.Module] | None = None
     ablations: bool = True
     judge: dspy.BaseLM | None = None
     storage: str | None = None
@@ -145,9 +150,10 @@ class ThoughtTuner(Teleprompter):
 
         `states` are labels of your own: a file from `thoughts label`, step-labelled traces, or rows of either.
         `start` is an earlier tuning's MLflow run, to warm start from its prompts, trials, labels and replies.
+        That run's program is tested as the rival `earlier run`, on this tuning's models.
         """
-        plan = self._plan(student, trainset, valset, testset, states)
         warm_start = EarlierRun(start) if start else None
+        plan = self._plan(student, trainset, valset, testset, states, warm_start)
         if warm_start:
             plan = replace(plan, start_run_id=warm_start.id)
             warm_start.check_unseen(plan.data)
@@ -166,10 +172,17 @@ class ThoughtTuner(Teleprompter):
                     return run_stages(TuningContext(plan, store, run_logger, warm_start))
 
     def estimate(
-        self, student: dspy.Module, *, trainset: Any, valset: Any = None, testset: Any = None, states: Any = None
+        self,
+        student: dspy.Module,
+        *,
+        trainset: Any,
+        valset: Any = None,
+        testset: Any = None,
+        states: Any = None,
+        start: str | None = None,
     ) -> Forecast:
         """Estimate the calls, tokens and dollars that `compile` would take, by stage. No model is called."""
-        return forecast(self._plan(student, trainset, valset, testset, states))
+        return forecast(self._plan(student, trainset, valset, testset, states, EarlierRun(start) if start else None))
 
     def _identify(self, plan: Plan) -> dict[str, Any]:
         options = [vars(plan.recipe), plan.labeller.policy, self.labels, dict(self.space or {}), self.judge]
@@ -182,7 +195,9 @@ class ThoughtTuner(Teleprompter):
             options.append(self.orders)
         return identify(plan.student, plan.data, plan.states, plan.labeller.scorer.metric, options)
 
-    def _plan(self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any) -> Plan:
+    def _plan(
+        self, student: dspy.Module, trainset: Any, valset: Any, testset: Any, states: Any, warm_start: EarlierRun | None
+    ) -> Plan:
         if not isinstance(student, dspy.Module) or not searches_in(student):
             kind = type(student).__name__
             raise TypeError(f"ThoughtTuner tunes searches such as TreeOfThoughts, and a {kind} has none.")
@@ -226,6 +241,7 @@ class ThoughtTuner(Teleprompter):
             raise ValueError("No model is set. Call dspy.configure(lm=...) first.")
         plan.check_trainers()
         plan.check_finetuning()
+        plan = with_rivals(plan, self.rivals or {}, warm_start)
         if budget.dollars is not None and not plan.is_priced:
-            raise unpriced(next(lm for lm in plan.models() if price_of(lm) is None))
+            raise unpriced(plan.unpriced_models()[0])
         return plan

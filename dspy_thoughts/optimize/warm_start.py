@@ -1,6 +1,7 @@
 """Read a finished tuning from its MLflow run, to pick another of its programs or to warm start from it."""
 
 import json
+import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ import dspy
 from dspy_thoughts.data.examples import problem_id
 from dspy_thoughts.data.splits import Splits
 from dspy_thoughts.lm.dspy_internals import Responses
+from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.modules.migrations import upgrade_program
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.modules.saving.files import write_whole
+from dspy_thoughts.modules.saving.manifest import read_loras
 from dspy_thoughts.optimize.candidate import predictors_of
 from dspy_thoughts.optimize.migrations import roles_in_program
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
@@ -19,6 +23,9 @@ from dspy_thoughts.optimize.report.artifacts import FORMAT, LEARNT, PROGRAM, REP
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial, pareto_front
+from dspy_thoughts.roles.base import Role
+from dspy_thoughts.runtime.copying import copy_of
+from dspy_thoughts.search.tasks import class_name
 from dspy_thoughts.tracking.records import TuningArtifacts
 
 
@@ -49,6 +56,27 @@ class EarlierRun:
             if file.endswith(".safetensors") and checksum.encode() in program:
                 write_whole(path.with_name(file), self._files.read(file) or b"")
         write_whole(path, program)
+
+    def program_like(self, student: dspy.Module) -> dspy.Module:
+        """Return the run's tuned program, loaded into a copy of the student. Raises ValueError if it does not fit."""
+        saved = self._tuned.get("metadata", {}).get("dspy_thoughts", {}).get("module")
+        if saved != (class_name(type(student)) if isinstance(student, SearchModule) else None):
+            raise ValueError("it is another kind of program")
+        program = copy_of(student)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_program("tuned", file := Path(folder, PROGRAM))
+            state = json.loads(file.read_bytes())
+            try:
+                if not self.is_pipeline:
+                    read_loras(state := upgrade_program(state), file.parent)
+                program.load_state(state)
+            except LookupError as error:
+                raise ValueError(f"it has no {error}") from None
+            for _, role in program.named_sub_modules(Role):
+                role.load_files(file.parent)
+        for path, search in searches_in(program).items():
+            search.tuning.model = searches_in(student)[path].tuning.model
+        return program
 
     def points(self) -> list[Point]:
         """Return the configurations to try again: the chosen one, then the rest of the Pareto front, best first."""

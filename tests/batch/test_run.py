@@ -129,7 +129,7 @@ def test_a_tuned_program_marks_the_rows_to_review_once_it_is_loaded(workdir, tmp
     tuner = dt.ThoughtTuner(trials=2, candidates=0, baselines=False, ablations=False, space={"samples": [3]})
     rows = sums(110)
     tuned = tuner.compile(student, trainset=rows[:2], valset=rows[2:4], testset=rows[4:70])
-    assert "Error on its most confident answers" in str(tuned.report)
+    assert "Error on its most confident answers" in tuned.report.details()
     tuned.save(tmp_path / "tuned.json")
     loaded, out = dt.load(tmp_path / "tuned.json", lm=student.lm), tmp_path / "out.jsonl"
     (data := tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, rows[70:])))

@@ -92,7 +92,9 @@ def test_label_writes_states_that_a_person_can_read(thoughts, tmp_path):
 
 def test_optimize_ends_with_the_table_the_program_and_the_way_to_mlflow(thoughts, tmp_path):
     out = tmp_path / "sorting.json"
-    result = thoughts("optimize sorting --model sorts --trials 3 --candidates 1 --test 5 --set samples=2 --out", out)
+    result = thoughts(
+        "optimize sorting --model sorts --trials 3 --candidates 1 --test 5 --set samples=2 --out", out, "--verbose"
+    )
     assert all(word in result.stdout for word in ("direct", "chain of thought", "untuned", "tuned", "calls", "tokens"))
     assert "mlflow ui --backend-store-uri sqlite:///" in result.stdout.splitlines()[-1]
     assert "Trial 2 of 3" in result.stderr

@@ -69,7 +69,7 @@ def test_labels_take_no_chain_but_those_that_a_search_would_sample():
 def test_the_evaluator_may_weigh_votes_only_if_it_ranks_right_above_wrong_within_a_problem(judge, offered):
     report = tune(judging(judge), rows=90, trials=9).report
     assert any(trial.point.get("use_evaluator") for trial in report.trials) == offered
-    assert ("which may be chance" in " ".join(str(report).split())) != offered
+    assert ("which may be chance" in " ".join(report.details().split())) != offered
 
 
 def test_an_evaluator_that_only_knows_the_hard_problems_is_not_trusted():

@@ -74,7 +74,7 @@ def test_demos_that_help_only_on_the_validation_problems_are_not_returned(workdi
     tuner = dt.ThoughtTuner(trials=3, candidates=1, demos=2, baselines=False, ablations=False)
     tuned = tuner.compile(build(dt.ChainOfThought, SUM, script), trainset=rows[9:], valset=rows[:5], testset=rows[5:9])
     assert tuned.report.trials[1].evaluation.score.mean == 1 and not tuned.generator.demos
-    assert tuned.report.evidence.problems == 5 + 51 - 2 and "Kept the untuned program" in str(tuned.report)
+    assert tuned.report.evidence.problems == 5 + 51 - 2 and "Kept the untuned program" in tuned.report.details()
 
 
 def test_a_clear_gain_is_found_on_a_model_whose_truth_is_known(workdir):

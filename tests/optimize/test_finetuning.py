@@ -36,7 +36,7 @@ def test_a_finetuned_role_learns_every_state_as_the_search_asks_it_and_needs_no_
     }
     assert {system["content"] for system, *_ in chats} == {call.system for call in lm.engine.trained.calls}
     assert not tuned.generator.demos and tuned.report.test["tuned"].calls_by_model == {f"{lm.model}-tuned": 1}
-    assert "fine-tuned on 70 examples from 70 problems" in str(tuned.report)
+    assert "fine-tuned on 70 examples from 70 problems" in tuned.report.details()
     assert tuned.report.rival_handicap() == "its model was not fine-tuned"
     tuned.save(tmp_path / "tuned.json")
     assert f'"model": "{lm.model}-tuned"' in (tmp_path / "tuned.json").read_text()

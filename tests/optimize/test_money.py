@@ -36,7 +36,7 @@ def test_one_cap_covers_teleprompters_teacher_and_judge_and_the_whole_test_is_pa
 def test_any_cap_holds_and_gives_a_program_that_answers(cap):
     tuned = ThoughtTuner(budget=Budget(calls=cap)).compile(tree := student(), trainset=ROWS)
     assert len(tree.lm.engine.calls) <= cap
-    assert "The cap paid for" in str(tuned.report) or tuned.report.test["tuned"].score.n == TESTED
+    assert "The cap paid for" in tuned.report.details() or tuned.report.test["tuned"].score.n == TESTED
     assert isinstance(tuned(question="1 + 2 + 3").answer, int)
 
 
@@ -46,7 +46,7 @@ def test_a_cap_in_dollars_holds_at_a_price_that_the_user_gives():
     tuned = ThoughtTuner(budget=Budget(dollars=0.12), trials=40, candidates=2).compile(tree, trainset=ROWS)
     assert 0.06 < tree.lm.engine.tokens / 1e6 == pytest.approx(tuned.report.sent_dollars)
     assert tuned.report.sent_dollars <= 0.12 and tuned.generator.demos
-    assert "The cap ended the study" in str(tuned.report) and tuned.report.test["tuned"].score.n == TESTED
+    assert "The cap ended the study" in tuned.report.details() and tuned.report.test["tuned"].score.n == TESTED
     # No search was cut short by the tuning's cap and then scored.
     results = [result for trial in tuned.report.trials for result in trial.evaluation.results]
     assert {result.stop_reason for result in results} == {"completed"}

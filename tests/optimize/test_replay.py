@@ -88,7 +88,7 @@ def test_the_tuner_picks_the_models_for_dollars(workdir, tmp_path):
     tuned = dt.ThoughtTuner(trials=8, candidates=0, baselines=False, ablations=False).compile(
         student, trainset=sums(130)
     )
-    assert set(tuned.models) == {cheap} and "by model" in " ".join(str(tuned.report).split())
+    assert set(tuned.models) == {cheap} and "by model" in " ".join(tuned.report.details().split())
     assert any(trial.point.get("models.2") == dear.model for trial in tuned.report.trials[2:])
     tuned.save(tmp_path / "tuned.json")
     assert dt.load(tmp_path / "tuned.json", models=[cheap])(question="1 + 2").answer == 3

@@ -58,11 +58,12 @@ def test_each_ablation_undoes_one_part_and_is_paired_with_the_tuned_program(repo
 
 
 def test_the_report_opens_with_its_conclusion_and_has_no_empty_column(report):
-    text = str(report)
-    first, second, *_ = text.splitlines()
-    assert first.startswith("The tuned program scores") and second.startswith("Tuning helped")
-    assert "random values for the evaluator" in text and "the tuned generator (+" in text.partition("Held-out")[0]
-    assert not re.search(r" (instructions|dollars|by code) ", text)
+    text, details = str(report), report.details()
+    assert text.startswith("Use the tuned program. It scores") and "Tuning helped" in text
+    assert f"generator {report.ablations['generator'].gain.mean:+.2f} (clear)" in text
+    assert details.startswith(text) and "random values for the evaluator" in details
+    assert not re.search(r" (instructions|dollars|by code) ", details)
+    assert "tuned chain of thought (" in details and report.teleprompters["paths at equal cost"] == "LabeledFewShot"
 
 
 def test_a_task_with_a_checker_has_paths_with_the_tuned_generator_as_its_rival(report):
@@ -104,9 +105,10 @@ def test_the_gain_that_could_be_missed_agrees_with_its_own_interval():
     tuner = dt.ThoughtTuner(space={"samples": [3]}, ablations=False, **QUICK)
     report = tuner.compile(student, trainset=rows[:2], valset=rows[2:12], testset=rows[12:]).report
     text = " ".join(str(report).split())
-    lines = re.findall(r"\[(\S+), (\S+)\] against .*? less than (\d\.\d+)", text)
+    lines = re.findall(r"may miss a gain under (\d\.\d+)", text)
+    gain = report.gain(report.rival())
     assert report.kept_untuned and len(lines) == 1
-    assert all(float(least) >= (float(high) - float(low)) / 2 for low, high, least in lines)
+    assert float(lines[0]) >= (gain.high - gain.low) / 2
 
 
 def test_failed_reflections_are_in_the_report_and_not_in_the_log(caplog):

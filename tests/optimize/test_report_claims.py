@@ -67,7 +67,7 @@ def test_a_vote_is_tuned_without_an_unreadable_evaluator_and_the_report_shows_on
     student = build(dt.TreeOfThoughts, SUM, mumbles(adds_up(0.3)), logprobs=False)
     tuner = dt.ThoughtTuner(trials=8, candidates=2, baselines=False, ablations=False, orders=1)
     report = tuner.compile(student, trainset=sums(30)).report
-    text = " ".join(str(report).split())
+    text = " ".join(report.details().split())
     assert "one reply was 'n/a'" in text and "may be chance" not in text
     assert verdicts_paid(student) <= 20 and len(report.trials) == 8
 
@@ -101,23 +101,23 @@ def test_a_rival_that_solves_every_validation_problem_for_less_is_recommended():
 @pytest.mark.parametrize(
     ("direct", "recommended", "conflict"),
     [
-        (method(8, 10), "tuned", "recommends tuned: direct scores 0.67 for 10 tokens, against 0.58 for 100 tokens"),
-        (method(6, 200), "direct", "recommends direct: tuned scores 0.58 for 100 tokens, against 0.50 for 200 tokens"),
-        (method(0, 10), "direct", "recommends direct: tuned scores 0.58"),
+        (method(8, 10), "tuned", "this advice: direct scores 0.67 for 10 tokens, against 0.58 for 100 tokens"),
+        (method(6, 200), "direct", "this advice: tuned scores 0.58 for 100 tokens, against 0.50 for 200 tokens"),
+        (method(0, 10), "direct", "this advice: tuned scores 0.58"),
         (method(6, 10), "direct", None),
         (method(8, 200), "tuned", None),
     ],
 )
 def test_a_test_that_conflicts_with_the_recommendation_is_stated(direct, recommended, conflict):
     text = text_of({"direct": direct, "tuned": method(7, 100)}, recommended)
-    assert conflict in text and "not show that search pays" not in text if conflict else "conflicts" not in text
+    assert conflict in text if conflict else "conflicts" not in text
 
 
 def test_the_report_of_a_discarded_tuning_opens_with_that_fact():
     student = build(dt.SelfConsistency, SUM, adds_up(0), samples=3)
     report = dt.ThoughtTuner(baselines=False, **QUICK).compile(student, trainset=sums(24)).report
     assert str(report).startswith("The tuning was discarded")
-    assert "The tuned program scores" not in str(report) and "against untuned" not in str(report)
+    assert "the tuned program" not in str(report) and "against untuned" not in str(report)
 
 
 @pytest.mark.parametrize(("teleprompter", "note"), [("gepa", "reflections failed"), ("copro", "changed nothing")])

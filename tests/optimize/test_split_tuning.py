@@ -168,7 +168,8 @@ def test_gold_records_choose_the_rules_and_label_every_value(tmp_path):
     report = tuned.report
     assert report.test["tuned"].score.mean == 1 > report.test["untuned"].score.mean
     assert report.roles["aggregator"].rules == {"late": "sum", "payers": "unique"}
-    assert "merges late by sum, payers by unique" in str(report) and report.ablations["aggregator"].gain.mean > 0
+    assert report.roles["generator"].sources.keys() <= {"gold records"} and "rollouts" not in report.details()
+    assert "merges late by sum, payers by unique" in report.details() and report.ablations["aggregator"].gain.mean > 0
     assert report.roles["evaluator"].train_states > 30 and report.roles["evaluator"].after == 1
     tuned.save(tmp_path / "ledger.json")
     pred = dt.load(tmp_path / "ledger.json", lm=tuned.lm)(log=ledgers(22)[-1]["log"])

@@ -104,6 +104,6 @@ def test_the_report_shows_the_new_instructions_and_demos_and_each_role_keeps_its
     tuned = tuner.compile(student, trainset=sums(30))
     role = tuned.report.roles["generator"]
     assert (role.prompt, role.demos) == ("labeled+gepa", (0, 2))
-    assert re.search(rf"instructions were:.*They are now:.*{ADVICE}", str(tuned.report), re.DOTALL)
+    assert re.search(rf"instructions were:.*They are now:.*{ADVICE}", tuned.report.details(), re.DOTALL)
     assert tuned.generator.lm is own and tuned.evaluator.lm is None
     assert json.loads(tuned.report.model_dump_json())["roles"]["generator"]["instructions"][1] == role.instructions[1]

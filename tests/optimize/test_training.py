@@ -107,7 +107,7 @@ def test_the_tuner_trains_in_rounds_on_rollouts_logs_the_curve_and_says_when_it_
     [cascade] = report.cascades.values()
     assert is_cascade(tuned) and report.finding() == 1 and not is_cascade(student)
     assert cascade.cheap_ranking > cascade.prompted_ranking and {step["round"] for step in cascade.curve} == {1, 2}
-    assert f"repaid after {report.repaid_after():,} problems" in str(report)
+    assert f"repaid after {report.repaid_after():,} problems" in report.details()
     curve = mlflow.MlflowClient(store_uri()).get_metric_history(report.run_id, "training.val_auroc")
     assert [point.value for point in curve] == [step["val_auroc"] for step in cascade.curve]
 
@@ -138,7 +138,7 @@ def test_with_no_model_to_download_the_default_tuner_goes_on_and_says_so(monkeyp
 def test_the_prompted_evaluator_is_kept_where_training_does_not_beat_it():
     tuner = dt.ThoughtTuner(teleprompter={"evaluator": dt.EvaluatorTrainer(rounds=1, **SMALL)}, **QUICK)
     tuned = tuner.compile(trail(0), trainset=WALKERS)
-    assert not is_cascade(tuned) and "The prompted evaluator is kept: the trained one" in str(tuned.report)
+    assert not is_cascade(tuned) and "The prompted evaluator is kept: the trained one" in tuned.report.details()
 
 
 def test_a_smaller_model_settles_clear_cases_and_each_models_calls_are_counted_apart():

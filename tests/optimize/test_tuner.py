@@ -139,7 +139,7 @@ def test_a_role_whose_job_code_does_stays_untuned_and_the_report_says_so():
     tuned = ThoughtTuner(baselines=False, ablations=False, trials=2, candidates=1).compile(
         build(GraphOfThoughts, Sorting(), sorts(0.4, 0)), trainset=LISTS
     )
-    assert "The aggregator stays untuned: code does its job" in str(tuned.report)
+    assert "The aggregator was not tuned: code does its job" in tuned.report.details()
     assert not tuned.aggregator.demos and not tuned.evaluator.demos
 
 
@@ -188,7 +188,7 @@ def test_a_plain_signature_on_a_dataset_has_its_settings_tuned():
     student = build(TreeOfThoughts, "question -> answer: int", script)
     report = ThoughtTuner(trials=4, space={"branching": [1]}).compile(student, trainset=rows).report
     assert report.settings["branching"] == 1  # as good as 3, and cheaper
-    assert report.recommended == "direct" and "Recommended: direct" in str(report)
+    assert report.recommended == "direct" and "Use direct" in str(report)
     assert report.program("direct")(question="2 + 3").search.calls == 1
     assert "Search made no clear difference" in str(report)
     assert json.loads(report.model_dump_json())["test"]["tuned"]["score"]["mean"] == 1
@@ -238,4 +238,4 @@ def test_where_demos_hurt_the_untuned_prompt_stays_and_the_report_shows_what_it_
     )
     role = report.roles["aggregator"]
     assert (role.prompt, role.before, role.after, role.passed_over) == ("untuned", 1, 1, 0.875)
-    assert "Validation kept the untuned aggregator" in str(report)
+    assert "Validation kept the untuned aggregator" in report.details()

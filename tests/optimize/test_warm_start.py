@@ -50,6 +50,9 @@ def test_more_rows_cost_only_their_own_calls(tuning):
         more.report.trials[1].point == next(t for t in tuned.report.trials if t.number == tuned.report.best_trial).point
     )
     assert more.report.program(more.report.trials[1]).generator.demos == tuned.generator.demos
+    earlier = more.report.program("earlier run")
+    assert earlier.generator.demos == tuned.generator.demos and earlier.settings == tuned.settings
+    assert more.report.test["earlier run"].score.n == more.report.test["tuned"].score.n
 
 
 def test_another_model_gets_the_prompts_and_new_calibrations(tuning):
@@ -57,6 +60,7 @@ def test_another_model_gets_the_prompts_and_new_calibrations(tuning):
     report = TUNER.compile(other, trainset=sums(60), start=tuning[1].report.run_id).report
     first = report.program(report.trials[1])
     assert first.generator.demos == tuning[1].generator.demos and first.tuning.model.model == other.lm.model
+    assert report.test["earlier run"].calls_by_model.keys() == {other.lm.model}
     assert first.tuning.test is None and tuning[1].tuning.test
 
 

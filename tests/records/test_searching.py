@@ -193,7 +193,7 @@ def test_tuning_learns_whom_to_trust_and_beats_the_best_model_for_less(tuned):
     assert report.test["tuned"].score.mean > 0.97 > report.test["best model"].score.mean
     assert report.test["tuned"].cost < report.test["best model"].cost / 3 and {left, right} <= set(program.models)
     assert report.program("best model").models == [dear] and report.by_field[right.model]["c"] == 1
-    assert "Search helped" in str(report) and "F1 by field" in str(report)
+    assert "Search helped" in report.details() and "F1 by field" in report.details()
     for lm in student.models:
         assert Counter(call.text for call in lm.engine.calls[: len(ROWS)]).keys() == {row["text"] for row in ROWS}
     assert len(dear.engine.calls) == len(ROWS)

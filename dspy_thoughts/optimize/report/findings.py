@@ -1,6 +1,7 @@
 """What a tuning found, on problems that it never tuned on."""
 
 import math
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,7 @@ from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.finetuning import FINETUNE
 from dspy_thoughts.optimize.report.ablations import Ablation
 from dspy_thoughts.optimize.report.losses import Loss
+from dspy_thoughts.optimize.rivals import RAISED
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
 from dspy_thoughts.optimize.study.trials import Trial, best_trial, cost_ratio, eligible, expense, pareto_front
 from dspy_thoughts.optimize.teaching import TEACHER
@@ -85,7 +87,7 @@ class Findings(BaseModel):
     """The figures of a report."""
 
     test: dict[str, Evaluation]
-    """By method: the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
+    """By method: the rivals, the baselines, `untuned`, `tuned`, and `empty answer` where there is such a thing."""
     ablations: dict[str, Ablation] = {}
     """By role, the test with its tuning undone. `settings` has the student's own, and `no evaluator` random values."""
     roles: dict[str, RoleReport]
@@ -120,15 +122,29 @@ class Findings(BaseModel):
     """On the validation problems."""
     samples: dict[str, int] = {}
     """How many samples or paths each baseline that takes several has."""
+    teleprompters: dict[str, str] = {}
+    """By tuned baseline, what made its prompt."""
     baselines_cut_short: bool = False
+    rivals: dict[str, str] = {}
+    """The user's own programs that were tested: by name, a digest of each."""
     evidence: Evidence | None = None
     """What decided between the untuned program and the best trial."""
     recommended: str = "tuned"
-    """`tuned`, or a baseline that is the better buy. It is decided before the test."""
+    """`tuned`, a baseline that validated as well for less, or a rival that did so in the test."""
     run_id: str | None = None
     run_name: str | None = None
     """None if MLflow could not be reached."""
     tracking_uri: str = ""
+
+    @property
+    def methods(self) -> dict[str, Evaluation]:
+        """Everything that was tested, single models included."""
+        return self.test | self.models
+
+    @property
+    def cap_notes(self) -> list[str]:
+        """The notes on what the cap cut short."""
+        return [note for note in self.notes if note.startswith("The cap ")]
 
     @property
     def front(self) -> list[Trial]:
@@ -152,11 +168,11 @@ class Findings(BaseModel):
 
     def gain(self, over: str = "untuned") -> Estimate:
         """Return the tuned program's score less another method's, paired by problem."""
-        return paired_gain(self.test["tuned"].scores, self.test[over].scores)
+        return paired_gain(self.test["tuned"].scores, self.methods[over].scores)
 
     def finding(self, over: str = "untuned") -> int:
         """Return 1 if the tuned program is clearly better than the other method, -1 if clearly worse, and else 0."""
-        clear = is_clear(self.test["tuned"].scores, self.test[over].scores)
+        clear = is_clear(self.test["tuned"].scores, self.methods[over].scores)
         if not clear:
             return 0
         return 1 if self.gain(over).mean > 0 else -1
@@ -167,9 +183,27 @@ class Findings(BaseModel):
         found = levels([(result.confidence, min(result.score, 1)) for result in results])
         return [(level.answers / len(results), level.errors / level.answers) for level in found]
 
+    def weakest_fields(self) -> list[tuple[str, float]]:
+        """Return the fields in which the tuned program made errors, with their F1, lowest first."""
+        scores = self.by_field.get("tuned", {})
+        return sorted(((key, score) for key, score in scores.items() if score < 1), key=lambda pair: pair[1])
+
+    def failed_often(self, name: str) -> bool:
+        """Return whether exceptions or bad replies cost a method so many problems that its score means little."""
+        found = self.test[name]
+        raised = sum(result.stop_reason == RAISED or bool(result.metric_error) for result in found.results)
+        return raised + lost_to_bad_replies(found) > MAX_FAILURES * found.score.n
+
     def rival(self) -> str | None:
-        """Return the baseline with the highest test score, and of equals the cheapest."""
-        tested = sorted(self.test.keys() & set(NAMES), key=lambda name: (expense(self.test[name]), name))
+        """Return the baseline or rival with the highest test score, and of equals the cheapest."""
+        return self._best_of([*NAMES, *self.rivals])
+
+    def best_baseline(self) -> str | None:
+        """Return the same among the baselines alone. It decides whether search helped."""
+        return self._best_of(NAMES)
+
+    def _best_of(self, names: Iterable[str]) -> str | None:
+        tested = sorted(self.test.keys() & set(names), key=lambda name: (expense(self.test[name]), name))
         return max(tested, key=lambda name: self.test[name].score.mean, default=None)
 
     def rival_handicap(self) -> str | None:
@@ -196,7 +230,7 @@ class Findings(BaseModel):
 
     def better_than_recommended(self) -> str | None:
         """Return the best method that, in the test, clearly beat the recommended one or scored higher for less."""
-        if not (recommended := (self.test | self.models).get(self.recommended)):
+        if self.recommended in self.rivals or not (recommended := self.methods.get(self.recommended)):
             return None
         better = [
             name

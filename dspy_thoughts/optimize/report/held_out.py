@@ -1,6 +1,6 @@
 """The last step of a tuning, and the only one that touches the test problems."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -17,12 +17,14 @@ from dspy_thoughts.eval.progress import counting
 from dspy_thoughts.eval.running import Run, client_for, do_all, is_timed
 from dspy_thoughts.eval.states import judged
 from dspy_thoughts.modules.base import SearchModule
+from dspy_thoughts.optimize.baselines import EMPTY_ANSWER
 from dspy_thoughts.optimize.budget.reserve import Reserve, cost_of
 from dspy_thoughts.optimize.budget.tuning_budget import TuningBudget
 from dspy_thoughts.optimize.candidate import UNTUNED, RoleCandidate, predictors_of
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.prompts.halving import Objective, Tried
 from dspy_thoughts.optimize.report.report import RoleReport
+from dspy_thoughts.optimize.rivals import Rival
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.roles.evaluators.base import ScoringContext
 from dspy_thoughts.runtime.copying import copy_of
@@ -34,30 +36,32 @@ ENOUGH_BY_ROLLOUTS = 6
 
 
 def compare_methods(
-    methods: dict[str, dspy.Module],
+    methods: Mapping[str, dspy.Module],
+    rivals: Mapping[str, Rival],
     test: Sequence[dspy.Example],
     scorer: Scorer,
     budget: TuningBudget,
     reserve: Reserve,
 ) -> dict[str, Evaluation]:
     """Evaluate every method on the same problems: all of them, or as many as the cap pays for."""
-    results: dict[str, list[Result]] = {name: [] for name in methods}
-    done = 0
+    results: dict[str, list[Result]] = {name: [] for name in (*rivals, *methods)}
+    done, timed = 0, [methods["tuned"], *(rival.program for rival in rivals.values())]
 
     def run(name: str, problems: Sequence[dspy.Example]) -> None:
-        results[name] += scorer.evaluate(methods[name], problems).results
+        found = rivals[name].evaluate(problems, scorer) if name in rivals else scorer.evaluate(methods[name], problems)
+        results[name] += found.results
 
     with budget.share("The test"):
         while done < len(test):
             # The costs are estimates, so under a cap a first few problems are made sure of before the rest.
             size = max(1, min(reserve.affordable(), 2 + 2 * done)) if budget.is_capped else len(test)
-            order = sorted(methods, key=lambda name: name not in ("untuned", "tuned"))
+            order = sorted(results, key=lambda name: name not in ("untuned", "tuned"))
             jobs = [partial(run, name, test[done : done + size]) for name in order]
             count = counting(scorer.progress, "Testing", len(jobs))
             do_all(
                 client_for(methods["untuned"]),
                 jobs,
-                in_turn=budget.is_capped or is_timed(methods["tuned"]),
+                in_turn=budget.is_capped or any(map(is_timed, timed)),
                 count=count,
             )
             done = len(results["tuned"])
@@ -77,7 +81,7 @@ def _empty_answer(student: dspy.Module, test: Sequence[dspy.Example], scorer: Sc
     if not all(kind in (list, set, dict) for kind in kinds.values()):
         return {}
     nothing = Run(dspy.Prediction(**{name: kind() for name, kind in kinds.items() if kind}), [], {})
-    return {"empty answer": scorer.score_all(student, test, [nothing] * len(test))}
+    return {EMPTY_ANSWER: scorer.score_all(student, test, [nothing] * len(test))}
 
 
 def describe_role(

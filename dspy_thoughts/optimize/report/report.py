@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import dspy
 from pydantic import BaseModel, PrivateAttr
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.text import Text
 
-from dspy_thoughts.optimize.report import text as report_text
+from dspy_thoughts.optimize.report.details import details
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
+from dspy_thoughts.optimize.report.summary import summary
 from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.search.tasks import is_built_in
 from dspy_thoughts.search.views.terminal import plain_text
@@ -17,7 +19,7 @@ __all__ = ["Report", "RoleReport"]
 
 
 class Report(Findings):
-    """Print it, or take it apart."""
+    """The result of a tuning. It prints as a summary of one screen, and `details()` has the rest."""
 
     _build: Callable[[str | Trial], dspy.Module] = PrivateAttr()
 
@@ -29,11 +31,15 @@ class Report(Findings):
         """Return the best trial's or baseline's program within a mean cost for one problem. No call is made."""
         return self.program(self.best_within(tokens, dollars))
 
+    def details(self) -> str:
+        """Return the summary, followed by every table and note."""
+        return f"{self}\n\n{plain_text(Group(*details(self)))}"
+
     def __rich_console__(self, *_: Any) -> Iterator[RenderableType]:
-        return report_text.parts(self)
+        yield Text(str(self))
 
     def __str__(self) -> str:
-        return plain_text(self)
+        return "\n".join(summary(self))
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         return self  # Copies of a program share it. It is large, and nothing changes it.

@@ -24,7 +24,7 @@ MAX_SAMPLES = 256
 
 
 def rival_name(tuned: dspy.Module) -> str:
-    has_checker = any(_checks_paths(search) or _checks_answers(search) for search in searches_in(tuned).values())
+    has_checker = any(checks_paths(search) or _checks_answers(search) for search in searches_in(tuned).values())
     return EQUAL_PATHS if has_checker else EQUAL_VOTE
 
 
@@ -35,13 +35,13 @@ def rival_program(
     rivals = {}
     for path, search in searches_in(tuned).items():
         # Paths use the tuned generator. Whole answers are made as the other baselines' are.
-        own = search if _checks_paths(search) else searches_in(student)[path]
+        own = search if checks_paths(search) else searches_in(student)[path]
         rivals[path] = _rival(own, prompts.get(path), samples)
     return with_searches(student, rivals)
 
 
 def _rival(search: SearchModule, prompt: RoleCandidate | None, samples: int) -> SearchModule:
-    if _checks_paths(search):
+    if checks_paths(search):
         unguided = {"scoring": "random", "threshold": None, "max_expansions": None}
         rival = search.replace(strategy=Paths.name, iterations=samples, **unguided)
     elif _checks_answers(search):
@@ -53,7 +53,7 @@ def _rival(search: SearchModule, prompt: RoleCandidate | None, samples: int) -> 
     return rival.replace(calls=None)
 
 
-def _checks_paths(search: SearchModule) -> bool:
+def checks_paths(search: SearchModule) -> bool:
     return isinstance(search, TreeOfThoughts) and isinstance(search.task, TreeTask) and defines(search.task, "solved")
 
 

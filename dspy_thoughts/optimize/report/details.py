@@ -1,4 +1,4 @@
-"""The report, for a terminal."""
+"""The tables and notes of a report that its summary leaves out."""
 
 import math
 from collections import Counter
@@ -7,37 +7,24 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
-from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
-from dspy_thoughts.optimize.report.findings import Findings, RoleReport, lost_to_bad_replies
+from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR
+from dspy_thoughts.optimize.report.findings import Findings, RoleReport
+from dspy_thoughts.optimize.report.summary import remarks
 from dspy_thoughts.optimize.study.merge_plans import MODELS
-from dspy_thoughts.optimize.study.trials import cost_ratio
-from dspy_thoughts.optimize.teaching import TEACHER
 from dspy_thoughts.optimize.training_report import FinetuneReport
 from dspy_thoughts.search.views.terminal import as_text
 
-FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
-DISCARDED = "The tuning was discarded: no trial was clearly better, so the prompts and settings are unchanged."
 
-
-def parts(report: Findings) -> Iterator[RenderableType]:
-    if report.kept_untuned:
-        yield Text(DISCARDED, style="bold")
+def details(report: Findings) -> Iterator[RenderableType]:
     if "tuned" in report.test:
-        tuned = report.test["tuned"]
-        yield Text("\n".join(conclusion(report)) + "\n", style="bold")
-        methods = {_with_samples(report, name): evaluation for name, evaluation in report.test.items()}
-        yield methods_table(methods, f"Held-out problems (n={tuned.score.n}), with 95% intervals")
-        yield from (Text(as_text(fault)) for fault in tuned.faults)
-        yield from map(Text, _failed_methods(report))
+        methods = {_label(report, name): evaluation for name, evaluation in report.test.items()}
+        yield methods_table(methods, f"Held-out problems (n={report.test['tuned'].score.n}), with 95% intervals")
         if len(points := report.error_by_share()) > 1:
             shown = dict(min(points, key=lambda point: abs(point[0] - share)) for share in (0.25, 0.5, 0.75, 1))
             errors = ", ".join(f"{error:.2f} on {share:.0%}" for share, error in shown.items())
             yield Text(f"Error on its most confident answers: {errors}.")
-    else:
-        yield Text("The program was not tested.\n", style="bold")
     if report.models:
         ranked = sorted(report.models.items(), key=lambda pair: -pair[1].score.mean)
         rows = [[name, own.score, f"{own.tokens:,.0f}", own.cost and f"{own.cost:.5f}"] for name, own in ranked]
@@ -58,92 +45,18 @@ def parts(report: Findings) -> Iterator[RenderableType]:
     elif len(report.front) > 1:
         front = {trial.name: trial.evaluation for trial in report.front}
         yield methods_table(front, "Best score for each cost, on the validation problems")
-    yield from map(Text, _selection(report))
+    yield from (Text(as_text(line)) for line in _selection(report))
     if causes := Counter(loss.cause for loss in report.losses):
         counts = ", ".join(f"{cause} ({count})" for cause, count in causes.most_common())
         yield Text(f"Where it failed, the answer was: {counts}")
-    yield from (Text(as_text(note)) for note in report.notes)
-    dollars = f", ${report.sent_dollars:.2f}" if report.sent_dollars else ""
-    yield Text(
-        f"Tuning took {report.seconds / 60:.1f} minutes and sent {report.sent_calls:,} calls ({report.sent_tokens:,} "
-        f"tokens{dollars}); {max(0, report.calls - report.sent_calls):,} more came from the cache."
-    )
+    yield from (Text(as_text(note)) for note in remarks(report))
+    cached = max(0, report.calls - report.sent_calls)
+    yield Text(f"Tuning sent {report.sent_calls:,} calls ({report.sent_tokens:,} tokens). {cached:,} more were cached.")
 
 
-def conclusion(report: Findings) -> Iterator[str]:
-    tuned, rival = report.test["tuned"], report.rival()
-    subject = "The untuned program" if report.kept_untuned else "The tuned program"
-    yield f"{subject} scores {tuned.score.mean:.2f} on {tuned.score.n} held-out problems, for {_cost(tuned)} each."
-    if not report.kept_untuned:
-        yield _comparison(report, "Tuning", "untuned")
-    if rival and report.finding(rival) > 0 and (handicap := report.rival_handicap()):
-        yield f"Whether search helped is not known. The rival could not run fairly: {handicap}."
-    elif rival:
-        yield _comparison(report, "Search", rival)
-    gains = {name: ablation.gain.mean for name, ablation in report.ablations.items() if ablation.is_clear}
-    if helped := [f"{_part(name)} ({gain:+.2f})" for name, gain in gains.items() if gain > 0]:
-        yield f"What clearly helped: {', '.join(helped)}."
-    yield from _teaching(report)
-    yield from _recommendation(report)
-
-
-def _teaching(report: Findings) -> Iterator[str]:
-    if not (report.taught and (teacher := report.test.get(TEACHER))):
-        return
-    labelled, rows = report.taught
-    yield (
-        f"The teacher labelled {labelled:,} of {rows:,} rows. It scores {teacher.score.mean:.2f} for {_cost(teacher)}, "
-        f"and the student differs from it by {report.gain(TEACHER):+.2f}."
-    )
-    if (repaid := report.teaching_repaid_after()) is None:
-        yield "The student costs no less than the teacher, so teaching is never repaid."
-    else:
-        yield f"The calls of this tuning are repaid after {repaid:,} problems."
-
-
-def _recommendation(report: Findings) -> Iterator[str]:
-    better = report.better_than_recommended()
-    if report.recommended != "tuned":
-        found = next((trial.evaluation for trial in report.baselines if trial.name == report.recommended), None)
-        figures = f", which scores {found.score.mean:.2f} in validation for {found.tokens:,.0f} tokens" if found else ""
-        reason = "" if better else " These problems do not show that search pays."
-        yield f"Recommended: {report.recommended}{figures}.{reason}"
-    if better:
-        winner, loser = report.test[better], (report.test | report.models)[report.recommended]
-        yield (
-            f"The test conflicts with validation, which recommends {report.recommended}: {better} scores "
-            f"{winner.score.mean:.2f} for {_cost(winner)}, against {loser.score.mean:.2f} for {_cost(loser)}."
-        )
-
-
-def _cost(evaluation: Evaluation) -> str:
-    return f"${evaluation.cost:.4f}" if evaluation.cost else f"{evaluation.tokens:,.0f} tokens"
-
-
-def _failed_methods(report: Findings) -> Iterator[str]:
-    lost = {name: lost_to_bad_replies(found) for name, found in report.test.items() if name != "tuned"}
-    if counts := [f"{name} ({count})" for name, count in lost.items() if count]:
-        yield f"Problems with no answer, because of empty, cut off or unreadable replies: {', '.join(counts)}."
-
-
-def _comparison(report: Findings, subject: str, name: str) -> str:
-    gain, finding, other = report.gain(name), report.finding(name), report.test[name]
-    line = f"{subject} {FINDINGS[finding]}: {gain:+.2f} against {name}"
-    if other.tokens:
-        line += f", at {cost_ratio(report.test['tuned'], other):.1f} times its cost"
-    if finding:
-        return f"{line}."
-    if (gain.low or 0) * (gain.high or 0) > 0:
-        line += ", and too few problems differ to be sure"
-    return f"{line}. This test is likely to miss a gain of less than {report.least_detectable(name):.2f}."
-
-
-def _with_samples(report: Findings, name: str) -> str:
-    return f"{name} ({report.samples[name]})" if name in report.samples else name
-
-
-def _part(name: str) -> str:
-    return {NO_EVALUATOR: "having an evaluator", SETTINGS: "the tuned settings"}.get(name, f"the tuned {name}")
+def _label(report: Findings, name: str) -> str:
+    facts = ", ".join(str(own[name]) for own in (report.samples, report.teleprompters) if name in own)
+    return f"{name} ({facts})" if facts else name
 
 
 def _plans_table(report: Findings) -> RenderableType:
@@ -163,7 +76,7 @@ def _plans_table(report: Findings) -> RenderableType:
 
 
 def _fields_table(report: Findings) -> RenderableType:
-    shown = [name for name in (report.rival(), "untuned", "tuned") if name in report.by_field]
+    shown = [name for name in (*report.rivals, report.best_baseline(), "untuned", "tuned") if name in report.by_field]
     rows = []
     for key in report.by_field["tuned"]:
         best = max(report.models, key=lambda model: report.by_field[model].get(key, 0), default=None)
@@ -182,7 +95,7 @@ def _ablations_table(report: Findings) -> RenderableType:
         label = "random values for the evaluator" if name == NO_EVALUATOR else f"the untuned {name}"
         problems = ablation.score.n if ablation.score.n < tested else None
         rows.append([label, ablation.score, f"{ablation.gain:+.2f}", f"{ablation.evaluation.tokens:,.0f}", problems])
-    columns = ["tuned program with", "score", "tuned less this", "tokens", "problems"]
+    columns = ["tuned program with", "score", "tuned's gain", "tokens", "problems"]
     return table("Ablations, on the held-out problems", columns, rows)
 
 
@@ -223,7 +136,7 @@ def _cascade_notes(report: Findings) -> Iterator[str]:
 
 def _role_notes(name: str, role: RoleReport) -> Iterator[str]:
     if role.note:
-        yield f"The {name} {'is not measured' if role.train_states else 'stays untuned'}: {role.note}."
+        yield f"The {name} {'was not measured' if role.train_states else 'was not tuned'}: {role.note}."
     if role.rules:
         yield f"The {name} merges {', '.join(f'{path} by {rule}' for path, rule in role.rules.items())}."
     if role.unquoted:
@@ -251,8 +164,6 @@ def _finetuning_notes(name: str, found: FinetuneReport) -> Iterator[str]:
         yield f"The {name}'s model was fine-tuned on {learnt}, in {found.seconds / 60:.1f} minutes."
     if found.score is not None:
         yield f"In validation it scores {found.score:.2f}, and the best prompt {found.prompted:.2f}."
-    if found.note:
-        yield f"The {name} has no fine-tuned model: {found.note}."
 
 
 def _roles_table(report: Findings) -> RenderableType:
