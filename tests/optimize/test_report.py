@@ -59,7 +59,7 @@ def test_each_ablation_undoes_one_part_and_is_paired_with_the_tuned_program(repo
 
 def test_the_report_opens_with_its_conclusion_and_has_no_empty_column(report):
     text, details = str(report), report.details()
-    assert text.startswith("Use the tuned program. It scores") and "Tuning helped" in text
+    assert text.startswith(f"Use {report.recommended}") and "Tuning helped" in text
     assert f"generator {report.ablations['generator'].gain.mean:+.2f} (clear)" in text
     assert details.startswith(text) and "random values for the evaluator" in details
     assert not re.search(r" (instructions|dollars|by code) ", details)

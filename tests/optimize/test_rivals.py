@@ -77,7 +77,7 @@ def test_exceptions_score_zero_and_are_shown_and_no_win_is_claimed():
     report = tune(student(0), {"ours": Code(lambda text: {"answer": sum(numbers(text)) // (text in known)})})
     assert report.test["ours"].score.mean == 0.1 and report.recommended == "tuned"
     assert "ours raised on 18 of 20 problems, which scored 0: ZeroDivisionError" in words(report)
-    assert "clearly better" not in words(report).partition("Use")[2] and "Next: fix ours" in words(report)
+    assert "No win is claimed over ours" in words(report) and "Next: fix ours" in words(report)
 
 
 def test_an_outage_of_a_rivals_model_stops_the_tuning_before_it_spends():

@@ -41,7 +41,7 @@ def test_the_fullest_report_fits_one_screen_and_its_details_lose_nothing():
     )
     lines = str(report).splitlines()
     assert len(lines) <= 21 and max(map(len, lines)) <= 100 and "\x1b" not in str(report) + report.details()
-    assert all(part in words(report) for part in ("The test conflicts", "The cap cut short", "more notes", "Next: "))
+    assert all(part in words(report) for part in ("The test conflicts", "more notes", "cut this tuning short"))
     assert "Note 8." in report.details() and "stage_11.generator has no fine-tuned model" in report.details()
 
 
@@ -54,7 +54,7 @@ def test_a_report_with_no_test_claims_nothing():
 def test_a_rival_does_not_decide_whether_search_helped():
     test = {"ours": method(20, 50), "vote at equal cost": method(2, 100), "tuned": method(12, 100)}
     text = words(report_of(test, rivals={"ours": ""}, recommended="ours"))
-    assert text.startswith("Keep ours") and "Search helped: +0.50" in text and "clearly worse: -0.40" in text
+    assert text.startswith("Keep ours") and "Search helped: +0.50" in text and "clearly worse than ours: -0.40" in text
 
 
 def test_an_unclear_gain_asks_for_more_test_problems():

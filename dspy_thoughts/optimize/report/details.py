@@ -11,7 +11,7 @@ from dspy_thoughts.eval.tables import methods_table, table
 from dspy_thoughts.optimize.baselines import NO_CASCADE
 from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
-from dspy_thoughts.optimize.report.summary import remarks
+from dspy_thoughts.optimize.report.summary import remarks, summary
 from dspy_thoughts.optimize.study.merge_plans import MODELS
 from dspy_thoughts.optimize.training_report import FinetuneReport
 from dspy_thoughts.search.views.terminal import as_text
@@ -49,7 +49,8 @@ def details(report: Findings) -> Iterator[RenderableType]:
     if causes := Counter(loss.cause for loss in report.losses):
         counts = ", ".join(f"{cause} ({count})" for cause, count in causes.most_common())
         yield Text(f"Where it failed, the answer was: {counts}")
-    yield from (Text(as_text(note)) for note in remarks(report))
+    shown = " ".join(summary(report))
+    yield from (Text(as_text(note)) for note in remarks(report) if note not in shown)
     cached = max(0, report.calls - report.sent_calls)
     yield Text(f"Tuning sent {report.sent_calls:,} calls ({report.sent_tokens:,} tokens). {cached:,} more were cached.")
 

@@ -18,7 +18,7 @@ BY_CAUSE = {
 def next_step(report: Findings) -> str:
     """Return one suggestion. What makes the figures unreliable comes before what could raise them."""
     if "tuned" not in report.test or report.cap_notes:
-        return "raise the budget and run this again. A stored study goes on from here."
+        return "raise the budget, which cut this tuning short, and run it again. A stored study resumes."
     return _repair(report) or _more_evidence(report) or _improvement(report)
 
 
@@ -53,7 +53,7 @@ def _improvement(report: Findings) -> str:
     if report.methods.get(report.recommended, report.test["tuned"]).score.mean >= NEARLY_PERFECT:
         return "the score has little left to gain, so try a cheaper model, or harder problems."
     if report.recommended != "tuned":
-        return "search does not pay here, so try a stronger model, or new instructions from --teleprompter gepa."
+        return "to do better than that, try a stronger model, or new instructions from --teleprompter gepa."
     if weakest := report.weakest_fields():
         return f"check the gold values and the description of {weakest[0][0]}, the weakest field."
     causes = Counter(loss.cause for loss in report.losses)

@@ -11,7 +11,7 @@ from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.optimize.baselines import BEST_AT_PRICE, BEST_MODEL
 from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.finetuning import FINETUNE
-from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS
+from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS, roles_called
 from dspy_thoughts.optimize.report.findings import Findings, lost_to_bad_replies
 from dspy_thoughts.optimize.report.next_step import next_step
 from dspy_thoughts.optimize.rivals import RAISED
@@ -22,7 +22,7 @@ from dspy_thoughts.search.views.terminal import as_text
 
 # A command adds three lines of its own.
 WIDTH, MAX_LINES = 100, 21
-MAX_ROWS, MAX_NAME, LINES_PER_PARAGRAPH = 6, 40, 2
+MAX_ROWS, MAX_NAME, LINES_PER_PARAGRAPH = 5, 28, 2
 FINDINGS = {1: "helped", 0: "made no clear difference", -1: "hurt"}
 DISCARDED = "The tuning was discarded: no trial was clearly better, so the prompts and settings are unchanged."
 
@@ -30,8 +30,9 @@ DISCARDED = "The tuning was discarded: no trial was clearly better, so the promp
 def summary(report: Findings) -> list[str]:
     """Return at most `MAX_LINES` lines. The remarks that do not fit are counted, and are among the details."""
     if "tuned" in report.test:
-        opening = [*_wrap(DISCARDED if report.kept_untuned else ""), *_wrap(_advice(report))]
-        head = [*opening, "", *_table(report), "", *_wrap(_search_finding(report)), *_wrap(_roles(report))]
+        opening = [DISCARDED if report.kept_untuned else "", _advice(report), _conflict(report)]
+        findings = [_rival_finding(report), _search_finding(report), _roles(report)]
+        head = [*_wrap(*opening), "", *_table(report), "", *_wrap(*findings)]
     else:
         head = [*_wrap(_untested(report)), ""]
     ending = _wrap(f"Next: {next_step(report)}")
@@ -39,9 +40,9 @@ def summary(report: Findings) -> list[str]:
     while paragraphs and len(head) + len(paragraphs[0]) + len(ending) < MAX_LINES:
         head += paragraphs.pop(0)
     more = f"{len(paragraphs)} more {'notes' if paragraphs[1:] else 'note'}" if paragraphs else "Details"
-    dollars = f", ${report.sent_dollars:,.2f}" if report.sent_dollars else ""
-    spent = f"Tuning took {report.seconds / 60:.1f} minutes, {report.sent_calls:,} calls{dollars}."
-    return [*head, *ending, f"{spent} {more}: report.details() or --verbose."]
+    dollars = f" (${report.sent_dollars:,.2f})" if report.sent_dollars else ""
+    spent = f"Tuning took {report.seconds / 60:.1f} minutes and {report.sent_calls:,} calls{dollars}."
+    return [*head, *ending, f"{spent} {more}: .details() or --verbose."]
 
 
 def remarks(report: Findings) -> Iterator[str]:
@@ -49,13 +50,11 @@ def remarks(report: Findings) -> Iterator[str]:
     if "tuned" not in report.test:
         yield from report.notes
         return
-    yield from _conflict(report)
     yield from report.cap_notes[:1]
-    yield from _rival_findings(report)
     yield from _failures(report)
     yield from report.test["tuned"].faults
     if not report.kept_untuned and "untuned" in report.test:
-        yield _comparison(report, "Tuning", "untuned")
+        yield f"Tuning {FINDINGS[report.finding()]}: {report.gain().mean:+.2f} against untuned{_ratio(report, 'untuned')}."
     yield from _teaching(report)
     yield from (note for note in report.notes if note not in report.cap_notes[:1])
     yield from _finetuning(report)
@@ -68,7 +67,7 @@ def _advice(report: Findings) -> str:
         return f"Use {_title(report, name)}, going by validation. The cap left no room to test it."
     figures = f"{found.score.mean:.2f} on {found.score.n} held-out problems, for {_cost(found)} each"
     if name in report.rivals:
-        return f"Keep {_title(report, name)}: the search is not worth the change. It scores {figures}."
+        return f"Keep {_title(report, name)}: this tuning found nothing worth the change. It scores {figures}."
     if name == "tuned":
         return f"Use {_title(report, name)}. It scores {figures}."
     return f"Use {_title(report, name)}, which validated at least as well as the search. It scores {figures}."
@@ -111,30 +110,24 @@ def _search_finding(report: Findings) -> str:
         return "No baseline was tested, so whether search helped is not known."
     if report.finding(baseline) > 0 and (handicap := report.rival_handicap()):
         return f"Whether search helped is not known. The baseline could not run fairly: {handicap}."
-    return _comparison(report, "Search", baseline)
+    finding, gain = report.finding(baseline), report.gain(baseline).mean
+    line = f"Search {FINDINGS[finding]}: {gain:+.2f} against {_title(report, baseline)}{_ratio(report, baseline)}."
+    return line if finding else f"{line} This test may miss a gain under {report.least_detectable(baseline):.2f}."
 
 
-def _comparison(report: Findings, subject: str, name: str) -> str:
-    finding = report.finding(name)
-    line = f"{subject} {FINDINGS[finding]}: {_gain(report, name)}."
-    return line if finding else f"{line} This test may miss a gain under {report.least_detectable(name):.2f}."
-
-
-def _gain(report: Findings, name: str) -> str:
-    other = report.test[name]
-    cost = f", at {cost_ratio(report.test['tuned'], other):.1f} times its cost" if other.tokens else ""
-    return f"{report.gain(name).mean:+.2f} against {_title(report, name)}{cost}"
-
-
-def _rival_findings(report: Findings) -> Iterator[str]:
+def _rival_finding(report: Findings) -> str:
     if not (name := max(report.rivals, key=lambda name: report.test[name].score.mean, default=None)):
-        return
-    program, finding = _title(report, "tuned").capitalize(), report.finding(name)
+        return ""
+    program, finding = "Untuned" if report.kept_untuned else "Tuned", report.finding(name)
     if finding > 0 and report.failed_often(name):
-        yield f"Whether it beats {_title(report, name)} is not known, as that failed on too many problems."
-    else:
-        verdict = {1: "is clearly better", 0: "is not clearly different", -1: "is clearly worse"}[finding]
-        yield f"{program} {verdict}: {_gain(report, name)}."
+        return f"No win is claimed over {_title(report, name)}, which failed on too many problems."
+    verdict = {1: "is clearly better than", 0: "shows no clear gain on", -1: "is clearly worse than"}[finding]
+    return f"{program} {verdict} {_title(report, name)}: {report.gain(name).mean:+.2f}{_ratio(report, name)}."
+
+
+def _ratio(report: Findings, name: str) -> str:
+    other = report.test[name]
+    return f", at {cost_ratio(report.test['tuned'], other):.1f} times its cost" if other.tokens else ""
 
 
 def _roles(report: Findings) -> str:
@@ -144,20 +137,23 @@ def _roles(report: Findings) -> str:
         if name in report.roles and report.roles[name].prompt.startswith(FINETUNE):
             part = f"fine-tuned {name}"
         gains.append(f"{part} {ablation.gain.mean:+.2f} ({'clear' if ablation.is_clear else 'not clear'})")
-    others = {name: role for name, role in report.roles.items() if name not in report.ablations}
+    called = roles_called(report.test["tuned"])
+    used = {n: own for n, own in report.roles.items() if n.rpartition(".")[2] in called or own.trained or own.rules}
+    others = {name: role for name, role in used.items() if name not in report.ablations}
     changed = [name for name, role in others.items() if role.prompt != UNTUNED or role.trained]
     unchanged = [] if report.kept_untuned else [name for name in others if name not in changed]
     groups = {"What each part added": gains, "Tuned, but not measured": changed, "Not tuned": unchanged}
     return " ".join(f"{title}: {', '.join(items)}." for title, items in groups.items() if items)
 
 
-def _conflict(report: Findings) -> Iterator[str]:
-    if better := report.better_than_recommended():
-        winner, loser = report.test[better], report.methods[report.recommended]
-        yield (
-            f"The test conflicts with this advice: {better} scores {winner.score.mean:.2f} for {_cost(winner)}, "
-            f"against {loser.score.mean:.2f} for {_cost(loser)}."
-        )
+def _conflict(report: Findings) -> str:
+    if not (better := report.better_than_recommended()):
+        return ""
+    winner, loser = report.test[better], report.methods[report.recommended]
+    return (
+        f"The test conflicts with this advice: {better} scores {winner.score.mean:.2f} for {_cost(winner)}, "
+        f"against {loser.score.mean:.2f} for {_cost(loser)}."
+    )
 
 
 def _failures(report: Findings) -> Iterator[str]:
@@ -204,7 +200,9 @@ def _title(report: Findings, name: str) -> str:
         return f"the {name} ({model})" if model else name
     samples = f"{report.samples[name]} samples" if report.samples.get(name, 0) > 1 else None
     facts = ", ".join(filter(None, [samples, report.teleprompters.get(name)]))
-    short = name if len(name) <= MAX_NAME else f"…{name[1 - MAX_NAME :]}"
+    short = _one_line(name)
+    if name in report.rivals and len(short) > MAX_NAME:
+        short = f"…{short[1 - MAX_NAME :]}"
     return f"{short} ({facts})" if facts else short
 
 
@@ -212,9 +210,9 @@ def _cost(evaluation: Evaluation) -> str:
     return f"${evaluation.cost:.5f}" if evaluation.cost else f"{evaluation.tokens:,.0f} tokens"
 
 
-def _wrap(paragraph: str) -> list[str]:
-    options = {"max_lines": LINES_PER_PARAGRAPH, "placeholder": " …", "break_on_hyphens": False}
-    return textwrap.wrap(_one_line(paragraph), WIDTH, **options)
+def _wrap(*paragraphs: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(WIDTH, max_lines=LINES_PER_PARAGRAPH, placeholder=" …", break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(_one_line(paragraph))]
 
 
 def _one_line(text: str) -> str:
