@@ -54,7 +54,8 @@ def remarks(report: Findings) -> Iterator[str]:
     yield from _failures(report)
     yield from report.test["tuned"].faults
     if not report.kept_untuned and "untuned" in report.test:
-        yield f"Tuning {FINDINGS[report.finding()]}: {report.gain().mean:+.2f} against untuned{_ratio(report, 'untuned')}."
+        finding = FINDINGS[report.finding()]
+        yield f"Tuning {finding}: {report.gain().mean:+.2f} against untuned{_ratio(report, 'untuned')}."
     yield from _teaching(report)
     yield from (note for note in report.notes if note not in report.cap_notes[:1])
     yield from _finetuning(report)
