@@ -1,4 +1,4 @@
-"""Which answers are equal, for votes and for the default metric. `docs/methods.md` lists the rules."""
+"""Which answers are equal, for votes and for the default metric. `docs/reference.md` lists the rules."""
 
 import re
 from collections.abc import Mapping, Sequence, Set

@@ -1,4 +1,4 @@
-"""The same checks on `dspy.ChainOfThought` and on each search. `docs/dspy.md` lists where they differ."""
+"""The same checks on `dspy.ChainOfThought` and on each search. `docs/reference.md` lists where they differ."""
 
 import asyncio
 import base64
