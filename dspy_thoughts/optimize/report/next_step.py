@@ -8,6 +8,8 @@ from dspy_thoughts.optimize.report.findings import MAX_FAILURES, Findings
 NEARLY_PERFECT = 0.98
 # A smaller gain would take too many problems to show.
 NOTABLE_GAIN = 0.02
+# Fewer test problems leave any score too uncertain to act on.
+FEW_PROBLEMS = 10
 BY_CAUSE = {
     "never proposed": "most failures never had the right answer proposed. Try more samples or a stronger generator.",
     "pruned": "most failures had the right answer and dropped it. Give the evaluator more labels or a stronger model.",
@@ -39,12 +41,13 @@ def _repair(report: Findings) -> str | None:
 def _more_evidence(report: Findings) -> str | None:
     if report.better_than_recommended():
         return "add validation problems, since these were too few to choose well."
-    rival = report.rival()
+    rival, tested = report.rival(), report.test["tuned"].score.n
+    if tested < FEW_PROBLEMS:
+        return f"add test problems, since {tested} leave these scores uncertain."
     if report.recommended != "tuned" or not rival or report.finding(rival):
         return None
     if (gain := abs(report.gain(rival).mean)) < NOTABLE_GAIN:
         return None
-    tested = report.test["tuned"].score.n
     needed = tested * max(2, (report.least_detectable(rival) / gain) ** 2)
     return f"test on about {round(needed + 5, -1):,.0f} problems, to tell whether the difference from {rival} is real."
 
@@ -55,7 +58,7 @@ def _improvement(report: Findings) -> str:
     if report.recommended != "tuned":
         return "to do better than that, try a stronger model, or new instructions from --teleprompter gepa."
     if weakest := report.weakest_fields():
-        return f"check the gold values and the description of {weakest[0][0]}, the weakest field."
+        return f"read the failures of {weakest[0][0]} in MLflow, and check that field's description and gold values."
     causes = Counter(loss.cause for loss in report.losses)
     if causes and (cause := causes.most_common(1)[0])[0] in BY_CAUSE and 2 * cause[1] > causes.total():
         return BY_CAUSE[cause[0]]

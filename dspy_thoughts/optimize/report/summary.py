@@ -11,7 +11,7 @@ from dspy_thoughts.eval.evaluation import Evaluation
 from dspy_thoughts.optimize.baselines import BEST_AT_PRICE, BEST_MODEL
 from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.finetuning import FINETUNE
-from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, SETTINGS, roles_called
+from dspy_thoughts.optimize.report.ablations import NO_EVALUATOR, roles_called
 from dspy_thoughts.optimize.report.findings import Findings, lost_to_bad_replies
 from dspy_thoughts.optimize.report.next_step import next_step
 from dspy_thoughts.optimize.rivals import RAISED
@@ -41,7 +41,8 @@ def summary(report: Findings) -> list[str]:
         head += paragraphs.pop(0)
     more = f"{len(paragraphs)} more {'notes' if paragraphs[1:] else 'note'}" if paragraphs else "Details"
     dollars = f" (${report.sent_dollars:,.2f})" if report.sent_dollars else ""
-    spent = f"Tuning took {report.seconds / 60:.1f} minutes and {report.sent_calls:,} calls{dollars}."
+    time = f"{report.seconds:.0f} seconds" if report.seconds < 120 else f"{report.seconds / 60:.0f} minutes"
+    spent = f"Tuning took {time} and {report.sent_calls:,} calls{dollars}."
     return [*head, *ending, f"{spent} {more}: .details() or --verbose."]
 
 
@@ -53,9 +54,10 @@ def remarks(report: Findings) -> Iterator[str]:
     yield from report.cap_notes[:1]
     yield from _failures(report)
     yield from report.test["tuned"].faults
+    if report.recommended not in ("tuned", *report.rivals):
+        yield f"In Python, get that baseline with .program({report.recommended!r})."
     if not report.kept_untuned and "untuned" in report.test:
-        finding = FINDINGS[report.finding()]
-        yield f"Tuning {finding}: {report.gain().mean:+.2f} against untuned{_ratio(report, 'untuned')}."
+        yield _comparison(report, "Tuning", "untuned")
     yield from _teaching(report)
     yield from (note for note in report.notes if note not in report.cap_notes[:1])
     yield from _finetuning(report)
@@ -71,7 +73,7 @@ def _advice(report: Findings) -> str:
         return f"Keep {_title(report, name)}: this tuning found nothing worth the change. It scores {figures}."
     if name == "tuned":
         return f"Use {_title(report, name)}. It scores {figures}."
-    return f"Use {_title(report, name)}, which validated at least as well as the search. It scores {figures}."
+    return f"Use {_title(report, name)}, a baseline that validation prefers. It scores {figures}."
 
 
 def _untested(report: Findings) -> str:
@@ -83,7 +85,8 @@ def _table(report: Findings) -> list[str]:
     """Set the tuned program beside the methods that a reader would choose among."""
     rivals = sorted(report.rivals, key=lambda name: -report.test[name].score.mean)
     untuned = None if report.kept_untuned else "untuned"
-    wanted = ["tuned", report.recommended, *rivals[:1], report.best_baseline(), TEACHER, *rivals[1:], untuned]
+    advised = ["tuned", report.recommended, report.better_than_recommended()]
+    wanted = [*advised, *rivals[:1], report.best_baseline(), TEACHER, *rivals[1:], untuned]
     names = [name for name in dict.fromkeys(wanted) if name and name in report.methods][:MAX_ROWS]
     own = "untuned" if report.kept_untuned else "tuned"
     is_priced = any(report.methods[name].cost for name in names)
@@ -111,9 +114,22 @@ def _search_finding(report: Findings) -> str:
         return "No baseline was tested, so whether search helped is not known."
     if report.finding(baseline) > 0 and (handicap := report.rival_handicap()):
         return f"Whether search helped is not known. The baseline could not run fairly: {handicap}."
-    finding, gain = report.finding(baseline), report.gain(baseline).mean
-    line = f"Search {FINDINGS[finding]}: {gain:+.2f} against {_title(report, baseline)}{_ratio(report, baseline)}."
-    return line if finding else f"{line} This test may miss a gain under {report.least_detectable(baseline):.2f}."
+    line, least = _comparison(report, "Search", baseline), report.least_detectable(baseline)
+    if report.finding(baseline) or _too_few_differ(report, baseline):
+        return line
+    return f"{line} This test {f'may miss a gain under {least:.2f}' if least < 1 else 'is too small to show one'}."
+
+
+def _comparison(report: Findings, subject: str, name: str) -> str:
+    gain = f"{report.gain(name).mean:+.2f} against {_title(report, name)}{_ratio(report, name)}"
+    doubt = " Too few problems differ to be sure." if _too_few_differ(report, name) else ""
+    return f"{subject} {FINDINGS[report.finding(name)]}: {gain}.{doubt}"
+
+
+def _too_few_differ(report: Findings, name: str) -> bool:
+    """Return whether the interval excludes 0, though the permutation test does not agree."""
+    gain = report.gain(name)
+    return not report.finding(name) and (gain.low or 0) * (gain.high or 0) > 0
 
 
 def _rival_finding(report: Findings) -> str:
@@ -122,29 +138,35 @@ def _rival_finding(report: Findings) -> str:
     program, finding = "Untuned" if report.kept_untuned else "Tuned", report.finding(name)
     if finding > 0 and report.failed_often(name):
         return f"No win is claimed over {_title(report, name)}, which failed on too many problems."
-    verdict = {1: "is clearly better than", 0: "shows no clear gain on", -1: "is clearly worse than"}[finding]
+    verdict = {1: "is clearly better than", 0: "is not clearly different from", -1: "is clearly worse than"}[finding]
     return f"{program} {verdict} {_title(report, name)}: {report.gain(name).mean:+.2f}{_ratio(report, name)}."
 
 
 def _ratio(report: Findings, name: str) -> str:
     other = report.test[name]
-    return f", at {cost_ratio(report.test['tuned'], other):.1f} times its cost" if other.tokens else ""
+    ratio = cost_ratio(report.test["tuned"], other)
+    return f", at {ratio:.{1 if ratio >= 1 else 2}f} times its cost" if other.tokens else ""
 
 
 def _roles(report: Findings) -> str:
     gains = []
     for name, ablation in sorted(report.ablations.items(), key=lambda pair: -abs(pair[1].gain.mean)):
-        part = {NO_EVALUATOR: "evaluator over random scores", SETTINGS: "settings"}.get(name, name)
-        if name in report.roles and report.roles[name].prompt.startswith(FINETUNE):
-            part = f"fine-tuned {name}"
-        gains.append(f"{part} {ablation.gain.mean:+.2f} ({'clear' if ablation.is_clear else 'not clear'})")
+        verdict = "clear" if ablation.is_clear else "not clear"
+        gains.append(f"{_part(report, name)} {ablation.gain.mean:+.2f} ({verdict})")
     called = roles_called(report.test["tuned"])
     used = {n: own for n, own in report.roles.items() if n.rpartition(".")[2] in called or own.trained or own.rules}
     others = {name: role for name, role in used.items() if name not in report.ablations}
     changed = [name for name, role in others.items() if role.prompt != UNTUNED or role.trained]
     unchanged = [] if report.kept_untuned else [name for name in others if name not in changed]
-    groups = {"What each part added": gains, "Tuned, but not measured": changed, "Not tuned": unchanged}
+    unmeasured = [_part(report, name) for name in changed]
+    groups = {"What each part added": gains, "Changed, with no ablation": unmeasured, "Not tuned": unchanged}
     return " ".join(f"{title}: {', '.join(items)}." for title, items in groups.items() if items)
+
+
+def _part(report: Findings, name: str) -> str:
+    if name in report.roles and report.roles[name].prompt.startswith(FINETUNE):
+        return f"fine-tuned {name}"
+    return "evaluator over random scores" if name == NO_EVALUATOR else name
 
 
 def _conflict(report: Findings) -> str:
