@@ -122,7 +122,7 @@ def build_program(context: TuningContext, samples: Samples, which: str | Trial) 
     if isinstance(which, Trial) and not which.baseline:
         return context.program(which.point)
     name = which.baseline if isinstance(which, Trial) else which
-    if name in context.plan.rivals:
+    if name and name in context.plan.rivals:
         return context.plan.rivals[name].program
     if (model := _best_models(context).get(name or "", name)) in context.records.single_models:
         return context.with_model_names(single_model(context.space, str(model)))

@@ -152,7 +152,7 @@ class Rival:
         """Ask as DSPy would. On the student's model, take its adapter setting, and no less room to reply."""
         student, models = next(iter(searches_in(self.student).values())).settings, self.models()
         shares_model = all(lm in students_models for lm in models)
-        adapter = student.adapter if shares_model else "auto"
+        adapter: Any = student.adapter if shares_model else "auto"
         if adapter == "auto" and not ModelClient(Settings()).adapter:
             adapter = "chat"
         has_less_room = shares_model and all(reply_limit(lm, Settings()) < (student.max_tokens or 0) for lm in models)

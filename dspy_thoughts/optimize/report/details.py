@@ -49,8 +49,8 @@ def details(report: Findings) -> Iterator[RenderableType]:
     if causes := Counter(loss.cause for loss in report.losses):
         counts = ", ".join(f"{cause} ({count})" for cause, count in causes.most_common())
         yield Text(f"Where it failed, the answer was: {counts}")
-    shown = " ".join(summary(report))
-    yield from (Text(as_text(note)) for note in remarks(report) if note not in shown)
+    on_screen = " ".join(summary(report))
+    yield from (Text(as_text(note)) for note in remarks(report) if note not in on_screen)
     cached = max(0, report.calls - report.sent_calls)
     yield Text(f"Tuning sent {report.sent_calls:,} calls ({report.sent_tokens:,} tokens). {cached:,} more were cached.")
 
