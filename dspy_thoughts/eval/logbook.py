@@ -14,7 +14,7 @@ from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import models_in, searches_in, title_of, within, without_models
 from dspy_thoughts.modules.saving.manifest import program_json
 from dspy_thoughts.tracking.records import KIND
-from dspy_thoughts.tracking.runs import Run, Tracker
+from dspy_thoughts.tracking.runs import RESULTS, Run, Tracker
 
 COLUMNS = ("problem_id", "inputs", "outputs", "score", "calls", "tokens", "cost", "stop_reason", "bad_replies")
 PROMPT_TEXT, MAX_PARAMETER = "prompt_text.", 5000
@@ -54,11 +54,15 @@ def log(run: Run, kind: str, program: dspy.Module, evaluation: Evaluation | None
     run.log({**params, **VERSIONS, **facts})
     run.log_files({"program.json": _serialized(program), **prompt_files(program, "prompts")})
     if evaluation:
-        rows = [result.model_dump() for result in evaluation.results]
-        run.log_results({name: [_cell(row[name]) for row in rows] for name in COLUMNS})
-        # Last, since the tag marks a run that `compare` can read.
-        metrics = {f"partial.{name}" if run.was_stopped else name: own for name, own in metrics_of(evaluation).items()}
-        run.log({"problems": len(rows)}, metrics, {KIND: kind})
+        log_scores(run, kind, evaluation)
+
+
+def log_scores(run: Run, kind: str, evaluation: Evaluation) -> None:
+    rows = [result.model_dump() for result in evaluation.results]
+    run.log_table(RESULTS, [{name: _cell(row[name]) for name in COLUMNS} for row in rows])
+    # Last, since the tag marks a run that `compare` can read.
+    metrics = {f"partial.{name}" if run.was_stopped else name: own for name, own in metrics_of(evaluation).items()}
+    run.log({"problems": len(rows)}, metrics, {KIND: kind})
 
 
 def metrics_of(evaluation: Evaluation) -> dict[str, float | None]:

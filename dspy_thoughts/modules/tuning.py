@@ -34,6 +34,17 @@ class HeldOutTest(BaseModel):
     """The tuning's run in MLflow."""
 
 
+class Origin(BaseModel):
+    """Which of a tuning's other programs this is."""
+
+    run_id: str
+    """The tuning's run in MLflow."""
+    name: str
+    """The trial, baseline or ablation."""
+    program: str
+    """The identity that it had there."""
+
+
 @dataclass
 class Tuning(Parameter, Generic[S]):
     settings: S
@@ -48,6 +59,7 @@ class Tuning(Parameter, Generic[S]):
     lm: dspy.BaseLM | None = None
     """The search's own model. It is saved as `model`."""
     test: HeldOutTest | None = field(default=None, repr=False)
+    origin: Origin | None = field(default=None, repr=False)
 
     def reset(self) -> None:
         """Teleprompters reset a student before they compile it. That clears demos, and must not clear settings."""
@@ -56,7 +68,7 @@ class Tuning(Parameter, Generic[S]):
         model = ModelName.of(self.lm) if self.lm else self.model
         parts: dict[str, BaseModel | None]
         parts = {"settings": self.settings, "budget": self.budget, "model": model}
-        optional = {"confidence": self.confidence, "test": self.test}
+        optional = {"confidence": self.confidence, "test": self.test, "origin": self.origin}
         parts |= {key: part for key, part in optional.items() if part}
         state: dict[str, Any] = {key: part and part.model_dump(mode="json") for key, part in parts.items()}
         state["roles"] = {name: SavedRole.of(role).model_dump() for name, role in self.search.own_roles().items()}
@@ -77,6 +89,7 @@ class Tuning(Parameter, Generic[S]):
         self.budget = Budget(**state["budget"])
         self.confidence = Calibration(**state["confidence"]) if state.get("confidence") else None
         self.test = HeldOutTest(**state["test"]) if state.get("test") else None
+        self.origin = Origin(**state["origin"]) if state.get("origin") else None
         self.model = state["model"] and ModelName(**state["model"])
         if self.model:
             self.model.restore_price()

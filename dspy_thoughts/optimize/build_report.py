@@ -7,7 +7,6 @@ import dspy
 import numpy as np
 
 from dspy_thoughts.eval.evaluation import Evaluation
-from dspy_thoughts.eval.running import is_timed, run_many
 from dspy_thoughts.modules.pipelines import searches_in, within
 from dspy_thoughts.optimize.baselines import (
     EQUAL_VOTE,
@@ -23,7 +22,7 @@ from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.equal_cost import CostMatch, checks_paths, rival_name, rival_program
 from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
 from dspy_thoughts.optimize.report.held_out import compare_methods
-from dspy_thoughts.optimize.report.losses import Loss, find_losses
+from dspy_thoughts.optimize.report.look_back import look_back
 from dspy_thoughts.optimize.report.records import best_models, scores_by_field, single_model
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.role_reports import cascade_reports, is_cascade, role_report
@@ -32,9 +31,7 @@ from dspy_thoughts.optimize.store import FIGURES
 from dspy_thoughts.optimize.study.choice import recommend
 from dspy_thoughts.optimize.study.trials import Trial, best_trial
 from dspy_thoughts.optimize.teaching import TEACHER
-from dspy_thoughts.tracking.traces import trace_searches
 
-MAX_LOSSES = 100
 # A smaller share of the cap that is left over is not worth a note.
 NOTABLE_REST = 0.1
 
@@ -58,7 +55,7 @@ def build_report(context: TuningContext) -> Report:
     if tested and rival in test:
         samples[rival], test[rival] = _top_up(context, tested, samples[rival], test[rival])
     called = roles_called(tested) if tested else set()
-    losses = _look_back(context, tuned, tested) if tested else []
+    failures, losses = look_back(context, tuned, tested) if tested else ([], [])
     ablations, missing = _ablations(context, tested) if tested and plan.ablations else ({}, [])
     roles = {
         within(path, name): role_report(context, SearchPath(tuned, path), name, name in called)
@@ -86,6 +83,7 @@ def build_report(context: TuningContext) -> Report:
         study=context.store.study,
         models=models,
         by_field=scores_by_field(tuned, plan.data.test, test | models),
+        failures=failures,
         losses=losses,
         cascades=cascade_reports(context, tuned),
         taught=(len(context.lessons.answers), len(plan.teacher.problems)) if plan.teacher else None,
@@ -213,24 +211,6 @@ def _ablations(context: TuningContext, tested: Evaluation) -> tuple[dict[str, Ab
     programs = ablated_programs(context.space, context.choice.point, roles_called(tested))
     ablations = run_ablations(programs, context.plan.data.test, tested, context.scorer, context.budget)
     return ablations, [name for name in programs if name not in ablations]
-
-
-def _look_back(context: TuningContext, tuned: dspy.Module, tested: Evaluation) -> list[Loss]:
-    """Run test problems again, from the replies that are kept, for their traces and for where they were lost."""
-    plan, losses = context.plan, []
-    examples = plan.data.test[: tested.score.n]
-    # With partial credit, a problem is neither won nor lost.
-    is_right_or_wrong = set(tested.scores) <= {0, max(1, *tested.scores)}
-    failed = [example for example, score in zip(examples, tested.scores, strict=True) if not score]
-    with context.budget.share("Looking back"):
-        # Asked first, so that a store which has gone down costs the traces and not the result.
-        if plan.traces and context.run_logger.run.params():
-            with trace_searches(context.run_logger.experiment, run_id=context.run_logger.run.id):
-                run_many(tuned, examples[: plan.traces])
-        if failed and is_right_or_wrong and not context.records.trials and not is_timed(tuned):
-            for path in searches_in(tuned):
-                losses += find_losses(SearchPath(tuned, path), failed[:MAX_LOSSES], context.scorer)
-    return losses
 
 
 def _cap_notes(context: TuningContext, tested: Evaluation | None, missing_ablations: list[str]) -> Iterator[str]:

@@ -22,6 +22,7 @@ from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.record_stages import add_merge_trials, learn_to_merge
 from dspy_thoughts.optimize.records.gold import judged_fields
 from dspy_thoughts.optimize.report.artifacts import Learnt
+from dspy_thoughts.optimize.report.look_back import restore_pages
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.rival_stages import add_rivals, check_rivals, rivals_key
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable
@@ -175,6 +176,7 @@ def test_and_log(context: TuningContext) -> dspy.Module:
         key += f"+{rivals_key(context)}"
         report = context.store.once(f"compared/{key}", Report, partial(add_rivals, context, report))
     tuned.report = report
+    restore_pages(context, report.failures)
     report._build = partial(build_program, context, report.samples)
     if isinstance(tuned, SearchModule) and (tested := report.test.get("tuned")):
         results = [(result.confidence, result.score) for result in tested.results]

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from dspy_thoughts.records.fields import leaves, to_plain
+
 T = TypeVar("T")
 
 # In characters. About 3,000 tokens, so that the longest input has fewer chunks than the default cap has calls.
@@ -44,6 +46,12 @@ def length(value: Any) -> int:
 def byte_size(value: Any) -> int:
     """Return the size in bytes, which across languages follows tokens more closely than characters do."""
     return len(_as_text(value).encode())
+
+
+def span_text(value: Any) -> str:
+    """Return the text that spans count in. A value that is no text gives its single values, one on each line."""
+    values = (own for _, own in leaves(to_plain(value)))
+    return "\n".join(str(own) for own in values if not isinstance(own, dict | list | None))
 
 
 def _as_text(value: Any) -> str:

@@ -49,7 +49,7 @@ class Search(SearchRecord):
         return page.as_page(self)
 
     def _repr_html_(self) -> str:
-        return page.as_frame(self)
+        return page.as_frame(self.to_html())
 
     def __rich__(self) -> Any:
         return text.as_report(self)

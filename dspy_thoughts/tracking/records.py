@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from dspy_thoughts.tracking.runs import RESULTS, slug
 from dspy_thoughts.tracking.store import as_value_errors, read_client
 
 KIND = "thoughts.kind"
+# Servers limit how many experiments one search may name.
+EXPERIMENTS_PER_QUERY = 100
 
 
 class Record(NamedTuple):
@@ -54,9 +57,14 @@ class TuningArtifacts:
         return self._download(self.id, file) if file in self.names() else None
 
     def read_of_child(self, child: str, file: str) -> bytes:
-        if not (found := [run for run in self._children if slug(child) in run.info.run_name.split("/")]):
+        return self._download(self.child_id(child), file)
+
+    def child_id(self, child: str) -> str:
+        """Return the run of a trial, a baseline or an ablation."""
+        names = slug(child), slug(f"ablation {child}")
+        if not (found := [run for run in self._children if run.info.run_name.partition("/")[0] in names]):
             raise ValueError(f"MLflow has no run of {child} under {self.name}.")
-        return self._download(found[-1].info.run_id, file)
+        return found[-1].info.run_id
 
     def _download(self, run_id: str, file: str) -> bytes:
         with as_value_errors(), tempfile.TemporaryDirectory() as folder:
@@ -65,12 +73,19 @@ class TuningArtifacts:
 
 def _all_runs(client: Any) -> tuple[list[Any], dict[str, str]]:
     """Return the finished runs, oldest first, and the experiments' ids by name."""
-    experiments = {experiment.name: experiment.experiment_id for experiment in client.search_experiments()}
-    runs, page = [], None
-    while experiments and (page is None or page.token):
-        query = list(experiments.values()), f"tags.`{KIND}` != ''"
-        runs += (page := client.search_runs(*query, order_by=["start_time"], page_token=page and page.token))
-    return runs, experiments
+    experiments = {own.name: own.experiment_id for own in _all_pages(client.search_experiments)}
+    ids, runs = list(experiments.values()), []
+    for start in range(0, len(ids), EXPERIMENTS_PER_QUERY):
+        runs += _all_pages(
+            partial(client.search_runs, ids[start : start + EXPERIMENTS_PER_QUERY], f"tags.`{KIND}` != ''")
+        )
+    return sorted(runs, key=lambda run: run.info.start_time), experiments
+
+
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
+    while page.token:
+        yield from (page := search(page_token=page.token))
 
 
 def _find_runs(name: str, runs: list[Any], experiments: dict[str, str]) -> list[Any]:
@@ -92,8 +107,9 @@ def _find_runs(name: str, runs: list[Any], experiments: dict[str, str]) -> list[
 
 def _record(client: Any, run: Any) -> Record:
     with tempfile.TemporaryDirectory() as folder:
-        results, prompts = (Path(client.download_artifacts(run.info.run_id, n, folder)) for n in (RESULTS, "prompts"))
-        table = json.loads(results.read_bytes())
-        texts = {file.stem: file.read_text("utf-8") for file in sorted(prompts.glob("*.txt"))}
+        table = json.loads(Path(client.download_artifacts(run.info.run_id, RESULTS, folder)).read_bytes())
+        if client.list_artifacts(run.info.run_id, "prompts"):  # A user's rival has none.
+            client.download_artifacts(run.info.run_id, "prompts", folder)
+        texts = {file.stem: file.read_text("utf-8") for file in sorted(Path(folder, "prompts").glob("*.txt"))}
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     return Record(run.info.run_id, run.info.run_name, run.data.params, texts, rows)

@@ -13,8 +13,9 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.modules.saving.identity import changes_since_test
-from dspy_thoughts.modules.saving.manifest import program_json, weights_files
+from dspy_thoughts.modules.saving.identity import changes_since, changes_since_test
+from dspy_thoughts.modules.saving.manifest import json_and_files
+from dspy_thoughts.tracking.records import TuningArtifacts
 from dspy_thoughts.tracking.runs import upload
 from dspy_thoughts.tracking.store import DEFAULT_EXPERIMENT, Experiment, as_value_errors, exist_ok, read_client
 
@@ -26,8 +27,10 @@ LINEAGE = (
     "score_high",
     "tokens",
     "metric",
+    "split",
     "problems",
     "train_digest",
+    "val_digest",
     "test_digest",
 )
 COLUMN_TYPES = {str: "string", int: "long", float: "double", bool: "boolean"}
@@ -36,7 +39,8 @@ COLUMN_TYPES = {str: "string", int: "long", float: "double", bool: "boolean"}
 def register(program: SearchModule, name: str, *, run_id: str | None = None) -> str:
     """Add the program to MLflow's registry as a new version of `NAME` or `NAME@ALIAS`, and return the version's URI.
 
-    The version links to the run that tuned the program, or to `run_id`, and is tagged with its score and data.
+    The version links to the run of the program's tuning or trial, or to `run_id`, and is tagged with its score and
+    data. A program that has changed since then gets no score.
 
     Example:
         register(tuned, "sums@champion")
@@ -45,20 +49,22 @@ def register(program: SearchModule, name: str, *, run_id: str | None = None) -> 
     if not isinstance(program, SearchModule):
         raise ValueError("Only a search can be registered. Save a pipeline with DSPy's own save.")
     name, alias = _name_and_alias(name)
-    weights = {f"data/{file}": content for file, content in weights_files(program).items()}
-    files = {"MLmodel": _manifest(program), PROGRAM: program_json(program), **weights}
+    state, weights = json_and_files(program)
+    files = {"MLmodel": _manifest(program), PROGRAM: state} | {f"data/{file}": own for file, own in weights.items()}
     folder = f"model-{uuid.uuid4().hex[:8]}"
     with as_value_errors():
         if _is_unity_catalog() and name.count(".") != 2:
             raise ValueError(f"Unity Catalog names a model CATALOG.SCHEMA.NAME, and {name!r} is not of that form.")
         client, experiment_id = Experiment(DEFAULT_EXPERIMENT).open()
-        tuning = _tuning_run(client, program, run_id)
-        run = tuning.info if tuning else _new_run(client, experiment_id, name)
+        is_unchanged = not _changes(program)
+        linked = _find_run(client, run_id or (_own_run_id(program) if is_unchanged else None))
+        run = linked.info if linked else _new_run(client, experiment_id, name)
         upload(client, run.run_id, {f"{folder}/{file}": content for file, content in files.items()})
         with exist_ok():
             client.create_registered_model(name)
         source = f"{run.artifact_uri}/{folder}"
-        version = client.create_model_version(name, source, run.run_id, tags=_lineage(tuning)).version
+        tags = _lineage(linked) if linked and is_unchanged else {}
+        version = client.create_model_version(name, source, run.run_id, tags=tags).version
         if alias:
             client.set_registered_model_alias(name, alias, version)
     return f"models:/{name}/{version}"
@@ -96,18 +102,30 @@ def _is_unity_catalog() -> bool:
     return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
-def _tuning_run(client: Any, program: SearchModule, run_id: str | None) -> Any:
-    """Return the given run or else, if the program is unchanged, the run that tested it. None if it is not found."""
-    test = program.tuning.test
-    if not run_id and test and not changes_since_test(program):
-        run_id = test.run_id
+def _changes(program: SearchModule) -> list[str]:
+    """Return what has changed since the program was scored. A version holds no address, so a server does not count."""
+    origin = program.tuning.origin
+    changes = changes_since(program, origin.program) if origin else changes_since_test(program)
+    return [name for name in changes if name != "server"]
+
+
+def _own_run_id(program: SearchModule) -> str | None:
+    """Return the run of the trial that the program was picked from, or of the tuning that tested it."""
+    if origin := program.tuning.origin:
+        with suppress(ValueError):  # It was tuned with another store.
+            return origin.run_id if origin.name == "tuned" else TuningArtifacts(origin.run_id).child_id(origin.name)
+        return None
+    return program.tuning.test.run_id if program.tuning.test else None
+
+
+def _find_run(client: Any, run_id: str | None) -> Any:
     with suppress(MlflowException):
         return client.get_run(run_id) if run_id else None
     return None
 
 
 def _lineage(run: Any) -> dict[str, str]:
-    facts = {**run.data.params, **run.data.metrics, "run_name": run.info.run_name} if run else {}
+    facts = {**run.data.params, **run.data.metrics, "run_name": run.info.run_name}
     return {name: str(facts[name]) for name in LINEAGE if name in facts}
 
 

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 
 from mlflow.entities import Metric, Param, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.runtime.loop import in_thread, wait
@@ -28,6 +29,8 @@ T = TypeVar("T")
 # One second is added per megabyte uploaded. MLflow's own retries can last for minutes.
 TIMEOUT_SECONDS = 60
 RESULTS = "results.json"
+# The longest tag that every store takes.
+MAX_DESCRIPTION = 5000
 
 
 class Tracker:
@@ -130,8 +133,16 @@ class Run:
     def log_files(self, files: Mapping[str, bytes]) -> None:
         self._attempt(lambda client: upload(client, self.id, files), sum(map(len, files.values())))
 
-    def log_results(self, columns: Mapping[str, list[Any]]) -> None:
-        self._attempt(lambda client: client.log_table(self.id, dict(columns), RESULTS))
+    def log_table(self, file: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Log a table, unless it has no rows."""
+        if rows:
+            columns = {name: [row[name] for row in rows] for name in rows[0]}
+            self._attempt(lambda client: client.log_table(self.id, columns, file))
+
+    def describe(self, text: str) -> None:
+        """Set the run's description. MLflow reads that as Markdown, so each line is indented as code."""
+        code = "\n".join(f"    {line}" for line in text.splitlines())
+        self.log(tags={MLFLOW_RUN_NOTE: code[:MAX_DESCRIPTION]})
 
     def __enter__(self) -> Self:
         self._attempt(lambda client: client.update_run(self.id, status="RUNNING"))

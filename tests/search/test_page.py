@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dspy_thoughts.documents.document import Document
+from dspy_thoughts.search.diagnosis import LOST, Diagnosis, WrongField
 from dspy_thoughts.search.record import FieldResult, Span
+from dspy_thoughts.search.views.page import as_page
 
 pytestmark = pytest.mark.slow
 
@@ -224,3 +226,17 @@ def test_find_scrolls_a_match_in_a_long_thought_into_view(show, search_of, part)
     page = show(search.to_html())
     page.fill("#find", "(Needle")
     assert (selected(page), in_view(page, "aside mark")) == (3, "(needle")
+
+
+def test_a_failures_page_opens_on_the_gold_values_words_and_says_who_had_it(show, contract):
+    law, party = (contract.fields[f"terms.{name}"] for name in ("law", "party"))
+    spans = {"gold_span": law.sources[1], "answer_span": party.sources[0]}
+    wrong = WrongField(path="terms.law", gold="New York", answer=party.value, cause=LOST, votes=law.votes, **spans)
+    page = show(as_page(contract, Diagnosis(gold={}, score=0.5, cause=party.value, fields=[wrong])))
+    assert page.text_content("#cause") == party.value and not page.query_selector("img")
+    assert in_view(page, "#document .current") == "New York" and LOST in page.inner_text("#facts")
+    assert page.locator("#facts p").all_inner_texts() == ["New York\nb, c", "Ohio\na"]
+    page.click("#facts button:text('answer: contract, page 1')")
+    assert in_view(page, "#document .current") == party.value
+    page.click("#fields tr:has-text('terms.rent')")
+    assert page.inner_text("#name") == "terms.rent"

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,7 +20,7 @@ import dspy_thoughts as dt
 from dspy_thoughts.cli.app import app
 from dspy_thoughts.data.examples import to_examples
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.optimize.report.losses import find_losses
+from dspy_thoughts.optimize.report.losses import describe_loss, find_loss
 from dspy_thoughts.optimize.search_path import SearchPath
 from dspy_thoughts.serving import _Served
 from dspy_thoughts.tasks import Game24
@@ -134,23 +135,35 @@ def test_a_trace_is_one_search_with_its_spans_nested_across_threads():
 
 
 @pytest.mark.parametrize(
-    ("script", "settings", "lost"),
+    ("script", "settings", "lost", "said"),
     [
-        (lambda call: "4 + 5" if call.role == "generator" else 0.5, {}, ("never proposed", 1)),
+        (
+            lambda call: "4 + 5" if call.role == "generator" else 0.5,
+            {},
+            ("never proposed", 1),
+            "Never proposed: no step after thought 0 could still win.",
+        ),
         (
             lambda call: 1 - plays_24()(call) if call.role == "evaluator" else plays_24()(call),
             {"beam_width": 1},
             ("pruned", 1),
+            r"Pruned: thought \d+ could still win \(.+\), but was dropped: .+",
         ),
-        (plays_24(), {"budget": dt.Budget(calls=1)}, ("cut by the budget", 2)),
+        (
+            plays_24(),
+            {"budget": dt.Budget(calls=1)},
+            ("cut by the budget", 2),
+            "Cut by the budget: the cap on calls stopped the search at depth 2.",
+        ),
     ],
 )
-def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings, lost):
+def test_a_failed_search_is_traced_to_where_it_lost_the_answer(script, settings, lost, said):
     puzzle = to_examples([{"numbers": "4 5 6 10"}], Game24())
-    [loss] = find_losses(
-        SearchPath(build(dt.TreeOfThoughts, Game24(), script, **settings), ""), puzzle, Scorer(Game24().metric)
+    [case] = SearchPath(build(dt.TreeOfThoughts, Game24(), script, **settings), "").cases(
+        Scorer(Game24().metric), puzzle
     )
-    assert (loss.cause, loss.depth) == lost
+    loss = find_loss(case)
+    assert (loss.cause, loss.depth) == lost and re.fullmatch(said, describe_loss(loss, case))
 
 
 @pytest.mark.slow
@@ -221,7 +234,7 @@ def test_a_tuning_goes_to_the_active_experiment_with_its_prompts_traces_and_line
     assert "next step" in client.load_prompt("question-answer.generator", 1).template
 
     [trace] = client.search_traces(locations=[experiment], run_id=report.run_id)
-    assert trace.info.token_usage["total_tokens"] == report.test["tuned"].results[0].tokens
+    assert trace.info.token_usage["total_tokens"] == min(report.test["tuned"].results, key=lambda own: own.score).tokens
     assert all(0 <= span.outputs["value"] <= 1 for span in trace.data.spans if span.name == "evaluator")
 
     tuned.save("tuned.json")

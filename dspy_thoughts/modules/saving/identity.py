@@ -33,7 +33,7 @@ class Identity(NamedTuple):
 
 PART_NAMES = ("prompts or settings", "types or code", "models or their options", "server")
 # The keys of a search's saved state that are hashed separately or do not affect answers.
-NOT_STATE = {"model", "models", "test"}
+NOT_STATE = {"model", "models", "test", "origin"}
 # A module's attributes that hold its saved state, its model, or DSPy's bookkeeping.
 NOT_CODE = {
     "demos",
@@ -62,10 +62,13 @@ def identity_of(program: SavedAsJson) -> Identity:
 
 def changes_since_test(program: SavedAsJson) -> list[str]:
     """Return the names of the parts of a tuned program that changed after it was tested."""
-    tested = program.tuning.test.program if program.tuning.test else ""
-    if is_old_digest(tested):
-        return [] if matches_old_digest(program, tested) else ["prompts, settings or models"]
-    parts = zip(PART_NAMES, tested.split("-"), identity_of(program), strict=False)
+    return changes_since(program, program.tuning.test.program if program.tuning.test else "")
+
+
+def changes_since(program: SavedAsJson, identity: str) -> list[str]:
+    if is_old_digest(identity):
+        return [] if matches_old_digest(program, identity) else ["prompts, settings or models"]
+    parts = zip(PART_NAMES, identity.split("-"), identity_of(program), strict=False)
     changes = [name for name, before, now in parts if before != now]
     is_connected = not any(isinstance(lm, ModelName) for lm in _models(program).values())
     return [name for name in changes if is_connected or name != "server"]

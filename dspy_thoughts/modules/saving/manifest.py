@@ -56,7 +56,7 @@ class Manifest(BaseModel):
 def write_program(program: Saveable, path: Path) -> None:
     if path.suffix != ".json":
         raise ValueError(f"A program is saved as JSON, so {path} must end in .json.")
-    content, files = _json_and_files(program)
+    content, files = json_and_files(program)
     for name, weights in files.items():  # First, so that the JSON never refers to a missing file.
         write_whole(path.with_name(name), weights)
     write_whole(path, content)
@@ -69,7 +69,7 @@ def weights_files(program: Saveable) -> dict[str, bytes]:
 
 def program_json(program: Saveable) -> bytes:
     """Serialize a search to the content of its file."""
-    return _json_and_files(program)[0]
+    return json_and_files(program)[0]
 
 
 def read_loras(state: dict[str, Any], folder: Path) -> None:
@@ -78,7 +78,8 @@ def read_loras(state: dict[str, Any], folder: Path) -> None:
         model["lora"] = Lora(**model["lora"]).read_from(folder).model_dump(mode="json")
 
 
-def _json_and_files(program: Saveable) -> tuple[bytes, dict[str, bytes]]:
+def json_and_files(program: Saveable) -> tuple[bytes, dict[str, bytes]]:
+    """Return the content of a search's file, and the files that are saved beside it."""
     metadata = {"dependency_versions": get_dependency_versions(), "dspy_thoughts": Manifest.of(program)}
     state, files = _state_and_files(program)
     return to_json(state | {"metadata": metadata}, indent=2) + b"\n", files

@@ -16,6 +16,7 @@ from dspy_thoughts.optimize.baselines import BEST_MODEL, NAMES, NO_CASCADE
 from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.finetuning import FINETUNE
 from dspy_thoughts.optimize.report.ablations import Ablation
+from dspy_thoughts.optimize.report.failures import Failure
 from dspy_thoughts.optimize.report.losses import Loss
 from dspy_thoughts.optimize.rivals import RAISED
 from dspy_thoughts.optimize.study.choice import Evidence, standard_error
@@ -112,6 +113,8 @@ class Findings(BaseModel):
     """Where several models gave records, each one alone on the test problems."""
     by_field: dict[str, dict[str, float]] = {}
     """For records, the F1 of each field on the test problems, by method and by model. Values must be equal to count."""
+    failures: list[Failure] = []
+    """The test problems on which the tuned program scored under full marks, worst first, each with its cause."""
     losses: list[Loss] = []
     """Where the tuned program lost the answer to each test problem that it failed."""
     cascades: dict[str, CascadeReport] = {}

@@ -1,10 +1,9 @@
 """A tuning's plots."""
 
 import io
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle
 from typing import Any
 
 import optuna
@@ -50,6 +49,11 @@ def _png(draw: Callable[[Any], None]) -> bytes:
     return file.getvalue()
 
 
+def _label(text: str) -> str:
+    """Matplotlib would read text between dollar signs as mathematics, and hide a label that starts with "_"."""
+    return (f" {text}" if text.startswith("_") else text).replace("$", r"\$")
+
+
 def _front(report: Report, axes: Any) -> None:
     def places(trials: Any) -> list[list[float]]:
         return [[t.evaluation.tokens for t in trials], [t.evaluation.score.mean for t in trials]]
@@ -57,13 +61,15 @@ def _front(report: Report, axes: Any) -> None:
     axes.scatter(*places([t for t in report.trials if not t.pruned]), color=GREY, label="trials (validation)")
     axes.step(*places(report.front), where="post", marker="o", color=BLUE, label="Pareto front (validation)")
     tested = {name: found for name, found in report.test.items() if found.tokens}
-    for marker, (name, found) in zip(MARKERS, tested.items(), strict=False):
+    for marker, (name, found) in zip(cycle(MARKERS), tested.items(), strict=False):
         score = found.score
         bars = (
             None if score.low is None or score.high is None else [[score.mean - score.low], [score.high - score.mean]]
         )
         colour = GREEN if name == "tuned" else ORANGE
-        axes.errorbar(found.tokens, score.mean, bars, fmt=marker, color=colour, elinewidth=0.6, label=f"{name} (test)")
+        axes.errorbar(
+            found.tokens, score.mean, bars, fmt=marker, color=colour, elinewidth=0.6, label=_label(f"{name} (test)")
+        )
     if all(trial.evaluation.tokens for trial in report.trials):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -78,7 +84,7 @@ def _dollars(report: Report, axes: Any) -> None:
         return [list(own) for own in zip(*((1000 * (e.cost or 0), e.score.mean) for e in evaluations), strict=True)]
 
     for number, trial in enumerate(sorted(report.baselines, key=lambda own: own.evaluation.cost or 0), 1):
-        name = re.sub(r"[$\\]", "", trial.name.rpartition("/")[2])  # Matplotlib would read these as mathematics.
+        name = _label(trial.name.rpartition("/")[2])
         axes.scatter(
             *places([trial.evaluation]), 45 * len(str(number)), "#555b64", marker=f"${number}$", lw=0, label=name
         )

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from dspy_thoughts.optimize.report.details import details
 from dspy_thoughts.optimize.report.findings import Findings, RoleReport
+from dspy_thoughts.optimize.report.lineage import with_origin
 from dspy_thoughts.optimize.report.summary import summary
 from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.search.tasks import is_built_in
@@ -25,7 +26,8 @@ class Report(Findings):
 
     def program(self, which: str | Trial) -> Any:
         """Return a method of the test table or an ablation, by its name, or a trial's program. No call is made."""
-        return self._build(which)
+        name, program = which.name if isinstance(which, Trial) else which, self._build(which)
+        return program if name in self.rivals else with_origin(program, self.run_id, name)
 
     def pick(self, *, tokens: float | None = None, dollars: float | None = None) -> Any:
         """Return the best trial's or baseline's program within a mean cost for one problem. No call is made."""

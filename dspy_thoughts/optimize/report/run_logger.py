@@ -13,18 +13,21 @@ from dspy_thoughts.data.examples import data_digest
 from dspy_thoughts.eval import logbook
 from dspy_thoughts.eval.metrics import metric_name
 from dspy_thoughts.lm.dspy_internals import Responses
-from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.pipelines import searches_in, title_of, within
 from dspy_thoughts.modules.saving.manifest import weights_files
 from dspy_thoughts.optimize.candidate import UNTUNED
 from dspy_thoughts.optimize.plan import Plan
 from dspy_thoughts.optimize.report.artifacts import LEARNT, REPLIES, REPORT, Learnt, packed
+from dspy_thoughts.optimize.report.failures import field_rows, page_files, problem_rows
+from dspy_thoughts.optimize.report.lineage import link_tuned, with_origin
 from dspy_thoughts.optimize.report.plots import pictures
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.store import Store
 from dspy_thoughts.optimize.study.space import Point
 from dspy_thoughts.optimize.study.trials import Trial
 from dspy_thoughts.tracking.runs import Run, Tracker
+
+FAILURES, FAILURES_BY_FIELD = "failures.json", "failures_by_field.json"
 
 
 class _NotLogged(Exception):
@@ -53,6 +56,7 @@ class RunLogger:
     def trial(self, trial: Trial, program: dspy.Module) -> None:
         if not self.run.id:
             return
+        program = with_origin(program, self.run.id, trial.name)
         with self.run.child(trial.name) as child:
             child.was_stopped = trial.pruned
             logbook.log(child, "trial", program, trial.evaluation, self._on("val") | _prompts(program, trial.point))
@@ -72,7 +76,7 @@ class RunLogger:
         with suppress(_NotLogged):
             work = partial(self._result, tuned, point, report, learnt, replies)
             report.run_id, report.run_name = self._store.once(f"logged/{key}/{self.run.id}", tuple[str, str], work)
-            _link(tuned, report.run_id)
+            link_tuned(tuned, report.run_id)
 
     def _result(
         self, tuned: dspy.Module, point: Point, report: Report, learnt: Learnt, replies: Mapping[str, Responses]
@@ -82,18 +86,20 @@ class RunLogger:
             report.run_id, report.run_name = run.id, run.name
             if not run.id:
                 raise _NotLogged
-            _link(tuned, run.id)
+            link_tuned(tuned, run.id)
             facts = self._on("test") | _prompts(tuned, point)
             facts |= {"best_trial": report.best_trial, "trials": len(report.trials)}
             logbook.log(run, "tuning", tuned, report.test.get("tuned"), facts)
             run.log_prompts({f"{title_of(tuned)}.{name}": text for name, text in logbook.prompt_texts(tuned).items()})
             run.log(metrics=_metrics(report), tags={"recommended": report.recommended})
+            _log_verdict(run, report)
+            _log_failures(run, report)
             for path, cascade in report.cascades.items():
                 run.log(curve=[{within(path, f"training.{k}"): v for k, v in step.items()} for step in cascade.curve])
             finetunings = {name: role.finetuning for name, role in report.roles.items() if role.finetuning}
             for name, finetuning in finetunings.items():
                 run.log(curve=[{f"{name}.loss": loss} for loss in finetuning.losses])
-            files = {REPORT: to_json(report, indent=2, fallback=str), "report.txt": str(report).encode()}
+            files = {REPORT: to_json(report, indent=2, fallback=str), "report.txt": report.details().encode()}
             files |= {LEARNT: to_json(learnt, fallback=str, bytes_mode="base64"), REPLIES: packed(replies)}
             # A trial that is picked later may have weights which the tuned program has not.
             programs = [tuned, *(report.program(trial) for trial in report.trials if report.cascades or finetunings)]
@@ -102,10 +108,14 @@ class RunLogger:
             run.log_files(files | logbook.prompt_files(self._student, "prompts_before") | pictures(report))
             if report.by_field:
                 run.log_files({"score_by_field.json": to_json(report.by_field, indent=2)})
-            methods = report.test | report.models
+            methods = report.methods
             for name in (name for name in methods if name not in ("tuned", "empty answer")):
                 with run.child(name) as child:
-                    logbook.log(child, "baseline", report.program(name), methods[name], self._on("test"))
+                    if name in report.rivals:  # The state of a user's own module may hold secrets.
+                        child.log(self._on("test") | {"method": type(report.program(name)).__name__})
+                        logbook.log_scores(child, "baseline", methods[name])
+                    else:
+                        logbook.log(child, "baseline", report.program(name), methods[name], self._on("test"))
             for name, ablation in report.ablations.items():
                 with run.child(f"ablation {name}") as child:
                     logbook.log(child, "ablation", report.program(name), ablation.evaluation, self._on("test"))
@@ -125,9 +135,20 @@ class RunLogger:
         return run.id
 
 
-def _link(tuned: dspy.Module, run_id: str | None) -> None:
-    if isinstance(tuned, SearchModule) and tuned.tuning.test:
-        tuned.tuning.test.run_id = run_id
+def _log_verdict(run: Run, report: Report) -> None:
+    """Log the summary as the description, and the gain over the best rival."""
+    pointer = f"\n\nEach wrong test problem is in the artifact {FAILURES}, with its cause." if report.failures else ""
+    run.describe(f"{report}{pointer}")
+    if "tuned" in report.test and (rival := report.rival()):
+        gain = report.gain(rival)
+        figures = {"gain_over_rival": gain.mean, "gain_over_rival_low": gain.low, "gain_over_rival_high": gain.high}
+        run.log(metrics=figures, tags={"rival": rival})
+
+
+def _log_failures(run: Run, report: Report) -> None:
+    run.log_table(FAILURES, list(problem_rows(report.failures)))
+    run.log_table(FAILURES_BY_FIELD, list(field_rows(report.failures)))
+    run.log_files(page_files(report.failures))
 
 
 def _prompts(program: dspy.Module, point: Point) -> dict[str, str]:

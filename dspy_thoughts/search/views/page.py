@@ -7,8 +7,9 @@ from typing import Any
 from jinja2 import Environment, Template
 from markupsafe import Markup
 
-from dspy_thoughts.records.fields import leaves, to_plain
-from dspy_thoughts.search.record import FieldResult, SearchRecord
+from dspy_thoughts.search.chunks import span_text
+from dspy_thoughts.search.diagnosis import Diagnosis, WrongField
+from dspy_thoughts.search.record import FieldResult, SearchRecord, Span
 from dspy_thoughts.search.views.wording import (
     UNSUPPORTED,
     confidence_text,
@@ -28,7 +29,7 @@ MAX_FIELD_CHARACTERS = 2000
 SCRIPTS = ("elements.js", "document.js", "viewer.js")
 
 
-def as_page(search: SearchRecord) -> str:
+def as_page(search: SearchRecord, diagnosis: Diagnosis | None = None) -> str:
     thoughts = [
         thought.model_dump(exclude={"inputs", "outputs", "action"}) | {"status": status, "score": score_text(thought)}
         for thought, status in zip(search.graph.thoughts, statuses(search), strict=True)
@@ -37,8 +38,13 @@ def as_page(search: SearchRecord) -> str:
     is_apart = bool(search.outputs and search.path) and search.graph[search.path[-1]].outputs != search.outputs
     steps = [thoughts[id] for id in search.path if thoughts[id]["parents"]]
     fields = [_field(path, field) for path, field in search.fields.items()]
-    data = {"thoughts": thoughts, "path": search.path, "fields": fields, "texts": _texts(search)}
-    return _template().render(data, search=search, steps=steps, is_apart=is_apart, data=data)
+    wrong = diagnosis.fields if diagnosis else []
+    spans = [thought.span for thought in search.graph.thoughts]
+    spans += [span for field in search.fields.values() for span in field.sources]
+    spans += [span for field in wrong for span in (field.gold_span, field.answer_span)]
+    parts = {"thoughts": thoughts, "fields": fields, "wrong": list(map(_wrong_field, wrong))}
+    data = parts | {"path": search.path, "texts": _texts(search, list(filter(None, spans)))}
+    return _template().render(data, search=search, diagnosis=diagnosis, steps=steps, is_apart=is_apart, data=data)
 
 
 def _field(path: str, field: FieldResult) -> dict[str, Any]:
@@ -49,37 +55,41 @@ def _field(path: str, field: FieldResult) -> dict[str, Any]:
         "confidence_text": confidence_text(field),
         "is_doubtful": is_doubtful(field),
         "fault": UNSUPPORTED if field.unsupported else None,
-        "votes": list(sources_by_value(field, MAX_FIELD_CHARACTERS).items()),
+        "votes": list(sources_by_value(field.votes, MAX_FIELD_CHARACTERS).items()),
         "sources": [span.model_dump() | {"place": place_text(span)} for span in field.sources],
     }
 
 
-def _texts(search: SearchRecord) -> list[dict[str, Any]]:
+def _wrong_field(field: WrongField) -> dict[str, Any]:
+    spans = {"gold": field.gold_span, "answer": field.answer_span}
+    return {
+        "path": field.path,
+        "value": value_text(field.answer, MAX_FIELD_CHARACTERS),
+        "gold": value_text(field.gold, MAX_FIELD_CHARACTERS),
+        "cause": field.cause,
+        "votes": list(sources_by_value(field.votes, MAX_FIELD_CHARACTERS).items()),
+        "sources": [own.model_dump() | {"place": f"{name}: {place_text(own)}"} for name, own in spans.items() if own],
+    }
+
+
+def _texts(search: SearchRecord, spans: list[Span]) -> list[dict[str, Any]]:
     """Return the whole of each input that a span refers to: one text, or one for each item of a list."""
-    spans = [thought.span for thought in search.graph.thoughts if thought.span]
-    spans += [span for field in search.fields.values() for span in field.sources]
     texts: list[dict[str, Any]] = []
     for name in dict.fromkeys(span.field for span in spans if span.field in search.inputs):
         if isinstance(value := search.inputs[name], str):
             texts.append({"field": name, "text": value})
         else:
             items = value.tolist() if hasattr(value, "tolist") else value
-            texts += [{"field": name, "item": index, "text": _item_text(item)} for index, item in enumerate(items)]
+            texts += [{"field": name, "item": index, "text": span_text(item)} for index, item in enumerate(items)]
     return texts
 
 
-def _item_text(item: Any) -> str:
-    """Return an item's values, one on each line, which is the text that its spans count in."""
-    values = (value for _, value in leaves(to_plain(item)))
-    return "\n".join(str(value) for value in values if not isinstance(value, dict | list | None))
-
-
-def as_frame(search: SearchRecord) -> str:
+def as_frame(page: str) -> str:
     """Render a frame for a notebook, whose own page the viewer must neither restyle nor reach."""
     frame = (
         '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:1px solid #ccc" srcdoc="{}"></iframe>'
     )
-    return Markup(frame).format(as_page(search))
+    return Markup(frame).format(page)
 
 
 @cache

@@ -58,7 +58,7 @@ def _doubtful_fields(search: SearchRecord) -> Iterator[str]:
             *map(place_text, field.sources[:1]),
         ]
         yield "  " + _one_line(f"{path}: {value_text(field.value, LINE)} ({'; '.join(filter(None, facts))})")
-        for value, sources in list(sources_by_value(field, LINE).items())[:MAX_VALUES]:
+        for value, sources in list(sources_by_value(field.votes, LINE).items())[:MAX_VALUES]:
             yield "    " + _one_line(f"{shortened(', '.join(sources), LINE)} said {value}")
     if len(doubtful) > MAX_FIELDS:
         yield f"  and {len(doubtful) - MAX_FIELDS:,} more"

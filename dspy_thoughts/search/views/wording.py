@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from dspy_thoughts.search.record import FieldResult, SearchRecord, Span, Thought
+from dspy_thoughts.search.record import FieldResult, FieldVote, SearchRecord, Span, Thought
 
 PATH, FURTHEST = "winning path", "furthest path"
 NOT_JUDGED, HOLDS_NOTHING = "not judged", "this part holds nothing"
@@ -120,10 +121,10 @@ def confidence_text(field: FieldResult) -> str | None:
     return f"{field.confidence:.2f}{'' if field.calibrated else ', uncalibrated'}"
 
 
-def sources_by_value(field: FieldResult, most: int) -> dict[str, list[str]]:
+def sources_by_value(votes: Sequence[FieldVote], most: int) -> dict[str, list[str]]:
     """Group the votes on a field: each value's text, with the models or chunks that gave it. The commonest is first."""
     groups = defaultdict(list)
-    for vote in field.votes:
+    for vote in votes:
         groups[value_text(vote.value, most)].append(vote.source)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
@@ -147,4 +148,8 @@ def shortened(text: str, most: int) -> str:
 def _without_attachments(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_without_attachments, value))
-    return f"<{type(value).__name__}>" if type(value).__name__ in ("Image", "Audio", "File") else value
+    return f"<{type(value).__name__}>" if is_attachment(value) else value
+
+
+def is_attachment(value: Any) -> bool:
+    return type(value).__name__ in ("Image", "Audio", "File")

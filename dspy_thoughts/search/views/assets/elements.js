@@ -1,6 +1,8 @@
 // What the other scripts share. Users' and models' words reach the page only as text nodes.
 const $ = (id) => document.getElementById(id);
-const { thoughts, path, fields, texts } = JSON.parse($("data").textContent);
+const { thoughts, path, texts, wrong, fields: merged } = JSON.parse($("data").textContent);
+// A failure's wrong fields are selected and marked as the merged record's are.
+const fields = [...wrong, ...merged];
 
 function element(tag, properties, ...content) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -117,7 +117,7 @@ function showDetails(name, text, facts) {
   }
   $("text").scrollTop = $("text").parentNode.scrollTop = 0;
   reveal($("text").parentNode.querySelector("mark"));
-  $("fields")?.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  document.querySelector("header [aria-current]")?.removeAttribute("aria-current");
 }
 
 function showChain(id) {
@@ -180,9 +180,11 @@ function sourceLink(index, span, number) {
 
 // Shows who said what and, unless `source` is null, goes to that one of the value's places in the document.
 function selectField(index, source = 0) {
-  const field = fields[index], row = $("fields").querySelector(`[data-field="${index}"]`);
+  const field = fields[index], row = document.querySelector(`header [data-field="${index}"]`);
   const said = ([value, sources]) => element("p", {}, value || '""', element("small", {}, sources.join(", ")));
   showDetails(field.path, field.value, {
+    Gold: field.gold,
+    Cause: field.cause,
     Confidence: field.confidence_text,
     Words: field.fault ?? field.sources.map((span, number) => sourceLink(index, span, number)),
     "Who said what": field.votes.map(said),
@@ -258,4 +260,4 @@ $("statuses").append(...STATUSES.map(statusFilter));
 select(view.selected);
 zoomTo(Math.max(zoomThatFits(), READABLE_ZOOM));
 if (texts.length) drawDocument(null, []);
-if (fields.length) selectField(Math.max(fields.findIndex((field) => field.sources.length || field.is_doubtful), 0));
+if (fields.length) selectField(Math.max(fields.findIndex((field) => field.cause || field.sources.length || field.is_doubtful), 0));
