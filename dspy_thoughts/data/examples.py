@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
@@ -108,7 +108,8 @@ def _examples(rows: Iterable[Any], reader: FieldReader, source: str, columns: Ma
                 check_fields(row.inputs() if has_inputs(row) else row)
                 read[place] = row
             elif own := gold.read(row) if gold.is_needed else row:
-                read[place], typed[place] = reader.observe(own), own.typed
+                fields, typed[place] = reader.observe(own), own.typed
+                read[place] = fields if gold.is_needed else _blanks_as_nulls(fields, signature.output_fields)
     gold.warn(source)
     if not read:
         raise ValueError(f"{source} holds no {'checked answers' if placed else 'problems'}.")
@@ -122,6 +123,13 @@ def _examples(rows: Iterable[Any], reader: FieldReader, source: str, columns: Ma
             example = fields if is_example else dspy.Example(reader.convert(fields) | typed[place])
         examples.append(example.with_inputs(*(name for name in signature.input_fields if name in example)))
     return examples
+
+
+def _blanks_as_nulls(fields: Values, outputs: Collection[str]) -> Values:
+    """In a row with gold values, a blank output is a null, which CSV cannot write. A row with none is unlabelled."""
+    blanks = {name: None for name in outputs if name in fields and is_empty(fields[name])}
+    is_labelled = any(not is_empty(fields.get(name)) for name in outputs)
+    return fields | blanks if is_labelled else fields
 
 
 def _placed(rows: Iterable[Any], source: str) -> dict[str, Any]:

@@ -136,7 +136,7 @@ class GoldReader:
         """Read one cell. That of a whole output is left as it is, for the task to read as in any table."""
         is_nested = "." in column.path
         if is_empty(cell):
-            return _blank(column) if is_answer or is_nested else {}
+            return _blank(column) if is_answer or is_nested or column.allows_none else {}
         if is_answer and column.is_list and not isinstance(cell, list):
             return {column.path: self._list(column, cell)}
         return {column.path: self._types(column.path, column.annotation).read(cell, column.path) if is_nested else cell}
