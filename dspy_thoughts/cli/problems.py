@@ -10,7 +10,12 @@ from dspy_thoughts.data.examples import invent_examples, problem_id, read_exampl
 from dspy_thoughts.data.given_states import problems_in_traces
 from dspy_thoughts.data.splits import SHARES, Splits, split
 from dspy_thoughts.modules.base import SearchModule
-from dspy_thoughts.search.tasks import Values
+from dspy_thoughts.search.tasks import Values, defines
+
+# With fewer validation problems than this, even a large gain may be rejected as chance.
+INVENTED_VAL = 16
+# Listed moves are labelled with no model, and it takes about this many problems to train an evaluator on them.
+INVENTED_TRAIN = 200
 
 
 def problems(
@@ -54,15 +59,21 @@ def splits(
     traced = problems_in_traces(states, program) if states and not data else []
     parts = split(traced or problems(program, data, columns, seed, None, INVENTED, files))
     parts.check_size()
-    for name, size in sizes.items():
-        own = getattr(parts, name)
-        if size and len(own) < size and not (data or traced):
+    for name, asked in sizes.items():
+        own, size = getattr(parts, name), asked or _fewest_invented(program, name)
+        if len(own) < size and not (data or traced):
             known, enough = set(map(problem_id, own)), INVENTED + 2 * size * sum(SHARES.values()) // SHARES[name]
             more = problems(program, None, None, seed, name, enough)
-            own += [example for example in more if problem_id(example) not in known]
-        if size and len(own) < size:
-            errors.print(f"--{name} asks for {size} problems, and only {len(own)} fall in that split.")
+            own += [example for example in more if problem_id(example) not in known][: size - len(own)]
+        if asked and len(own) < asked:
+            errors.print(f"--{name} asks for {asked} problems, and only {len(own)} fall in that split.")
     return parts
+
+
+def _fewest_invented(program: SearchModule, part: str) -> int:
+    if part == "train" and defines(program.task, "moves"):
+        return INVENTED_TRAIN
+    return INVENTED_VAL if part == "val" else 0
 
 
 def inputs_only(
