@@ -7,10 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo results test test-slow test-llama test-package test-oldest lint papers rivals llama install
 
 demo: install
-	$(BIN)/thoughts optimize examples/make_24.py:Make24 --model local/HuggingFaceTB/SmolLM2-135M-Instruct --demos 4 \
-		--candidates 2 --teleprompter evaluator=finetune --trials 4 --space branching=2,4,8 --space beam_width=1,2 \
-		--set strategy=beam --set temperature=0.8 --set threshold=none --set band=0 --set near_cut=0 \
-		--space evaluator.prompt=untuned --val 12 --test 20 --no-baselines --out demo.json
+	$(BIN)/thoughts optimize examples/make_24.py:Make24 --model local/HuggingFaceTB/SmolLM2-135M-Instruct \
+		--trials 5 --out demo.json
 	$(BIN)/thoughts solve demo.json --task examples/make_24.py:Make24 3 8 13
 
 # Rebuilds the tables of docs/results.md from benchmarks/recordings, with no model. DATA holds the public files.

@@ -25,6 +25,7 @@ from unittest.mock import patch
 import dspy
 import typer
 from dspy.lm15 import Message, Request, Response, Usage
+from matplotlib.figure import Figure
 from pydantic import BaseModel
 from rapidfuzz import fuzz
 
@@ -38,6 +39,10 @@ from tables import table
 FOLDS, MAX_TOKENS, MAX_ERROR = 5, 16_000, 0.05
 PRICES = {"$2": 0.002, "$8": 0.008, "any": float("inf")}
 SIZES = (25, 50, 100)
+PLOT = Path(__file__).resolve().parents[1] / "docs/cards.png"
+
+Point = tuple[float, float]
+"""Dollars for 1,000 cards, and F1 in points."""
 
 
 class Kind(BaseModel):
@@ -154,6 +159,8 @@ def run_fold(data: Path, fold: int, size: int | None) -> dict[Any, list[Any]]:
             keep((label, "vote"), dt.evaluate(voting, test, metric=f1))
     if size is None:
         keep("all", report.test["untuned"])
+        for name, evaluation in report.models.items():
+            keep(("model", name), evaluation)
         found |= unmarked(report.pick(dollars=PRICES["$8"]), test)
     return found
 
@@ -189,8 +196,13 @@ def points(rows: list[tuple[float, float]]) -> list[float]:
     return [100 * score for score, _ in rows]
 
 
+def mean_point(rows: list[tuple[float, float]]) -> Point:
+    return fmean(cost for _, cost in rows), fmean(points(rows))
+
+
 def priced(rows: list[tuple[float, float]]) -> str:
-    return f"{fmean(points(rows)):.1f} for ${fmean(cost for _, cost in rows):.2f}"
+    dollars, score = mean_point(rows)
+    return f"{score:.1f} for ${dollars:.2f}"
 
 
 def gain(ours: list[tuple[float, float]], theirs: list[tuple[float, float]]) -> str:
@@ -198,8 +210,31 @@ def gain(ours: list[tuple[float, float]], theirs: list[tuple[float, float]]) -> 
     return f"{found.mean:+.1f} [{found.low:+.1f}, {found.high:+.1f}]"
 
 
+def draw(merges: list[Point], models: dict[str, Point], vote: Point) -> None:
+    """Plot score against cost. A model is named if no cheaper one scores as well."""
+    figure = Figure(figsize=(8, 4.2), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*merges, strict=True), "o", color="#2f6db5", markersize=9, label="Tuned merge of several models")
+    axes.plot(*zip(*models.values(), strict=True), "o", color="#9aa2ad", label=f"One of {len(models)} models alone")
+    axes.plot(*vote, "s", color="#d9822b", label="Vote of all the models")
+    for dollars, score in merges:
+        label = f"{score:.1f} for \\${dollars:.2f}"
+        axes.annotate(label, (dollars, score), (0, 9), textcoords="offset points", ha="center", color="#2f6db5")
+    for name, (dollars, score) in models.items():
+        if not any(cost < dollars and other >= score for cost, other in models.values()):
+            axes.annotate(name.removeprefix("recorded/"), (dollars, score), (6, -3), textcoords="offset points", size=8)
+    axes.set(xscale="log", xlabel="Dollars for 1,000 cards", ylabel="F1 on held-out cards", ymargin=0.1)
+    axes.xaxis.set_major_formatter("\\${x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right")
+    figure.savefig(PLOT)
+
+
 def scores(data: Path) -> str:
+    """Return the main table, and draw the README's plot from the same results."""
     found, rows = measure(data), []
+    models = {key[1]: mean_point(own) for key, own in found.items() if key[:1] == ("model",)}
+    draw([mean_point(found[label, None]) for label in PRICES], models, mean_point(found["all"]))
     for label in PRICES:
         ours, single, vote = (found[label, kind] for kind in (None, "single", "vote"))
         interval = mean_score([score for score, _ in ours])

@@ -1,13 +1,19 @@
 """What a user gets from a wheel or a git URL, in a clean environment outside the checkout."""
 
 import os
+import re
+import shutil
+import socket
 import subprocess
 import sys
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 
+import openpyxl
 import pytest
 
+from fakes.hosted import ResponsesServer, follows_tutorials
 from fakes.players import adds_up, sums
 from fakes.server import Server
 
@@ -62,3 +68,86 @@ def test_a_clean_install_has_no_torch_and_tunes_loads_and_solves(source, wheel, 
         code = f"import dspy_thoughts as dt; print({loaded}(question='4 + 5').answer)"
         assert "answer: 6" in solved and run("python", "-c", code) == "9\n"
     assert "function layOut" in (tmp_path / "search.html").read_text()
+
+
+class NewUser:
+    """Follows pages of the manual in a shell, with a clean environment and a scripted server in the provider's place.
+
+    Three things differ from the pages. The wheel stands for the clone in `pip install`. The `train` extra is left out,
+    as it needs torch. And `thoughts` is given the server's address, which a saved program never holds.
+    """
+
+    def __init__(self, folder, wheel, server_url, processes):
+        self.folder, self._wheel, self._server_url, self._processes = folder, wheel, server_url, processes
+        subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | {
+            "PATH": f"{folder / 'env/bin'}{os.pathsep}{os.environ['PATH']}",
+            "DSPY_CACHEDIR": str(folder / "cache"),
+            "OPENAI_BASE_URL": server_url,
+            "OPENAI_API_KEY": "none",
+        }
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            self._port = str(unused.getsockname()[1])
+
+    def shell(self, script):
+        script = script.replace("\\\n", " ").replace('pip install ".[train]"', "").replace("8000", self._port)
+        script = script.replace('pip install ".', f'pip install -q --no-compile "{self._wheel}')
+        script = re.sub(
+            r"^thoughts (?:run|eval|serve|register) .*", rf"\g<0> --api-base {self._server_url}", script, flags=re.M
+        )
+        if not script.startswith("thoughts serve"):
+            return self._run(
+                "bash", "-ec", script.replace("curl ", "curl --fail-with-body --retry 5 --retry-connrefused ")
+            )
+        command = ["bash", "-c", f"exec {script}"]
+        server = subprocess.Popen(command, cwd=self.folder, env=self._env, stderr=subprocess.PIPE, text=True)
+        self._processes.enter_context(server)
+        self._processes.callback(server.terminate)
+        assert any(line.startswith("Serving") for line in server.stderr)
+        return ""
+
+    def python(self, code):
+        return self._run("python", "-c", re.sub(r'(?<=load\()"[^"]*"', rf'\g<0>, api_base="{self._server_url}"', code))
+
+    def follow(self, page):
+        """Run a tutorial's blocks in order, and return what they print. Its Python is one script, run at the end."""
+        printed, script = "", ""
+        for language, code in blocks(f"docs/{page}.md"):
+            if file := re.match(r"# (\w+\.py)\n", code):
+                (self.folder / file[1]).write_text(code)
+            elif language == "python":
+                script += code
+            elif language == "sh":
+                printed += self.shell(code)
+        return printed + self.python(script)
+
+    def _run(self, *command):
+        done = subprocess.run(command, cwd=self.folder, env=self._env, capture_output=True, text=True)
+        print(command[-1], done.stdout, done.stderr, sep="\n")
+        assert done.returncode == 0
+        return done.stdout
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.timeout(3600)
+def test_a_new_user_follows_the_readme_and_each_tutorial(wheel, tmp_path):
+    _, (_, example), (_, install) = blocks("README.md")
+    with ResponsesServer(follows_tutorials) as server, ExitStack() as processes:
+        user = NewUser(tmp_path, wheel, server.url, processes)
+        user.shell(install)
+
+        assert "terms.py:current" in user.follow("tutorial-pdfs")
+        header, *rows = openpyxl.load_workbook(tmp_path / "terms.xlsx").active.values
+        first = dict(zip(header, rows[0], strict=True))
+        assert (len(rows), first["file"], first["law"]) == (60, "00.pdf", "Ohio")
+        assert "laws of Ohio" in " ".join(first["law (quote)"].split()) and first["law (page)"]
+
+        assert "Ohio" in user.python(example)
+        assert "law Ohio" in user.follow("tutorial-models")
+        deployed = user.follow("tutorial-deploy")
+        assert '"law":"Ohio"' in deployed and "['Alder Freight', 'Birch Foods'] Ohio" in deployed
+        assert "From 2 to 19" in user.follow("tutorial-tree")
