@@ -177,6 +177,8 @@ def parse_reply(adapter: dspy.Adapter, context: Context, signature: Any, complet
                 raise
             unchecked = [(name, _unchecked(annotations[name])) for name in containers]
             parsed = adapter.parse(_retyped(signature, *as_text.items(), *unchecked), completion)
+    # XML's null is an empty tag, which the adapter reads as empty text.
+    parsed |= {name: None for name in scalars if parsed[name] == "" and allows_none(annotations[name])}
     return parsed | read_values({name: annotations[name] for name in scalars + containers}, parsed, context)
 
 
