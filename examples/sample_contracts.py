@@ -5,13 +5,13 @@ python examples/sample_contracts.py [COUNT]
 
 import csv
 import json
+import sys
 import textwrap
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import matplotlib
-import typer
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
@@ -53,9 +53,11 @@ def write_pdf(path: Path, paragraphs: list[str]) -> None:
             pdf.savefig(page)
 
 
-def main(count: int = typer.Argument(60)) -> None:
-    Path("contracts").mkdir()  # It fails rather than write among the user's own contracts.
-    with Path("gold.csv").open("x", newline="") as file:
+def main(count: int = 60) -> None:
+    if Path("contracts").exists() or Path("gold.csv").exists():
+        sys.exit("contracts/ or gold.csv exists already, so nothing was written.")
+    Path("contracts").mkdir()
+    with Path("gold.csv").open("w", newline="") as file:
         gold = csv.DictWriter(file, ["file", "parties", "law", "fee"])
         gold.writeheader()
         for number in range(count):
@@ -66,4 +68,4 @@ def main(count: int = typer.Argument(60)) -> None:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main(*map(int, sys.argv[1:]))

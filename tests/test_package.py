@@ -14,6 +14,7 @@ import openpyxl
 import pytest
 
 from fakes.hosted import ResponsesServer, follows_tutorials
+from fakes.manual_pages import blocks
 from fakes.players import adds_up, sums
 from fakes.server import Server
 
@@ -113,7 +114,7 @@ class NewUser:
     def follow(self, page):
         """Run a tutorial's blocks in order, and return what they print. Its Python is one script, run at the end."""
         printed, script = "", ""
-        for language, code in blocks(f"docs/{page}.md"):
+        for language, code in blocks(page):
             if file := re.match(r"# (\w+\.py)\n", code):
                 (self.folder / file[1]).write_text(code)
             elif language == "python":
@@ -129,13 +130,9 @@ class NewUser:
         return done.stdout
 
 
-def blocks(page):
-    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
 @pytest.mark.timeout(3600)
 def test_a_new_user_follows_the_readme_and_each_tutorial(wheel, tmp_path):
-    _, (_, example), (_, install) = blocks("README.md")
+    _, (_, example), (_, install) = blocks("README")
     with ResponsesServer(follows_tutorials) as server, ExitStack() as processes:
         user = NewUser(tmp_path, wheel, server.url, processes)
         user.shell(install)
