@@ -138,7 +138,7 @@ def _small_tunings(monkeypatch):
 def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_data()
-    lm = trainable(plays_the_manual(0.3 if page in ("training", "labels") else 0), plays_the_manual(0.05))
+    lm = trainable(plays_the_manual(0.3 if page in ("training", "labels", "viewing") else 0), plays_the_manual(0.05))
     if page in ("batches", "serving"):
         with monkeypatch.context() as patch:
             script_models(lm, patch)
