@@ -37,6 +37,7 @@ PRINTS = {
     "tasks": "Acme",
     "serving": '"content":"80"',
     "mlflow": '"answer": 12',
+    "tuning": "cheap.json",
 }
 FIELDS = {
     "vendor": r"from (\w+)\.",
@@ -110,6 +111,7 @@ def save_program(page):
 def adapt(code):
     """Tune on fewer problems, and put the last tuning's name in place of RUN."""
     code = code.replace("thoughts optimize", "thoughts optimize --train 6 --val 3 --test 3")
+    code = code.replace("sqlite:///", f"sqlite:///{Path.cwd()}/")  # MLflow caches each store by its URI.
     if "RUN" not in code:
         return code
     import mlflow

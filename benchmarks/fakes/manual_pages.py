@@ -181,7 +181,12 @@ class Shell:
             config = uvicorn.Config(scoring_server.init(pyfunc.load_model(uri)), log_level="warning")
             self._serve(uvicorn.Server(config), socket.create_server(("127.0.0.1", 0)))
         else:
-            with patch("mlflow.server._run_server") as run_server, patch.dict(os.environ):
+            with (
+                patch("mlflow.server._run_server") as run_server,
+                patch.dict(os.environ),  # Opening the store also makes it this process's default, which is undone.
+                patch("mlflow.tracking._tracking_service.utils._tracking_uri", None),
+                patch("mlflow.tracking._model_registry.utils._registry_uri", None),
+            ):
                 cli.cli.main(list(arguments), standalone_mode=False)
             assert run_server.called
 
