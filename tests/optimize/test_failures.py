@@ -62,7 +62,7 @@ def models_saying(*bills):
 def test_each_wrong_field_of_several_models_says_who_had_the_gold_value():
     wrong = bill("Acme", "2024-01-01", tea=3, soap=9, wax=1)
     graph = models_saying(wrong, bill("Apex", "2024-01-02", rice=7, soap=4, tea=3), wrong)
-    text = "Pay Apex by 5 March 2024."
+    text = "Page 2. Pay Apex by 5 March 2024, for oil at 2."
     found = fields_of(graph, {"text": text, "bill": bill("Apex", "2024-03-05", soap=4, tea=3, rice=7, oil=2)})
     second = [graph.models[1].model]
     assert {key: (field.gold, field.cause, field.had_it) for key, field in found.items()} == {
@@ -77,6 +77,7 @@ def test_each_wrong_field_of_several_models_says_who_had_the_gold_value():
         ("bill.items[3].price", None): (2, NO_CANDIDATE, []),
     }
     assert found["bill.due", date(2024, 1, 1)].gold_span.quote == "5 March 2024"
+    assert found["bill.items[3].price", None].gold_span.start == text.rindex("2")
 
 
 def test_the_users_metric_decides_which_fields_are_wrong_and_who_had_them():

@@ -38,8 +38,8 @@ class Failure(Diagnosis):
         parts = {"input": self.inputs, "gold": self.gold, "answer": self.answer}
         lines = [f"Problem {self.problem_id} scored {self.score:.2f}. {self.cause}"]
         lines += [f"{name + ':':8}{_values_text(values, MAX_PRINTED)}" for name, values in parts.items() if values]
-        lines += [_field_text(field) for field in self.fields]
-        return as_text("\n".join(lines + self.notes))
+        lines += [*map(_field_text, self.fields), *self.notes]
+        return "\n".join(as_text(line.replace("\n", " ")) for line in lines)
 
 
 def page_files(failures: Sequence[Failure]) -> dict[str, bytes]:

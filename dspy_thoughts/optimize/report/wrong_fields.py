@@ -1,6 +1,6 @@
 """For each wrong field of a record, find whether a candidate had the gold value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dspy_thoughts.documents.document import Document
@@ -9,7 +9,7 @@ from dspy_thoughts.modules.runs.records import source_names
 from dspy_thoughts.optimize.records.gold import gold_of, record_metric
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.records.differences import Comparison, Pair
-from dspy_thoughts.records.fields import Record, RecordType
+from dspy_thoughts.records.fields import Record, RecordType, is_within
 from dspy_thoughts.records.partial_gold import overlay
 from dspy_thoughts.records.values import agree, is_empty, same_value
 from dspy_thoughts.search.diagnosis import LOST, NO_CANDIDATE, NOT_IN_GOLD, WrongField
@@ -57,11 +57,18 @@ def wrong_fields(case: Case, metric: Metric | None) -> list[WrongField]:
             cause=LOST if had_it else NOT_IN_GOLD if is_split and is_empty(pair.expected) else NO_CANDIDATE,
             had_it=list(dict.fromkeys(had_it)),
             votes=votes,
-            gold_span=inputs.find(pair.expected),
+            gold_span=inputs.find(pair.expected, _rest_of_item(pair, comparison)),
             answer_span=_evidence(search, pair) or inputs.find(pair.given),
         )
 
     return list(map(describe, wrong))
+
+
+def _rest_of_item(pair: Pair, comparison: Comparison) -> list[Any]:
+    """Return the other gold values of the list item that a field is in."""
+    item, bracket, _ = pair.path.rpartition("]")
+    others = [own for own in comparison.pairs if bracket and own is not pair and is_within(own.path, item + bracket)]
+    return [own.expected for own in others]
 
 
 def _accepts_nothing(slot: int, value: Any) -> bool:
@@ -119,8 +126,14 @@ class _Inputs:
             if isinstance(value, str) or (isinstance(value, list | tuple) and not any(map(is_attachment, value)))
         }
 
-    def find(self, value: Any) -> Span | None:
+    def find(self, value: Any, neighbours: Sequence[Any] = ()) -> Span | None:
+        """Return where a value stands: of several places, the nearest to its rarest neighbour, or else the first."""
         for name, document in self._documents.items() if not is_empty(value) else ():
-            for span in document.find_all(value):
-                return Span(field=name, **span._asdict(), quote=document.quote(span), page=document.page(span))
+            if not (spans := document.find_all(value)):
+                continue
+            span = spans[0]
+            if len(spans) > 1 and (found := list(filter(None, map(document.find_all, neighbours)))):
+                anchor = min(found, key=len)[0]
+                span = min(spans, key=lambda own: (own.item != anchor.item, abs(own.start - anchor.start)))
+            return Span(field=name, **span._asdict(), quote=document.quote(span), page=document.page(span))
         return None
