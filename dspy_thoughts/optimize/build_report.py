@@ -20,9 +20,9 @@ from dspy_thoughts.optimize.baselines import (
 from dspy_thoughts.optimize.budget.reserve import cost_of
 from dspy_thoughts.optimize.context import TuningContext
 from dspy_thoughts.optimize.equal_cost import CostMatch, checks_paths, rival_name, rival_program
+from dspy_thoughts.optimize.look_back import look_back
 from dspy_thoughts.optimize.report.ablations import Ablation, ablated_programs, roles_called, run_ablations
 from dspy_thoughts.optimize.report.held_out import compare_methods
-from dspy_thoughts.optimize.report.look_back import look_back
 from dspy_thoughts.optimize.report.records import best_models, scores_by_field, single_model
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.role_reports import cascade_reports, is_cascade, role_report

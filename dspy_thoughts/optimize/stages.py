@@ -17,12 +17,12 @@ from dspy_thoughts.optimize.build_report import build_program, build_report
 from dspy_thoughts.optimize.candidate import with_candidate
 from dspy_thoughts.optimize.compile_steps import Step
 from dspy_thoughts.optimize.context import TuningContext
+from dspy_thoughts.optimize.look_back import restore_pages
 from dspy_thoughts.optimize.migrations import upgrade_choice
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole
 from dspy_thoughts.optimize.record_stages import add_merge_trials, learn_to_merge
 from dspy_thoughts.optimize.records.gold import judged_fields
 from dspy_thoughts.optimize.report.artifacts import Learnt
-from dspy_thoughts.optimize.report.look_back import restore_pages
 from dspy_thoughts.optimize.report.report import Report
 from dspy_thoughts.optimize.rival_stages import add_rivals, check_rivals, rivals_key
 from dspy_thoughts.optimize.sanity_check import check_input_fits, check_something_scores, check_verdicts_are_readable

@@ -74,7 +74,7 @@ class TuningArtifacts:
 def _all_runs(client: Any) -> tuple[list[Any], dict[str, str]]:
     """Return the finished runs, oldest first, and the experiments' ids by name."""
     experiments = {own.name: own.experiment_id for own in _all_pages(client.search_experiments)}
-    ids, runs = list(experiments.values()), []
+    ids, runs = list(experiments.values()), list[Any]()
     for start in range(0, len(ids), EXPERIMENTS_PER_QUERY):
         runs += _all_pages(
             partial(client.search_runs, ids[start : start + EXPERIMENTS_PER_QUERY], f"tags.`{KIND}` != ''")
