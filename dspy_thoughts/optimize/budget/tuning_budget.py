@@ -82,7 +82,9 @@ class TuningBudget:
         """Draw from the store until this worker holds enough for the call, if the limits allow that."""
         needed, unspent = np.array(worst, float), self._unspent()
         self.largest = np.maximum(self.largest, [*needed, 0])
-        if not (short := np.maximum(needed - unspent - 1e-12, 0)).any():
+        short = np.maximum(needed - unspent, 0)
+        # Rounding must not leave a shortfall, or the ledger of an outer stage would draw past this stage's limit.
+        if (short < 1e-12).all():
             return True
         for amount in (np.maximum(CALLS_PER_DRAW * needed - unspent, 0), short):
             if self._store.draw(amount.tolist(), limits):
