@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, get_args, get_origin
 
 import dspy
@@ -20,6 +21,9 @@ from dspy_thoughts.parsing.context import Context
 from dspy_thoughts.parsing.fields import choices_of, is_container, is_scalar, read_values, says_none, without_none
 from dspy_thoughts.parsing.lists import EMPTY, number_items, text_items
 from dspy_thoughts.parsing.structures import check_nesting, load_container
+
+# How these types are asked for. A small model answers a JSON schema with a schema.
+PLAIN_FORMS = {str: "", int: ", as a number", float: ", as a number", date: ", as YYYY-MM-DD"}
 
 
 @dataclass(frozen=True)
@@ -114,8 +118,8 @@ def _wanted(name: str, field: Any) -> str:
         return what
     if _is_flat_list(field.annotation):
         return f"{what}, separated by commas" + (f", or {EMPTY}" if get_args(field.annotation)[0] is str else "")
-    if field.annotation in (int, float):
-        return f"{what}, as a number"
+    if (kind := without_none(field.annotation)) in PLAIN_FORMS:
+        return what + PLAIN_FORMS[kind] + ("" if kind is field.annotation else ", or None")
     return f"{what}, as JSON of the schema {json.dumps(TypeAdapter(field.annotation).json_schema())}"
 
 

@@ -1,6 +1,6 @@
 """Collect one role's labelled states by running the search. The user's labels override those found."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from dspy_thoughts.eval.running import client_for, do_all
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.optimize.labels.by_oracle import label_by_oracle
 from dspy_thoughts.optimize.labels.by_rollouts.chains import label_chains, sampling_chains
-from dspy_thoughts.optimize.labels.by_rollouts.chunks import ChunkLabeller
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import ChunkLabeller, quoted_outputs
 from dspy_thoughts.optimize.labels.by_rollouts.moves import MoveRollouts, has_free_rollouts
 from dspy_thoughts.optimize.labels.by_rollouts.parts import GraphRollouts
 from dspy_thoughts.optimize.labels.by_rollouts.runs import label_module, label_runs
@@ -76,9 +76,11 @@ class Labeller:
         fewest = PROBLEMS_AT_ONCE // (2 if role == "evaluator" else 1)
         uncapped_step = fewest if enough else LARGE_BATCH
         step = 2 if capped else uncapped_step
+        has_gold_chunks = role == "generator" and target.search.labelling == "chunks" and not target.path
+        quoted = quoted_outputs(target.search, examples) if has_gold_chunks else set()
         for start in range(0, len(examples), step):
             self.scorer.progress(stage, start, len(examples))
-            batch = self.label(target, role, examples[start : start + step])
+            batch = self.label(target, role, examples[start : start + step], quoted)
             yield batch
             found = Labels.sum([found, batch])
             # Stop if the first few searches never called this role.
@@ -88,7 +90,9 @@ class Labeller:
             if enough and (start + step >= PATIENCE if found.flaw else plenty):
                 return
 
-    def label(self, target: SearchPath, role: str, examples: Sequence[dspy.Example]) -> Labels:
+    def label(
+        self, target: SearchPath, role: str, examples: Sequence[dspy.Example], quoted: Set[str] = frozenset()
+    ) -> Labels:
         search, by_oracle = target.search, self.by_oracle(target, role)
         if not search.has_job(role):
             return Labels([])
@@ -97,11 +101,11 @@ class Labeller:
         is_known = by_oracle or (search.labelling == "chunks" and not target.path)
         cheapest = sampling_chains(search, role, self.policy) if is_chains else search.for_labelling(role, is_known)
         labelled = cheapest if search.labelling == "parts" else search
-        label = label_by_oracle if by_oracle else self._label_by_rollouts
+        label = label_by_oracle if by_oracle else partial(self._label_by_rollouts, quoted)
         jobs = [partial(label, labelled, role, case) for case in target.holding(cheapest).cases(self.scorer, examples)]
         return Labels.sum(do_all(client_for(search), jobs, in_turn=by_oracle))
 
-    def _label_by_rollouts(self, search: Any, role: str, case: Case) -> Labels:
+    def _label_by_rollouts(self, quoted: Set[str], search: Any, role: str, case: Case) -> Labels:
         if search.searches_a_module and role == "generator":
             return label_module(search, case, self.policy)
         match search.labelling:
@@ -114,7 +118,7 @@ class Labeller:
             case "parts":
                 return GraphRollouts(search, case, self.policy).label(role)
             case "chunks":
-                return ChunkLabeller(search, case).label(role)
+                return ChunkLabeller(search, case, quoted).label(role)
         return label_runs(search, role, case, self.policy)
 
 

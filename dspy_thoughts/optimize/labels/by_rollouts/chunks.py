@@ -1,12 +1,14 @@
 """Label the chunks, values and merges of a split input by its gold record."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property, partial
 from typing import Any
 
+import dspy
+
 from dspy_thoughts.data.states import Grade, LabelledState
-from dspy_thoughts.documents.annotations import is_a, is_choice, is_collection, is_single_value, typed_leaves
+from dspy_thoughts.documents.annotations import Outputs, is_a, is_choice, is_collection, is_single_value, typed_leaves
 from dspy_thoughts.documents.cutter import Chunk
 from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.learning import Gold, label_chunk
@@ -31,8 +33,10 @@ MIN_QUOTE, MAX_QUOTING_PIECES = 3, 3
 
 
 class ChunkLabeller:
-    def __init__(self, program: GraphOfThoughts, case: Case) -> None:
+    def __init__(self, program: GraphOfThoughts, case: Case, quoted: Set[str] = frozenset()) -> None:
+        """`quoted` are the outputs that other problems show to be quotations, even if this one's cannot be found."""
         self._program, self._case, self._graph = program, case, case.graph
+        self._known_as_quoted = quoted
         self._field = str(program.settings.split)
         self._outputs = output_types(program.signature)
         self._inputs = self._graph[0].inputs
@@ -95,7 +99,9 @@ class ChunkLabeller:
         if is_single_value(self._outputs):
             full = full[:1] if len(full) <= MAX_QUOTING_PIECES else []
             return [self._demo("generator", self._inputs_for(piece), label) for piece, label in full]
-        empty = [(piece, label) for piece, label in labels if not filled(label)]
+        # A gold value that code cannot find may stand, in other words, in any of these.
+        is_all_found = not _unquoted(self._outputs, [(self._document, gold)])
+        empty = [(piece, label) for piece, label in labels if is_all_found and not filled(label)]
         empty = empty[:: max(1, len(empty) // max(1, len(full)))][: max(1, len(full))]
         return [
             # Demos are drawn evenly from each depth, and validation states from each group.
@@ -107,11 +113,7 @@ class ChunkLabeller:
 
     def _quoted(self, gold: Gold) -> Gold:
         """Return the gold outputs in which most values of each field are quotations, so that pieces can be labelled."""
-        found = defaultdict(list)
-        for kind, path, value in typed_leaves(self._outputs, gold, ROOT):
-            is_distinctive = not is_choice(kind) and (len(str(value)) >= MIN_QUOTE or "[" in path.name)
-            found[path.key].append(is_distinctive and bool(self._document.find_all(value)))
-        unquoted = {key.partition(".")[0] for key, own in found.items() if 2 * sum(own) < len(own)}
+        unquoted = _unquoted(self._outputs, [(self._document, gold)]) - self._known_as_quoted
         return {name: value for name, value in gold.items() if name not in unquoted}
 
     def _grade_piece(self, piece: Chunk, label: Gold, reply: Values) -> Grade:
@@ -191,6 +193,28 @@ class ChunkLabeller:
 
     def _state(self, role: str, inputs: Values, group: object = None, **facts: Any) -> LabelledState:
         return self._case.state(role, inputs, group, **{"depth": 2} | facts)
+
+
+def quoted_outputs(program: SearchModule, examples: Sequence[dspy.Example]) -> set[str]:
+    """Return the outputs of a record whose gold values mostly stand in the examples' documents."""
+    outputs, field = output_types(program.signature), program.settings.split
+    golds = [
+        (Document(example.get(field) or ""), gold)
+        for example in (examples if not is_single_value(outputs) else ())
+        for gold in gold_records(program, dict(example.items()))[:1]
+    ]
+    given = {name for _, gold in golds for name, value in gold.items() if filled({name: value})}
+    return given - _unquoted(outputs, golds)
+
+
+def _unquoted(outputs: Outputs, golds: Iterable[tuple[Document, Gold]]) -> set[str]:
+    """Return the outputs that have a field of whose gold values fewer than half are found."""
+    found = defaultdict(list)
+    for document, gold in golds:
+        for kind, path, value in typed_leaves(outputs, gold, ROOT):
+            is_distinctive = not is_choice(kind) and (len(str(value)) >= MIN_QUOTE or "[" in path.name)
+            found[path.key].append(is_distinctive and bool(document.find_all(value)))
+    return {key.partition(".")[0] for key, own in found.items() if 2 * sum(own) < len(own)}
 
 
 def gold_answers(program: SearchModule, row: Values) -> list[Values]:
