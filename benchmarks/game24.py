@@ -94,8 +94,8 @@ def write_puzzles(data: Path) -> None:
 class LabellerWithout(Labeller):
     barred: frozenset[str]
 
-    def label(self, target: SearchPath, role: str, examples: Sequence[dspy.Example]) -> Labels:
-        labels = super().label(target, role, examples)
+    def label(self, target: SearchPath, role: str, examples: Sequence[dspy.Example], *rest: Any) -> Labels:
+        labels = super().label(target, role, examples, *rest)
         return labels._replace(states=[own for own in labels.states if own.inputs["candidate"] not in self.barred])
 
 

@@ -5,6 +5,7 @@ file holds no prompt and no problem. Lines are appended as a run goes, and a run
 """
 
 import asyncio
+import base64
 import gzip
 import hashlib
 import json
@@ -18,11 +19,15 @@ from typing import Any
 from unittest.mock import patch
 
 import dspy
+import numpy as np
 from dspy.lm15 import ContextLengthError, Message, Request, Response, TokenLogprob, TopLogprob, Usage
 
 from dspy_thoughts.lm import local
 from dspy_thoughts.lm.dspy_internals import response_text
 from dspy_thoughts.lm.learned.weights import Weights
+from dspy_thoughts.lm.lora import Lora
+from dspy_thoughts.lm.lora_provider import LoraJob, LoraProvider, LoraStatus
+from dspy_thoughts.lm.weights_file import WeightsFile
 from dspy_thoughts.roles.evaluators import trained
 from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
 from dspy_thoughts.scoring.evidence import Evidence
@@ -44,8 +49,11 @@ class MissingReply(LookupError):
 class Recording:
     def __init__(self, path: Path, record: bool) -> None:
         self.path, self.record = path, record
+        self.with_hidden_states = False
         lines = gzip.decompress(path.read_bytes()).splitlines() if path.exists() else []
         self._values: dict[str, Any] = dict(map(json.loads, lines))
+        self.tokens: dict[str, int] = {}
+        """Of each distinct request that this process has made."""
         self._unwritten: list[tuple[str, Any]] = []
         self._flushed = time.monotonic()
         self._lock = threading.Lock()
@@ -105,11 +113,19 @@ class RecordedModel:
         reply = self._recording[key]
         if isinstance(reply, str):
             raise ContextLengthError(reply)
-        return _unpacked(request, *reply)
+        response = _unpacked(request, *reply)
+        self._recording.tokens[key] = response.usage.input_tokens + response.usage.output_tokens
+        return response
 
-    def hidden_states(self, replies: list[Any]) -> list[Any]:
-        """These are too large to keep, so a probe's training needs the model. Its values are recorded."""
-        return self._load().hidden_states(replies)
+    def hidden_states(self, replies: list[tuple[Request, str, int]]) -> list[Any]:
+        """Only a recording `with_hidden_states` keeps these, in 16 bits. For another, training a probe needs the model."""
+        if not self._recording.with_hidden_states:
+            return self._load().hidden_states(replies)
+        keys = [_key("hidden", _request_key(request), *rest) for request, *rest in replies]
+        new = {key: reply for key, reply in zip(keys, replies, strict=True) if self._recording.lacks(key)}
+        for key, states in zip(new, self._load().hidden_states(list(new.values())) if new else [], strict=True):
+            self._recording.add(key, base64.b64encode(states.astype(np.float16).tobytes()).decode())
+        return [np.frombuffer(base64.b64decode(self._recording[key]), np.float16).astype(np.float32) for key in keys]
 
 
 def recorded_probe(recording: Recording, probe: Callable[..., list[float]]) -> Callable[..., list[float]]:
@@ -121,6 +137,24 @@ def recorded_probe(recording: Recording, probe: Callable[..., list[float]]) -> C
         return [recording[key] for key in keys]
 
     return values
+
+
+def recorded_finetune(recording: Recording, finetune: Callable[..., str]) -> Callable[..., str]:
+    """The adapter is kept beside the recording. A job whose adapter has been deleted is run again."""
+
+    def run(provider: LoraProvider, job: LoraJob, model: str, train_data: Any, *rest: Any, **options: Any) -> str:
+        key = _key(model, train_data, rest, options)
+        if recording.lacks(key) or not (FOLDER / Lora(**recording[key][1]).file_name).exists():
+            name = finetune(provider, job, model, train_data, *rest, **options)
+            (FOLDER / job.lora.file_name).write_bytes(job.lora.content)
+            recording.add(key, [name, job.lora.model_dump(exclude={"safetensors"}), job.progress.losses])
+            recording.flush()
+            return name
+        name, lora, losses = recording[key]
+        job.lora, job.progress = Lora(**lora).read_from(FOLDER), LoraStatus(losses, len(losses))
+        return name
+
+    return run
 
 
 class RecordedNetwork:
@@ -142,10 +176,10 @@ class RecordedNetwork:
 def recording(name: str, record: bool = False) -> Iterator[Recording]:
     """Answer every local model and trained evaluator from a recording. With `record`, what it lacks is added."""
     kept = Recording(FOLDER / f"{name}.jsonl.gz", record)
-    load, read_weights = local._Weights.load, Weights.read_from
+    load, read_weights = local._Weights.load, WeightsFile.read_from
 
-    def read_if_kept(weights: Weights, folder: Path) -> Weights:
-        """Most trained evaluators are kept as their values alone."""
+    def read_if_kept(weights: WeightsFile, folder: Path) -> WeightsFile:
+        """Most trained evaluators and adapters are kept as their values and replies alone."""
         return read_weights(weights, folder) if (folder / weights.file_name).exists() else weights
 
     with ExitStack() as stack:
@@ -153,7 +187,8 @@ def recording(name: str, record: bool = False) -> Iterator[Recording]:
         stack.enter_context(patch.object(local._Weights, "load", lambda own: RecordedModel(kept, partial(load, own))))
         stack.enter_context(patch.object(trained, "load_network", partial(RecordedNetwork, kept, trained.load_network)))
         stack.enter_context(patch.object(ProbeEvaluator, "probe", recorded_probe(kept, ProbeEvaluator.probe)))
-        stack.enter_context(patch.object(Weights, "read_from", read_if_kept))
+        stack.enter_context(patch.object(LoraProvider, "finetune", recorded_finetune(kept, LoraProvider.finetune)))
+        stack.enter_context(patch.object(WeightsFile, "read_from", read_if_kept))
         # A reply that DSPy's cache gave would never reach the recording.
         stack.enter_context(patch.object(dspy.cache, "enable_disk_cache", False))
         stack.enter_context(patch.object(dspy.cache, "enable_memory_cache", False))

@@ -22,6 +22,8 @@ from dspy_thoughts.lm.lora import Lora, LoraOptions
 
 WARMUP_SHARE = 0.05
 MAX_GRADIENT_NORM = 1.0
+# On a CPU, plain attention is faster than the fused kernel for a short example. Its memory grows with the square.
+EAGER_TOKENS = 600
 
 Chat = Sequence[dict[str, Any]]
 """OpenAI's messages, the last of which is the reply to learn."""
@@ -40,6 +42,7 @@ class LoraTrainer:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(base, trust_remote_code=False)
         self._template = ChatTemplate(self._tokenizer)
         self._model = model = pretrained(base)
+        self._attention = model.config._attn_implementation
         self._base_checksum = base_checksum(model)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or math.inf
         self._in_bfloat16 = self._device.type != "cpu" or has_bfloat16()
@@ -113,6 +116,8 @@ class LoraTrainer:
     def _backward(self, example: Example, weight: float) -> float:
         tokens = torch.tensor([example.prompt + example.reply], device=self._device)
         length = len(example.reply)
+        is_short = self._device.type == "cpu" and tokens.numel() <= EAGER_TOKENS
+        self._model.set_attn_implementation("eager" if is_short else self._attention)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._in_bfloat16):
             logits = self._model(tokens[:, :-1], logits_to_keep=length, use_cache=False).logits[0, -length:]
         loss = weight * torch.nn.functional.cross_entropy(logits.float(), tokens[0, -length:], reduction="sum")
