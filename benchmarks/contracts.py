@@ -1,14 +1,15 @@
 """Extract four fields from Kleister NDA's contracts, with a REAL small model that is fine-tuned on their chunks.
 
-Each command keeps its program in `recordings/`, and `results.py` scores those on the last 84 contracts. A command that is
-started again resumes from its recording.
+Each command keeps its program in `recordings/`, where `results.py` finds it. A command that is started again resumes
+from its recording.
 
     python benchmarks/contracts.py $DATA tuned [--dry-run]   # a fine-tuned generator, merge rules and a probe
     python benchmarks/contracts.py $DATA one-call            # that generator, fine-tuned again on whole contracts
-    python benchmarks/contracts.py $DATA demos               # the same graph, with demos only
+    python benchmarks/contracts.py $DATA demos               # the graph with demos only, and then by MIPROv2
 """
 
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,40 +17,110 @@ import dspy
 import typer
 
 import dspy_thoughts as dt
+import nda
 from dspy_thoughts.cli.output import working
 from dspy_thoughts.lm.models import make_lm
-from nda import (
-    CHUNK_SIZE,
-    SETTINGS,
-    TEST,
-    TRAIN,
-    TUNERS_TEST,
-    VAL,
-    Row,
-    Terms,
-    contracts,
-    f1_cells,
-    graph,
-    pair_f1,
-    texts,
-)
-from programs import keep_program, load_program, path_of, scratch_folder
-from recording import SMOL_135M, recording
+from nda import Row, Terms, contracts, graph, pair_f1
+from programs import keep_program, load_program, scratch_folder
+from recording import SMOL_3B, SMOL_135M, Recording, recording
 from tables import table
 
 TUNED = "The tuned graph"
-KEPT = {"The graph, with demos only": "demos", "One fine-tuned call, on as much as fits": "one-call"}
+KEPT = {
+    "The graph, with demos only": "demos",
+    "The graph, compiled by MIPROv2": "mipro",
+    "One fine-tuned call, on as much as fits": "one-call",
+}
+# The tuner's own baselines reason first, which the limit on a reply has no room for. The tables have the rivals.
+OPTIONS: dict[str, Any] = {"rollouts": 1, "baselines": False, "ablations": False}
+SPACE = {"chunk_size": [nda.CHUNK_SIZE]}
+TRIALS = 8
+# Demos need few contracts. On whole ones, fine-tuning is slow.
+DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 24, 6
+MIPRO_CANDIDATES = 12
 
 
 def scores(data: Path) -> str:
-    rows = contracts(data)
     tuned = load_program("contracts")
     methods = {TUNED: tuned}
     for title, rule in {"the first chunk's values": "first", "a vote": "vote"}.items():
         rival = graph(make_lm(SMOL_135M), merge=dict.fromkeys(Terms.output_fields, rule))
         rival.generator = tuned.generator
         methods[f"Its generator, with {title}"] = rival
-    found = {title: dt.evaluate(program, rows[TEST], pair_f1) for title, program in methods.items()}
-    cells = f1_cells(found, rows[TEST], against=TUNED)
+    return compared(methods, contracts(data)[nda.TEST])
+
+
+def rivals(data: Path) -> str:
+    rows = contracts(data)
+    methods = {TUNED: load_program("contracts"), "The graph, untuned": graph(make_lm(SMOL_135M))}
+    methods |= {title: load_program("contracts", own, nda.texts(rows)) for title, own in KEPT.items()}
+    return compared(methods, rows[nda.TEST])
+
+
+def compared(methods: Mapping[str, dspy.Module], tested: Sequence[Row]) -> str:
+    found = {title: dt.evaluate(program, tested, pair_f1) for title, program in methods.items()}
+    cells = nda.f1_cells(found, tested, against=TUNED)
     lines = [[title, *cells[title], f"{own.calls:.1f}", f"{own.tokens:,.0f}"] for title, own in found.items()]
-    return table([f"Method (n={len(rows[TEST])})", "F1", "Difference", "Calls", "Tokens"], lines)
+    return table([f"Method (n={len(tested)})", "F1", "Difference", "Calls", "Tokens"], lines)
+
+
+def tune(student: dspy.Module, sets: Mapping[str, list[Row]], dry_run: bool = False, **options: Any) -> Any:
+    with working() as progress:
+        tuner = dt.ThoughtTuner(pair_f1, progress=progress, **OPTIONS, **options)
+        found = tuner.estimate(student, **sets) if dry_run else tuner.compile(student, **sets)
+    print(found if dry_run else found.report.details())
+    return found
+
+
+def by_mipro(sets: Mapping[str, list[Row]], kept: Recording, tokens: int) -> dspy.Module:
+    """MIPROv2 has no cap, so it is run again with one more trial until it has spent as much. Only that trial is new."""
+    student, writer = graph(make_lm(SMOL_135M)), make_lm(SMOL_3B).copy(max_tokens=200)
+    train, val = ([dspy.Example(**row).with_inputs("contract") for row in sets[name]] for name in ("trainset", "valset"))
+    # A whole contract is too long for a labelled demo, or for the writer's summary of the data.
+    sizes = {"auto": None, "num_candidates": MIPRO_CANDIDATES, "max_labeled_demos": 0}
+    options = {"minibatch": False, "program_aware_proposer": False, "data_aware_proposer": False}
+    kept.tokens.clear()
+    for trials in range(1, 4 * MIPRO_CANDIDATES):
+        mipro = dspy.MIPROv2(lambda row, pred, trace=None: pair_f1(row, pred), writer, student.lm, **sizes)
+        with dspy.context(adapter=dt.CompactAdapter()):
+            best = mipro.compile(student, trainset=train, valset=val, num_trials=trials, **options)
+        if sum(kept.tokens.values()) >= tokens:
+            break
+    print(f"MIPROv2 spent {sum(kept.tokens.values()):,} tokens in {trials} trials, and the tuner {tokens:,}.")
+    return best
+
+
+def main(
+    data: Path,
+    method: Literal["tuned", "one-call", "demos"],
+    dry_run: Annotated[bool, typer.Option("--dry-run")] = False,
+) -> None:
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # It warns of each reply that is cut off.
+    rows = contracts(data)
+
+    def sets(train: int | None = None, val: int | None = None) -> dict[str, list[Row]]:
+        return {"trainset": rows[nda.TRAIN][:train], "valset": rows[nda.VAL][:val], "testset": rows[nda.TUNERS_TEST]}
+
+    with scratch_folder(), recording("contracts", record=True) as kept:
+        kept.with_hidden_states = True
+        student = graph(make_lm(SMOL_135M))
+        if method == "tuned":
+            teleprompter = {"generator": "finetune", "evaluator": "probe"}
+            tuned = tune(student, sets(), dry_run, teleprompter=teleprompter, candidates=0, trials=TRIALS, space=SPACE)
+        elif method == "one-call":
+            lm = load_program("contracts").generator.get_lm().copy(train_kwargs={"epochs": 1, "batch_size": 1})
+            student = dt.Direct(Terms, truncate="contract", lm=lm, **nda.SETTINGS)
+            options = {"teleprompter": {"generator": "finetune"}, "candidates": 0, "trials": 2}
+            tuned = tune(student, sets(ONE_CALL_TRAIN, ONE_CALL_VAL), dry_run, **options)
+        else:
+            tuned = tune(student, sets(DEMO_TRAIN, DEMO_VAL), dry_run, candidates=2, trials=4, space=SPACE)
+        if dry_run:
+            return
+        keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
+        if method == "demos":
+            compiled = by_mipro(sets(DEMO_TRAIN, DEMO_VAL), kept, sum(kept.tokens.values()))
+            keep_program("contracts", "mipro", compiled, nda.texts(rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -36,7 +36,7 @@ def claims(seed, problems=60, **options):
     """Whether the report says that tuning helped, and whether it says that search did."""
     student = build(TreeOfThoughts, "question -> answer: int", tosses(seed), branching=2, beam_width=1, max_depth=2)
     tuner = ThoughtTuner(**{"trials": 6, "candidates": 2, "demos": 4, "seed": seed, **options})
-    text = str(tuner.compile(student, trainset=sums(problems)).report)
+    text = str(tuner.compile(student, trainset=sums(problems)).report.details())
     return "Tuning helped" in text, "Search helped" in text
 
 

@@ -1,4 +1,4 @@
-"""A tuned graph teaches one call of a smaller REAL model to list a passage's countries.
+"""A tuned graph teaches one call of the same REAL model, SmolLM2-360M, to list a passage's countries.
 
 The teacher is the graph of `merging.py`, which joins its chunks' lists in code. It labels passages that code invents from
 16 sentence patterns. The student is validated on the first 18 of the Graph of Thoughts paper's passages, which are
@@ -19,7 +19,7 @@ from dspy_thoughts.lm.models import make_lm
 from dspy_thoughts.tasks import Keywords
 from merging import SIGNATURE, TUNING, f1, passages
 from programs import keep_program, load_program, scratch_folder
-from recording import SMOL_135M, recording
+from recording import SMOL_360M, recording
 from tables import methods_table
 
 UNLABELLED, WITH_GOLD, TUNERS_TEST = 160, 2, 2
@@ -43,14 +43,14 @@ def teacher(rows: list[dict[str, Any]]) -> dt.GraphOfThoughts:
 
 
 def one_call() -> dt.Direct:
-    return dt.Direct(SIGNATURE, lm=make_lm(SMOL_135M).copy(train_kwargs={"epochs": 2}), **SETTINGS)
+    return dt.Direct(SIGNATURE, lm=make_lm(SMOL_360M).copy(train_kwargs={"epochs": 2}), **SETTINGS)
 
 
 def scores(data: Path) -> str:
     rows = passages(data)
     programs = {
-        "The teacher, a graph on SmolLM2-360M": teacher(rows),
-        "One call to SmolLM2-135M": one_call(),
+        "The teacher, a tuned graph": teacher(rows),
+        "One call, untuned": one_call(),
         "One call, with its answers as demos": load_program("teaching", "demos"),
         STUDENT: load_program("teaching"),
     }
