@@ -45,6 +45,8 @@ def teleprompter(method: Method) -> Any:
     return {
         "untuned": dspy.LabeledFewShot(k=0),
         "labeled": "labeled",
-        "mipro": dspy.MIPROv2(pair_f1, writer, writer, auto=None, num_candidates=3, max_bootstrapped_demos=4, max_labeled_demos=DEMOS),
+        "mipro": dspy.MIPROv2(
+            pair_f1, writer, writer, auto=None, num_candidates=3, max_bootstrapped_demos=4, max_labeled_demos=DEMOS
+        ),
         "gepa": dspy.GEPA(lambda *_: 0, max_metric_calls=200, reflection_lm=writer),
     }[method]

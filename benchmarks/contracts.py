@@ -75,7 +75,9 @@ def tune(student: dspy.Module, sets: Mapping[str, list[Row]], dry_run: bool = Fa
 def by_mipro(sets: Mapping[str, list[Row]], kept: Recording, tokens: int) -> dspy.Module:
     """MIPROv2 has no cap, so it is run again with one more trial until it has spent as much. Only that trial is new."""
     student, writer = graph(make_lm(SMOL_135M)), make_lm(SMOL_3B).copy(max_tokens=200)
-    train, val = ([dspy.Example(**row).with_inputs("contract") for row in sets[name]] for name in ("trainset", "valset"))
+    train, val = (
+        [dspy.Example(**row).with_inputs("contract") for row in sets[name]] for name in ("trainset", "valset")
+    )
     # A whole contract is too long for a labelled demo, or for the writer's summary of the data.
     sizes = {"auto": None, "num_candidates": MIPRO_CANDIDATES, "max_labeled_demos": 0}
     options = {"minibatch": False, "program_aware_proposer": False, "data_aware_proposer": False}

@@ -130,7 +130,10 @@ class RecordedModel:
 
 def recorded_probe(recording: Recording, probe: Callable[..., list[float]]) -> Callable[..., list[float]]:
     def values(linear: ProbeEvaluator, lm: dspy.BaseLM, evidence: Sequence[Evidence]) -> list[float]:
-        keys = [_key(linear.checksum, _request_key(own.request), own.text, own.start) for own in evidence]
+        keys = [
+            _key(linear.checksum, _request_key(own.request), own.text, own.start, *filter(None, [own.support]))
+            for own in evidence
+        ]
         new = {key: own for key, own in zip(keys, evidence, strict=True) if recording.lacks(key)}
         for key, value in zip(new, probe(linear, lm, list(new.values())), strict=True):
             recording.add(key, value)

@@ -14,7 +14,7 @@ from dspy_thoughts.documents.finder import Finder, Span
 from dspy_thoughts.documents.partial import NullCleaner
 from dspy_thoughts.documents.parts import Part
 from dspy_thoughts.records.fields import ROOT, to_plain
-from dspy_thoughts.search.chunks import CHUNK_SIZE, MAX_ITEM_CHUNKS, length, pack
+from dspy_thoughts.search.chunks import CHUNK_SIZE, MAX_ITEM_CHUNKS, length, pack, span_text
 
 
 class Document:
@@ -41,8 +41,7 @@ class Document:
 
     def text(self, item: int | None = None) -> str:
         """Return the text that spans refer to. An item that is no text gives its values, one on each line."""
-        value = self.value if item is None else self.value[item]
-        return "\n".join(str(own) for _, _, own in typed_leaves(Any, to_plain(value), ROOT))
+        return span_text(self.value if item is None else self.value[item])
 
     def quote(self, span: Span) -> str:
         return self.text(span.item)[span.start : span.end]

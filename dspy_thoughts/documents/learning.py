@@ -1,7 +1,7 @@
 """Learn from gold records, with no model call: each field's rule, which fields are quoted, and each chunk's label."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,12 @@ def choose_rules(merger: Merger, examples: Sequence[tuple[Sequence[Part], Gold]]
         if best := max(scores, key=scores.__getitem__):
             chosen[path] = best
     return chosen
+
+
+def judged_rules(merger: Merger, paths: Collection[str]) -> dict[str, str]:
+    """Return the rules that leave these fields to the evaluator. It judges a list item by item, so all are offered."""
+    kinds = dict(_paths(merger.outputs, ROOT, merger.rules.keys(), ()))
+    return {path: "dedupe" if "dedupe" in rules_for(kinds[path]) else "best" for path in paths}
 
 
 def unquoted_fields(outputs: Outputs, examples: Sequence[tuple[Document, Gold]]) -> set[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dspy_thoughts.data.examples import digest
 from dspy_thoughts.documents.document import Document
-from dspy_thoughts.documents.learning import Gold, choose_rules, unquoted_fields
+from dspy_thoughts.documents.learning import Gold, choose_rules, judged_rules, unquoted_fields
 from dspy_thoughts.documents.merger import Merger
 from dspy_thoughts.documents.parts import Part
 from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_records
@@ -41,7 +41,7 @@ class MergeRulesStep:
             return None
         variants: dict[str, dict[str, str]] = {"rules": rules} if rules else {}
         if set(rules.values()).intersection(PICKS):
-            variants["judged-rules"] = {path: "best" if rule in PICKS else rule for path, rule in rules.items()}
+            variants["judged-rules"] = rules | judged_rules(merger, [path for path in rules if rules[path] in PICKS])
         variants["no-rules"] = {}
         finalists = []
         for label, own in variants.items():

@@ -10,6 +10,7 @@ from typing import Self
 import dspy
 from dspy.lm15 import Request, TokenLogprob
 
+from dspy_thoughts.documents.support import Support
 from dspy_thoughts.runtime.asks import Reply
 from dspy_thoughts.scoring.calibration import log_odds
 from dspy_thoughts.search.record import Thought
@@ -30,6 +31,8 @@ class Evidence:
     logprobs: Sequence[TokenLogprob]
     """Of the candidate's tokens."""
     votes: int = 1
+    support: Support | None = None
+    """For one value of a chunk's record."""
     hidden: Features | None = field(default=None, repr=False)
 
     @classmethod
@@ -70,6 +73,14 @@ def signals(thought: Thought, verdict: float | None) -> Features:
         math.log(evidence.votes),
         float(bool(thought.complaint)),
     ]
+
+
+def support_features(support: Support | None, fields: Sequence[str]) -> Features:
+    """Return a value's support, and again in its own field's columns, so that each field has weights of its own."""
+    if not (support and fields):
+        return []
+    own = (1.0, *support.features)
+    return [*support.features, *(number * (name == support.field) for name in fields for number in own)]
 
 
 def _entropy(token: TokenLogprob) -> float:

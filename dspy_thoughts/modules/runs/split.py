@@ -1,7 +1,7 @@
 """A graph on one long input: merge the chunks' partial records, and validate the result once."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
@@ -82,7 +82,7 @@ class SplitRun(ValueRun):
 
     def _without_low_scores(self, parts: Parts) -> Parts:
         values = [Value(answer, part, *leaf) for answer, part in parts.items() for leaf in filled(part.values)]
-        self.judge(values, _votes(parts))
+        self.judge(values, parts.values())
         least = self._role.min_score
         return {
             answer: part.without({name: score < least for name, score in part.scores.items()})
@@ -95,7 +95,7 @@ class SplitRun(ValueRun):
         fields = self._merger.merge(list(parts.values())).rivals.values()
         rivals = [(own.path, source) for own in fields if self._needs_scores(own) for source in own.sources]
         given = [(answers[source.chunk.place], path, source.value) for path, source in rivals]
-        self.judge([Value(answer, parts[answer], path, value) for answer, path, value in given], _votes(parts))
+        self.judge([Value(answer, parts[answer], path, value) for answer, path, value in given], parts.values())
 
         fields = self._merger.merge(list(parts.values())).open.values()
         decided, claims = {}, {}
@@ -234,12 +234,6 @@ class SplitRun(ValueRun):
             complaint=complaint,
             deferred=whole_answers.inherited_calls(parents),
         )
-
-
-def _votes(parts: Parts) -> Counter[tuple[str, str]]:
-    """Count the chunks that gave each value of each field."""
-    given = ({(path.key, normalize(value)) for path, value in filled(part.values)} for part in parts.values())
-    return Counter(value for values in given for value in values)
 
 
 def _are_short(sources: Sequence[Source]) -> bool:

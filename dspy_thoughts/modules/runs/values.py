@@ -1,6 +1,6 @@
 """Settle the chunks' values for a field: the evaluator judges each in its passage, and the aggregator decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,13 +9,14 @@ from dspy_thoughts.documents.annotations import is_single_value
 from dspy_thoughts.documents.finder import Span, passage
 from dspy_thoughts.documents.partial import NULL
 from dspy_thoughts.documents.parts import Part
+from dspy_thoughts.documents.support import Mentions
 from dspy_thoughts.modules.context import AnswerContext
 from dspy_thoughts.modules.runs.answer_run import Job
 from dspy_thoughts.modules.runs.chunks import ChunkRun
 from dspy_thoughts.modules.runs.fitting import Room
 from dspy_thoughts.modules.runs.intercepts import chained, with_inputs, with_instruction, without_fields
 from dspy_thoughts.records.fields import FieldPath, to_plain
-from dspy_thoughts.records.values import is_empty, normalize
+from dspy_thoughts.records.values import is_empty
 from dspy_thoughts.runtime.asks import Ask, Reply, sole_predictor
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.evidence import Evidence
@@ -53,25 +54,28 @@ class ValueRun(ChunkRun):
         self._questions: dict[Thought, Values] = {}
         self._agreeing: dict[Thought, int] = {}
 
-    def judge(self, values: Sequence[Value], votes: Mapping[tuple[str, str], int]) -> None:
-        """Put the evaluator's scores on the values' parts. `votes` counts the chunks by field and normalized value."""
+    def judge(self, values: Sequence[Value], parts: Iterable[Part]) -> None:
+        """Put the evaluator's scores on the values' parts. `parts` are those of the whole input."""
+        mentions = Mentions(parts, len(self._document.value))
         values = [own for own in values if own.path.name not in own.part.scores]
-        thoughts = list(map(self._thought_for, values))
+        thoughts = [self._thought_for(own, mentions) for own in values]
         for own, thought in zip(values, thoughts, strict=True):
-            self._agreeing[thought] = votes[own.path.key, normalize(own.value)]
+            self._agreeing[thought] = mentions.votes(own.path, own.value)
         with suppress(OutOfBudget):
             self.score(thoughts)
         for own, thought in zip(values, thoughts, strict=True):
             if thought.score is not None and thought.unjudged is None:
                 own.part.scores[own.path.name] = thought.score
 
-    def _thought_for(self, own: Value) -> Thought:
+    def _thought_for(self, own: Value, mentions: Mentions) -> Thought:
         """Return the thought to score. An answer that is one value stands for itself."""
         thought, candidate = own.answer, own.value
         if not is_single_value(self._outputs):
             candidate = describe_value(self._program.signature, own.path, own.value)
             thought = self.graph.add("add", [own.answer], outputs={own.path.key: own.value}, text=candidate, depth=2)
             thought.evidence = Evidence.of(self._replies[own.answer], str(own.value))
+            if thought.evidence:
+                thought.evidence.support = mentions.support(own.part, own.path, own.value)
             self._homes[thought.id] = self.root.id
         shown = self._passage(own.part, own.part.spans.get(own.path.name))
         self._questions[thought] = own.answer.inputs | {self._field: shown, "candidate": candidate}

@@ -1,4 +1,4 @@
-"""Fit a probe, or a model of signals, to rank right above wrong within a problem."""
+"""Fit a probe, or a model of signals, to tell right candidates from wrong ones."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -29,6 +29,9 @@ from dspy_thoughts.scoring.evidence import Features
 
 # A probe has thousands of features for a few hundred problems, so it needs a strong penalty.
 INVERSE_PENALTY = {"probe": 3e-4, "signals": 1.0}
+VALUE_INVERSE_PENALTY = {"probe": 3e-3, "signals": 0.1}
+# The few features of a value's support are scaled up by this, so that the penalty on the many does not drown them.
+SUPPORT_EMPHASIS = {"probe": 5.0, "signals": 1.0}
 MAX_PAIRS_A_GROUP = 32
 MIN_GROUPS = 4
 VALIDATION_SHARE = 0.3
@@ -50,31 +53,43 @@ def train_probe(trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCom
     if not fit(probe, train, [features[id(state)] for state in train], compiler.recipe.seed):
         return Trained(None, distinct(train), val)
     probe.fitted_on = probe.source_fingerprint(_context(client_for(search), search))
-    probe.calibration = calibrate([(state, probe.value_of(features[id(state)])) for state in val], probe.fingerprint())
+    valued = [(state, probe.value_of(features[id(state)], state.thought.evidence)) for state in val]
+    probe.calibration = calibrate(valued, probe.fingerprint())
     return Trained(probe, distinct(train), val)
 
 
-def fit(probe: ProbeEvaluator, states: Sequence[LabelledState], features: Sequence[Features], seed: int) -> bool:
-    """Fit a logistic regression on winner-minus-loser differences, in which a problem's difficulty cancels.
+def fit(probe: ProbeEvaluator, states: Sequence[LabelledState], observed: Sequence[Features], seed: int) -> bool:
+    """Fit the probe's weights, and return whether there were enough groups of rivals."""
+    if len(contests := _contests(states, Random(seed))) < MIN_GROUPS:
+        return False
+    evidence = [state.thought.evidence for state in states]
+    probe.configure(fields=tuple(sorted({own.support.field for own in evidence if own.support})))
+    scaler = StandardScaler()
+    rows = scaler.fit_transform(np.array(list(map(probe.with_support, observed, evidence)), float))
+    emphasis = np.ones(rows.shape[1])
+    if probe.fields:
+        # A field may have no right value at all, so each is learnt by itself, and not against its rivals.
+        emphasis[len(observed[0]) :] = SUPPORT_EMPHASIS[probe.method]
+        model = LogisticRegression(C=VALUE_INVERSE_PENALTY[probe.method], max_iter=1000)
+        model.fit(rows * emphasis, [state.wins for state in states])
+    else:
+        # In winner-minus-loser differences, a problem's difficulty cancels.
+        gaps = np.array([rows[winner] - rows[loser] for pairs in contests for winner, loser in pairs])
+        model = LogisticRegression(C=INVERSE_PENALTY[probe.method], fit_intercept=False, max_iter=1000)
+        model.fit(np.concatenate([gaps, -gaps]), np.repeat([1, 0], len(gaps)))
+    weights = tuple(float(f"{weight:.5g}") for weight in model.coef_[0] * emphasis / scaler.scale_)
+    probe.configure(weights=weights, bias=float(np.sum(model.intercept_) - np.dot(weights, scaler.mean_)))
+    return True
 
-    Returns whether there were enough groups of rivals.
-    """
-    places, rng = {id(state): n for n, state in enumerate(states)}, Random(seed)
-    contests = []
+
+def _contests(states: Sequence[LabelledState], rng: Random) -> list[list[tuple[int, int]]]:
+    """Return, for each group that has both, the places of pairs of a winner and a loser."""
+    places, contests = {id(state): n for n, state in enumerate(states)}, []
     for group in group_by(states, lambda state: state.group).values():
         winners, losers = ([places[id(state)] for state in group if state.wins == side] for side in (True, False))
         if pairs := list(product(winners, losers)):
             contests.append(rng.sample(pairs, min(len(pairs), MAX_PAIRS_A_GROUP)))
-    if len(contests) < MIN_GROUPS:
-        return False
-    scaler = StandardScaler()
-    rows = scaler.fit_transform(np.array(features, float))
-    gaps = np.array([rows[winner] - rows[loser] for pairs in contests for winner, loser in pairs])
-    model = LogisticRegression(C=INVERSE_PENALTY[probe.method], fit_intercept=False, max_iter=1000)
-    model.fit(np.concatenate([gaps, -gaps]), np.repeat([1, 0], len(gaps)))
-    weights = tuple(float(f"{weight:.5g}") for weight in model.coef_[0] / scaler.scale_)
-    probe.configure(weights=weights, bias=-float(np.dot(weights, scaler.mean_)))
-    return True
+    return contests
 
 
 def _observe(

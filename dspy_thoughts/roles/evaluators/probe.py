@@ -13,7 +13,7 @@ from dspy_thoughts.roles.evaluators.trained import count_as_calls
 from dspy_thoughts.runtime.asks import Reply, content_key, model_of
 from dspy_thoughts.runtime.client import ModelClient
 from dspy_thoughts.scoring.calibration import fingerprint
-from dspy_thoughts.scoring.evidence import Evidence, Features, hidden_states, signals
+from dspy_thoughts.scoring.evidence import Evidence, Features, hidden_states, signals, support_features
 from dspy_thoughts.search.cutoff import Cutoff
 
 NO_EVIDENCE = "no_evidence"
@@ -29,7 +29,8 @@ class ProbeEvaluator(BaseEvaluator):
     """A logistic model of the call that wrote each candidate. `ThoughtTuner` fits it, and until then it is random.
 
     It holds for the prompt and model that it was fitted on, and only for candidates that the generator wrote. So put
-    it in a `Cascade`, whose strong evaluator scores the others.
+    it in a `Cascade`, whose strong evaluator scores the others. For one value of a chunk's record, it also reads
+    whether the value stands in the chunk, how many chunks gave it, and where.
 
     Args:
         method: `probe` reads a local model's hidden states. `signals` reads log-probabilities, length, votes, checks
@@ -40,7 +41,7 @@ class ProbeEvaluator(BaseEvaluator):
         got.evaluator = Cascade(ProbeEvaluator(method="signals"), PromptEvaluator())
     """
 
-    fitted = ("calibration", "logprobs", "weights", "bias", "fitted_on")
+    fitted = ("calibration", "logprobs", "weights", "bias", "fields", "fitted_on")
     may_block = True
 
     method: Literal["probe", "signals"] = "probe"
@@ -48,6 +49,8 @@ class ProbeEvaluator(BaseEvaluator):
     """Whether the generator is asked for log-probabilities."""
     weights: tuple[float, ...] = ()
     bias: float = 0.0
+    fields: tuple[str, ...] = ()
+    """The fields whose values it was fitted on, if it judges the records of a split input."""
     fitted_on: str = ""
     """The fingerprint of the prompts and models that it reads."""
 
@@ -68,8 +71,10 @@ class ProbeEvaluator(BaseEvaluator):
         if self.method == "probe":
             values = self.probe(model_of(context.search.generator, context.client.lm), _evidence(candidates))
             return [Score(value, calibration=calibration) for value in values]
-        seen = self.observe(context, candidates)
-        return [Score(self.value_of(features), replies, calibration=calibration) for features, replies in seen]
+        seen = zip(self.observe(context, candidates), _evidence(candidates), strict=True)
+        return [
+            Score(self.value_of(own.features, evidence), own.replies, calibration=calibration) for own, evidence in seen
+        ]
 
     def observe(self, context: ScoringContext, candidates: Sequence[Candidate]) -> list[Observation]:
         """Return the features of candidates that the generator wrote."""
@@ -86,9 +91,13 @@ class ProbeEvaluator(BaseEvaluator):
         ]
 
     def probe(self, lm: dspy.BaseLM, evidence: Sequence[Evidence]) -> list[float]:
-        return [self.value_of(features) for features in hidden_states(lm, evidence)]
+        return list(map(self.value_of, hidden_states(lm, evidence), evidence))
 
-    def value_of(self, features: Features) -> float:
+    def with_support(self, observed: Features, evidence: Evidence) -> Features:
+        return [*observed, *support_features(evidence.support, self.fields)]
+
+    def value_of(self, observed: Features, evidence: Evidence) -> float:
+        features = self.with_support(observed, evidence)
         if len(features) != len(self.weights):
             raise ValueError(f"The {self.method} has {len(self.weights)} weights for {len(features)} features.")
         log_odds = self.bias + math.fsum(weight * float(x) for weight, x in zip(self.weights, features, strict=True))
