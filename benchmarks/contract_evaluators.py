@@ -6,9 +6,9 @@ as they are. Each evaluator is calibrated on the validation contracts, the untun
     python benchmarks/contract_evaluators.py $DATA untuned|labeled|mipro|gepa
 """
 
-import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import dspy
 import typer
@@ -17,8 +17,9 @@ import dspy_thoughts as dt
 import nda
 from contracts import SPACE, tune
 from dspy_thoughts.data.examples import examples_for
+from dspy_thoughts.data.splits import split
+from dspy_thoughts.data.states import LabelledState
 from dspy_thoughts.eval.evaluation import Scorer
-from dspy_thoughts.eval.evaluator import Valued
 from dspy_thoughts.eval.running import client_for
 from dspy_thoughts.eval.states import auroc_estimate, judged
 from dspy_thoughts.lm.models import make_lm
@@ -32,21 +33,72 @@ from recording import SMOL_3B, recording
 from tables import table
 
 Method = Literal["untuned", "labeled", "mipro", "gepa"]
-TITLES: dict[Method, str] = {"untuned": "Untuned", "labeled": "`labeled`", "mipro": "`mipro`", "gepa": "`gepa`"}
-PROBE = "The probe, with no call"
-# Each value costs the evaluator a second, so it is validated on these few contracts.
+PROBE = "The probe"
+# Each value takes the evaluator over a second, so it is validated on few contracts.
 VAL, DEMOS = 6, 8
-FIXED = SPACE | {"generator.prompt": ["untuned"], "aggregator.prompt": ["untuned"]}
+MIPRO_CANDIDATES, GEPA_CALLS = 3, 200
+
+
+class ShortMIPRO(dspy.MIPROv2):
+    """Its writer sums up neither the program nor the data, which would take longer than all the trials."""
+
+    def compile(self, student: dspy.Module, *, trainset: Any, valset: Any, **options: Any) -> dspy.Module:
+        summaries = {"program_aware_proposer": False, "data_aware_proposer": False}
+        return super().compile(student, trainset=trainset, valset=valset, **options, **summaries)
 
 
 def teleprompter(method: Method) -> Any:
-    """The named `mipro` and `gepa` would take hours here, so these are smaller. With no demos, only calibrating is left."""
-    writer = make_lm(SMOL_3B).copy(max_tokens=300)
-    return {
-        "untuned": dspy.LabeledFewShot(k=0),
-        "labeled": "labeled",
-        "mipro": dspy.MIPROv2(
-            pair_f1, writer, writer, auto=None, num_candidates=3, max_bootstrapped_demos=4, max_labeled_demos=DEMOS
-        ),
-        "gepa": dspy.GEPA(lambda *_: 0, max_metric_calls=200, reflection_lm=writer),
-    }[method]
+    """These are smaller than the named `mipro` and `gepa`. The tuner gives each the role's own metric."""
+    writer = make_lm(SMOL_3B).copy(max_tokens=600)
+    if method == "mipro":
+        sizes = {"auto": None, "num_candidates": MIPRO_CANDIDATES, "max_labeled_demos": DEMOS}
+        return ShortMIPRO(nda.pair_f1, writer, writer, **sizes)
+    if method == "gepa":
+        return dspy.GEPA(lambda *_: 0, max_metric_calls=GEPA_CALLS, reflection_lm=writer)
+    return "labeled" if method == "labeled" else dspy.LabeledFewShot(k=0)
+
+
+def with_prompted_evaluator() -> dt.GraphOfThoughts:
+    graph = load_program("contracts")
+    graph.evaluator = dt.PromptEvaluator()
+    graph.evaluator.set_lm(make_lm(SMOL_3B))
+    return graph
+
+
+def labelled_values(graph: dt.GraphOfThoughts, rows: Sequence[nda.Row]) -> list[LabelledState]:
+    """Return every value that a chunk gave, which is right if the gold record has it in that field."""
+    labeller = Labeller(Scorer(nda.pair_f1), Policy(1, None), use_oracle=False)
+    return labeller.label(SearchPath(graph, ""), "evaluator", examples_for(graph, rows)).states
+
+
+def scores(data: Path) -> str:
+    rows = nda.contracts(data)
+    tested = rows[nda.TEST][: nda.FEWER]
+    graphs = {f"`{method}`": load_program("contracts", method, nda.texts(rows)) for method in get_args(Method)}
+    graphs[PROBE] = load_program("contracts")
+    found = {title: dt.evaluate(graph, tested, nda.pair_f1) for title, graph in graphs.items()}
+    cells, lines = nda.f1_cells(found, tested, against="`untuned`"), []
+    states = labelled_values(graphs[PROBE], tested)
+    for title, graph in graphs.items():
+        with client_for(graph).open() as client:
+            auroc = auroc_estimate(judged(graph.evaluator, ScoringContext(client, graph), states))
+        lines.append([title, auroc, *cells[title], f"{found[title].tokens:,.0f}"])
+    return table([f"Evaluator (n={len(tested)}, {len(states)} values)", "AUROC", "F1", "Difference", "Tokens"], lines)
+
+
+def main(data: Path, method: Method) -> None:
+    rows = nda.contracts(data)
+    with scratch_folder(), recording("contracts", record=True):
+        graph = with_prompted_evaluator()
+        train, val, test = (examples_for(graph, rows[part]) for part in (nda.TRAIN, nda.VAL, nda.TUNERS_TEST))
+        unseen = split(train, val, test).train[HELD_OUT - 1 :: HELD_OUT]  # The generator was fine-tuned on the others.
+        sets = {"trainset": unseen, "valset": val[:VAL], "testset": test}
+        fixed = {"keep": [graph.settings.keep], "aggregator.min_score": [graph.aggregator.min_score]}
+        space = SPACE | fixed | {"generator.prompt": ["untuned"], "aggregator.prompt": ["untuned"]}
+        tuned = tune(graph, sets, teleprompter={"evaluator": teleprompter(method)}, demos=DEMOS, trials=2, space=space)
+        # The tuner may keep the student on so few contracts. Its second trial has the best prompt, calibrated.
+        keep_program("contracts", method, tuned.report.program(tuned.report.trials[1]), nda.texts(rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -8,7 +8,6 @@ from its recording.
     python benchmarks/contracts.py $DATA demos               # the graph with demos only, and then by MIPROv2
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -54,7 +53,7 @@ def rivals(data: Path) -> str:
     rows = contracts(data)
     methods = {TUNED: load_program("contracts"), "The graph, untuned": graph(make_lm(SMOL_135M))}
     methods |= {title: load_program("contracts", own, nda.texts(rows)) for title, own in KEPT.items()}
-    return compared(methods, rows[nda.TEST])
+    return compared(methods, rows[nda.TEST][: nda.FEWER])
 
 
 def compared(methods: Mapping[str, dspy.Module], tested: Sequence[Row]) -> str:
@@ -97,7 +96,6 @@ def main(
     method: Literal["tuned", "one-call", "demos"],
     dry_run: Annotated[bool, typer.Option("--dry-run")] = False,
 ) -> None:
-    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # It warns of each reply that is cut off.
     rows = contracts(data)
 
     def sets(train: int | None = None, val: int | None = None) -> dict[str, list[Row]]:

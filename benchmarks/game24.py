@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import combinations_with_replacement, permutations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import dspy
 import typer

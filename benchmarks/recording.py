@@ -118,7 +118,7 @@ class RecordedModel:
         return response
 
     def hidden_states(self, replies: list[tuple[Request, str, int]]) -> list[Any]:
-        """Only a recording `with_hidden_states` keeps these, in 16 bits. For another, training a probe needs the model."""
+        """These are large, so they are kept only `with_hidden_states`. Otherwise training a probe needs the model."""
         if not self._recording.with_hidden_states:
             return self._load().hidden_states(replies)
         keys = [_key("hidden", _request_key(request), *rest) for request, *rest in replies]

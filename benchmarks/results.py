@@ -16,12 +16,15 @@ import typer
 
 import cards
 import chains
+import contract_evaluators
+import contracts
 import game24
 import merging
 import passages
 import probe_on_chains
 import reasoning
 import stacking
+import teaching
 from recording import recording
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
@@ -30,6 +33,10 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "cards": cards.scores,
     "cards.sizes": cards.sizes,
     "cards.review": cards.review,
+    "contracts": contracts.scores,
+    "contracts.rivals": contracts.rivals,
+    "contracts.evaluators": contract_evaluators.scores,
+    "teaching": teaching.scores,
     "game24": game24.scores,
     "game24.ablations": game24.ablations,
     "aime": chains.scores,

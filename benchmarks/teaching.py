@@ -1,8 +1,8 @@
 """A tuned graph teaches one call of the same REAL model, SmolLM2-360M, to list a passage's countries.
 
-The teacher is the graph of `merging.py`, which joins its chunks' lists in code. It labels passages that code invents from
-16 sentence patterns. The student is validated on the first 18 of the Graph of Thoughts paper's passages, which are
-longer and in free prose, and `results.py` scores it on the other 32.
+The teacher is the graph of `merging.py`, which joins its chunks' lists in code. It labels passages that code invents
+from 16 sentence patterns. The student is validated on the first 18 of the Graph of Thoughts paper's passages, which
+are longer and in free prose, and `results.py` scores it on the other 32.
 
     python benchmarks/teaching.py $DATA
 """
@@ -51,7 +51,7 @@ def scores(data: Path) -> str:
     programs = {
         "The teacher, a tuned graph": teacher(rows),
         "One call, untuned": one_call(),
-        "One call, with its answers as demos": load_program("teaching", "demos"),
+        "One call, tuned with its answers as demos": load_program("teaching", "demos"),
         STUDENT: load_program("teaching"),
     }
     found = {title: dt.evaluate(program, rows[TUNING:], f1) for title, program in programs.items()}

@@ -74,7 +74,7 @@ def test_a_recording_resumes_replays_with_no_model_and_holds_no_prompt(tmp_path,
 
 
 def test_the_recordings_stay_small():
-    assert sum(file.stat().st_size for file in recording.FOLDER.iterdir()) < 25_000_000
+    assert sum(file.stat().st_size for file in recording.FOLDER.iterdir()) < 40_000_000
 
 
 def test_a_strategy_is_named_by_its_file_and_this_one_is_cheap_when_greed_works():

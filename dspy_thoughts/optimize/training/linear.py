@@ -63,11 +63,11 @@ def fit(probe: ProbeEvaluator, states: Sequence[LabelledState], observed: Sequen
     if len(contests := _contests(states, Random(seed))) < MIN_GROUPS:
         return False
     evidence = [state.thought.evidence for state in states]
-    probe.configure(fields=tuple(sorted({own.support.field for own in evidence if own.support})))
+    probe.configure(paths=tuple(sorted({own.support.field for own in evidence if own.support})))
     scaler = StandardScaler()
     rows = scaler.fit_transform(np.array(list(map(probe.with_support, observed, evidence)), float))
     emphasis = np.ones(rows.shape[1])
-    if probe.fields:
+    if probe.paths:
         # A field may have no right value at all, so each is learnt by itself, and not against its rivals.
         emphasis[len(observed[0]) :] = SUPPORT_EMPHASIS[probe.method]
         model = LogisticRegression(C=VALUE_INVERSE_PENALTY[probe.method], max_iter=1000)

@@ -41,7 +41,7 @@ class ProbeEvaluator(BaseEvaluator):
         got.evaluator = Cascade(ProbeEvaluator(method="signals"), PromptEvaluator())
     """
 
-    fitted = ("calibration", "logprobs", "weights", "bias", "fields", "fitted_on")
+    fitted = ("calibration", "logprobs", "weights", "bias", "paths", "fitted_on")
     may_block = True
 
     method: Literal["probe", "signals"] = "probe"
@@ -49,7 +49,7 @@ class ProbeEvaluator(BaseEvaluator):
     """Whether the generator is asked for log-probabilities."""
     weights: tuple[float, ...] = ()
     bias: float = 0.0
-    fields: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
     """The fields whose values it was fitted on, if it judges the records of a split input."""
     fitted_on: str = ""
     """The fingerprint of the prompts and models that it reads."""
@@ -94,7 +94,7 @@ class ProbeEvaluator(BaseEvaluator):
         return list(map(self.value_of, hidden_states(lm, evidence), evidence))
 
     def with_support(self, observed: Features, evidence: Evidence) -> Features:
-        return [*observed, *support_features(evidence.support, self.fields)]
+        return [*observed, *support_features(evidence.support, self.paths)]
 
     def value_of(self, observed: Features, evidence: Evidence) -> float:
         features = self.with_support(observed, evidence)
