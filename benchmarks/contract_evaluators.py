@@ -34,8 +34,8 @@ from tables import table
 
 Method = Literal["untuned", "labeled", "mipro", "gepa"]
 PROBE = "The probe"
-# Each value takes the evaluator over a second, so it is validated on few contracts.
-VAL, DEMOS = 6, 8
+# Each value takes the evaluator over a second, so it is compiled on few contracts.
+TRAIN, VAL, DEMOS = 4, 6, 8
 MIPRO_CANDIDATES, GEPA_CALLS = 3, 200
 
 
@@ -92,7 +92,8 @@ def main(data: Path, method: Method) -> None:
         graph = with_prompted_evaluator()
         train, val, test = (examples_for(graph, rows[part]) for part in (nda.TRAIN, nda.VAL, nda.TUNERS_TEST))
         unseen = split(train, val, test).train[HELD_OUT - 1 :: HELD_OUT]  # The generator was fine-tuned on the others.
-        sets = {"trainset": unseen, "valset": val[:VAL], "testset": test}
+        # Nothing is chosen on the tuner's own test, and `scores` needs those replies anyway.
+        sets = {"trainset": unseen[:TRAIN], "valset": val[:VAL], "testset": rows[nda.TEST][:2]}
         fixed = {"keep": [graph.settings.keep], "aggregator.min_score": [graph.aggregator.min_score]}
         space = SPACE | fixed | {"generator.prompt": ["untuned"], "aggregator.prompt": ["untuned"]}
         tuned = tune(graph, sets, teleprompter={"evaluator": teleprompter(method)}, demos=DEMOS, trials=2, space=space)

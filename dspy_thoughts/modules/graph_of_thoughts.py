@@ -27,6 +27,8 @@ from dspy_thoughts.signatures.derive import Signature
 
 # The defaults with `split`: one call for each chunk, no refining, and no value dropped.
 MAP_AND_REDUCE = {"samples": 1, "rounds": 0, "reasoning": False, "parts": 8, "keep": None, "threshold": 0.9}
+# Keeping a value raises F1 if its probability is above half of that F1 (Lipton et al., 2014).
+F1_THRESHOLD = 0.35
 CHUNK_SIZES = [None, 4000, 1500]
 MIN_SCORE = "aggregator.min_score"
 
@@ -158,7 +160,7 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
         if mode == "rank" or (mode == "fields" and not all(map(is_collection, outputs.values()))):
             space["keep"] = [1, 2, 4]
         if mode == "fields" and not is_single_value(outputs):
-            space[MIN_SCORE] = [None, 0.25, 0.5]
+            space[MIN_SCORE] = [None, F1_THRESHOLD, 2 * F1_THRESHOLD]
         if all(is_a(kind, list) for kind in outputs.values()):
             space["use_merge"] = [True, False]
         return space | {"parts": [4, 8, 16]}
@@ -166,7 +168,7 @@ class GraphOfThoughts(AnswerSearch[GraphSettings]):
     def first_trials(self, axes: Axes, fewer_demos: Axes) -> list[Axes]:
         if not self.settings.split:
             return super().first_trials(axes, fewer_demos)
-        judged: Axes = {"keep": [1], MIN_SCORE: [0.5]}
+        judged: Axes = {"keep": [1], MIN_SCORE: [F1_THRESHOLD]}
         other_rules: Axes = {"aggregator.prompt": axes.get("aggregator.prompt", [])[1:]}
         return [judged, {**other_rules, **judged}, {"keep": [2]}, fewer_demos, {"chunk_size": axes["chunk_size"][1:]}]
 

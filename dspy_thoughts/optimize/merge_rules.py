@@ -33,7 +33,8 @@ class MergeRulesStep:
     ) -> CompiledRole | None:
         search, read = target.search, _read(compiler, target)
         role, outputs = search.role(name), output_types(search.signature)
-        documents = [(Document(case.visit.inputs[search.settings.split] or ""), gold) for case, gold in read]
+        golds = [(own, gold) for own in compiler.data.train for gold in gold_records(search, dict(own.items()))[:1]]
+        documents = [(Document(example.get(search.settings.split) or ""), gold) for example, gold in golds]
         unquoted = unquoted_fields(outputs, documents)
         merger = Merger(outputs, role.own_rules, unquoted)
         rules = choose_rules(merger, [(_parts(case), gold) for case, gold in read])

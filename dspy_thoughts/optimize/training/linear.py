@@ -25,6 +25,7 @@ from dspy_thoughts.roles.evaluators.base import ScoringContext
 from dspy_thoughts.roles.evaluators.probe import ProbeEvaluator
 from dspy_thoughts.runtime.asks import model_of
 from dspy_thoughts.runtime.client import ModelClient
+from dspy_thoughts.scoring.calibration import Calibration
 from dspy_thoughts.scoring.evidence import Features
 
 # A probe has thousands of features for a few hundred problems, so it needs a strong penalty.
@@ -54,7 +55,9 @@ def train_probe(trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCom
         return Trained(None, distinct(train), val)
     probe.fitted_on = probe.source_fingerprint(_context(client_for(search), search))
     valued = [(state, probe.value_of(features[id(state)], state.thought.evidence)) for state in val]
-    probe.calibration = calibrate(valued, probe.fingerprint())
+    # A fit to single labels gives probabilities already, from more states than the validation has.
+    as_it_is = Calibration(fingerprint=probe.fingerprint(), overall=(1, 0))
+    probe.calibration = as_it_is if probe.paths else calibrate(valued, probe.fingerprint())
     return Trained(probe, distinct(train), val)
 
 
