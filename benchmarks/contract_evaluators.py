@@ -3,7 +3,7 @@
 SmolLM3-3B is the evaluator, and also writes MIPROv2's and GEPA's instructions. The generator and the merge rules stay
 as they are. Each evaluator is calibrated on the validation contracts, the untuned one too.
 
-    python benchmarks/contract_evaluators.py $DATA untuned|labeled|mipro|gepa
+    python benchmarks/contract_evaluators.py $DATA labeled   # or untuned, mipro or gepa
 """
 
 from collections.abc import Sequence

@@ -5,7 +5,8 @@ from its recording.
 
     python benchmarks/contracts.py $DATA tuned [--dry-run]   # a fine-tuned generator, merge rules and a probe
     python benchmarks/contracts.py $DATA one-call            # that generator, fine-tuned again on whole contracts
-    python benchmarks/contracts.py $DATA demos               # the graph with demos only, and then by MIPROv2
+    python benchmarks/contracts.py $DATA demos               # the graph, with demos only
+    python benchmarks/contracts.py $DATA whole-mipro         # the graph, compiled by MIPROv2 on its final answers
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,16 +19,17 @@ import typer
 import dspy_thoughts as dt
 import nda
 from dspy_thoughts.cli.output import working
+from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.lm.models import make_lm
 from nda import Row, Terms, contracts, graph, pair_f1
 from programs import keep_program, load_program, scratch_folder
-from recording import SMOL_3B, SMOL_135M, Recording, recording
+from recording import SMOL_3B, SMOL_135M, recording
 from tables import table
 
 TUNED = "The tuned graph"
 KEPT = {
     "The graph, with demos only": "demos",
-    "The graph, compiled by MIPROv2": "mipro",
+    "The graph, compiled by MIPROv2": "whole-mipro",
     "One fine-tuned call, on as much as fits": "one-call",
 }
 # The tuner's own baselines reason first, which the limit on a reply has no room for. The tables have the rivals.
@@ -35,8 +37,9 @@ OPTIONS: dict[str, Any] = {"rollouts": 1, "baselines": False, "ablations": False
 SPACE = {"chunk_size": [nda.CHUNK_SIZE]}
 TRIALS = 8
 # Demos need few contracts. On whole ones, fine-tuning is slow.
-DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 24, 6
-MIPRO_CANDIDATES = 12
+DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 12, 3
+# With these, MIPROv2 spends about as many tokens as the tuning with demos only.
+MIPRO_CANDIDATES, MIPRO_TRIALS, MIPRO_VAL = 12, 36, 12
 
 
 def scores(data: Path) -> str:
@@ -71,31 +74,36 @@ def tune(student: dspy.Module, sets: Mapping[str, list[Row]], dry_run: bool = Fa
     return found
 
 
-def by_mipro(sets: Mapping[str, list[Row]], kept: Recording, tokens: int) -> dspy.Module:
-    """MIPROv2 has no cap, so it is run again with one more trial until it has spent as much. Only that trial is new."""
-    student, writer = graph(make_lm(SMOL_135M)), make_lm(SMOL_3B).copy(max_tokens=200)
-    train, val = (
-        [dspy.Example(**row).with_inputs("contract") for row in sets[name]] for name in ("trainset", "valset")
-    )
-    # A whole contract is too long for a labelled demo, or for the writer's summary of the data.
+class WholeGraph(dspy.Module):
+    """Shows a teleprompter the generator alone, so that it spends nothing on roles that are never reached."""
+
+    def __init__(self, search: dt.GraphOfThoughts) -> None:
+        super().__init__()
+        self.search, self.generator = search, search.generator
+        search._compiled = True
+
+    def forward(self, contract: str) -> dspy.Prediction:
+        return self.search(contract=contract)
+
+
+def by_mipro(student: dt.GraphOfThoughts, sets: Mapping[str, list[Row]]) -> dt.GraphOfThoughts:
+    """A whole contract is too long for a labelled demo, or for the writer's summary of the data."""
+    writer = make_lm(SMOL_3B).copy(max_tokens=200)
+    train, val = (examples_for(student, sets[name]) for name in ("trainset", "valset"))
     sizes = {"auto": None, "num_candidates": MIPRO_CANDIDATES, "max_labeled_demos": 0}
+    mipro = dspy.MIPROv2(lambda row, pred, trace=None: pair_f1(row, pred), writer, student.lm, **sizes)
     options = {"minibatch": False, "program_aware_proposer": False, "data_aware_proposer": False}
-    kept.tokens.clear()
-    for trials in range(1, 4 * MIPRO_CANDIDATES):
-        mipro = dspy.MIPROv2(lambda row, pred, trace=None: pair_f1(row, pred), writer, student.lm, **sizes)
-        with dspy.context(adapter=dt.CompactAdapter()):
-            best = mipro.compile(student, trainset=train, valset=val, num_trials=trials, **options)
-        if sum(kept.tokens.values()) >= tokens:
-            break
-    print(f"MIPROv2 spent {sum(kept.tokens.values()):,} tokens in {trials} trials, and the tuner {tokens:,}.")
-    return best
+    with dspy.context(adapter=dt.CompactAdapter()):
+        return mipro.compile(WholeGraph(student), trainset=train, valset=val, num_trials=MIPRO_TRIALS, **options).search
 
 
 def main(
     data: Path,
-    method: Literal["tuned", "one-call", "demos"],
+    method: Literal["tuned", "one-call", "demos", "whole-mipro"],
     dry_run: Annotated[bool, typer.Option("--dry-run")] = False,
 ) -> None:
+    if dry_run and method == "whole-mipro":
+        raise typer.BadParameter("MIPROv2 gives no estimate.")
     rows = contracts(data)
 
     def sets(train: int | None = None, val: int | None = None) -> dict[str, list[Row]]:
@@ -112,14 +120,13 @@ def main(
             student = dt.Direct(Terms, truncate="contract", lm=lm, **nda.SETTINGS)
             options = {"teleprompter": {"generator": "finetune"}, "candidates": 0, "trials": 2}
             tuned = tune(student, sets(ONE_CALL_TRAIN, ONE_CALL_VAL), dry_run, **options)
-        else:
+        elif method == "demos":
             tuned = tune(student, sets(DEMO_TRAIN, DEMO_VAL), dry_run, candidates=2, trials=4, space=SPACE)
-        if dry_run:
-            return
-        keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
-        if method == "demos":
-            compiled = by_mipro(sets(DEMO_TRAIN, DEMO_VAL), kept, sum(kept.tokens.values()))
-            keep_program("contracts", "mipro", compiled, nda.texts(rows))
+        else:
+            tuned = by_mipro(student, sets(DEMO_TRAIN, MIPRO_VAL))
+        if not dry_run:
+            print(f"Its distinct requests had {sum(kept.tokens.values()):,} tokens.")
+            keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
 
 
 if __name__ == "__main__":
