@@ -30,7 +30,6 @@ TUNED = "The tuned graph"
 KEPT = {
     "The graph, with demos only": "demos",
     "The graph, compiled by MIPROv2": "whole-mipro",
-    "One fine-tuned call, on as much as fits": "one-call",
 }
 # The tuner's own baselines reason first, which the limit on a reply has no room for. The tables have the rivals.
 OPTIONS: dict[str, Any] = {"rollouts": 1, "baselines": False, "ablations": False}
