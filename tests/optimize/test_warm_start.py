@@ -51,7 +51,7 @@ def test_more_rows_cost_only_their_own_calls(tuning):
     )
     assert more.report.program(more.report.trials[1]).generator.demos == tuned.generator.demos
     earlier = more.report.program("earlier run")
-    assert earlier.generator.demos == tuned.generator.demos and earlier.settings == tuned.settings
+    assert earlier.generator.demos == list(map(dict, tuned.generator.demos)) and earlier.settings == tuned.settings
     assert more.report.test["earlier run"].score.n == more.report.test["tuned"].score.n
 
 
