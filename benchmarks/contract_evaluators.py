@@ -80,9 +80,12 @@ def scores(data: Path) -> str:
     cells, lines = nda.f1_cells(found, tested, against="`untuned`"), []
     states = labelled_values(graphs[PROBE], tested)
     for title, graph in graphs.items():
-        with client_for(graph).open() as client:
-            auroc = auroc_estimate(judged(graph.evaluator, ScoringContext(client, graph), states))
-        lines.append([title, auroc, *cells[title], f"{found[title].tokens:,.0f}"])
+        if title == PROBE:  # It scored them as they were labelled.
+            valued = [(state, state.thought.score) for state in states]
+        else:
+            with client_for(graph).open() as client:
+                valued = judged(graph.evaluator, ScoringContext(client, graph), states)
+        lines.append([title, auroc_estimate(valued), *cells[title], f"{found[title].tokens:,.0f}"])
     return table([f"Evaluator (n={len(tested)}, {len(states)} values)", "AUROC", "F1", "Difference", "Tokens"], lines)
 
 

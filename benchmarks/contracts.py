@@ -37,8 +37,7 @@ SPACE = {"chunk_size": [nda.CHUNK_SIZE]}
 TRIALS = 8
 # Demos need few contracts. On whole ones, fine-tuning is slow.
 DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 12, 3
-# With these, MIPROv2 spends about as many tokens as the tuning with demos only.
-MIPRO_CANDIDATES, MIPRO_TRIALS, MIPRO_VAL = 12, 36, 12
+MIPRO_CANDIDATES, MIPRO_TRIALS = 12, 36
 
 
 def scores(data: Path) -> str:
@@ -122,7 +121,7 @@ def main(
         elif method == "demos":
             tuned = tune(student, sets(DEMO_TRAIN, DEMO_VAL), dry_run, candidates=2, trials=4, space=SPACE)
         else:
-            tuned = by_mipro(student, sets(DEMO_TRAIN, MIPRO_VAL))
+            tuned = by_mipro(student, sets(DEMO_TRAIN, DEMO_VAL))
         if not dry_run:
             print(f"Its distinct requests had {sum(kept.tokens.values()):,} tokens.")
             keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
