@@ -59,7 +59,7 @@ def test_the_test_problems_decide_nothing(workdir):
     right, wrong = (tune([row | {"answer": row["answer"] + off} for row in sums(48)[40:]]) for off in (0, 1))
     assert right.test["tuned"].score.mean > wrong.test["tuned"].score.mean
     assert (right.settings, right.recommended, right.evidence) == (wrong.settings, wrong.recommended, wrong.evidence)
-    assert "likely to miss a gain of less than" in " ".join(wrong.details().split())
+    assert "This test may miss a gain under" in " ".join(str(wrong).split())
 
 
 def test_demos_that_help_only_on_the_validation_problems_are_not_returned(workdir):
