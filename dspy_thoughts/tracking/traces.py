@@ -9,6 +9,7 @@ import dspy
 import mlflow
 from dspy.utils.callback import ACTIVE_CALL_ID, BaseCallback
 from mlflow.tracing.constant import SpanAttributeKey, TraceMetadataKey
+from mlflow.tracing.provider import is_tracing_enabled
 
 from dspy_thoughts.lm.secrets import scrubbed
 from dspy_thoughts.modules.base import SearchModule
@@ -36,6 +37,9 @@ def trace_searches(experiment: str = DEFAULT_EXPERIMENT, *, run_id: str | None =
         if is_default():  # MLflow sends traces only to its global store.
             mlflow.set_tracking_uri(home.uri)
             stack.callback(mlflow.set_tracking_uri, None)
+        elif is_tracing_enabled():  # The tracer keeps the store that it started with, whatever the environment says.
+            mlflow.tracing.disable()
+            mlflow.tracing.enable()
         stack.callback(mlflow.flush_trace_async_logging)
         with dspy.context(callbacks=[*dspy.settings.callbacks, _Spans(experiment_id, run_id)]):
             yield

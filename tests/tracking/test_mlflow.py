@@ -221,6 +221,7 @@ def test_unity_catalog_is_given_outputs_and_a_name_in_three_parts(workdir, tmp_p
 @pytest.mark.slow
 def test_a_tuning_goes_to_the_active_experiment_with_its_prompts_traces_and_lineage(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    mlflow.tracing.enable()  # The tracer starts before the store is chosen, as it may in a notebook.
     client = mlflow.MlflowClient(uri := f"sqlite:///{tmp_path}/mine.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := client.create_experiment("mine"))
