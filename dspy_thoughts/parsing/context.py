@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from string import ascii_uppercase
@@ -24,10 +24,26 @@ class Context:
 
     Args:
         restate: Asks a model for the values that code cannot read. By default they stay unread.
+        left_out: For a partial record. A value that cannot be read is left out, and its output's name is added here.
     """
 
-    def __init__(self, inputs: Mapping[str, Any] | None = None, restate: Restate = no_restatements) -> None:
-        self._inputs, self.restate = inputs or {}, restate
+    def __init__(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        restate: Restate = no_restatements,
+        left_out: set[str] | None = None,
+    ) -> None:
+        self._inputs, self.restate, self.left_out = inputs or {}, restate, left_out
+
+    def attempt(self, name: str, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Return what `read` makes of a value of this output. If it fails, a partial record gets None there."""
+        try:
+            return read(*arguments)
+        except (ValueError, OverflowError):
+            if self.left_out is None:
+                raise
+            self.left_out.add(name)
+            return None
 
     def implies(self, spelling: str) -> bool:
         """Return whether a bare number is surely in this unit. It is not if the problem leaves a choice of units."""

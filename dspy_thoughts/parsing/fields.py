@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 import dspy
 from dspy.adapters.utils import parse_value
 from dspy.utils.exceptions import AdapterParseError
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
 from dspy_thoughts.parsing.context import Context
@@ -20,7 +20,7 @@ from dspy_thoughts.parsing.markup import strip_markup
 from dspy_thoughts.parsing.numbers import read_quantity
 from dspy_thoughts.parsing.options import read_choice
 from dspy_thoughts.parsing.restatement import Unread
-from dspy_thoughts.parsing.structures import check_nesting, load_container
+from dspy_thoughts.parsing.structures import check_nesting, load_container, without_places
 
 
 def choices_of(annotation: Any) -> list[str]:
@@ -94,11 +94,15 @@ def read_values(annotations: Mapping[str, Any], raw: Mapping[str, Any], context:
     def read_restated(name: str, annotation: Any, text: str) -> Any:
         return read_scalar(annotation, restated.get(_unread(name, annotation, text)) or text, context)
 
-    values = {name: _each_scalar(kind, raw[name], partial(read_or_collect, name)) for name, kind in annotations.items()}
+    def read_all(read: Callable[[str, Any, str], Any]) -> dict[str, Any]:
+        readers = {name: partial(context.attempt, name, read, name) for name in annotations}
+        return {name: _each_scalar(kind, raw[name], readers[name]) for name, kind in annotations.items()}
+
+    values = read_all(read_or_collect)
     if unread := list(dict.fromkeys(unread)):
         restated = dict(zip(unread, context.restate(unread), strict=True))
-        values = {name: _each_scalar(annotations[name], raw[name], partial(read_restated, name)) for name in values}
-    return {name: _validated(annotations[name], value) for name, value in values.items()}
+        values = read_all(read_restated)
+    return {name: _valid_part(name, annotations[name], value, context) for name, value in values.items()}
 
 
 def _unread(name: str, annotation: Any, text: str) -> Unread:
@@ -109,6 +113,17 @@ def _is_worth_restating(unread: Unread, context: Context) -> bool:
     """A bare number that does not fit its type, as 2.5 for an `int`, is wrong however it is said."""
     quantity = read_quantity(unread.text, context)
     return unread.can_be_restated and not (quantity and quantity.is_bare)
+
+
+def _valid_part(name: str, annotation: Any, value: Any, context: Context) -> Any:
+    """Return the typed value. In a partial record, an invalid item or field of it is all that is lost."""
+    if context.left_out is not None and isinstance(value, list | dict):
+        try:
+            return _validated(annotation, value)
+        except ValidationError as error:
+            context.left_out.add(name)
+            value = without_places(value, [own["loc"] for own in error.errors()])
+    return context.attempt(name, _validated, annotation, value)
 
 
 def _validated(annotation: Any, value: Any) -> Any:
@@ -162,24 +177,31 @@ def parse_reply(adapter: dspy.Adapter, context: Context, signature: Any, complet
     annotations = {name: field.annotation for name, field in signature.output_fields.items()}
     scalars = [name for name, kind in annotations.items() if is_scalar(kind)]
     containers = [name for name, kind in annotations.items() if is_container(kind)]
+    # Such as dates. An adapter would refuse the whole reply for one of them.
+    others = [name for name, kind in annotations.items() if context.left_out is not None and _is_parsed_text(kind)]
     if isinstance(adapter, dspy.JSONAdapter) or any(annotations[n] is not str for n in annotations.keys() - scalars):
         check_nesting(completion)
     as_text = dict.fromkeys(scalars, str)
     if type(adapter) is dspy.ChatAdapter:
-        parsed = adapter.parse(_retyped(signature, *as_text.items(), *((n, str) for n in containers)), completion)
-        parsed |= {name: _loaded(annotations[name], parsed[name]) for name in containers}
+        as_text |= dict.fromkeys(containers + others, str)
+        parsed = adapter.parse(_retyped(signature, *as_text.items()), completion)
+        parsed |= {name: context.attempt(name, _loaded, annotations[name], parsed[name]) for name in containers}
     else:
         try:
             parsed = adapter.parse(_retyped(signature, *as_text.items()), completion)
-            containers = []
+            containers = others = []
         except AdapterParseError:
-            if not containers:
+            if not containers + others:
                 raise
-            unchecked = [(name, _unchecked(annotations[name])) for name in containers]
+            unchecked = [(name, _unchecked(annotations[name])) for name in containers + others]
             parsed = adapter.parse(_retyped(signature, *as_text.items(), *unchecked), completion)
     # XML's null is an empty tag, which the adapter reads as empty text.
-    parsed |= {name: None for name in scalars if parsed[name] == "" and allows_none(annotations[name])}
-    return parsed | read_values({name: annotations[name] for name in scalars + containers}, parsed, context)
+    parsed |= {name: None for name in scalars + others if parsed[name] == "" and allows_none(annotations[name])}
+    return parsed | read_values({name: annotations[name] for name in scalars + containers + others}, parsed, context)
+
+
+def _is_parsed_text(annotation: Any) -> bool:
+    return without_none(annotation) is not str and not (is_scalar(annotation) or is_container(annotation))
 
 
 def _loaded(annotation: Any, value: Any) -> Any:

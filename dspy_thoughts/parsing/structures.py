@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any
@@ -46,3 +48,17 @@ def check_nesting(text: str) -> None:
     depths = accumulate(1 if bracket in "[{" else -1 for bracket in BRACKET.findall(text))
     if any(depth > MAX_OPEN_BRACKETS for depth in depths):
         raise ValueError(f"It has over {MAX_OPEN_BRACKETS} open brackets.")
+
+
+def without_places(value: list[Any] | dict[Any, Any], places: Iterable[tuple[Any, ...]]) -> Any:
+    """Return a list or a record without the values at these places, each of which is a path of keys and indices."""
+    within = defaultdict(list)
+    for key, *rest in filter(None, places):
+        within[key].append(tuple(rest))
+    kept = {}
+    for key, item in enumerate(value) if isinstance(value, list) else value.items():
+        if key not in within:
+            kept[key] = item
+        elif all(within[key]) and isinstance(item, list | dict):
+            kept[key] = without_places(item, within[key])
+    return list(kept.values()) if isinstance(value, list) else kept

@@ -43,6 +43,8 @@ class Ask:
     """Changes the prompt of each predictor that the module calls."""
     may_overflow: bool = False
     """Whether the caller will cut an input that is too long and ask again, so that a refusal is no bad reply."""
+    is_partial: bool = False
+    """Whether the reply is a partial record, whose other values count if one cannot be read."""
 
     @property
     def key(self) -> bytes:
@@ -89,6 +91,8 @@ class Reply:
     """What was said, and by whom."""
     request: Request | None = None
     """What was sent, if the client keeps that."""
+    left_out: set[str] = field(default_factory=set)
+    """The outputs of a partial record in which a value could not be read."""
 
     def charge(self, thought: Thought) -> None:
         thought.calls += self.spend.calls

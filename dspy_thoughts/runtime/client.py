@@ -291,7 +291,8 @@ class ClientAdapter:
             lm, settings, self.rollout, self.judging, signature, config | self.ask.config | lm_kwargs
         )
         adapter = choose_adapter(settings, self.client.adapter, lm, signature)
-        adapter = with_strict_parsing(adapter, Context(inputs, partial(self._restate, lm, inputs)))
+        left_out = self.reply.left_out if self.ask.is_partial and self.ask.predictor else None
+        adapter = with_strict_parsing(adapter, Context(inputs, partial(self._restate, lm, inputs), left_out))
         inputs, demos = without_tags(adapter, signature, inputs, demos)
         sent = with_native_reasoning(signature, lm)
         try:

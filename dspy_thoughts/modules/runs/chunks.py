@@ -131,12 +131,15 @@ class ChunkRun(GraphRun):
         }
         if intercepts := with_inputs(context, "text that belongs to another part"):
             intercepts.append(with_instruction(CONTEXT_ONLY))
-        return replace(ask, may_overflow=True, intercept=chained(*intercepts))
+        return replace(ask, may_overflow=True, is_partial=True, intercept=chained(*intercepts))
 
     def _take(self, job: Job, reply: Reply) -> Thought | None:
-        answer = super()._take(job, reply)
         if not (chunk := self._chunks.get(job.problem)):
-            return answer
+            return super()._take(job, reply)
+        if reply.left_out and not reply.fault and self._document.read(chunk, self._outputs, reply.outputs).is_empty:
+            reply.fault = "unparseable"
+            self._client.count_bad(reply.fault, reply)
+        answer = super()._take(job, reply)
         if job.operation == "generate":
             self._room.learn(chunk.value, reply)
         if not answer:

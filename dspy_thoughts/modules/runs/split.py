@@ -1,7 +1,7 @@
 """A graph on one long input: merge the chunks' partial records, and validate the result once."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
@@ -188,6 +188,8 @@ class SplitRun(ValueRun):
             merged = self._merger.merge(list(parts.values()), {**decided, **shortened})
             valid, _ = validate(self._outputs, self._with_defaults(merged.values))
         complaints = [f"No answer came for {unread} of its parts."] if unread else []
+        left_out = Counter(name for answer in parts for name in sorted(self._replies[answer].left_out))
+        complaints += [f"A value for {name} could not be read in {n} of its parts." for name, n in left_out.items()]
         complaints += map(str, faults[:MAX_FAULTS])
         complaints += [f"The parts' values for {name} were not merged." for name in merged.open]
         if isinstance(self._document.value, str):
@@ -195,7 +197,7 @@ class SplitRun(ValueRun):
             complaints += [f"{name} is a mean of the parts' values, whose weights are not known." for name in means]
         if self._may_have_lost_a_fact(merged):
             complaints.append("A sentence was cut in two, so a fact may be lost or counted twice. Raise chunk_size.")
-        self._fields = field_results(merged, valid, self._document, self._field, is_all_read=not unread)
+        self._fields = field_results(merged, valid, self._document, self._field, is_all_read=not (unread or left_out))
         if not valid or (faults and not parts):
             self._note = " ".join(complaints) if parts else None
             return merged, {}, None

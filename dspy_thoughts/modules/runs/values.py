@@ -56,8 +56,9 @@ class ValueRun(ChunkRun):
 
     def judge(self, values: Sequence[Value], parts: Iterable[Part]) -> None:
         """Put the evaluator's scores on the values' parts. `parts` are those of the whole input."""
+        if not (values := [own for own in values if own.path.name not in own.part.scores]):
+            return
         mentions = Mentions(parts, len(self._document.value))
-        values = [own for own in values if own.path.name not in own.part.scores]
         thoughts = [self._thought_for(own, mentions) for own in values]
         for own, thought in zip(values, thoughts, strict=True):
             self._agreeing[thought] = mentions.votes(own.path, own.value)
