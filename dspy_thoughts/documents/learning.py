@@ -1,5 +1,6 @@
 """Learn from gold records, with no model call: each field's rule, which fields are quoted, and each chunk's label."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
@@ -17,6 +18,8 @@ Gold = dict[str, Any]
 """A gold record in plain form, as `RecordType.read` gives it."""
 # What an open field is taken to score, so that a rule replaces the model only if it is right more often than not.
 OPEN_SCORE = 0.5
+# A text from its first letter or digit to its last.
+WORDS = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 
 
 def choose_rules(merger: Merger, examples: Sequence[tuple[Sequence[Part], Gold]]) -> dict[str, str]:
@@ -89,6 +92,20 @@ def label_chunk(
         return bool(evidence(kind, path, value)) or not any(typed_leaves(kind, value, path))
 
     return held(outputs, ROOT, gold)
+
+
+def as_written(document: Document, chunk: Chunk, value: Any) -> Any:
+    """Return a label with each text in the chunk's own spelling, and a list's single values in the chunk's order."""
+    if isinstance(value, dict):
+        return {key: as_written(document, chunk, own) for key, own in value.items()}
+    if isinstance(value, list):
+        items = sorted(value, key=lambda item: document.find_all(item, chunk)[:1])
+        return [as_written(document, chunk, item) for item in items]
+    if not (isinstance(value, str) and (spans := document.find_all(value, chunk))):
+        return value
+    # A span ends with its last word, so the stop of "Inc." is not in it.
+    words = WORDS.search(" ".join(document.quote(spans[0]).split()))
+    return WORDS.sub(lambda _: words[0], value) if words else value
 
 
 def _paths(kind: Any, path: FieldPath, ruled: Set[str], above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:

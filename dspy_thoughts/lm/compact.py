@@ -62,17 +62,21 @@ class CompactAdapter(dspy.Adapter):
         return Prompt(system=f"{signature.instructions}\n{_reply_format(signature.output_fields)}", messages=turns)
 
     def format_assistant_message_content(self, signature: Any, outputs: dict[str, Any], *_: Any, **__: Any) -> str:
-        return _write(signature.output_fields, in_prompts_names(signature, outputs))
+        """Write a reply to fine-tune on. A record's lists of texts are JSON: a model cannot foresee an item's comma."""
+        fields, values = signature.output_fields, in_prompts_names(signature, outputs)
+        lists = [name for name, field in fields.items() if field.annotation == list[str] and not _lines(field)]
+        as_json = {name: _json(values[name]) for name in lists if len(fields) > 1 and values.get(name)}
+        return _write(fields, values | as_json)
 
     def parse(self, signature: Any, completion: str, context: Context | None = None) -> dict[str, Any]:
-        fields = signature.output_fields
+        fields, context = signature.output_fields, context or Context()
         texts = _sections(list(fields), completion.rpartition("</think>")[2].strip())
         for name in filter(lambda name: is_fenced(fields[name]), fields):
             if f"{_label(name).lower()}:" not in completion.lower() and (blocks := fenced_blocks(completion)):
                 texts[name] = max(blocks, key=len)
         try:
-            raw = {name: _raw_value(field, texts[name]) for name, field in fields.items()}
-            return read_values({name: field.annotation for name, field in fields.items()}, raw, context or Context())
+            raw = {name: context.attempt(name, _raw_value, field, texts[name]) for name, field in fields.items()}
+            return read_values({name: field.annotation for name, field in fields.items()}, raw, context)
         except (KeyError, ValueError, OverflowError) as error:
             raise AdapterParseError("CompactAdapter", signature, completion, message=str(error)) from error
 
@@ -140,7 +144,11 @@ def _text(value: Any, lines: Lines | None = None) -> str:
         return "\n".join((f"{n}. " if lines.numbered else "") + _text(item) for n, item in enumerate(value, 1))
     if isinstance(value, list) and all(map(_is_bare, value)):
         return ", ".join(map(str, value)) or EMPTY
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+    return _json(value) if isinstance(value, list | dict) else str(value)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _is_bare(item: Any) -> bool:

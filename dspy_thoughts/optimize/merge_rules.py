@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from dspy_thoughts.data.examples import digest
-from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.learning import Gold, choose_rules, judged_rules, unquoted_fields
 from dspy_thoughts.documents.merger import Merger
 from dspy_thoughts.documents.parts import Part
-from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_records
+from dspy_thoughts.optimize.labels.by_rollouts.chunks import gold_documents, gold_records
 from dspy_thoughts.optimize.labels.collect import PROBLEMS_AT_ONCE
 from dspy_thoughts.optimize.prompts.compiler import CompiledRole, RoleCompiler
 from dspy_thoughts.optimize.search_path import Case, SearchPath
@@ -33,9 +32,7 @@ class MergeRulesStep:
     ) -> CompiledRole | None:
         search, read = target.search, _read(compiler, target)
         role, outputs = search.role(name), output_types(search.signature)
-        golds = [(own, gold) for own in compiler.data.train for gold in gold_records(search, dict(own.items()))[:1]]
-        documents = [(Document(example.get(search.settings.split) or ""), gold) for example, gold in golds]
-        unquoted = unquoted_fields(outputs, documents)
+        unquoted = unquoted_fields(outputs, gold_documents(search, compiler.data.train))
         merger = Merger(outputs, role.own_rules, unquoted)
         rules = choose_rules(merger, [(_parts(case), gold) for case, gold in read])
         if not (rules or unquoted):

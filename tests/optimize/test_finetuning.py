@@ -1,6 +1,7 @@
 """Fine-tuning a role on a mock host, and a search as the teacher."""
 
 import json
+import re
 from datetime import date
 
 import pytest
@@ -190,3 +191,27 @@ def test_a_teacher_that_cannot_teach_is_refused():
         dt.ThoughtTuner(teacher=dt.Direct(SUM)).compile(student, **SETS)
     with pytest.raises(ValueError, match="teacher's signature is text -> answer"):
         dt.ThoughtTuner(teacher=dt.Direct("text -> answer")).compile(student, **SETS)
+
+
+def signed(count):
+    """Each text has its names in capitals, and in another order than the gold record."""
+    text = "Signed by ZETA {0},\nINC. and by ALPHA {0} for two (2) years."
+    gold = lambda n: {"names": [f"Alpha {n}", f"Zeta {n}, Inc."], "term": "2 years"}  # noqa: E731
+    return [{"text": text.format(f"NO{n}"), **gold(f"No{n}")} for n in range(count)]
+
+
+def same_letters(gold, pred):
+    return (gold.names == pred.names) / 2 + (gold.term == pred.term) / 2
+
+
+@pytest.mark.parametrize(
+    ("metric", "names"), [(None, '["ZETA NO#, INC.", "ALPHA NO#"]'), (same_letters, '["Alpha No#", "Zeta No#, Inc."]')]
+)
+def test_a_chunk_is_taught_in_its_own_spelling_and_order_where_the_metric_allows(metric, names):
+    lm, rows = trainable(*[lambda call: "Names: none\nTerm: None"] * 2), signed(26)
+    student = dt.GraphOfThoughts("text -> names: list[str], term: str", split="text", lm=lm, adapter="compact")
+    dt.ThoughtTuner(metric, **QUICK, **FINETUNE).compile(
+        student, trainset=rows[:18], valset=rows[18:24], testset=rows[24:]
+    )
+    taught = {re.sub(r"(?i)(?<=no)\d+", "#", chat[-1]["content"]) for chat in lm.provider.jobs[0]}
+    assert taught == {f"Names: {names}\nTerm: 2 years"}

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 import transformers
 from dspy.lm15 import Message, Request
+from peft.helpers import disable_input_dtype_casting
 
 from dspy_thoughts.lm.embedded.linear import has_bfloat16
 from dspy_thoughts.lm.embedded.template import ChatTemplate
@@ -118,8 +119,11 @@ class LoraTrainer:
         length = len(example.reply)
         is_short = self._device.type == "cpu" and tokens.numel() <= EAGER_TOKENS
         self._model.set_attn_implementation("eager" if is_short else self._attention)
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._in_bfloat16):
-            logits = self._model(tokens[:, :-1], logits_to_keep=length, use_cache=False).logits[0, -length:]
+        # With a count in the place of these, the last layer gets a view, and torch then copies all its weights.
+        places = torch.arange(len(example.prompt) - 1, tokens.numel() - 1, device=self._device)
+        precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self._in_bfloat16)
+        with precision, disable_input_dtype_casting(self._model):
+            logits = self._model(tokens[:, :-1], logits_to_keep=places, use_cache=False).logits[0, -length:]
         loss = weight * torch.nn.functional.cross_entropy(logits.float(), tokens[0, -length:], reduction="sum")
         loss.backward()
         return loss.item()

@@ -11,7 +11,7 @@ from dspy_thoughts.data.states import Grade, LabelledState
 from dspy_thoughts.documents.annotations import Outputs, is_a, is_choice, is_collection, is_single_value, typed_leaves
 from dspy_thoughts.documents.cutter import Chunk
 from dspy_thoughts.documents.document import Document
-from dspy_thoughts.documents.learning import Gold, label_chunk
+from dspy_thoughts.documents.learning import Gold, as_written, label_chunk
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.runs.values import nested, value_at
@@ -92,16 +92,17 @@ class ChunkLabeller:
 
     def _gold_pieces(self, gold: Gold) -> list[LabelledState]:
         """Return each piece that holds gold values, and for a record as many that hold none."""
-        if self._quoted(gold).keys() != self._outputs.keys():
+        unquoted = _unquoted(self._outputs, [(self._document, gold)])
+        if gold.keys() - (unquoted - self._known_as_quoted) != self._outputs.keys():
             return []
         labels = [(piece, label_chunk(self._document, piece, self._outputs, gold)) for piece in self._pieces]
         full = [(piece, label) for piece, label in labels if filled(label)]
         if is_single_value(self._outputs):
             full = full[:1] if len(full) <= MAX_QUOTING_PIECES else []
             return [self._demo("generator", self._inputs_for(piece), label) for piece, label in full]
+        full = [(piece, self._easiest_to_copy(piece, label, gold)) for piece, label in full]
         # A gold value that code cannot find may stand, in other words, in any of these.
-        is_all_found = not _unquoted(self._outputs, [(self._document, gold)])
-        empty = [(piece, label) for piece, label in labels if is_all_found and not filled(label)]
+        empty = [(piece, label) for piece, label in labels if not (unquoted or filled(label))]
         empty = empty[:: max(1, len(empty) // max(1, len(full)))][: max(1, len(full))]
         return [
             # Demos are drawn evenly from each depth, and validation states from each group.
@@ -110,6 +111,21 @@ class ChunkLabeller:
             for piece, label in pieces
             for grade in [partial(self._grade_piece, piece, label)]
         ]
+
+    def _easiest_to_copy(self, piece: Chunk, label: Gold, gold: Gold) -> Gold:
+        """Return the label with each output as the piece writes it, where the metric scores that as high.
+
+        A small model copies a name well, and garbles it when it has to change its case.
+        """
+        if not self._case.scores_for_free:
+            return label
+        written = as_written(self._document, piece, label)
+
+        def is_as_good(name: str) -> bool:
+            own, other = (self._case.score(gold | {name: record[name]}) for record in (label, written))
+            return other >= own > self._case.score(gold | {name: type(label[name])()})
+
+        return label | {name: value for name, value in written.items() if value != label[name] and is_as_good(name)}
 
     def _quoted(self, gold: Gold) -> Gold:
         """Return the gold outputs in which most values of each field are quotations, so that pieces can be labelled."""
@@ -197,14 +213,19 @@ class ChunkLabeller:
 
 def quoted_outputs(program: SearchModule, examples: Sequence[dspy.Example]) -> set[str]:
     """Return the outputs of a record whose gold values mostly stand in the examples' documents."""
-    outputs, field = output_types(program.signature), program.settings.split
-    golds = [
-        (Document(example.get(field) or ""), gold)
-        for example in (examples if not is_single_value(outputs) else ())
-        for gold in gold_records(program, dict(example.items()))[:1]
-    ]
+    outputs = output_types(program.signature)
+    golds = [] if is_single_value(outputs) else gold_documents(program, examples)
     given = {name for _, gold in golds for name, value in gold.items() if filled({name: value})}
     return given - _unquoted(outputs, golds)
+
+
+def gold_documents(program: SearchModule, examples: Sequence[dspy.Example]) -> list[tuple[Document, Gold]]:
+    """Return the split input and the gold record of each example that has one."""
+    return [
+        (Document(example.get(program.settings.split) or ""), gold)
+        for example in examples
+        for gold in gold_records(program, dict(example.items()))[:1]
+    ]
 
 
 def _unquoted(outputs: Outputs, golds: Iterable[tuple[Document, Gold]]) -> set[str]:
