@@ -28,6 +28,13 @@ from dspy_thoughts.signatures.graph import show
 
 Choice: TypeAlias = Teleprompter | str
 
+# An evaluator's instruction opens with the user's task, which a prompt writer may take for the evaluator's own.
+ONLY_JUDGE = "The assistant's job is only to judge the given candidate, and never to solve the task itself."
+VERDICTS = {
+    True: "It should accept this candidate, which is right or can lead to a right answer.",
+    False: "It should reject this candidate, which is wrong and cannot lead to a right answer.",
+}
+
 
 def _unset(*_: Any, **__: Any) -> float:
     raise NotImplementedError("A role's own metric takes this one's place.")
@@ -167,8 +174,7 @@ def grade(state: LabelledState, reply: Values) -> Grade:
         return state.grade(reply)
     if state.is_value:
         evidence = f" {state.won} of {state.rollouts} attempts from it ended right." if state.rollouts else ""
-        truth = f"This candidate {'can' if state.wins else 'cannot'} lead to a right answer.{evidence}"
-        return Grade(1 - abs(reply["value"] - state.label), truth)
+        return Grade(1 - abs(reply["value"] - state.label), f"{ONLY_JUDGE} {VERDICTS[state.wins]}{evidence}")
     wanted = {name: given for name, given in state.outputs.items() if name != "reasoning"} or state.outputs
     equality = Equality(Task(), state.inputs)
     if equality.same(equality.key(wanted), equality.key({name: reply.get(name) for name in wanted})):
