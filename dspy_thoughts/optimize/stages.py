@@ -172,8 +172,8 @@ def test_and_log(context: TuningContext) -> dspy.Module:
     plan, point = context.plan, context.choice.point
     tuned, key = context.program(point), context.key(point)
     report = context.store.once(f"report/{key}", Report, partial(build_report, context))
-    if rivals_key(context) or report.rivals:
-        key += f"+{rivals_key(context)}"
+    if (rivals := rivals_key(context)) or report.rivals:
+        key += f"+{rivals}"
         report = context.store.once(f"compared/{key}", Report, partial(add_rivals, context, report))
     tuned.report = report
     restore_pages(context, report.failures)

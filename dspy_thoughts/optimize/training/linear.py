@@ -54,10 +54,11 @@ def train_probe(trainer: EvaluatorTrainer, target: SearchPath, compiler: RoleCom
     if not fit(probe, train, [features[id(state)] for state in train], compiler.recipe.seed):
         return Trained(None, distinct(train), val)
     probe.fitted_on = probe.source_fingerprint(_context(client_for(search), search))
-    valued = [(state, probe.value_of(features[id(state)], state.thought.evidence)) for state in val]
-    # A fit to single labels gives probabilities already, from more states than the validation has.
-    as_it_is = Calibration(fingerprint=probe.fingerprint(), overall=(1, 0))
-    probe.calibration = as_it_is if probe.paths else calibrate(valued, probe.fingerprint())
+    if probe.paths:  # A fit to single labels gives probabilities already, from more states than the validation has.
+        probe.calibration = Calibration(fingerprint=probe.fingerprint(), overall=(1, 0))
+    else:
+        valued = [(state, probe.value_of(features[id(state)], state.thought.evidence)) for state in val]
+        probe.calibration = calibrate(valued, probe.fingerprint())
     return Trained(probe, distinct(train), val)
 
 
@@ -69,20 +70,32 @@ def fit(probe: ProbeEvaluator, states: Sequence[LabelledState], observed: Sequen
     probe.configure(paths=tuple(sorted({own.support.field for own in evidence if own.support})))
     scaler = StandardScaler()
     rows = scaler.fit_transform(np.array(list(map(probe.with_support, observed, evidence)), float))
-    emphasis = np.ones(rows.shape[1])
     if probe.paths:
-        # A field may have no right value at all, so each is learnt by itself, and not against its rivals.
-        emphasis[len(observed[0]) :] = SUPPORT_EMPHASIS[probe.method]
-        model = LogisticRegression(C=VALUE_INVERSE_PENALTY[probe.method], max_iter=1000)
-        model.fit(rows * emphasis, [state.wins for state in states])
+        scaled, bias = _fit_labels(rows, states, len(observed[0]), probe.method)
     else:
-        # In winner-minus-loser differences, a problem's difficulty cancels.
-        gaps = np.array([rows[winner] - rows[loser] for pairs in contests for winner, loser in pairs])
-        model = LogisticRegression(C=INVERSE_PENALTY[probe.method], fit_intercept=False, max_iter=1000)
-        model.fit(np.concatenate([gaps, -gaps]), np.repeat([1, 0], len(gaps)))
-    weights = tuple(float(f"{weight:.5g}") for weight in model.coef_[0] * emphasis / scaler.scale_)
-    probe.configure(weights=weights, bias=float(np.sum(model.intercept_) - np.dot(weights, scaler.mean_)))
+        scaled, bias = _fit_pairs(rows, contests, probe.method), 0.0
+    weights = tuple(float(f"{weight:.5g}") for weight in scaled / scaler.scale_)
+    probe.configure(weights=weights, bias=float(bias - np.dot(weights, scaler.mean_)))
     return True
+
+
+def _fit_labels(
+    rows: np.ndarray, states: Sequence[LabelledState], support_start: int, method: str
+) -> tuple[np.ndarray, float]:
+    """A field may have no right value at all, so each is learnt by itself, and not against its rivals."""
+    emphasis = np.ones(rows.shape[1])
+    emphasis[support_start:] = SUPPORT_EMPHASIS[method]
+    model = LogisticRegression(C=VALUE_INVERSE_PENALTY[method], max_iter=1000)
+    model.fit(rows * emphasis, [state.wins for state in states])
+    return model.coef_[0] * emphasis, model.intercept_[0]
+
+
+def _fit_pairs(rows: np.ndarray, contests: Sequence[Sequence[tuple[int, int]]], method: str) -> np.ndarray:
+    """In winner-minus-loser differences, a problem's difficulty cancels."""
+    gaps = np.array([rows[winner] - rows[loser] for pairs in contests for winner, loser in pairs])
+    model = LogisticRegression(C=INVERSE_PENALTY[method], fit_intercept=False, max_iter=1000)
+    model.fit(np.concatenate([gaps, -gaps]), np.repeat([1, 0], len(gaps)))
+    return model.coef_[0]
 
 
 def _contests(states: Sequence[LabelledState], rng: Random) -> list[list[tuple[int, int]]]:
