@@ -34,10 +34,11 @@ KEPT = {
 # The tuner's own baselines reason first, which the limit on a reply has no room for. The tables have the rivals.
 OPTIONS: dict[str, Any] = {"rollouts": 1, "baselines": False, "ablations": False}
 SPACE = {"chunk_size": [nda.CHUNK_SIZE]}
-TRIALS = 8
+TRIALS, EPOCHS = 8, 3
 # Demos need few contracts. On whole ones, fine-tuning is slow.
 DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 12, 3
-MIPRO_CANDIDATES, MIPRO_TRIALS = 12, 36
+# Its writer repeats itself, so MIPROv2 needs more validation contracts to spend as many tokens as the demos do.
+MIPRO_CANDIDATES, MIPRO_TRIALS, MIPRO_VAL = 12, 36, 9
 
 
 def scores(data: Path) -> str:
@@ -112,6 +113,7 @@ def main(
         student = graph(make_lm(SMOL_135M))
         if method == "tuned":
             teleprompter = {"generator": "finetune", "evaluator": "probe"}
+            student = graph(student.lm.copy(train_kwargs={"epochs": EPOCHS}))
             tuned = tune(student, sets(), dry_run, teleprompter=teleprompter, candidates=0, trials=TRIALS, space=SPACE)
         elif method == "one-call":
             lm = load_program("contracts").generator.get_lm().copy(train_kwargs={"epochs": 1, "batch_size": 1})
@@ -121,7 +123,7 @@ def main(
         elif method == "demos":
             tuned = tune(student, sets(DEMO_TRAIN, DEMO_VAL), dry_run, candidates=2, trials=4, space=SPACE)
         else:
-            tuned = by_mipro(student, sets(DEMO_TRAIN, DEMO_VAL))
+            tuned = by_mipro(student, sets(DEMO_TRAIN, MIPRO_VAL))
         if not dry_run:
             print(f"Its distinct requests had {sum(kept.tokens.values()):,} tokens.")
             keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
