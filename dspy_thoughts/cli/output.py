@@ -46,16 +46,22 @@ class ProgressDisplay:
         self._bar, self._task = bar, bar.add_task("Starting", total=None, details="")
         self._status: Any = None
         self._since = self._last_line = time.monotonic()
+        self._first_done: tuple[float, int] | None = None
+        """The stage's first progress, and its time. A stage that resumes did not do that much by then."""
 
     def __call__(self, status: Any) -> None:
         now = time.monotonic()
         if not self._status or status.stage != self._status.stage:
             self.finish(status)
             self._since = self._last_line = now
+            self._first_done = None
             self._bar.reset(self._task, description=status.stage)
         self._status, details = status, _details(status)
-        if 0 < status.done < status.total:
-            left = (now - self._since) * (status.total - status.done) / status.done
+        if status.done and not self._first_done:
+            self._first_done = now, status.done
+        start, done = self._first_done or (now, 0)
+        if done < status.done < status.total:
+            left = (now - start) * (status.total - status.done) / (status.done - done)
             details.append(f"about {timedelta(seconds=round(left))} left in this stage")
         self._bar.update(self._task, completed=status.done, total=status.total, details="; ".join(details))
         if not errors.is_terminal and now - self._last_line > LOG_INTERVAL_SECONDS:
