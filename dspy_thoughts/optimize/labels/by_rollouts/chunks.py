@@ -12,6 +12,7 @@ from dspy_thoughts.documents.annotations import Outputs, is_a, is_choice, is_col
 from dspy_thoughts.documents.cutter import Chunk
 from dspy_thoughts.documents.document import Document
 from dspy_thoughts.documents.learning import Gold, as_written, label_chunk
+from dspy_thoughts.documents.validation import validate
 from dspy_thoughts.modules.base import SearchModule
 from dspy_thoughts.modules.graph_of_thoughts import GraphOfThoughts
 from dspy_thoughts.modules.runs.values import nested, value_at
@@ -19,7 +20,7 @@ from dspy_thoughts.optimize.labels.labels import Labels, grade_answer, is_win
 from dspy_thoughts.optimize.search_path import Case
 from dspy_thoughts.parsing.fields import allows_none
 from dspy_thoughts.records.fields import ROOT, RecordType, filled
-from dspy_thoughts.records.values import normalize
+from dspy_thoughts.records.values import normalize, similarity
 from dspy_thoughts.search.record import Thought
 from dspy_thoughts.search.tasks import Values
 from dspy_thoughts.search.views.wording import HOLDS_NOTHING
@@ -70,9 +71,28 @@ class ChunkLabeller:
             ):
                 if key.partition(".")[0] in gold:
                     won = all(own in right for own in _counted(nested(key.split("."), value)))
+                    won = won or self._would_do(gold, key, value)
                     states.append(self._state("evaluator", thought.asked["evaluator"], key, label=won, thought=thought))
         wins = sum(state.wins for state in states)
         return Labels(states, wins, len(states) - wins)
+
+    def _would_do(self, gold: Gold, key: str, value: Any) -> bool:
+        """Return whether the metric takes the value for the gold one that is most like it, as with a comma more."""
+        name, wanted = key.partition(".")[0], [own for path, own in filled(gold) if path.key == key]
+        if not (isinstance(value, str) and wanted):
+            return False
+        nearest = max(wanted, key=partial(similarity, value))
+        given, blank = (_replaced(gold[name], nearest, own) for own in (value, ""))
+        return self._scores_alike(gold, name, gold[name], given, blank)
+
+    def _scores_alike(self, gold: Gold, name: str, right: Any, other: Any, wrong: Any) -> bool:
+        """Return whether the metric scores `other` as high as `right` in this output, and `wrong` lower."""
+
+        def score(value: Any) -> float:
+            valid, faults = validate(self._outputs, gold | {name: value})
+            return 0.0 if faults else self._case.score(valid)
+
+        return self._case.scores_for_free and score(other) >= score(right) > score(wrong)
 
     def _whole_answers(self) -> Labels:
         """A chunk's answer wins if it would do as the final answer."""
@@ -117,15 +137,11 @@ class ChunkLabeller:
 
         A small model copies a name well, and garbles it when it has to change its case.
         """
-        if not self._case.scores_for_free:
-            return label
-        written = as_written(self._document, piece, label)
-
-        def is_as_good(name: str) -> bool:
-            own, other = (self._case.score(gold | {name: record[name]}) for record in (label, written))
-            return other >= own > self._case.score(gold | {name: type(label[name])()})
-
-        return label | {name: value for name, value in written.items() if value != label[name] and is_as_good(name)}
+        return label | {
+            name: value
+            for name, value in as_written(self._document, piece, label).items()
+            if value != label[name] and self._scores_alike(gold, name, label[name], value, type(value)())
+        }
 
     def _quoted(self, gold: Gold) -> Gold:
         """Return the gold outputs in which most values of each field are quotations, so that pieces can be labelled."""
@@ -260,3 +276,11 @@ def gold_records(program: SearchModule, row: Values) -> list[Gold]:
 def _counted(record: Any) -> Counter[tuple[str, str]]:
     """Count a plain record's single values, by field. Items may be in any order."""
     return Counter((path.key, normalize(value)) for path, value in filled(record))
+
+
+def _replaced(value: Any, old: Any, new: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(own, old, new) for key, own in value.items()}
+    if isinstance(value, list):
+        return [_replaced(own, old, new) for own in value]
+    return new if value == old else value
