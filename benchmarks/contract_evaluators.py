@@ -1,12 +1,12 @@
 """Compile a prompted evaluator on a REAL model, for the values that the fine-tuned generator of `contracts.py` gives.
 
-SmolLM3-3B is the evaluator, and also writes MIPROv2's and GEPA's instructions. The generator and the merge rules stay
-as they are. Each evaluator is calibrated on the validation contracts, the untuned one too.
+SmolLM3-3B is the evaluator, and also writes MIPROv2's and GEPA's instructions. The generator stays as it is, and the
+evaluator chooses among its values. Each evaluator is calibrated on the validation contracts, the untuned one too.
 
     python benchmarks/contract_evaluators.py $DATA labeled   # or untuned, mipro or gepa
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -15,7 +15,7 @@ import typer
 
 import dspy_thoughts as dt
 import nda
-from contracts import SPACE, tune
+from contracts import SPACE, tune, without_evaluator
 from dspy_thoughts.data.examples import examples_for
 from dspy_thoughts.data.splits import split
 from dspy_thoughts.data.states import LabelledState
@@ -33,7 +33,8 @@ from recording import SMOL_3B, recording
 from tables import table
 
 Method = Literal["untuned", "labeled", "mipro", "gepa"]
-PROBE = "The probe"
+PROBE, NONE = "The probe", "None"
+BY_SCORE = {"effective_date": "best", "jurisdiction": "best", "parties": "dedupe", "term": "best"}
 # Each value takes the evaluator over a second, so it is compiled on few contracts.
 TRAIN, VAL, DEMOS = 4, 6, 8
 MIPRO_CANDIDATES, GEPA_CALLS = 3, 200
@@ -58,8 +59,14 @@ def teleprompter(method: Method) -> Any:
     return "labeled" if method == "labeled" else dspy.LabeledFewShot(k=0)
 
 
+def with_rules(graph: dt.GraphOfThoughts, rules: Mapping[str, str]) -> dt.GraphOfThoughts:
+    graph = graph.deepcopy()
+    graph.aggregator.configure(tuned_rules=rules)
+    return graph
+
+
 def with_prompted_evaluator() -> dt.GraphOfThoughts:
-    graph = load_program("contracts")
+    graph = with_rules(load_program("contracts"), BY_SCORE)
     graph.evaluator = dt.PromptEvaluator()
     graph.evaluator.set_lm(make_lm(SMOL_3B))
     return graph
@@ -75,8 +82,13 @@ def scores(data: Path) -> str:
     rows = nda.contracts(data)
     tested = rows[nda.TEST][: nda.FEWER]
     graphs = {f"`{method}`": load_program("contracts", method, nda.texts(rows)) for method in get_args(Method)}
-    graphs[PROBE] = load_program("contracts")
+    tuned = load_program("contracts")
+    graphs[PROBE] = with_rules(tuned, BY_SCORE)
     found = {title: dt.evaluate(graph, tested, nda.pair_f1) for title, graph in graphs.items()}
+    ruled = {title: with_rules(graph, tuned.aggregator.tuned_rules) for title, graph in graphs.items()}
+    ruled[NONE] = without_evaluator(tuned)
+    filtered = {title: dt.evaluate(graph, tested, nda.pair_f1) for title, graph in ruled.items()}
+    with_learnt_rules = {title: f1 for title, (f1, _) in nda.f1_cells(filtered, tested, against=NONE).items()}
     cells, lines = nda.f1_cells(found, tested, against="`untuned`"), []
     states = labelled_values(graphs[PROBE], tested)
     for title, graph in graphs.items():
@@ -85,8 +97,11 @@ def scores(data: Path) -> str:
         else:
             with client_for(graph).open() as client:
                 valued = judged(graph.evaluator, ScoringContext(client, graph), states)
-        lines.append([title, auroc_estimate(valued), *cells[title], f"{found[title].tokens:,.0f}"])
-    return table([f"Evaluator (n={len(tested)}, {len(states)} values)", "AUROC", "F1", "Difference", "Tokens"], lines)
+        tokens = f"{found[title].tokens:,.0f}"
+        lines.append([title, auroc_estimate(valued), *cells[title], with_learnt_rules[title], tokens])
+    lines.append([NONE, "", "", "", with_learnt_rules[NONE], f"{filtered[NONE].tokens:,.0f}"])
+    heading = f"Evaluator (n={len(tested)}, {len(states)} values)"
+    return table([heading, "AUROC", "F1", "Difference", "F1 with the learnt rules", "Tokens"], lines)
 
 
 def main(data: Path, method: Method) -> None:

@@ -42,20 +42,25 @@ MIPRO_CANDIDATES, MIPRO_TRIALS, MIPRO_VAL = 12, 36, 9
 
 
 def scores(data: Path) -> str:
-    tuned = load_program("contracts")
+    tuned, rows = load_program("contracts"), contracts(data)
     methods = {TUNED: tuned}
     for title, rule in {"the first chunk's values": "first", "a vote": "vote"}.items():
         rival = graph(make_lm(SMOL_135M), merge=dict.fromkeys(Terms.output_fields, rule))
         rival.generator = tuned.generator
         methods[f"Its generator, with {title}"] = rival
-    return compared(methods, contracts(data)[nda.TEST])
-
-
-def rivals(data: Path) -> str:
-    rows = contracts(data)
-    methods = {TUNED: load_program("contracts"), "The graph, untuned": graph(make_lm(SMOL_135M))}
+    methods["Its generator, with the learnt rules"] = without_evaluator(tuned)
+    methods["The graph, untuned"] = graph(make_lm(SMOL_135M))
     methods |= {title: load_program("contracts", own, nda.texts(rows)) for title, own in KEPT.items()}
-    return compared(methods, rows[nda.TEST][: nda.FEWER])
+    return compared(methods, rows[nda.TEST])
+
+
+def against_one_call(data: Path) -> str:
+    methods = {TUNED: load_program("contracts"), "One fine-tuned call": load_program("contracts", "one-call")}
+    return compared(methods, contracts(data)[nda.TEST][: nda.FEWER])
+
+
+def without_evaluator(tuned: dt.GraphOfThoughts) -> dt.GraphOfThoughts:
+    return tuned.replace(**{"keep": None, "aggregator.min_score": None})
 
 
 def compared(methods: Mapping[str, dspy.Module], tested: Sequence[Row]) -> str:
@@ -126,7 +131,7 @@ def main(
             tuned = by_mipro(student, sets(DEMO_TRAIN, MIPRO_VAL))
         if not dry_run:
             print(f"Its distinct requests had {sum(kept.tokens.values()):,} tokens.")
-            keep_program("contracts", method, tuned, [] if method == "tuned" else nda.texts(rows))
+            keep_program("contracts", method, tuned, nda.texts(rows) if method in KEPT.values() else [])
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "cards.sizes": cards.sizes,
     "cards.review": cards.review,
     "contracts": contracts.scores,
-    "contracts.rivals": contracts.rivals,
+    "contracts.one-call": contracts.against_one_call,
     "contracts.evaluators": contract_evaluators.scores,
     "teaching": teaching.scores,
     "game24": game24.scores,
