@@ -81,6 +81,25 @@ def test_a_reworded_gold_value_costs_no_call_and_keeps_the_documents_other_label
     assert "It ends on its third anniversary." not in taught and "Name1w watches." not in taught
 
 
+def found_names(gold, pred):
+    return len({name.replace("-", "") for name in pred.parties} & set(gold.parties)) / len(gold.parties)
+
+
+@pytest.mark.parametrize(
+    ("metric", "right"),
+    [(found_names, {"Name-0a", "Name-0b"}), (dt.exact_match, set()), (lambda gold, pred: pred.term is None, set())],
+)
+def test_a_value_in_another_spelling_is_right_if_the_metric_takes_it_for_the_gold_one(metric, right):
+    def hyphenates(call):
+        return f"Parties: {', '.join(re.findall(r'Name0[abw]', call.text)).replace('0', '-0')}\nTerm: None"
+
+    student = build(dt.GraphOfThoughts, SIGNATURE, hyphenates, split="pages")
+    labeller = Labeller(Scorer(metric), Policy(1, None), use_oracle=False)
+    labels = labeller.label(SearchPath(student, ""), "evaluator", [dspy.Example(**deeds(1)[0]).with_inputs("pages")])
+    assert len(labels.states) == 5
+    assert {state.thought.outputs["parties"] for state in labels.states if state.wins} == right
+
+
 def test_the_compact_adapter_asks_for_optional_plain_values_without_a_schema():
     fields = {"day": (date | None, dspy.OutputField()), "fee": (int | None, dspy.OutputField())}
     signature = dspy.Signature({"text": (str, dspy.InputField()), **fields})

@@ -70,8 +70,8 @@ class ChunkLabeller:
                 thought.outputs.items() if thought.problem is None and "evaluator" in thought.asked else ()
             ):
                 if key.partition(".")[0] in gold:
-                    won = all(own in right for own in _counted(nested(key.split("."), value)))
-                    won = won or self._would_do(gold, key, value)
+                    is_equal = all(own in right for own in _counted(nested(key.split("."), value)))
+                    won = is_equal or self._would_do(gold, key, value)
                     states.append(self._state("evaluator", thought.asked["evaluator"], key, label=won, thought=thought))
         wins = sum(state.wins for state in states)
         return Labels(states, wins, len(states) - wins)
