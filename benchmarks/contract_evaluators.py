@@ -35,8 +35,8 @@ from tables import table
 Method = Literal["untuned", "labeled", "mipro", "gepa"]
 PROBE, NONE = "The probe", "None"
 BY_SCORE = {"effective_date": "best", "jurisdiction": "best", "parties": "dedupe", "term": "best"}
-# Each value takes the evaluator over a second, so it is compiled on few contracts.
-TRAIN, VAL, DEMOS = 4, 6, 8
+# Each value takes the evaluator over a second, so it is compiled on few contracts, and tested on the first half.
+TRAIN, VAL, TEST, DEMOS = 4, 6, 42, 8
 MIPRO_CANDIDATES, GEPA_CALLS = 3, 200
 
 
@@ -80,7 +80,7 @@ def labelled_values(graph: dt.GraphOfThoughts, rows: Sequence[nda.Row]) -> list[
 
 def scores(data: Path) -> str:
     rows = nda.contracts(data)
-    tested = rows[nda.TEST][: nda.FEWER]
+    tested = rows[nda.TEST][:TEST]
     graphs = {f"`{method}`": load_program("contracts", method, nda.texts(rows)) for method in get_args(Method)}
     tuned = load_program("contracts")
     graphs[PROBE] = with_rules(tuned, BY_SCORE)

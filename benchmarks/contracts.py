@@ -35,8 +35,9 @@ KEPT = {
 OPTIONS: dict[str, Any] = {"rollouts": 1, "baselines": False, "ablations": False}
 SPACE = {"chunk_size": [nda.CHUNK_SIZE]}
 TRIALS, EPOCHS = 8, 3
-# Demos need few contracts. On whole ones, fine-tuning is slow.
-DEMO_TRAIN, DEMO_VAL, ONE_CALL_TRAIN, ONE_CALL_VAL = 8, 6, 12, 3
+# Demos need few contracts. On whole ones, fine-tuning and answering are slow.
+DEMO_TRAIN, DEMO_VAL = 8, 6
+ONE_CALL_TRAIN, ONE_CALL_VAL, ONE_CALL_TEST = 12, 3, 28
 # Its writer repeats itself, so MIPROv2 needs more validation contracts to spend as many tokens as the demos do.
 MIPRO_CANDIDATES, MIPRO_TRIALS, MIPRO_VAL = 12, 36, 9
 
@@ -56,7 +57,7 @@ def scores(data: Path) -> str:
 
 def against_one_call(data: Path) -> str:
     methods = {TUNED: load_program("contracts"), "One fine-tuned call": load_program("contracts", "one-call")}
-    return compared(methods, contracts(data)[nda.TEST][: nda.FEWER])
+    return compared(methods, contracts(data)[nda.TEST][:ONE_CALL_TEST])
 
 
 def without_evaluator(tuned: dt.GraphOfThoughts) -> dt.GraphOfThoughts:
@@ -125,6 +126,8 @@ def main(
             student = dt.Direct(Terms, truncate="contract", lm=lm, **nda.SETTINGS)
             options = {"teleprompter": {"generator": "finetune"}, "candidates": 0, "trials": 2}
             tuned = tune(student, sets(ONE_CALL_TRAIN, ONE_CALL_VAL), dry_run, **options)
+            # On so few contracts the tuner cannot confirm a gain. Its second trial has the fine-tuned model.
+            tuned = tuned if dry_run else tuned.report.program(tuned.report.trials[1])
         elif method == "demos":
             tuned = tune(student, sets(DEMO_TRAIN, DEMO_VAL), dry_run, candidates=2, trials=4, space=SPACE)
         else:

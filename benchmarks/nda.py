@@ -21,8 +21,6 @@ from finder import read_nda
 
 # A tuner needs test problems of its own. It gets the last two of the 170.
 TRAIN, VAL, TUNERS_TEST, TEST = slice(150), slice(150, 168), slice(168, 170), slice(170, None)
-# The methods that are slow to record have only the first so many test contracts.
-FEWER = 28
 CHUNK_SIZE = 1200
 SETTINGS = {"max_tokens": 72, "concurrency": 64}
 
